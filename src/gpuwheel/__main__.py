@@ -1,0 +1,4 @@
+from gpuwheel.cli import main
+
+if __name__ == "__main__":
+    main()

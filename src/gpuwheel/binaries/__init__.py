@@ -1,0 +1,1 @@
+"""Reads binaries and wheels without loading them. Every input is untrusted."""

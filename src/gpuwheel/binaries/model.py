@@ -1,0 +1,149 @@
+"""What the readers find in a binary."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuwheel.errors import GpuwheelError
+from gpuwheel.gpus.cuda import Version
+from gpuwheel.gpus.libraries import cuda_major_of
+from gpuwheel.gpus.models import Vendor
+from gpuwheel.gpus.targets import Target
+
+Format = Literal["elf", "pe", "macho", "archive", "cubin", "fatbin", "ptx", "amdgpu", "unknown"]
+
+
+class MalformedError(GpuwheelError):
+    """A file is not what its own headers say, or is past a limit."""
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    offset: int
+    size: int
+    address: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """One entry of a container."""
+
+    target: Target
+    size: int
+    isa: Version | None = None
+    """The PTX ISA version, for PTX."""
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    """A fatbin: normally one source file, compiled for several targets. The driver picks from each alone."""
+
+    offset: int
+    size: int
+    code: tuple[Code, ...]
+    has_kernels: bool = True
+    role: Literal["plain", "relocatable", "linked"] = "plain"
+    """With separable compilation, the relocatable containers are the inputs of a linked one."""
+
+
+@dataclass(frozen=True)
+class SyclImage:
+    size: int
+    devices: tuple[str, ...] | None
+    """The Intel hardware versions that it was compiled for ahead of time. None for SPIR-V."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """The CPU side of a shared library or program."""
+
+    machines: tuple[str, ...]
+    needed: tuple[str, ...] = ()
+    soname: str | None = None
+    rpaths: tuple[str, ...] = ()
+    versions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The symbol versions that it needs, by library."""
+    imports: Mapping[str, str] = field(default_factory=dict)
+    """The symbols that it needs, each with its version, or with its DLL on Windows."""
+    exports: frozenset[str] = frozenset()
+    """Left empty for libraries with very many."""
+    macos_versions: Mapping[str, Version] = field(default_factory=dict)
+    """The oldest macOS that it runs on, by machine."""
+
+
+@dataclass(frozen=True)
+class Binary:
+    path: str
+    size: int
+    format: Format
+    host: Host | None = None
+    containers: tuple[Container, ...] = ()
+    amd_bundles: tuple[Mapping[str, int], ...] = ()
+    """Each bundle's targets, with the bytes that they take."""
+    sycl_images: tuple[SyclImage, ...] = ()
+    cuda: Version | None = None
+    """The newest toolkit seen in the device code."""
+    family: Target | None = None
+    """The `f` target that a loose cubin's note names. Its header says only the plain one."""
+    problems: tuple[str, ...] = ()
+    """Why part or all of it could not be read."""
+    unknown_kinds: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def needed(self) -> tuple[str, ...]:
+        return self.host.needed if self.host else ()
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether this is bare device code, which a package loads by hand."""
+        return self.format in ("cubin", "fatbin", "ptx", "amdgpu")
+
+    @property
+    def vendors(self) -> frozenset[Vendor]:
+        """Whose GPUs it holds kernels for."""
+        present: dict[Vendor, bool] = {
+            "nvidia": any(container.has_kernels for container in self.containers),
+            "amd": any(self.amd_bundles),
+            "intel": bool(self.sycl_images),
+        }
+        return frozenset(vendor for vendor, is_present in present.items() if is_present)
+
+    @property
+    def cuda_majors(self) -> frozenset[int]:
+        """The CUDA major versions that the libraries it links, and its device code, belong to."""
+        majors = {cuda_major_of(name) for name in self.needed} | {self.cuda[0] if self.cuda else None}
+        return frozenset(major for major in majors if major)
+
+    @property
+    def amdgpu(self) -> list[str]:
+        return sorted({target for bundle in self.amd_bundles for target in bundle})
+
+    @property
+    def spirv(self) -> bool:
+        return any(image.devices is None for image in self.sycl_images)
+
+    @property
+    def intel_devices(self) -> list[str]:
+        return sorted({device for image in self.sycl_images for device in image.devices or ()})
+
+    def targets(self, kind: str) -> list[Target]:
+        return sorted(
+            {code.target for each in self.containers for code in each.code if code.target.kind == kind}
+        )
+
+    def bytes_by_architecture(self) -> Counter[str]:
+        sizes: Counter[str] = Counter()
+        for container in self.containers:
+            for code in container.code:
+                sizes[str(code.target)] += code.size
+        for bundle in self.amd_bundles:
+            sizes.update(bundle)
+        for image in self.sycl_images:
+            sizes["spirv" if image.devices is None else "intel"] += image.size
+        return sizes

@@ -1,0 +1,71 @@
+"""SYCL device images: SPIR-V, and code compiled ahead of time for Intel GPUs."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuwheel.binaries import ar, elf, limits
+from gpuwheel.binaries.access import ZSTD_MAGIC, Inflation, Window, zstd_decompressor
+from gpuwheel.binaries.model import MalformedError, SyclImage
+
+SPIRV_MAGIC = b"\x03\x02\x23\x07"
+UNKNOWN_DEVICE = "unknown"
+
+# PE cuts the names to eight bytes, which merges the sections into one.
+_SECTION = re.compile(r"__CLANG_OFFLOAD_BUNDLE__sycl-spir(v?64|64_gen)|__CLANG_")
+_MAX_IMAGES = 20_000
+
+
+def is_section(name: str) -> bool:
+    return bool(_SECTION.fullmatch(name))
+
+
+def read_images(section: Window) -> Iterator[SyclImage]:
+    offset = 0
+    budget = limits.allowed_unpacked(section.size)
+    for _ in range(_MAX_IMAGES):
+        if (offset := section.skip_zeros(offset)) == section.size:
+            return
+        rest = section.rest(offset)
+        if rest.head(len(ZSTD_MAGIC)) != ZSTD_MAGIC:
+            yield from _read_uncompressed(rest)
+            return
+        inflation = Inflation(rest, zstd_decompressor(), budget)
+        with tempfile.TemporaryFile() as unpacked:
+            unpacked.writelines(inflation)
+            image = _identify(Window(unpacked, inflation.produced))
+        yield replace(image, size=inflation.consumed)
+        budget -= inflation.produced
+        offset += inflation.consumed
+    raise MalformedError(f"it holds more than {_MAX_IMAGES} SYCL images")
+
+
+def _read_uncompressed(images: Window) -> Iterator[SyclImage]:
+    """SPIR-V states no length, so a run of such images counts as one, up to the first of another kind."""
+    end = _find(images, ar.MAGIC) if images.head(len(SPIRV_MAGIC)) == SPIRV_MAGIC else images.size
+    yield _identify(images.part(0, end))
+    if end < images.size:
+        yield _identify(images.rest(end))
+
+
+def _identify(image: Window) -> SyclImage:
+    head = image.head(len(ar.MAGIC))
+    if head.startswith(SPIRV_MAGIC):
+        return SyclImage(image.size, None)
+    if head.startswith(elf.MAGIC):
+        return SyclImage(image.size, (UNKNOWN_DEVICE,))
+    if head != ar.MAGIC:
+        raise MalformedError("a SYCL image is neither SPIR-V nor Intel GPU code")
+    # Members are named by pointer size and hardware version, such as 64.12.60.7.
+    names = (re.fullmatch(r"64\.(\d+\.\d+(?:\.\d+)?)", name) for name, _ in ar.members(image, whole=False))
+    return SyclImage(image.size, tuple(name[1] for name in names if name) or (UNKNOWN_DEVICE,))
+
+
+def _find(window: Window, magic: bytes) -> int:
+    offset, tail = 0, b""
+    for chunk in window.chunks():
+        if (found := (tail + chunk).find(magic)) >= 0:
+            return offset - len(tail) + found
+        offset, tail = offset + len(chunk), chunk[-len(magic) :]
+    return window.size

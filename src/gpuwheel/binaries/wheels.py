@@ -1,0 +1,122 @@
+"""A wheel's name and its .dist-info folder."""
+
+import base64
+import csv
+import email.parser
+import io
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from email.message import Message
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.tags import Tag
+from packaging.utils import parse_wheel_filename
+
+from gpuwheel.binaries import limits, zips
+from gpuwheel.binaries.model import MalformedError
+
+_STRONG_HASHES = ("sha256", "sha384", "sha512", "blake2b", "sha3_256", "sha3_384", "sha3_512")
+
+
+@dataclass(frozen=True, slots=True)
+class RecordEntry:
+    digest: str
+    size: str
+
+    @property
+    def algorithm(self) -> str:
+        named = self.digest.partition("=")[0]
+        return named if named in _STRONG_HASHES else "sha256"
+
+
+@dataclass(frozen=True)
+class WheelName:
+    project: str
+    version: str
+    tags: frozenset[Tag]
+
+    @classmethod
+    def parse(cls, file_name: str) -> "WheelName | None":
+        try:
+            project, version, _, tags = parse_wheel_filename(file_name)
+        except ValueError:
+            return None
+        return cls(project, str(version), tags)
+
+    @property
+    def platforms(self) -> list[str]:
+        return sorted({tag.platform for tag in self.tags})
+
+
+@dataclass(frozen=True)
+class WheelMetadata:
+    """Parts that are absent or unreadable are None."""
+
+    name: WheelName | None
+    dist_infos: tuple[str, ...]
+    metadata: Message | None
+    wheel: Message | None
+    record: dict[str, RecordEntry] | None
+    stamp: str | None
+    """The text of gpuwheel.json, in wheels that gpuwheel built."""
+
+    @property
+    def requirement_lines(self) -> list[str]:
+        return [str(line) for line in self.metadata.get_all("Requires-Dist", [])] if self.metadata else []
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [found for found in map(parse_requirement, self.requirement_lines) if found]
+
+
+def parse_requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except (InvalidRequirement, RecursionError):
+        return None
+
+
+def encode_digest(algorithm: str, digest: bytes) -> str:
+    return f"{algorithm}={base64.urlsafe_b64encode(digest).rstrip(b'=').decode()}"
+
+
+def read_metadata(path: Path, members: Sequence[zipfile.ZipInfo]) -> WheelMetadata:
+    by_name = {member.filename: member for member in members}
+    tops = {name.partition("/")[0] for name in by_name if "/" in name}
+    dist_infos = tuple(sorted(top for top in tops if top.endswith(".dist-info")))
+
+    def text_of(file_name: str) -> str | None:
+        member = by_name.get(f"{dist_infos[0]}/{file_name}") if dist_infos else None
+        if member is None or member.file_size > limits.MAX_TABLE:
+            return None
+        try:
+            return b"".join(zips.member_chunks(path, member)).decode(errors="replace")
+        except MalformedError:
+            return None
+
+    return WheelMetadata(
+        name=WheelName.parse(path.name),
+        dist_infos=dist_infos,
+        metadata=_headers(text_of("METADATA")),
+        wheel=_headers(text_of("WHEEL")),
+        record=_record(text_of("RECORD")),
+        stamp=text_of("gpuwheel.json"),
+    )
+
+
+def _headers(text: str | None) -> Message | None:
+    return None if text is None else email.parser.HeaderParser().parsestr(text[: limits.MIB])
+
+
+def _record(text: str | None) -> dict[str, RecordEntry] | None:
+    if text is None or text.count("\n") > limits.MAX_MEMBERS:
+        return None
+    try:
+        return {
+            name: RecordEntry(digest, size)
+            for name, digest, size in filter(None, csv.reader(io.StringIO(text)))
+        }
+    except (csv.Error, ValueError):
+        return None

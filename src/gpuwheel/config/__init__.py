@@ -1,0 +1,1 @@
+"""The `[tool.gpuwheel]` table, and the facts about a project that go with it."""

@@ -1,0 +1,118 @@
+"""Reads a project's table, and answers what the settings of a cell are."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.config.decode import convert, normalise, read_toml
+from gpuwheel.config.schema import Settings, Table
+from gpuwheel.config.values import check_settings, parse_each
+from gpuwheel.errors import InputError
+from gpuwheel.gpus.cuda import CudaRelease, find_release
+from gpuwheel.gpus.models import Gpu, find_gpu
+from gpuwheel.platforms import Platform, Python, find_platform, this_platform
+
+
+@dataclass(frozen=True)
+class Config:
+    project: Path
+    """The folder that holds the package's sources."""
+    file: Path
+    table: Table
+    platforms: tuple[Platform, ...]
+    pythons: tuple[Python, ...]
+    cuda: tuple[CudaRelease, ...]
+    values: dict[str, Any]
+    """The table as written. Overrides are merged at this level, where an absent key is still absent."""
+
+    @property
+    def lock_file(self) -> Path:
+        return self.file.with_name("gpuwheel.lock")
+
+    def where(self, key: str = "") -> str:
+        return _where(self.file, key)
+
+    def settings_for(self, cell_id: str) -> Settings:
+        values = self.values
+        for override in self.values.get("overrides", ()):
+            if any(fnmatchcase(cell_id, pattern) for pattern in override["select"]):
+                values = _merged(values, override)
+        return convert(values, Settings, self.where())
+
+    def gpus(self, settings: Settings) -> tuple[Gpu, ...]:
+        return tuple(dict.fromkeys(find_gpu(name, self.table.catalogue) for name in settings.gpus))
+
+
+def load_config(project: Path, file: Path | None = None) -> Config:
+    """Read `[tool.gpuwheel]` from `file`, by default the project's pyproject.toml."""
+    file = file or project / "pyproject.toml"
+    values = _table_in(read_toml(file))
+    if values is None:
+        raise InputError(
+            "there is no [tool.gpuwheel] table", where=str(file), remedy="Run `gpuwheel init` to add one."
+        )
+    return _parse(project.resolve(), file, values)
+
+
+def load_config_if_any(project: Path, file: Path | None = None) -> Config | None:
+    """As `load_config`, for commands that also work where there is no table."""
+    default = project / "pyproject.toml"
+    if file is None and not (default.is_file() and _table_in(read_toml(default)) is not None):
+        return None
+    return load_config(project, file)
+
+
+def _table_in(document: dict[str, Any]) -> Any:
+    tools = document.get("tool")
+    return tools.get("gpuwheel") if isinstance(tools, dict) else None
+
+
+def _parse(project: Path, file: Path, written: Any) -> Config:
+    values = normalise(written, Table, _where(file))
+    base = {key: value for key, value in values.items() if key != "overrides"}
+    table = convert(base, Table, _where(file))
+    check_settings(table, table.catalogue, _where(file))
+    for index, override in enumerate(values.get("overrides", ())):
+        _check_override(override, base, table, _where(file, f"overrides[{index}]"))
+
+    for key, name in (("rocm", "ROCm"), ("oneapi", "oneAPI")):
+        if values.get(key):
+            raise InputError(
+                f"this version of gpuwheel cannot build with {name}",
+                where=_where(file, key),
+                remedy="Remove the key. `gpuwheel audit` does read such wheels.",
+            )
+    return Config(
+        project=project,
+        file=file,
+        table=table,
+        platforms=parse_each(table.platforms, find_platform, _where(file, "platforms")) or (this_platform(),),
+        pythons=parse_each(table.python, Python.parse, _where(file, "python")) or (Python.running(),),
+        cuda=parse_each(table.cuda, find_release, _where(file, "cuda")),
+        values=values,
+    )
+
+
+def _check_override(override: dict[str, Any], base: dict[str, Any], table: Table, where: str) -> None:
+    if not override.get("select"):
+        raise InputError("selects no cells", where=where, remedy='Add a glob, such as select = "*cuda12*".')
+    if "library" in override and table.library is None:
+        raise InputError(
+            "an override cannot change the shape of the package",
+            where=f"{where}.library",
+            remedy="Add a [tool.gpuwheel.library] table first.",
+        )
+    check_settings(convert(_merged(base, override), Settings, where), table.catalogue, where)
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Merge tables key by key. Anything else, lists included, is replaced."""
+    merged = dict(base)
+    for key, value in changes.items():
+        merged[key] = _merged(base.get(key, {}), value) if isinstance(value, dict) else value
+    return merged
+
+
+def _where(file: Path, key: str = "") -> str:
+    return f"{file}: tool.gpuwheel" + (f".{key}" if key else "")

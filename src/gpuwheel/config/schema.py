@@ -1,0 +1,91 @@
+"""The keys of `[tool.gpuwheel]`. docs/configuration.md describes each."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+
+class Section(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True, kw_only=True):
+    pass
+
+
+class ToolchainSettings(Section, frozen=True):
+    libraries: tuple[str, ...] | None = None
+    """None means those that the sources mention."""
+    packages: tuple[str, ...] = ()
+    gcc: str | None = None
+    libstdcxx: Literal["static", "shared"] = "static"
+
+
+class BuildSettings(Section, frozen=True):
+    env: dict[str, str] = {}
+    pass_env: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
+    config_settings: dict[str, str | tuple[str, ...]] = {}
+    before: str | None = None
+    jobs: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
+class LibrarySettings(Section, frozen=True):
+    package: str
+    cpu: bool = True
+    source: str = "."
+    cmake_args: tuple[str, ...] = ()
+    command: str | None = None
+    files: tuple[str, ...] = ("*.so",)
+
+
+class WheelSettings(Section, frozen=True):
+    naming: Literal["auto", "suffix", "local"] = "auto"
+    cuda_dependencies: Literal["required", "extras"] = "required"
+    system_libraries: tuple[str, ...] = ()
+
+
+class AuditSettings(Section, frozen=True):
+    waive: tuple[str, ...] = ()
+    max_size: str | None = None
+    alternatives: tuple[str, ...] | None = None
+    """None means those that file names suggest."""
+
+
+class TestSettings(Section, frozen=True):
+    command: str | None = None
+    requires: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    pass_env: tuple[str, ...] = ()
+    needs_gpu: bool = False
+    imports: tuple[str, ...] | None = None
+    """None means the wheel's top-level modules."""
+
+
+class Settings(Section, frozen=True):
+    """What may differ from cell to cell."""
+
+    gpus: tuple[str, ...] = ()
+    min_driver: str | None = None
+    architectures: tuple[str, ...] | None = None
+    ptx: bool = True
+    manylinux: str = "2_28"
+    toolchain: ToolchainSettings = ToolchainSettings()
+    build: BuildSettings = BuildSettings()
+    library: LibrarySettings | None = None
+    wheel: WheelSettings = WheelSettings()
+    audit: AuditSettings = AuditSettings()
+    test: TestSettings = TestSettings()
+
+
+class Override(Settings, frozen=True):
+    select: tuple[str, ...]
+
+
+class Table(Settings, frozen=True):
+    """The whole table: the axes of the matrix, and the settings that cells start from."""
+
+    platforms: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()
+    cuda: tuple[str, ...] = ()
+    rocm: tuple[str, ...] = ()
+    oneapi: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    catalogue: dict[str, str] = {}
+    overrides: tuple[Override, ...] = ()

@@ -1,0 +1,88 @@
+"""Checks of the values whose type says too little."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from gpuwheel.config.decode import located
+from gpuwheel.config.schema import Settings
+from gpuwheel.errors import InputError
+from gpuwheel.gpus.cuda import parse_driver
+from gpuwheel.gpus.libraries import find_library
+from gpuwheel.gpus.models import find_gpu
+from gpuwheel.gpus.targets import Target
+from gpuwheel.platforms import MANYLINUX_TARGETS
+
+T = TypeVar("T")
+
+_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise InputError(f"{text!r} is not a size", remedy='Write it like "100 MiB" or "1.5 GB".')
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def parse_manylinux(text: str) -> str:
+    target = text.lower().removeprefix("manylinux").lstrip("_").replace(".", "_").replace("2014", "2_17")
+    if target not in MANYLINUX_TARGETS:
+        choices = ", ".join(f'"{choice}"' for choice in MANYLINUX_TARGETS)
+        raise InputError(f"cannot build for manylinux {text!r}", remedy=f"Choose one of {choices}.")
+    return target
+
+
+def parse_each(texts: Iterable[str], parse: Callable[[str], T], where: str) -> tuple[T, ...]:
+    """Parse a list's items, and drop repeats."""
+    with located(where):
+        return tuple(dict.fromkeys(parse(text) for text in texts))
+
+
+def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str) -> None:
+    library = settings.library
+    checks: list[tuple[str, Iterable[str | None], Callable[[str], object]]] = [
+        ("gpus", settings.gpus, lambda name: find_gpu(name, gpu_names)),
+        ("min-driver", [settings.min_driver], parse_driver),
+        ("architectures", settings.architectures or (), Target.parse),
+        ("manylinux", [settings.manylinux], parse_manylinux),
+        ("toolchain.libraries", settings.toolchain.libraries or (), find_library),
+        ("toolchain.gcc", [settings.toolchain.gcc], _check_gcc),
+        ("build.requires", settings.build.requires, _check_requirement),
+        ("build.env", settings.build.env, _check_variable),
+        ("library.package", [library and library.package], _check_folder),
+        ("audit.max-size", [settings.audit.max_size], parse_size),
+        ("test.requires", settings.test.requires, _check_requirement),
+        ("test.env", settings.test.env, _check_variable),
+    ]
+    for key, values, parse in checks:
+        parse_each((value for value in values if value is not None), parse, f"{where}.{key}")
+
+
+def _check_gcc(text: str) -> None:
+    if not re.fullmatch(r"\d+(\.\d+)*", text):
+        raise InputError(f"{text!r} is not a gcc version", remedy='Write it like "13".')
+
+
+def _check_requirement(text: str) -> None:
+    try:
+        Requirement(text)
+    except InvalidRequirement as error:
+        raise InputError(f"{text!r} is not a requirement", remedy='Write it like "pytest>=8".') from error
+
+
+def _check_variable(name: str) -> None:
+    if not name or "=" in name or "\0" in name:
+        raise InputError(f"{name!r} cannot name a variable", remedy="Use letters, digits and underscores.")
+
+
+def _check_folder(text: str) -> None:
+    path = PurePosixPath(text)
+    if not path.parts or path.is_absolute() or ".." in path.parts:
+        raise InputError(
+            f"{text!r} is not a folder inside the wheel",
+            remedy='Name the package that loads the libraries, such as "mypackage" or "mypackage/lib".',
+        )

@@ -1,0 +1,40 @@
+"""Expected failures. Each says what happened, where, and what to do about it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GpuwheelError(Exception):
+    """A failure that is reported without a traceback."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, *, where: str = "", remedy: str = "", detail: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.where = where
+        self.remedy = remedy
+        self.detail = detail
+        """Another program's own words, such as a compiler's error."""
+
+    def __str__(self) -> str:
+        headline = f"{self.where}: {self.message}" if self.where else self.message
+        return "\n".join(part for part in (headline, self.detail, self.remedy) if part)
+
+
+class InputError(GpuwheelError):
+    """The command line, the configuration or an input file is wrong."""
+
+    exit_code = 2
+
+
+class UnavailableError(GpuwheelError):
+    """This machine cannot do what was asked."""
+
+    exit_code = 3
+
+
+def suggest(word: str, choices: Iterable[str], *, otherwise: str = "") -> str:
+    """Return a remedy that names the choice nearest to a misspelt word."""
+    matches = difflib.get_close_matches(word.lower().replace("_", "-"), list(choices), n=1)
+    return f"Did you mean {matches[0]!r}?" if matches else otherwise

@@ -1,0 +1,1 @@
+"""GPUs, toolkit releases, and the rules for which code runs where."""

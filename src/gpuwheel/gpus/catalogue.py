@@ -1,0 +1,66 @@
+"""Loads the catalogue: the shipped file, and the user's additions."""
+
+import os
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpuwheel.errors import InputError
+
+
+class _Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    pass
+
+
+class ReleaseEntry(_Table, frozen=True):
+    ptx: str
+    max_gcc: int
+    adds: tuple[int, ...] = ()
+    drops: tuple[int, ...] = ()
+
+
+class LibraryEntry(_Table, frozen=True):
+    conda: str
+    wheel: str = ""
+    always_suffixed: bool = False
+    folder: str = ""
+    stems: tuple[str, ...] = ()
+    headers: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    offset: int | None = None
+
+
+class Catalogue(_Table, frozen=True):
+    common: tuple[str, ...]
+    tegra: frozenset[int]
+    renamed: dict[int, int]
+    gpus: dict[str, str]
+    amd_generic: dict[str, tuple[str, ...]]
+    oldest_driver: dict[int, int]
+    ptx_driver: dict[str, int]
+    cuda: dict[str, ReleaseEntry]
+    libraries: dict[str, LibraryEntry]
+
+
+@cache
+def catalogue() -> Catalogue:
+    data = _read(Path(__file__).with_name("catalogue.toml"))
+    additions = os.environ.get("GPUWHEEL_CATALOGUE", "")
+    try:
+        for key, value in (_read(Path(additions)) if additions else {}).items():
+            both_tables = isinstance(value, dict) and isinstance(data.get(key), dict)
+            data[key] = data[key] | value if both_tables else value
+        return msgspec.convert(data, Catalogue, str_keys=True)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot read the catalogue: {error}",
+            where=additions,
+            remedy="GPUWHEEL_CATALOGUE must name a TOML file in the format of docs/gpus.md.",
+        ) from error
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8-sig"))

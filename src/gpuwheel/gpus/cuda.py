@@ -1,0 +1,123 @@
+"""CUDA releases and the drivers that they need."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from gpuwheel.errors import InputError
+from gpuwheel.gpus.catalogue import catalogue
+from gpuwheel.gpus.targets import Target
+
+Version = tuple[int, int]
+
+
+@dataclass(frozen=True, order=True)
+class CudaRelease:
+    version: Version
+    ptx_isa: Version
+    max_gcc: int
+    capabilities: frozenset[int]
+
+    @property
+    def major(self) -> int:
+        return self.version[0]
+
+    @property
+    def oldest_driver(self) -> int:
+        return driver_for_cuda(self.major)
+
+    def compiles(self, target: Target) -> bool:
+        first_capability, first_release = {"a": (90, (12, 0)), "f": (100, (12, 9))}.get(
+            target.suffix, (0, (0, 0))
+        )
+        return (
+            target.capability in self.capabilities
+            and target.capability >= first_capability
+            and self.version >= first_release
+        )
+
+    def target_for(self, capability: int) -> Target | None:
+        """Return the closest machine code that this release can make for a GPU."""
+        targets = (Target(known) for known in self.capabilities)
+        return max((target for target in targets if target.runs_on(capability)), default=None)
+
+    def __str__(self) -> str:
+        return dotted(self.version)
+
+
+def dotted(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+def parse_version(text: str) -> Version:
+    major, _, minor = text.partition(".")
+    if not (major.isdecimal() and minor.isdecimal()):
+        raise InputError(f"{text!r} is not a version", remedy='Write major.minor, such as "12.8".')
+    return int(major), int(minor)
+
+
+@cache
+def releases() -> tuple[CudaRelease, ...]:
+    """Return every known release, oldest first."""
+    found = []
+    capabilities: frozenset[int] = frozenset()
+    for name, entry in sorted(catalogue().cuda.items(), key=lambda item: parse_version(item[0])):
+        capabilities = capabilities.union(entry.adds).difference(entry.drops)
+        found.append(CudaRelease(parse_version(name), parse_version(entry.ptx), entry.max_gcc, capabilities))
+    return tuple(found)
+
+
+def find_release(text: str) -> CudaRelease:
+    name = re.sub(r"^cuda[ =-]?", "", text.strip().lower())
+    if match := re.fullmatch(r"(\d+\.\d+)\.\d+", name):
+        raise InputError(
+            f"{text!r} names a patch release",
+            remedy=f'Write "{match[1]}". `gpuwheel lock` pins the exact packages.',
+        )
+    for release in releases():
+        if str(release) == name:
+            return release
+    raise InputError(
+        f"unknown CUDA version {text!r}",
+        remedy=f"Known versions are {', '.join(map(str, releases()))}. "
+        "A newer one can be added through GPUWHEEL_CATALOGUE.",
+    )
+
+
+def parse_driver(text: str) -> int:
+    """Return the branch of a driver version such as `535`, `r535` or `535.104.05`."""
+    if match := re.fullmatch(r"r?([1-9]\d{2,3})(\.\d+)*", text.strip().lower()):
+        return int(match[1])
+    raise InputError(
+        f"{text!r} is not an NVIDIA driver version",
+        remedy='Give the number that nvidia-smi shows as "Driver Version", such as "535".',
+    )
+
+
+def driver_for_cuda(major: int) -> int:
+    """Return the oldest driver that runs a program of a CUDA major version."""
+    return _look_up_driver(
+        {(known, 0): driver for known, driver in catalogue().oldest_driver.items()}, (major, 0)
+    )
+
+
+@cache
+def driver_for_ptx(isa: Version) -> int:
+    """Return the oldest driver that can compile PTX of an ISA version."""
+    return _look_up_driver(
+        {parse_version(name): driver for name, driver in catalogue().ptx_driver.items()}, isa
+    )
+
+
+def driver_for_gpu(capability: int) -> int:
+    """Return a driver that every such GPU has at least, or 0 for one older than the known releases."""
+    for release in releases():
+        if any(Target(known, "a").runs_on(capability) for known in release.capabilities):
+            return 0 if release is releases()[0] else driver_for_ptx(release.ptx_isa)
+    return 0
+
+
+def _look_up_driver(table: dict[Version, int], version: Version) -> int:
+    later = [driver for known, driver in table.items() if known >= version]
+    # All that is known of a version past the table's end is that no listed driver will do.
+    return min(later, default=max(catalogue().ptx_driver.values()) + 1)

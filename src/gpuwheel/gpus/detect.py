@@ -1,0 +1,64 @@
+"""Asks NVML which NVIDIA GPUs and driver this machine has."""
+
+import os
+from dataclasses import dataclass
+
+from gpuwheel.gpus.cuda import parse_driver
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    capability: int
+    uuid: str
+
+
+@dataclass(frozen=True)
+class Hardware:
+    devices: tuple[Device, ...] = ()
+    driver_version: str | None = None
+    absence: str = ""
+    """Why there are no devices."""
+
+    @property
+    def driver(self) -> int | None:
+        return parse_driver(self.driver_version) if self.driver_version else None
+
+
+def detect_hardware() -> Hardware:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        return Hardware(absence=f"no NVIDIA driver here ({error})")
+    try:
+        version = pynvml.nvmlSystemGetDriverVersion()
+        devices = []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+            name, uuid = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
+            devices.append(Device(name, major * 10 + minor, uuid))
+    except pynvml.NVMLError as error:
+        return Hardware(absence=f"the NVIDIA driver does not answer ({error})")
+    finally:
+        pynvml.nvmlShutdown()
+
+    visible = _visible(devices)
+    if visible:
+        return Hardware(visible, version)
+    return Hardware((), version, "CUDA_VISIBLE_DEVICES hides every GPU" if devices else "no NVIDIA GPU here")
+
+
+def _visible(devices: list[Device]) -> tuple[Device, ...]:
+    """Apply CUDA_VISIBLE_DEVICES, which NVML itself ignores."""
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if setting is None:
+        return tuple(devices)
+    wanted = [word.strip() for word in setting.split(",") if word.strip()]
+    return tuple(
+        device
+        for index, device in enumerate(devices)
+        if any(word == str(index) or device.uuid.startswith(word) for word in wanted)
+    )

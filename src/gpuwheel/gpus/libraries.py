@@ -1,0 +1,104 @@
+"""GPU vendors' shared libraries: which is which, and which wheel supplies it."""
+
+import re
+from dataclasses import dataclass
+
+from gpuwheel.errors import InputError, suggest
+from gpuwheel.gpus.catalogue import LibraryEntry, catalogue
+
+# libcublas.so.12, libcudart-1a2b3c4d.so.12.8.90, libnvjpeg.8dd2b5e6.so.12, cublas64_12.dll, nvrtc64_120_0.dll
+_ELF_NAME = re.compile(r"lib(?P<stem>.+?)(?:[-.][0-9a-f]{8})*\.so(?:\.(?P<number>\d+))?(?:\.\d+)*")
+_PE_NAME = re.compile(
+    r"(?P<stem>.+?)(?:(?:64)?_(?P<number>\d+)(?:_\d+)?|64)?(?:[-.][0-9a-f]{8,})?\.dll", re.I
+)
+
+_DRIVER_STEMS = re.compile(r"cuda|nvcuda|nvml|nvidia-.+|nvcuvid|nvoptix|cudadebugger")
+_OTHER_VENDORS = {
+    "ROCm": re.compile(
+        r"(hip|roc)(blas|blaslt|fft|rand|solver|sparse|sparselt|rtc|tracer|tx|profiler.*|m_smi)"
+        r"|amdhip|rccl|miopen|hsa-runtime|amd_comgr"
+    ),
+    "oneAPI": re.compile(r"sycl\d*|ur_loader|ze_loader"),
+}
+
+
+@dataclass(frozen=True)
+class CudaLibrary:
+    name: str
+    entry: LibraryEntry
+
+    def project(self, cuda_major: int) -> str:
+        """Return the name of NVIDIA's wheel."""
+        return self.entry.wheel + (f"-cu{cuda_major}" if self._is_suffixed(cuda_major) else "")
+
+    def folder(self, cuda_major: int) -> str:
+        """Return where that wheel puts its libraries, under site-packages."""
+        name = self.entry.folder if self._is_suffixed(cuda_major) else f"cu{cuda_major}"
+        return f"nvidia/{name}/lib"
+
+    def needs(self) -> list["CudaLibrary"]:
+        return [find_library(name) for name in self.entry.needs]
+
+    def _is_suffixed(self, cuda_major: int) -> bool:
+        return cuda_major < 13 or self.entry.always_suffixed
+
+
+def cuda_libraries() -> list[CudaLibrary]:
+    return [CudaLibrary(name, entry) for name, entry in catalogue().libraries.items()]
+
+
+def find_library(name: str) -> CudaLibrary:
+    wanted = name.lower().removeprefix("lib")
+    for library in cuda_libraries():
+        if wanted == library.name or wanted in map(str.lower, library.entry.stems):
+            return library
+    names = catalogue().libraries
+    raise InputError(
+        f"unknown CUDA library {name!r}",
+        remedy=suggest(name, names, otherwise=f"Known libraries are {', '.join(names)}."),
+    )
+
+
+def library_of(file_name: str) -> CudaLibrary | None:
+    """Return the CUDA library that a shared library's name belongs to."""
+    stem = _stem(file_name)
+    return next((found for found in cuda_libraries() if stem in map(str.lower, found.entry.stems)), None)
+
+
+def library_of_header(header: str) -> CudaLibrary | None:
+    return next((found for found in cuda_libraries() if header.startswith(found.entry.headers)), None)
+
+
+def cuda_major_of(file_name: str) -> int | None:
+    """Return the CUDA major version that a library's name implies, where it implies one."""
+    library, match = library_of(file_name), _match(file_name)
+    if not library or not match or not match["number"] or library.entry.offset is None:
+        return None
+    if library.name == "cufft" and match["number"] == "10":
+        return None  # CUDA 10 and 11 share it.
+    # Windows spells 11.0 as 110.
+    return int(match["number"][:2]) - library.entry.offset
+
+
+def is_driver(file_name: str) -> bool:
+    """Say whether a library is part of NVIDIA's driver, which only the user's system may supply."""
+    return bool(_DRIVER_STEMS.fullmatch(_stem(file_name)))
+
+
+def other_gpu_stack(file_name: str) -> str | None:
+    """Return "ROCm" or "oneAPI" for a library of those."""
+    stem = _stem(file_name)
+    return next((stack for stack, pattern in _OTHER_VENDORS.items() if pattern.fullmatch(stem)), None)
+
+
+def is_torch(file_name: str) -> bool:
+    return bool(re.fullmatch(r"(torch|c10)(_(cpu|cuda|hip|xpu|python))?", _stem(file_name)))
+
+
+def _match(file_name: str) -> re.Match[str] | None:
+    return _ELF_NAME.fullmatch(file_name) or _PE_NAME.fullmatch(file_name)
+
+
+def _stem(file_name: str) -> str:
+    match = _match(file_name)
+    return match["stem"].lower().removesuffix("64") if match else ""

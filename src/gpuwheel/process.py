@@ -1,0 +1,160 @@
+"""The one place that starts processes: explicit environment, logged output, whole-tree cancellation."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from gpuwheel import progress
+from gpuwheel.errors import GpuwheelError
+
+Command = Sequence[str | Path]
+
+# What a child needs in order to find its user's folders and to reach package mirrors.
+_INHERITED = (
+    *("HOME", "USER", "LOGNAME", "TMPDIR", "TEMP", "TMP", "LANG", "LC_*", "TZ", "XDG_*", "PATH"),
+    *("*_PROXY", "SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_*", "NETRC", "PIP_*", "UV_*", "SOURCE_DATE_EPOCH"),
+    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA"),
+)
+
+
+class CommandError(GpuwheelError):
+    """A program ended badly. `output` is what it printed."""
+
+    def __init__(self, command: Command, status: int, output: str) -> None:
+        ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        super().__init__(f"{Path(command[0]).name} {ending}", detail=last_lines(output))
+        self.status = status
+        self.output = output
+
+
+def last_lines(output: str, count: int = 20) -> str:
+    return "\n".join(output.strip().splitlines()[-count:])
+
+
+def clean_environment(also: Sequence[str] = ()) -> dict[str, str]:
+    """Return the caller's environment without anything that could change what a compiler or Python does."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if any(fnmatchcase(name.upper(), pattern) for pattern in _INHERITED)
+        or any(fnmatchcase(name, pattern) for pattern in also)
+    }
+
+
+def prepend_path(env: Mapping[str, str], folder: Path) -> dict[str, str]:
+    return {**env, "PATH": os.pathsep.join(filter(None, [str(folder), env.get("PATH")]))}
+
+
+def run(command: Command, *, env: Mapping[str, str], cwd: Path | None = None, log: Path | None = None) -> str:
+    """Run a program, and return its standard output and error together. Both also go to `log`."""
+    lines = []
+    with (log or Path(os.devnull)).open("a", encoding="utf-8", buffering=1) as stream:
+        stream.write(f"$ {shlex.join(map(str, command))}\n")
+        with _started(command, env, cwd, stderr=subprocess.STDOUT) as child:
+            assert child.stdout is not None
+            for raw in child.stdout:
+                line = raw.decode(errors="replace")
+                lines.append(line)
+                stream.write(line)
+                progress.output(line.rstrip())
+            status = child.wait()
+    if status != 0:
+        raise CommandError(command, status, "".join(lines))
+    return "".join(lines)
+
+
+def capture(command: Command, *, env: Mapping[str, str], cwd: Path | None = None) -> str:
+    """Run a program for its standard output alone."""
+    with _started(command, env, cwd, stderr=subprocess.PIPE) as child:
+        answer, complaints = child.communicate()
+    if child.returncode != 0:
+        raise CommandError(command, child.returncode, complaints.decode(errors="replace"))
+    return os.fsdecode(answer)
+
+
+def hand_over(command: Command, *, env: Mapping[str, str]) -> int:
+    """Run a program on this process's own terminal, and return its status as a shell would."""
+    with _naming_missing_program(command):
+        status = subprocess.call([str(part) for part in command], env=env)
+    return 128 - status if status < 0 else status
+
+
+def shell(script: str, placeholders: Mapping[str, str]) -> list[str]:
+    """Return the command that runs a user's script, with each `{name}` standing for its value as one word."""
+
+    def substitute(match: re.Match[str]) -> str:
+        if match[1] not in placeholders:
+            return match[0]
+        value = placeholders[match[1]]
+        if sys.platform == "win32":
+            return subprocess.list2cmdline([value])
+        # Inside the user's own quotes, close them first, so that ours have their usual meaning.
+        quote = _open_quote(script[: match.start()])
+        return quote + shlex.quote(value) + quote
+
+    expanded = re.sub(r"(?<!\$)\{([a-z-]+)\}", substitute, script)
+    return ["cmd", "/c", expanded] if sys.platform == "win32" else ["/bin/sh", "-ec", expanded]
+
+
+def fill(text: str, placeholders: Mapping[str, str]) -> str:
+    """Replace each known `{name}` in text that no shell will read."""
+    return re.sub(r"\{([a-z-]+)\}", lambda match: placeholders.get(match[1], match[0]), text)
+
+
+def _open_quote(script: str) -> str:
+    """Return the quote character that is still open at the end of some shell text, if any."""
+    unclosed = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"]).*""", r"\1", script, flags=re.DOTALL)
+    return unclosed[-1] if unclosed.endswith(("'", '"')) else ""
+
+
+@contextmanager
+def _naming_missing_program(command: Command) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CommandError(command, 127, f"cannot start {command[0]}: {error.strerror}") from error
+
+
+@contextmanager
+def _started(
+    command: Command, env: Mapping[str, str], cwd: Path | None, **streams: Any
+) -> Iterator["subprocess.Popen[bytes]"]:
+    with _naming_missing_program(command):
+        child = subprocess.Popen(
+            [str(part) for part in command],
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            **streams,
+        )
+    with child:
+        try:
+            yield child
+        except BaseException:
+            _kill_tree(child.pid)
+            raise
+
+
+def _kill_tree(pid: int) -> None:
+    """End a child and its descendants. Ninja gives each compiler a process group of its own."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        root.suspend()
+        for member in [*root.children(recursive=True), root]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)

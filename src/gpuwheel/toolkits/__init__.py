@@ -1,0 +1,1 @@
+"""Compilers, CUDA toolkits and Python interpreters from conda-forge."""

@@ -1,0 +1,176 @@
+"""The adapter to py-rattler: solve a recipe, and install exact packages."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import rattler
+from rattler import exceptions
+
+from gpuwheel import progress
+from gpuwheel.errors import GpuwheelError, InputError
+from gpuwheel.folders import cache_dir
+from gpuwheel.gpus.cuda import releases
+from gpuwheel.toolkits.lockfile import Environment, Package
+from gpuwheel.toolkits.recipes import Recipe
+
+_NETWORK_REMEDY = "Check the network, or name a mirror of conda-forge in GPUWHEEL_CONDA_CHANNEL."
+
+# Solving for a fixed machine, never this one, makes a lock valid on everyone's.
+_VIRTUAL_PACKAGES = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}
+
+
+def solve(recipe: Recipe) -> Environment:
+    with progress.task(f"Solving {recipe.name}"):
+        try:
+            records = asyncio.run(_solve(recipe))
+        except exceptions.InvalidMatchSpecError as error:
+            raise InputError(
+                f"not a conda package specification: {error}",
+                remedy='Write the items of toolchain.packages like "fftw" or "fftw=3.3".',
+            ) from error
+        except exceptions.SolverError as error:
+            raise asyncio.run(_explain(recipe, error)) from error
+        except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
+            raise GpuwheelError(
+                "cannot reach conda-forge", detail=str(error), remedy=_NETWORK_REMEDY
+            ) from error
+    return Environment(recipe.name, recipe.platform.name, recipe.specs, tuple(sorted(map(_package, records))))
+
+
+def install(environment: Environment, prefix: Path) -> None:
+    """Download what the package cache lacks, check each sha256, and link it all into `prefix`."""
+    sizes = {package.name: package.size for package in environment.packages}
+    with progress.task(f"Installing {environment.name}", sum(sizes.values())) as advance:
+        installation = rattler.install(
+            [_record(package) for package in environment.packages],
+            prefix,
+            cache_dir=cache_dir() / "conda" / "packages",
+            client=rattler.Client.from_config(_client_settings()),
+            reporter=_ByteCounter(sizes, advance),
+            show_progress=False,
+        )
+        try:
+            asyncio.run(installation)
+        except (exceptions.InstallerError, exceptions.IoError, exceptions.LinkError) as error:
+            raise GpuwheelError(
+                f"cannot install {environment.name}",
+                detail=str(error),
+                remedy=f"{_NETWORK_REMEDY} Check the free space in {cache_dir()}. "
+                "If a locked package is gone or has another sha256, run `gpuwheel lock --upgrade`.",
+            ) from error
+
+
+class _ByteCounter(rattler.InstallerReporter):
+    """Adds rattler's reports up into one number. A package that was cached counts as done at once."""
+
+    def __init__(self, sizes: dict[str, int], advance: progress.Advance) -> None:
+        self._names = list(sizes)
+        self._sizes = list(sizes.values())
+        self._done = [0] * len(sizes)
+        self._advance = advance
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        return self._names.index(package_name)
+
+    def on_download_start(self, cache_entry: int) -> int:
+        return cache_entry
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self._done[download_idx] = progress
+        self._advance(sum(self._done))
+
+    def on_populate_cache_complete(self, cache_entry: int) -> None:
+        self.on_download_progress(cache_entry, self._sizes[cache_entry], None)
+
+
+def _channel() -> rattler.Channel:
+    try:
+        return rattler.Channel(os.environ.get("GPUWHEEL_CONDA_CHANNEL") or "conda-forge")
+    except exceptions.InvalidChannelError as error:
+        raise InputError(
+            str(error), where="GPUWHEEL_CONDA_CHANNEL", remedy="Give the URL of a mirror of conda-forge."
+        ) from error
+
+
+def _client_settings() -> rattler.Config:
+    """Read the mirrors, proxies and credentials that the user gave to pixi and other rattler tools."""
+    return rattler.Config.load_from_default_locations("gpuwheel")
+
+
+def _gateway() -> rattler.Gateway:
+    return rattler.Gateway.from_config(_client_settings(), cache_dir=cache_dir() / "conda" / "index")
+
+
+def _subdirs(recipe: Recipe) -> list[rattler.Subdir]:
+    return [rattler.Subdir(recipe.platform.conda_subdir), rattler.Subdir("noarch")]
+
+
+async def _solve(recipe: Recipe, specs: Sequence[str] | None = None) -> list[rattler.RepoDataRecord]:
+    machine = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in _VIRTUAL_PACKAGES.items()
+    ]
+    return await rattler.solve(
+        [_channel()],
+        specs or recipe.specs,
+        gateway=_gateway(),
+        platforms=_subdirs(recipe),
+        virtual_packages=machine,
+    )
+
+
+async def _explain(recipe: Recipe, error: Exception) -> GpuwheelError:
+    """Name a missing CUDA version as such. The solver's own message talks about other versions."""
+    if recipe.cuda and not await _has_nvcc(recipe, str(recipe.cuda)):
+        available = [str(release) for release in releases() if await _has_nvcc(recipe, str(release))]
+        return GpuwheelError(
+            f"conda-forge has no complete CUDA {recipe.cuda} for {recipe.platform}",
+            remedy=f"Choose one that it has: {', '.join(available) or 'there is none'}.",
+        )
+    return GpuwheelError(
+        f"conda-forge cannot supply {recipe.name} for {recipe.platform}: {' '.join(recipe.specs)}",
+        detail="\n".join(str(error).splitlines()[:15]),
+        remedy="Change the version or package that the solver names.",
+    )
+
+
+async def _has_nvcc(recipe: Recipe, version: str) -> bool:
+    try:
+        await _solve(recipe, [f"cuda-version={version}", "cuda-nvcc-impl", "cuda-cudart-dev"])
+    except exceptions.SolverError:
+        return False
+    return True
+
+
+def _package(record: rattler.RepoDataRecord) -> Package:
+    if record.sha256 is None:
+        raise GpuwheelError(f"the channel gives no sha256 for {record.file_name}", remedy=_NETWORK_REMEDY)
+    return Package(
+        name=record.name.normalized,
+        version=str(record.version),
+        build=str(record.build),
+        subdir=record.subdir,
+        size=record.size or 0,
+        sha256=record.sha256.hex(),
+        archive="conda" if record.file_name.endswith(".conda") else "tar.bz2",
+    )
+
+
+def _record(package: Package) -> rattler.RepoDataRecord:
+    base = _channel().base_url
+    record = rattler.PackageRecord(
+        package.name,
+        package.version,
+        rattler.BuildString(package.build),
+        0,
+        package.subdir,
+        sha256=bytes.fromhex(package.sha256),
+        size=package.size,
+    )
+    return rattler.RepoDataRecord(
+        record, package.file_name, f"{base}{package.subdir}/{package.file_name}", base
+    )

@@ -1,0 +1,88 @@
+"""The lock file: exact packages for each environment, without URLs, so that any mirror serves it."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from gpuwheel.errors import InputError
+from gpuwheel.folders import replacing
+from gpuwheel.toolkits.recipes import Recipe
+
+FORMAT = 1
+_REMAKE = "Restore the file, or delete it and run `gpuwheel lock`."
+
+# These become parts of paths and URLs.
+_Word = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.+!-]*$")]
+
+
+class Package(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
+    name: _Word
+    version: _Word
+    build: _Word
+    subdir: _Word
+    size: int
+    sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
+    archive: _Word = "conda"
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.name}-{self.version}-{self.build}.{self.archive}"
+
+
+class Environment(msgspec.Struct, frozen=True):
+    name: str
+    platform: str
+    specs: tuple[str, ...]
+    packages: tuple[Package, ...]
+
+    def answers(self, recipe: Recipe) -> bool:
+        return (self.platform, self.specs) == (recipe.platform.name, recipe.specs)
+
+
+class Lock(msgspec.Struct, frozen=True):
+    environments: tuple[Environment, ...] = msgspec.field(name="environment", default=())
+
+    def find(self, recipe: Recipe) -> Environment | None:
+        return next((environment for environment in self.environments if environment.answers(recipe)), None)
+
+
+def read_lock(path: Path) -> Lock | None:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        version = document.get("format")
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(
+                f"has format {version}, and this gpuwheel reads up to {FORMAT}",
+                where=str(path),
+                remedy="Upgrade gpuwheel.",
+            )
+        if version != FORMAT:
+            raise InputError("is not a gpuwheel lock file", where=str(path), remedy=_REMAKE)
+        return msgspec.convert(document, Lock)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot be read: {error}", where=str(path), remedy=_REMAKE) from error
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    """Write one line for each package, so that an upgrade reads well as a diff."""
+    lines = ["# Written by `gpuwheel lock`. Commit it; do not edit it.", f"format = {FORMAT}"]
+    for environment in lock.environments:
+        lines += ["", "[[environment]]", f"name = {json.dumps(environment.name)}"]
+        lines += [
+            f"platform = {json.dumps(environment.platform)}",
+            f"specs = {json.dumps(environment.specs)}",
+        ]
+        lines.append("packages = [")
+        for package in environment.packages:
+            fields = msgspec.to_builtins(package).items()
+            lines.append(
+                "    { " + ", ".join(f"{key} = {json.dumps(value)}" for key, value in fields) + " },"
+            )
+        lines.append("]")
+    with replacing(path) as scratch:
+        scratch.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")

@@ -1,0 +1,85 @@
+"""Interpreters, and virtual environments made from them with uv."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel import process
+from gpuwheel.errors import UnavailableError
+from gpuwheel.platforms import Python, this_platform
+from gpuwheel.toolkits.recipes import python_recipe
+from gpuwheel.toolkits.store import Installed, installed_environments, obtain
+
+
+@dataclass(frozen=True)
+class VirtualEnv:
+    root: Path
+    log: Path
+
+    @classmethod
+    def create(cls, root: Path, interpreter: Path, log: Path) -> "VirtualEnv":
+        _uv(["venv", "--quiet", "--no-project", "--python", interpreter, root], log=log, cwd=root.parent)
+        return cls(root, log)
+
+    @property
+    def scripts(self) -> Path:
+        return self.root / ("Scripts" if sys.platform == "win32" else "bin")
+
+    @property
+    def python(self) -> Path:
+        return self.scripts / ("python.exe" if sys.platform == "win32" else "python")
+
+    @property
+    def site_packages(self) -> Path:
+        return next(self.root.glob("[Ll]ib/**/site-packages"))
+
+    def install(self, requirements: Sequence[str | Path], options: Sequence[str | Path] = ()) -> None:
+        if requirements:
+            command = ["pip", "install", "--python", self.python, *options, "--", *requirements]
+            _uv(command, log=self.log, cwd=self.root)
+
+    def activated(self, env: Mapping[str, str]) -> dict[str, str]:
+        return process.prepend_path(env, self.scripts) | {"VIRTUAL_ENV": str(self.root)}
+
+
+def interpreter_in(installed: Installed) -> Path:
+    return installed.prefix / "bin" / "python"
+
+
+def find_interpreter(python: Python, *, offline: bool = False) -> Path:
+    """Return an interpreter to run code with: one that this machine has, or else conda-forge's."""
+    if python == Python.running():
+        return Path(sys.executable)
+    recipe = python_recipe(this_platform(), python)
+    for installed in installed_environments():
+        if installed.environment.answers(recipe):
+            return interpreter_in(installed)
+    try:
+        request = f"cpython{python}"
+        command = [
+            _uv_program(),
+            "python",
+            "find",
+            "--system",
+            "--no-project",
+            "--no-python-downloads",
+            request,
+        ]
+        return Path(process.capture(command, env=process.clean_environment()).strip())
+    except process.CommandError:
+        if offline:
+            raise UnavailableError(
+                f"needs Python {python}, which is not here", remedy="Install it, or run without --offline."
+            ) from None
+    return interpreter_in(obtain(recipe))
+
+
+def _uv_program() -> str:
+    from uv import find_uv_bin
+
+    return find_uv_bin()
+
+
+def _uv(arguments: Sequence[str | Path], *, log: Path, cwd: Path) -> None:
+    process.run([_uv_program(), *arguments], env=process.clean_environment(), cwd=cwd, log=log)
