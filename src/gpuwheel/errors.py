@@ -17,6 +17,9 @@ class GpuwheelError(Exception):
         self.detail = detail
         """Another program's own words, such as a compiler's error."""
 
+    def to_json(self) -> dict[str, str]:
+        return {"message": self.message, "where": self.where, "detail": self.detail, "remedy": self.remedy}
+
     def __str__(self) -> str:
         headline = f"{self.where}: {self.message}" if self.where else self.message
         return "\n".join(part for part in (headline, self.detail, self.remedy) if part)

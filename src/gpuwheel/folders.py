@@ -17,6 +17,15 @@ def cache_dir() -> Path:
     return platformdirs.user_cache_path("gpuwheel", appauthor=False)
 
 
+def cache_folder(name: str) -> Path:
+    """Create a folder in the cache. Its tag keeps backups out, and source copies where the cache is in a project."""
+    folder = cache_dir() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (tag := folder / "CACHEDIR.TAG").exists():
+        tag.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
+    return folder
+
+
 def short_digest(*parts: str) -> str:
     """Return a folder-sized name that depends on all of `parts`."""
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:12]

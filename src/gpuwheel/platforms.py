@@ -1,5 +1,6 @@
 """The systems and Python versions that wheels are built for."""
 
+import os
 import platform
 import re
 import sys
@@ -59,6 +60,10 @@ def find_platform(name: str) -> Platform:
 
 def this_platform() -> Platform:
     return find_platform(f"{platform.system()}-{platform.machine()}")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True, order=True)

@@ -20,7 +20,17 @@ Command = Sequence[str | Path]
 # What a child needs in order to find its user's folders and to reach package mirrors.
 _INHERITED = (
     *("HOME", "USER", "LOGNAME", "TMPDIR", "TEMP", "TMP", "LANG", "LC_*", "TZ", "XDG_*", "PATH"),
-    *("*_PROXY", "SSL_CERT_*", "*_CA_BUNDLE", "GIT_SSL_*", "NETRC", "PIP_*", "UV_*", "SOURCE_DATE_EPOCH"),
+    *(
+        "*_PROXY",
+        "*_proxy",
+        "SSL_CERT_*",
+        "*_CA_BUNDLE",
+        "GIT_SSL_*",
+        "NETRC",
+        "PIP_*",
+        "UV_*",
+        "SOURCE_DATE_EPOCH",
+    ),
     *("SYSTEMROOT", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA"),
 )
 
@@ -41,12 +51,11 @@ def last_lines(output: str, count: int = 20) -> str:
 
 def clean_environment(also: Sequence[str] = ()) -> dict[str, str]:
     """Return the caller's environment without anything that could change what a compiler or Python does."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if any(fnmatchcase(name.upper(), pattern) for pattern in _INHERITED)
-        or any(fnmatchcase(name, pattern) for pattern in also)
-    }
+    return variables_matching([*_INHERITED, *also])
+
+
+def variables_matching(patterns: Sequence[str]) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if any(fnmatchcase(name, each) for each in patterns)}
 
 
 def prepend_path(env: Mapping[str, str], folder: Path) -> dict[str, str]:

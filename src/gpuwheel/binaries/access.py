@@ -5,7 +5,9 @@ import struct
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any, Protocol
+from typing import IO, Any, Protocol, cast
+
+from isal import igzip_lib
 
 from gpuwheel.binaries import limits
 from gpuwheel.binaries.model import MalformedError
@@ -14,6 +16,8 @@ if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
+
+_DAMAGE = (zstd.ZstdError, cast(type[Exception], igzip_lib.IsalError))
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
@@ -33,8 +37,6 @@ def zstd_decompressor() -> Decompressor:
 
 
 def deflate_decompressor(*, zlib_header: bool) -> Decompressor:
-    from isal import igzip_lib
-
     return igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB if zlib_header else igzip_lib.DECOMP_DEFLATE)
 
 
@@ -108,15 +110,13 @@ class Inflation:
         return self._fed - len(self._decompressor.unused_data)
 
     def __iter__(self) -> Iterator[bytes]:
-        from isal import igzip_lib
-
         while not self._decompressor.eof:
             starved = self._decompressor.needs_input
             data = next(self._input, b"") if starved else b""
             self._fed += len(data)
             try:
                 chunk = self._decompressor.decompress(data, limits.CHUNK)
-            except (zstd.ZstdError, igzip_lib.IsalError) as error:
+            except _DAMAGE as error:
                 raise MalformedError(f"its compressed data is damaged ({error})") from error
             if starved and not data and not chunk and not self._decompressor.eof:
                 raise MalformedError("its compressed data is cut short")

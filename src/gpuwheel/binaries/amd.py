@@ -68,14 +68,10 @@ def _read_plain(bundle: Window) -> tuple[dict[str, int], int]:
 def _read_compressed(bundle: Window) -> tuple[dict[str, int], int]:
     version, method = bundle.unpack("<HH", 4)
     if version not in _COMPRESSED_HEADERS or method not in (0, 1):
-        raise MalformedError(
-            f"a compressed offload bundle has the unknown version {version} or method {method}"
-        )
+        raise MalformedError(f"a compressed offload bundle has the unknown version {version} or method {method}")
     layout, header_size = _COMPRESSED_HEADERS[version]
     *stated_size, raw_size = bundle.unpack(layout, 8)
-    stream = (
-        bundle.part(header_size, stated_size[0] - header_size) if stated_size else bundle.rest(header_size)
-    )
+    stream = bundle.part(header_size, stated_size[0] - header_size) if stated_size else bundle.rest(header_size)
     decompressor = zstd_decompressor() if method else deflate_decompressor(zlib_header=True)
     inflation = Inflation(stream, decompressor, min(raw_size, limits.allowed_unpacked(stream.size)))
 

@@ -82,9 +82,7 @@ def _read_zip(path: Path) -> Contents:
     wheel = read_metadata(path, listed) if path.suffix.lower() == ".whl" else None
     record = wheel.record if wheel and wheel.record else {}
     # Largest first, so that no thread starts the biggest member last.
-    files = sorted(
-        (member for member in listed if not member.filename.endswith("/")), key=lambda m: -m.file_size
-    )
+    files = sorted((member for member in listed if not member.filename.endswith("/")), key=lambda m: -m.file_size)
     results = _in_parallel(lambda member: _read_member(path, member, record), files)
     results.sort(key=lambda result: result[0].name)
     return Contents(

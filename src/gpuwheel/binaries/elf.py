@@ -153,11 +153,9 @@ class Elf:
         raise MalformedError("its dynamic section points outside the file")
 
     def _dynamic_entries(self) -> list[tuple[int, int]]:
-        entries = []
+        entries: list[tuple[int, int]] = []
         dynamic = next((segment for segment in self._segments if segment[0] == _PT_DYNAMIC), None)
-        for tag, value in self._rows(
-            self._layouts.dynamic, self.window.read(*dynamic[1::2]) if dynamic else b""
-        ):
+        for tag, value in self._rows(self._layouts.dynamic, self.window.read(*dynamic[1::2]) if dynamic else b""):
             if tag == _DT_NULL:
                 break
             if len(entries) == _MAX_LINKS:

@@ -54,11 +54,7 @@ class _Entry(NamedTuple):
         return self.raw_size if self.flags & (_LZ4 | _ZSTD) else self.stored_size
 
     def fits(self, room: int) -> bool:
-        return (
-            self.mark == _ENTRY_MARK
-            and _ENTRY.size <= self.header_size <= _MAX_ENTRY_HEADER
-            and self.size <= room
-        )
+        return self.mark == _ENTRY_MARK and _ENTRY.size <= self.header_size <= _MAX_ENTRY_HEADER and self.size <= room
 
     def code(self) -> Code:
         suffix = "a" if self.flags & _SUFFIX_A else "f" if self.flags & _SUFFIX_F else ""
@@ -95,9 +91,7 @@ class Fatbins:
             if is_result:
                 self.containers[index] = replace(container, role="linked")
         for span in map(self._span, inputs):
-            self.containers[span] = [
-                replace(container, role="relocatable") for container in self.containers[span]
-            ]
+            self.containers[span] = [replace(container, role="relocatable") for container in self.containers[span]]
 
     def check_sections(self, sections: list[Section], window: Window) -> None:
         for section in sections:
@@ -139,9 +133,7 @@ class Fatbins:
                 kernels_seen |= self._inspect_cubin(cursor, entry)
             cursor.skip(entry.size)
         has_sass = any(code.target.kind == "sm" for code in found)
-        self.containers.append(
-            Container(start, end - start, tuple(found), kernels_seen if has_sass else length > 0)
-        )
+        self.containers.append(Container(start, end - start, tuple(found), kernels_seen if has_sass else length > 0))
 
     def _count(self) -> None:
         self._entries += 1
@@ -184,9 +176,7 @@ def _payload(stored: bytes, entry: _Entry) -> bytes:
         import lz4.block
 
         try:
-            return bytes(
-                lz4.block.decompress(stored[: entry.compressed_size], uncompressed_size=entry.raw_size)
-            )
+            return bytes(lz4.block.decompress(stored[: entry.compressed_size], uncompressed_size=entry.raw_size))
         except (lz4.block.LZ4BlockError, ValueError) as error:
             raise MalformedError("a compressed cubin is damaged") from error
     return stored

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpuwheel.errors import GpuwheelError
 from gpuwheel.gpus.cuda import Version
-from gpuwheel.gpus.libraries import cuda_major_of
+from gpuwheel.gpus.libraries import cuda_major_of, library_of
 from gpuwheel.gpus.models import Vendor
 from gpuwheel.gpus.targets import Target
 
@@ -87,6 +87,8 @@ class Binary:
     """The newest toolkit seen in the device code."""
     family: Target | None = None
     """The `f` target that a loose cubin's note names. Its header says only the plain one."""
+    named_libraries: tuple[str, ...] = ()
+    """NVIDIA libraries that its constants name, presumably in order to load them at run time."""
     problems: tuple[str, ...] = ()
     """Why part or all of it could not be read."""
     unknown_kinds: tuple[int, ...] = ()
@@ -103,6 +105,10 @@ class Binary:
     def is_loose(self) -> bool:
         """Whether this is bare device code, which a package loads by hand."""
         return self.format in ("cubin", "fatbin", "ptx", "amdgpu")
+
+    @property
+    def is_nvidia_library(self) -> bool:
+        return library_of(self.name) is not None
 
     @property
     def vendors(self) -> frozenset[Vendor]:
@@ -133,9 +139,7 @@ class Binary:
         return sorted({device for image in self.sycl_images for device in image.devices or ()})
 
     def targets(self, kind: str) -> list[Target]:
-        return sorted(
-            {code.target for each in self.containers for code in each.code if code.target.kind == kind}
-        )
+        return sorted({code.target for each in self.containers for code in each.code if code.target.kind == kind})
 
     def bytes_by_architecture(self) -> Counter[str]:
         sizes: Counter[str] = Counter()

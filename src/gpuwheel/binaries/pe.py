@@ -39,14 +39,9 @@ def _host(image: Any) -> Host:
         needed=tuple(_text(library.dll) for library in libraries),
         soname=_text(exported.name) if exported and exported.name else None,
         imports={
-            _text(each.name): _text(library.dll)
-            for library in libraries
-            for each in library.imports
-            if each.name
+            _text(each.name): _text(library.dll) for library in libraries for each in library.imports if each.name
         },
-        exports=frozenset(
-            _text(symbol.name) for symbol in (exported.symbols if exported else ()) if symbol.name
-        ),
+        exports=frozenset(_text(symbol.name) for symbol in (exported.symbols if exported else ()) if symbol.name),
     )
 
 

@@ -12,9 +12,11 @@ from gpuwheel.binaries.access import Cursor, Window, scratch_file
 from gpuwheel.binaries.elf import Elf
 from gpuwheel.binaries.fatbin import Fatbins
 from gpuwheel.binaries.model import Binary, Code, Container, Format, MalformedError, Section
+from gpuwheel.gpus.libraries import library_of
 
 _BINARY_NAME = re.compile(r".*\.(so(\.\d+)*|dll|pyd|dylib|cubin|fatbin|hsaco)", re.IGNORECASE)
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT\b|GROUP\b|OUTPUT_FORMAT\b)")
+_LIBRARY_NAME = re.compile(rb"lib(?:cu|n[vcp])\w{2,20}\.so\.\d{1,2}(?=\0)")
 _MACHO_MAGICS = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
 _FAT_MACHO_MAGICS = (b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
 
@@ -44,9 +46,7 @@ def read_binary(path: str, size: int, chunks: Iterator[bytes]) -> Binary | None:
     containers = binary.containers or tuple(found.containers)
     isa = max((code.isa for container in containers for code in container.code if code.isa), default=None)
     toolkit = binary.cuda or found.toolkit or (cubin.toolkit_of_ptx(isa) if isa else None)
-    return replace(
-        binary, containers=containers, cuda=toolkit, unknown_kinds=tuple(sorted(found.unknown_kinds))
-    )
+    return replace(binary, containers=containers, cuda=toolkit, unknown_kinds=tuple(sorted(found.unknown_kinds)))
 
 
 def _format_of(path: str, head: bytes) -> Format | None:
@@ -56,9 +56,7 @@ def _format_of(path: str, head: bytes) -> Format | None:
     if head.startswith(b"MZ") and head.startswith(b"PE\0\0", int.from_bytes(head[60:64], "little")):
         return "pe"
     # A Java class starts like a fat Mach-O file, with a version of 45 or more in place of the count.
-    if head.startswith(_MACHO_MAGICS) or (
-        head.startswith(_FAT_MACHO_MAGICS) and 0 < int.from_bytes(head[4:8]) < 20
-    ):
+    if head.startswith(_MACHO_MAGICS) or (head.startswith(_FAT_MACHO_MAGICS) and 0 < int.from_bytes(head[4:8]) < 20):
         return "macho"
     if head.startswith(ar.MAGIC):
         return "archive"
@@ -121,11 +119,7 @@ def _archive_sections(window: Window) -> Iterator[Section]:
     for _, member in ar.members(window):
         if member.head(len(elf.MAGIC)) == elf.MAGIC:
             for section in Elf(member).sections:
-                if (
-                    fatbin.is_section(section.name)
-                    or section.name in amd.SECTIONS
-                    or sycl.is_section(section.name)
-                ):
+                if fatbin.is_section(section.name) or section.name in amd.SECTIONS or sycl.is_section(section.name):
                     yield replace(section, offset=member.start + section.offset)
 
 
@@ -136,6 +130,19 @@ def _with_sections(binary: Binary, sections: list[Section], window: Window, foun
     sycl_parts = [window.part(each.offset, each.size) for each in sections if sycl.is_section(each.name)]
     return replace(
         binary,
+        named_libraries=() if binary.is_nvidia_library else _named_libraries(sections, window),
         amd_bundles=tuple(bundle for part in amd_parts for bundle in amd.read_bundles(part)),
         sycl_images=tuple(image for part in sycl_parts for image in sycl.read_images(part)),
     )
+
+
+def _named_libraries(sections: list[Section], window: Window) -> tuple[str, ...]:
+    names: set[str] = set()
+    for section in sections:
+        if section.name == ".rodata":
+            tail = b""
+            for chunk in window.part(section.offset, section.size).chunks():
+                found = {name.decode() for name in _LIBRARY_NAME.findall(tail + chunk)}
+                names.update(filter(library_of, found))
+                tail = chunk[-64:]
+    return tuple(sorted(names))

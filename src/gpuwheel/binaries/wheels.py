@@ -4,6 +4,7 @@ import base64
 import csv
 import email.parser
 import io
+import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,6 +68,11 @@ class WheelMetadata:
         return [str(line) for line in self.metadata.get_all("Requires-Dist", [])] if self.metadata else []
 
     @property
+    def system_needs(self) -> list[str]:
+        lines = self.metadata.get_all("Requires-External", []) if self.metadata else []
+        return [re.split(r"[\s(;]", str(line))[0] for line in lines]
+
+    @property
     def requirements(self) -> list[Requirement]:
         return [found for found in map(parse_requirement, self.requirement_lines) if found]
 
@@ -114,9 +120,6 @@ def _record(text: str | None) -> dict[str, RecordEntry] | None:
     if text is None or text.count("\n") > limits.MAX_MEMBERS:
         return None
     try:
-        return {
-            name: RecordEntry(digest, size)
-            for name, digest, size in filter(None, csv.reader(io.StringIO(text)))
-        }
+        return {name: RecordEntry(digest, size) for name, digest, size in filter(None, csv.reader(io.StringIO(text)))}
     except (csv.Error, ValueError):
         return None

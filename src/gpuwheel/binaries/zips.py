@@ -6,6 +6,8 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from isal import isal_zlib
+
 from gpuwheel.binaries import limits
 from gpuwheel.binaries.access import Inflation, Window, deflate_decompressor
 from gpuwheel.binaries.model import MalformedError
@@ -49,8 +51,6 @@ def list_members(path: Path) -> list[zipfile.ZipInfo]:
 
 def member_chunks(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
     """Yield a member's bytes. Its length and checksum are verified at the end."""
-    from isal import isal_zlib
-
     checksum = size = 0
     with path.open("rb", buffering=0) as file:
         for chunk in _unverified_chunks(Window(file, os.fstat(file.fileno()).st_size), member):
@@ -64,9 +64,7 @@ def member_chunks(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
 def _unverified_chunks(archive: Window, member: zipfile.ZipInfo) -> Iterator[bytes]:
     magic, name_length, extra_length = archive.unpack(_LOCAL_HEADER, member.header_offset)
     name_at = member.header_offset + _LOCAL_HEADER_SIZE
-    name = archive.read(name_at, name_length).decode(
-        "utf-8" if member.flag_bits & _UTF8_NAME else "cp437", "replace"
-    )
+    name = archive.read(name_at, name_length).decode("utf-8" if member.flag_bits & _UTF8_NAME else "cp437", "replace")
     if magic != b"PK\x03\x04" or name != member.orig_filename:
         raise MalformedError("its header disagrees with the zip's list of members")
     if member.flag_bits & _ENCRYPTED:
@@ -76,6 +74,4 @@ def _unverified_chunks(archive: Window, member: zipfile.ZipInfo) -> Iterator[byt
         return data.chunks()
     if member.compress_type == zipfile.ZIP_DEFLATED:
         return iter(Inflation(data, deflate_decompressor(zlib_header=False), member.file_size))
-    raise MalformedError(
-        f"it uses zip method {member.compress_type}; PyPI takes only stored and deflated members"
-    )
+    raise MalformedError(f"it uses zip method {member.compress_type}; PyPI takes only stored and deflated members")

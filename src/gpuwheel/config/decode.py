@@ -28,9 +28,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise InputError("is not UTF-8 text", where=str(path), remedy="Save it as UTF-8.") from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"is not valid TOML: {error}", where=str(path), remedy="Correct the syntax."
-        ) from error
+        raise InputError(f"is not valid TOML: {error}", where=str(path), remedy="Correct the syntax.") from error
 
 
 @contextmanager
@@ -76,9 +74,7 @@ def _normalise(value: Any, kind: types.Type, where: str) -> Any:
             items = value if isinstance(value, list) else [value]
             return [_normalise(each, item, f"{where}[{index}]") for index, each in enumerate(items)]
         case types.LiteralType(values=choices):
-            _expect(
-                value in choices, value, "one of " + ", ".join(map(repr, choices)), repr(choices[0]), where
-            )
+            _expect(value in choices, value, "one of " + ", ".join(map(repr, choices)), repr(choices[0]), where)
         case types.StrType():
             _expect(type(value) in (str, int), value, "text", '"text" in quotes', where)
             return str(value)
@@ -94,9 +90,7 @@ def _normalise_table(value: Any, fields: dict[str, types.Type], where: str) -> d
     for key in value:
         if key not in fields:
             keys = f"The keys here are {', '.join(fields)}."
-            raise InputError(
-                "unknown key", where=f"{where}.{key}", remedy=suggest(key, fields, otherwise=keys)
-            )
+            raise InputError("unknown key", where=f"{where}.{key}", remedy=suggest(key, fields, otherwise=keys))
     return {key: _normalise(each, fields[key], f"{where}.{key}") for key, each in value.items()}
 
 

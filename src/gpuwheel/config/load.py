@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,12 @@ class Config:
     def lock_file(self) -> Path:
         return self.file.with_name("gpuwheel.lock")
 
+    @cached_property
+    def project_name(self) -> str | None:
+        pyproject = self.project / "pyproject.toml"
+        section = read_toml(pyproject).get("project") if pyproject.is_file() else None
+        return str(section["name"]) if isinstance(section, dict) and "name" in section else None
+
     def where(self, key: str = "") -> str:
         return _where(self.file, key)
 
@@ -40,6 +47,9 @@ class Config:
                 values = _merged(values, override)
         return convert(values, Settings, self.where())
 
+    def skips(self, cell_id: str) -> bool:
+        return any(fnmatchcase(cell_id, pattern) for pattern in self.table.skip)
+
     def gpus(self, settings: Settings) -> tuple[Gpu, ...]:
         return tuple(dict.fromkeys(find_gpu(name, self.table.catalogue) for name in settings.gpus))
 
@@ -49,16 +59,14 @@ def load_config(project: Path, file: Path | None = None) -> Config:
     file = file or project / "pyproject.toml"
     values = _table_in(read_toml(file))
     if values is None:
-        raise InputError(
-            "there is no [tool.gpuwheel] table", where=str(file), remedy="Run `gpuwheel init` to add one."
-        )
+        raise InputError("there is no [tool.gpuwheel] table", where=str(file), remedy="Run `gpuwheel init` to add one.")
     return _parse(project.resolve(), file, values)
 
 
 def load_config_if_any(project: Path, file: Path | None = None) -> Config | None:
     """As `load_config`, for commands that also work where there is no table."""
     default = project / "pyproject.toml"
-    if file is None and not (default.is_file() and _table_in(read_toml(default)) is not None):
+    if file in (None, default) and not (default.is_file() and _table_in(read_toml(default)) is not None):
         return None
     return load_config(project, file)
 

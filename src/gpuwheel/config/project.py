@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpuwheel.config.decode import read_toml
-from gpuwheel.gpus.libraries import cuda_libraries, library_of, library_of_header
+from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, library_of, library_of_header
 
 BuildSystem = Literal["cmake", "meson", "torch", "plain"]
 """What runs nvcc. In a `plain` project, a setup.py or a Makefile calls it directly."""
@@ -58,7 +58,9 @@ def inspect_project(root: Path) -> ProjectFacts:
     backend = str(section.get("build-backend", "setuptools.build_meta:__legacy__"))
     requires = [str(requirement).lower() for requirement in section.get("requires", ())]
 
-    sources, libraries, uses_torch, calls_cmake = [], set(), False, False
+    sources: list[Path] = []
+    libraries: set[CudaLibrary | None] = set()
+    uses_torch = calls_cmake = False
     for path in walk_sources(root):
         is_build_file = bool(_BUILD_FILES.fullmatch(path.name))
         if not (path.is_file() and (is_build_file or path.suffix in _CODE_SUFFIXES)):
@@ -73,16 +75,12 @@ def inspect_project(root: Path) -> ProjectFacts:
         if path.suffix == ".cu":
             sources.append(path.relative_to(root))
 
-    names = {library.name for library in libraries if library} | (
-        _TORCH_HEADERS_NEED if uses_torch else set()
-    )
+    names = {library.name for library in libraries if library} | (_TORCH_HEADERS_NEED if uses_torch else set())
     return ProjectFacts(
         backend=backend,
         build_system=_build_system(backend, requires, calls_cmake=calls_cmake, uses_torch=uses_torch),
         cuda_sources=tuple(sources),
-        cuda_libraries=tuple(
-            library.name for library in cuda_libraries() if library.name in names - {"cudart"}
-        ),
+        cuda_libraries=tuple(library.name for library in cuda_libraries() if library.name in names - {"cudart"}),
         uses_torch=uses_torch,
         declares_torch=any(re.match(r"torch\b(?![-_.])", requirement) for requirement in requires),
     )
@@ -91,8 +89,6 @@ def inspect_project(root: Path) -> ProjectFacts:
 def _build_system(backend: str, requires: list[str], *, calls_cmake: bool, uses_torch: bool) -> BuildSystem:
     if backend.startswith("mesonpy"):
         return "meson"
-    if calls_cmake or any(
-        "cmake" in text or "scikit-build" in text.replace("_", "-") for text in [backend, *requires]
-    ):
+    if calls_cmake or any("cmake" in text or "scikit-build" in text.replace("_", "-") for text in [backend, *requires]):
         return "cmake"
     return "torch" if uses_torch else "plain"

@@ -75,7 +75,7 @@ class Settings(Section, frozen=True):
 
 
 class Override(Settings, frozen=True):
-    select: tuple[str, ...]
+    select: tuple[str, ...] = ()
 
 
 class Table(Settings, frozen=True):

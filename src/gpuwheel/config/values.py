@@ -51,11 +51,11 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
         ("manylinux", [settings.manylinux], parse_manylinux),
         ("toolchain.libraries", settings.toolchain.libraries or (), find_library),
         ("toolchain.gcc", [settings.toolchain.gcc], _check_gcc),
-        ("build.requires", settings.build.requires, _check_requirement),
+        ("build.requires", settings.build.requires, check_requirement),
         ("build.env", settings.build.env, _check_variable),
-        ("library.package", [library and library.package], _check_folder),
+        ("library.package", [library.package] if library else [], _check_folder),
         ("audit.max-size", [settings.audit.max_size], parse_size),
-        ("test.requires", settings.test.requires, _check_requirement),
+        ("test.requires", settings.test.requires, check_requirement),
         ("test.env", settings.test.env, _check_variable),
     ]
     for key, values, parse in checks:
@@ -67,7 +67,7 @@ def _check_gcc(text: str) -> None:
         raise InputError(f"{text!r} is not a gcc version", remedy='Write it like "13".')
 
 
-def _check_requirement(text: str) -> None:
+def check_requirement(text: str) -> None:
     try:
         Requirement(text)
     except InvalidRequirement as error:

@@ -27,9 +27,7 @@ class CudaRelease:
         return driver_for_cuda(self.major)
 
     def compiles(self, target: Target) -> bool:
-        first_capability, first_release = {"a": (90, (12, 0)), "f": (100, (12, 9))}.get(
-            target.suffix, (0, (0, 0))
-        )
+        first_capability, first_release = {"a": (90, (12, 0)), "f": (100, (12, 9))}.get(target.suffix, (0, (0, 0)))
         return (
             target.capability in self.capabilities
             and target.capability >= first_capability
@@ -96,17 +94,13 @@ def parse_driver(text: str) -> int:
 
 def driver_for_cuda(major: int) -> int:
     """Return the oldest driver that runs a program of a CUDA major version."""
-    return _look_up_driver(
-        {(known, 0): driver for known, driver in catalogue().oldest_driver.items()}, (major, 0)
-    )
+    return _look_up_driver({(known, 0): driver for known, driver in catalogue().oldest_driver.items()}, (major, 0))
 
 
 @cache
 def driver_for_ptx(isa: Version) -> int:
     """Return the oldest driver that can compile PTX of an ISA version."""
-    return _look_up_driver(
-        {parse_version(name): driver for name, driver in catalogue().ptx_driver.items()}, isa
-    )
+    return _look_up_driver({parse_version(name): driver for name, driver in catalogue().ptx_driver.items()}, isa)
 
 
 def driver_for_gpu(capability: int) -> int:

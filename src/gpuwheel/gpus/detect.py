@@ -1,7 +1,7 @@
 """Asks NVML which NVIDIA GPUs and driver this machine has."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpuwheel.gpus.cuda import parse_driver
 
@@ -30,8 +30,10 @@ def detect_hardware() -> Hardware:
 
     try:
         pynvml.nvmlInit()
+    except pynvml.NVMLError_LibraryNotFound:
+        return Hardware(absence="no NVIDIA driver here")
     except pynvml.NVMLError as error:
-        return Hardware(absence=f"no NVIDIA driver here ({error})")
+        return Hardware(absence=f"the NVIDIA driver does not start ({error})")
     try:
         version = pynvml.nvmlSystemGetDriverVersion()
         devices = []
@@ -57,6 +59,8 @@ def _visible(devices: list[Device]) -> tuple[Device, ...]:
     if setting is None:
         return tuple(devices)
     wanted = [word.strip() for word in setting.split(",") if word.strip()]
+    if devices and wanted and wanted[0].startswith("MIG-"):
+        return (replace(devices[0], uuid=wanted[0]),)  # A slice of a GPU has an id of its own.
     return tuple(
         device
         for index, device in enumerate(devices)

@@ -8,9 +8,7 @@ from gpuwheel.gpus.catalogue import LibraryEntry, catalogue
 
 # libcublas.so.12, libcudart-1a2b3c4d.so.12.8.90, libnvjpeg.8dd2b5e6.so.12, cublas64_12.dll, nvrtc64_120_0.dll
 _ELF_NAME = re.compile(r"lib(?P<stem>.+?)(?:[-.][0-9a-f]{8})*\.so(?:\.(?P<number>\d+))?(?:\.\d+)*")
-_PE_NAME = re.compile(
-    r"(?P<stem>.+?)(?:(?:64)?_(?P<number>\d+)(?:_\d+)?|64)?(?:[-.][0-9a-f]{8,})?\.dll", re.I
-)
+_PE_NAME = re.compile(r"(?P<stem>.+?)(?:(?:64)?_(?P<number>\d+)(?:_\d+)?|64)?(?:[-.][0-9a-f]{8,})?\.dll", re.I)
 
 _DRIVER_STEMS = re.compile(r"cuda|nvcuda|nvml|nvidia-.+|nvcuvid|nvoptix|cudadebugger")
 _OTHER_VENDORS = {

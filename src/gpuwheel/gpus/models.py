@@ -35,13 +35,13 @@ def find_gpu(text: str, extra: Mapping[str, str] | None = None) -> Gpu:
     """Resolve a name such as `H100`, `RTX 5090`, `sm_90`, `9.0` or `gfx90a`. `extra` adds names."""
     known = {_squash(name): value for name, value in {**catalogue().gpus, **(extra or {})}.items()}
     if name := _model_name(text, known):
-        if gpu := _by_architecture(known[name]):
+        if gpu := gpu_of_architecture(known[name]):
             return Gpu(name, gpu.vendor, gpu.architecture)
         raise InputError(
             f"the catalogue gives {known[name]!r} for {name}, which is no architecture",
             remedy='Give a compute capability such as "9.0", or an AMD processor such as "gfx942".',
         )
-    if gpu := _by_architecture(text):
+    if gpu := gpu_of_architecture(text):
         return gpu
     remedy = 'Give its compute capability instead, such as "9.0", or add the name to the catalogue.'
     raise InputError(f"unknown GPU {text!r}", remedy=suggest(_squash(text), known, otherwise=remedy))
@@ -68,7 +68,7 @@ def _model_name(text: str, known: Mapping[str, str]) -> str | None:
     return None
 
 
-def _by_architecture(text: str) -> Gpu | None:
+def gpu_of_architecture(text: str) -> Gpu | None:
     text = text.strip().lower()
     if match := re.fullmatch(r"(?:sm|cc|compute)?[ _-]?([3-9]|1\d)\.?(\d)[af]?", text):
         capability = int(match[1] + match[2])

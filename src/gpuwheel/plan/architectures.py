@@ -92,13 +92,9 @@ def _unserved(gpu: Gpu, codes: Sequence[DeviceCode], settings: Sequence[Settings
     able = [release for release in releases() if release.target_for(gpu.capability)]
     listed = next((code.cuda for code in codes if code.cuda in able), None)
     if listed and any(own.architectures is not None for own in settings):
-        remedy = (
-            f'Add "{listed.target_for(gpu.capability)}" to `architectures`, or remove that key to derive it.'
-        )
+        remedy = f'Add "{listed.target_for(gpu.capability)}" to `architectures`, or remove that key to derive it.'
     elif able:
-        remedy = (
-            f"Add a version to `cuda` that compiles for it ({_span(able)}), or take {gpu.name} out of `gpus`."
-        )
+        remedy = f"Add a version to `cuda` that compiles for it ({_span(able)}), or take {gpu.name} out of `gpus`."
     else:
         remedy = f"No known CUDA version compiles for it. Take {gpu.name} out of `gpus`."
     return InputError(f"no listed toolkit serves {gpu}: {causes}", remedy=remedy)

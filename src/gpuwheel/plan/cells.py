@@ -86,7 +86,7 @@ class Plan:
         """Keep the builds that match a glob, the libraries that they assemble, and their tests."""
         if not patterns:
             return self
-        kept = set()
+        kept: set[str] = set()
         for pattern in patterns:
             matches = [cell for cell in self.builds if fnmatchcase(cell.id, pattern)]
             if not matches:

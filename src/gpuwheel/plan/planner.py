@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Literal
 
 from gpuwheel.config.decode import located
@@ -31,7 +30,7 @@ def make_plan(config: Config) -> Plan:
 
 def _library_shape(config: Config, platform: Platform) -> list[BuildCell]:
     wheel_id = f"wheel-{platform}"
-    if _is_skipped(config, wheel_id):
+    if config.skips(wheel_id):
         return []
     settings = config.settings_for(wheel_id)
     assert settings.library is not None
@@ -65,14 +64,12 @@ def _cells(
     cells = []
     for cuda in toolkits:
         cell_id = f"{prefix}-{toolkit_name(cuda)}"
-        if not _is_skipped(config, cell_id):
+        if not config.skips(cell_id):
             settings = config.settings_for(cell_id)
             code = _device_code(config, cuda, settings) if cuda else None
             cells.append(BuildCell(cell_id, kind, platform, settings, code=code))
     with located(config.where("gpus")):
-        check_promise(
-            [cell.code for cell in cells if cell.code], [cell.settings for cell in cells if cell.code]
-        )
+        check_promise([cell.code for cell in cells if cell.code], [cell.settings for cell in cells if cell.code])
     return cells
 
 
@@ -124,11 +121,7 @@ def _tests_of(config: Config, cell: BuildCell) -> Iterator[TestCell]:
     runs += [(code.toolkit, gpu) for code in cell.shipped_code for gpu in code.gpus]
     for python in pythons:
         for toolkit, gpu in runs:
-            test_id = id_of_test(cell.platform, python, toolkit, gpu and gpu.name)
+            test_id = id_of_test(cell.platform, python, toolkit, gpu.name if gpu else None)
             settings = config.settings_for(test_id).test
-            if settings.command and (gpu or not settings.needs_gpu) and not _is_skipped(config, test_id):
+            if settings.command and (gpu or not settings.needs_gpu) and not config.skips(test_id):
                 yield TestCell(test_id, cell.id, cell.platform, python, toolkit, gpu)
-
-
-def _is_skipped(config: Config, cell_id: str) -> bool:
-    return any(fnmatchcase(cell_id, pattern) for pattern in config.table.skip)

@@ -10,7 +10,7 @@ from rattler import exceptions
 
 from gpuwheel import progress
 from gpuwheel.errors import GpuwheelError, InputError
-from gpuwheel.folders import cache_dir
+from gpuwheel.folders import cache_dir, cache_folder
 from gpuwheel.gpus.cuda import releases
 from gpuwheel.toolkits.lockfile import Environment, Package
 from gpuwheel.toolkits.recipes import Recipe
@@ -33,9 +33,7 @@ def solve(recipe: Recipe) -> Environment:
         except exceptions.SolverError as error:
             raise asyncio.run(_explain(recipe, error)) from error
         except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
-            raise GpuwheelError(
-                "cannot reach conda-forge", detail=str(error), remedy=_NETWORK_REMEDY
-            ) from error
+            raise GpuwheelError("cannot reach conda-forge", detail=str(error), remedy=_NETWORK_REMEDY) from error
     return Environment(recipe.name, recipe.platform.name, recipe.specs, tuple(sorted(map(_package, records))))
 
 
@@ -46,9 +44,9 @@ def install(environment: Environment, prefix: Path) -> None:
         installation = rattler.install(
             [_record(package) for package in environment.packages],
             prefix,
-            cache_dir=cache_dir() / "conda" / "packages",
+            cache_dir=cache_folder("conda") / "packages",
             client=rattler.Client.from_config(_client_settings()),
-            reporter=_ByteCounter(sizes, advance),
+            reporter=_ByteCounter(sizes, advance),  # type: ignore[abstract]  # The other hooks do nothing.
             show_progress=False,
         )
         try:
@@ -100,7 +98,7 @@ def _client_settings() -> rattler.Config:
 
 
 def _gateway() -> rattler.Gateway:
-    return rattler.Gateway.from_config(_client_settings(), cache_dir=cache_dir() / "conda" / "index")
+    return rattler.Gateway.from_config(_client_settings(), cache_dir=cache_folder("conda") / "index")
 
 
 def _subdirs(recipe: Recipe) -> list[rattler.Subdir]:
@@ -109,9 +107,7 @@ def _subdirs(recipe: Recipe) -> list[rattler.Subdir]:
 
 async def _solve(recipe: Recipe, specs: Sequence[str] | None = None) -> list[rattler.RepoDataRecord]:
     machine = [
-        rattler.GenericVirtualPackage(
-            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
-        )
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in _VIRTUAL_PACKAGES.items()
     ]
     return await rattler.solve(
@@ -171,6 +167,4 @@ def _record(package: Package) -> rattler.RepoDataRecord:
         sha256=bytes.fromhex(package.sha256),
         size=package.size,
     )
-    return rattler.RepoDataRecord(
-        record, package.file_name, f"{base}{package.subdir}/{package.file_name}", base
-    )
+    return rattler.RepoDataRecord(record, package.file_name, f"{base}{package.subdir}/{package.file_name}", base)

@@ -80,9 +80,7 @@ def write_lock(path: Path, lock: Lock) -> None:
         lines.append("packages = [")
         for package in environment.packages:
             fields = msgspec.to_builtins(package).items()
-            lines.append(
-                "    { " + ", ".join(f"{key} = {json.dumps(value)}" for key, value in fields) + " },"
-            )
+            lines.append("    { " + ", ".join(f"{key} = {json.dumps(value)}" for key, value in fields) + " },")
         lines.append("]")
     with replacing(path) as scratch:
         scratch.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")

@@ -58,7 +58,7 @@ def find_interpreter(python: Python, *, offline: bool = False) -> Path:
     try:
         request = f"cpython{python}"
         command = [
-            _uv_program(),
+            uv_program(),
             "python",
             "find",
             "--system",
@@ -75,11 +75,11 @@ def find_interpreter(python: Python, *, offline: bool = False) -> Path:
     return interpreter_in(obtain(recipe))
 
 
-def _uv_program() -> str:
+def uv_program() -> str:
     from uv import find_uv_bin
 
     return find_uv_bin()
 
 
 def _uv(arguments: Sequence[str | Path], *, log: Path, cwd: Path) -> None:
-    process.run([_uv_program(), *arguments], env=process.clean_environment(), cwd=cwd, log=log)
+    process.run([uv_program(), *arguments], env=process.clean_environment(), cwd=cwd, log=log)

@@ -10,8 +10,8 @@ import filelock
 
 from gpuwheel import progress
 from gpuwheel.errors import InputError, UnavailableError
-from gpuwheel.folders import cache_dir, make_empty, short_digest
-from gpuwheel.platforms import this_platform
+from gpuwheel.folders import cache_dir, cache_folder, make_empty, short_digest
+from gpuwheel.platforms import Platform, this_platform
 from gpuwheel.toolkits import toolchain
 from gpuwheel.toolkits.lockfile import Environment, Lock, read_lock, write_lock
 from gpuwheel.toolkits.recipes import Recipe
@@ -31,15 +31,15 @@ class Installed:
 
 def obtain(recipe: Recipe, locked: Environment | None = None) -> Installed:
     """Return an environment with the locked packages, installing it if this machine lacks it."""
-    if reason := why_not_installable(recipe):
-        raise UnavailableError(reason, remedy="Use a machine of that platform.")
+    if reason := why_not_here(recipe.platform):
+        raise UnavailableError(reason, remedy="Use a Linux machine of that platform.")
     environment = locked or _solve_once(recipe)
     identity = [
         toolchain.LAYOUT,
         str(recipe.static_libstdcxx),
         *(each.sha256 for each in environment.packages),
     ]
-    prefix = _root() / f"{recipe.name}-{short_digest(*identity)}"
+    prefix = cache_folder("toolkits") / f"{recipe.name}-{short_digest(*identity)}"
     if not _receipt(prefix):
         with exclusive(prefix, f"installing {recipe.name}"):
             if not _receipt(prefix):
@@ -47,16 +47,17 @@ def obtain(recipe: Recipe, locked: Environment | None = None) -> Installed:
     return Installed(prefix, environment)
 
 
-def why_not_installable(recipe: Recipe) -> str:
-    if recipe.platform != this_platform():
-        return f"needs a {recipe.platform} machine"
-    if recipe.platform.system != "linux":
+def why_not_here(platform: Platform) -> str:
+    """Say why this machine cannot build for a platform, or return nothing if it can."""
+    if platform != this_platform():
+        return f"needs a {platform} machine"
+    if platform.system != "linux":
         return "this version of gpuwheel builds on Linux only"
     return ""
 
 
 def installed_environments() -> list[Installed]:
-    receipts = ((prefix, _receipt(prefix)) for prefix in sorted(_root().glob("*/")))
+    receipts = ((prefix, _receipt(prefix)) for prefix in sorted(cache_dir().glob("toolkits/*/")))
     return [Installed(prefix, environment) for prefix, environment in receipts if environment]
 
 
@@ -76,10 +77,6 @@ def exclusive(folder: Path, activity: str) -> Iterator[None]:
         lock.release()
 
 
-def _root() -> Path:
-    return cache_dir() / "toolkits"
-
-
 def _read_cached(path: Path) -> Environment | None:
     try:
         lock = read_lock(path)
@@ -94,7 +91,7 @@ def _receipt(prefix: Path) -> Environment | None:
 
 def _solve_once(recipe: Recipe) -> Environment:
     """Without a lock, keep this machine's first answer: builds stay alike, and need no network."""
-    memo = cache_dir() / "solved" / f"{recipe.name}-{short_digest(recipe.platform.name, *recipe.specs)}.toml"
+    memo = cache_folder("solved") / f"{recipe.name}-{short_digest(recipe.platform.name, *recipe.specs)}.toml"
     if environment := _read_cached(memo):
         return environment
     from gpuwheel.toolkits import conda

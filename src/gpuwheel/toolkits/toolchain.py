@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuwheel import process, progress
 from gpuwheel.errors import GpuwheelError
+from gpuwheel.folders import replacing
 from gpuwheel.toolkits.recipes import Recipe
 
 LAYOUT = "1"
@@ -34,13 +35,17 @@ def adapt(recipe: Recipe, prefix: Path) -> None:
         if recipe.static_libstdcxx:
             # Hidden, so that the copy neither replaces nor is replaced by the process's own libstdc++.
             text = text.replace("*link:\n", "*link:\n--exclude-libs=libstdc++.a ")
-        _replace_file(specs, text)
+        with replacing(specs) as scratch:  # Never in place: it may be a hard link into the package cache.
+            scratch.write_text(text, encoding="utf-8")
 
     if recipe.static_libstdcxx:
         # Without the development links, -lstdc++ finds only the archive, however a build system spells it.
         # The shared library is conda's newest, and would need a far newer manylinux than the sysroot.
         for link in [*prefix.glob("lib/**/libstdc++.so"), *prefix.glob(f"{triple}/lib*/libstdc++.so")]:
             link.unlink(missing_ok=True)
+        for archive in prefix.glob("lib/gcc/*/*/libstdc++.a"):
+            with replacing(archive) as lean:  # Its debug information would add megabytes to every library.
+                process.run([prefix / "bin" / "strip", "--strip-debug", "-o", lean, archive], env={})
 
     if recipe.cuda:
         # Build scripts expect include/ and lib64/ beside nvcc's bin/, as NVIDIA's installer has them.
@@ -104,8 +109,3 @@ def _link(link: Path, target: Path) -> None:
     if not os.path.lexists(link):
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(os.path.relpath(target, link.parent))
-
-
-def _replace_file(path: Path, text: str) -> None:
-    path.unlink()  # It may be a hard link into the package cache.
-    path.write_text(text, encoding="utf-8")

@@ -1,0 +1,67 @@
+"""The public Python API. Everything else in the package is private."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpuwheel.config.values import parse_size
+from gpuwheel.errors import GpuwheelError, InputError
+from gpuwheel.gpus.cuda import parse_driver
+from gpuwheel.stages.audit import run
+from gpuwheel.stages.audit.findings import Finding
+from gpuwheel.stages.audit.options import AuditOptions
+from gpuwheel.stages.audit.report import AuditReport, BinaryReport, FileReport
+from gpuwheel.stages.audit.verdicts import Verdict
+
+__all__ = [
+    "AuditReport",
+    "BinaryReport",
+    "FileReport",
+    "Finding",
+    "GpuwheelError",
+    "InputError",
+    "Verdict",
+    "audit",
+]
+
+_Place = str | os.PathLike[str]
+
+
+def audit(
+    *files: _Place,
+    gpus: Iterable[str] = (),
+    driver: int | str | None = None,
+    against: _Place | None = None,
+    waive: Iterable[str] = (),
+    alternatives: Iterable[str] | None = None,
+    system_libraries: Iterable[str] = (),
+    max_size: int | str | None = None,
+    match: str | None = None,
+    strict: bool = False,
+    table: _Place | None = None,
+) -> AuditReport:
+    """Audit wheels, binaries, folders, URLs or `name==version` releases, as `gpuwheel audit` does.
+
+    `table` names a file with [tool.gpuwheel]; wheels built from it are held to its promise as well.
+    A wrong argument raises InputError. A damaged file does not: it gets a finding.
+    """
+    options = AuditOptions(
+        driver=parse_driver(str(driver)) if driver is not None else None,
+        alternatives=None if alternatives is None else _names(alternatives),
+        waivers=_names(waive),
+        max_size=parse_size(str(max_size)) if max_size is not None else None,
+        system_libraries=_names(system_libraries),
+    )
+    return run.audit(
+        [os.fspath(file) for file in files],
+        _names(gpus),
+        options,
+        table=Path(table) if table else None,
+        against=os.fspath(against) if against else None,
+        match=match,
+        strict=strict,
+    )
+
+
+def _names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

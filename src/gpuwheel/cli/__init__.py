@@ -1,0 +1,78 @@
+"""The command line: parse, call one function, render. Each command imports what it needs, so that all start fast."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from gpuwheel import __version__
+from gpuwheel.cli import audit, build, project, toolkit
+from gpuwheel.cli.context import Context, print_json
+from gpuwheel.errors import GpuwheelError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option(
+    "-C",
+    "folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Act as if started in DIR.",
+)
+@click.option(
+    "--config",
+    type=click.Path(dir_okay=False, resolve_path=True, path_type=Path),
+    metavar="FILE",
+    help="Read [tool.gpuwheel] from FILE, not from pyproject.toml.",
+)
+@click.version_option(__version__, prog_name="gpuwheel")
+@click.pass_obj
+def gpuwheel(context: Context, folder: Path | None, config: Path | None) -> None:
+    """Build, audit and test wheels for the GPUs that you promise."""
+    context.config_file = config
+    if folder:
+        os.chdir(folder)
+
+
+for command in (
+    project.init,
+    project.plan,
+    project.lock,
+    toolkit.toolkit,
+    toolkit.doctor,
+    build.build,
+    audit.audit,
+    build.test,
+):
+    gpuwheel.add_command(command)
+
+
+def main() -> None:
+    # A cancelled CI job gets SIGTERM, and a closed terminal SIGHUP. Both must end our children too.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    context = Context()
+    try:
+        sys.exit(gpuwheel.main(prog_name="gpuwheel", standalone_mode=False, obj=context))
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        sys.exit(130)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except GpuwheelError as error:
+        _fail(error, context)
+    except OSError as error:
+        _fail(GpuwheelError(str(error), remedy="Check the path, its permissions and the free space."), context)
+
+
+def _fail(error: GpuwheelError, context: Context) -> None:
+    from gpuwheel.views.terminal import show_error
+
+    show_error(error)
+    if context.json:
+        print_json({"error": error.to_json()})
+    sys.exit(error.exit_code)

@@ -1,0 +1,97 @@
+"""`audit`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gpuwheel.cli.context import Context, built_wheels, json_option, print_json
+
+if TYPE_CHECKING:
+    from gpuwheel.stages.audit.report import AuditReport
+
+
+@click.command()
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option("--gpu", "gpus", multiple=True, metavar="NAME", help="A GPU that the files must run on.")
+@click.option("--driver", metavar="N", help="The oldest NVIDIA driver that they must run on.")
+@click.option("--against", metavar="OLD", help="An earlier release to compare with.")
+@click.option(
+    "--waive",
+    multiple=True,
+    metavar="CODE[:GLOB]",
+    help="Accept a finding, for all or for some binaries or GPUs.",
+)
+@click.option(
+    "--alternatives",
+    multiple=True,
+    metavar="GLOB",
+    help="Libraries of which only one has to run. Replaces detection by name.",
+)
+@click.option("--no-alternatives", is_flag=True, help="Every library has to run.")
+@click.option("--system-library", multiple=True, metavar="GLOB", help="A library that users are known to have.")
+@click.option("--max-size", metavar="SIZE", help="The largest wheel allowed.  [default: 100 MiB]")
+@click.option("--match", metavar="GLOB", help="Which wheels of name==version to take.  [default: this machine's]")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("--markdown", is_flag=True, help="Print Markdown.")
+@json_option
+@click.pass_obj
+def audit(
+    context: Context,
+    files: tuple[str, ...],
+    gpus: tuple[str, ...],
+    driver: str | None,
+    against: str | None,
+    waive: tuple[str, ...],
+    alternatives: tuple[str, ...],
+    no_alternatives: bool,
+    system_library: tuple[str, ...],
+    max_size: str | None,
+    match: str | None,
+    strict: bool,
+    markdown: bool,
+) -> int:
+    """Say which GPUs and drivers files run on, and what would break their installation.
+
+    FILE is a wheel, a binary, a folder, a URL or name==version. Nothing in it is loaded or run.
+    """
+    from gpuwheel import api
+
+    if markdown and context.json:
+        raise click.UsageError("Choose one of --json and --markdown.")
+    with context.reporting():
+        report = api.audit(
+            *(files or built_wheels()),
+            gpus=gpus,
+            driver=driver,
+            against=against,
+            waive=waive,
+            alternatives=() if no_alternatives else alternatives or None,
+            system_libraries=system_library,
+            max_size=max_size,
+            match=match,
+            strict=strict,
+            table=context.config_file or Path("pyproject.toml"),
+        )
+    _render(report, as_json=context.json, as_markdown=markdown)
+    return 0 if report.ok else 1
+
+
+def _render(report: "AuditReport", *, as_json: bool, as_markdown: bool) -> None:
+    from gpuwheel.views.audit import show_audit
+    from gpuwheel.views.audit_markdown import annotations, audit_markdown
+
+    if as_json:
+        print_json(report.to_json())
+    elif as_markdown:
+        click.echo(audit_markdown(report), nl=False)
+    else:
+        show_audit(report)
+
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        for line in annotations(report):
+            click.echo(line, err=as_json or as_markdown)  # The runner reads both streams.
+        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with Path(summary).open("a", encoding="utf-8") as file:
+                file.write(audit_markdown(report))

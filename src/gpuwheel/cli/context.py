@@ -1,0 +1,69 @@
+"""What all commands share."""
+
+import json
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpuwheel import progress
+
+if TYPE_CHECKING:
+    from gpuwheel.plan.cells import Plan
+
+WHEELHOUSE = Path("wheelhouse")
+
+
+@dataclass
+class Context:
+    config_file: Path | None = None
+    json: bool = False
+    verbose: bool = False
+
+    def plan(self) -> "Plan":
+        from gpuwheel.config.load import load_config
+        from gpuwheel.plan.planner import make_plan
+
+        return make_plan(load_config(Path(), self.config_file))
+
+    def reporting(self) -> AbstractContextManager[None]:
+        from gpuwheel.views.terminal import TerminalReporter
+
+        return progress.reporting_to(TerminalReporter(verbose=self.verbose))
+
+
+def _remember(click_context: click.Context, parameter: click.Parameter, value: bool) -> None:
+    setattr(click_context.ensure_object(Context), str(parameter.name), value)
+
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_remember, help="Print one JSON object."
+)
+verbose_option = click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember,
+    help="Show the output of every tool.",
+)
+only_option = click.option(
+    "--only", multiple=True, metavar="GLOB", help="Only the cells whose id matches, and those that they need."
+)
+strict_option = click.option("--strict", is_flag=True, help="Exit with 3 if anything could not run here.")
+
+
+def print_json(fields: dict[str, Any]) -> None:
+    click.echo(json.dumps({"schema": 1, **fields}, indent=2, default=str))
+
+
+def built_wheels() -> list[Path]:
+    from gpuwheel.errors import InputError
+
+    if wheels := sorted(WHEELHOUSE.glob("*.whl")):
+        return wheels
+    raise InputError(
+        f"no file was named, and {WHEELHOUSE}/ holds no wheel", remedy="Name one, or run `gpuwheel build`."
+    )

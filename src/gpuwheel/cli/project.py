@@ -1,0 +1,76 @@
+"""`init`, `plan` and `lock`."""
+
+from pathlib import Path
+
+import click
+
+from gpuwheel.cli.context import Context, json_option, only_option, print_json
+
+
+@click.command()
+@click.option("--cuda", multiple=True, metavar="VERSION", help="A toolkit to build with.")
+@click.option("--gpu", multiple=True, metavar="NAME", help="A GPU to promise.")
+@click.option("--dry-run", is_flag=True, help="Print the table, and change nothing.")
+@json_option
+@click.pass_obj
+def init(context: Context, cuda: tuple[str, ...], gpu: tuple[str, ...], dry_run: bool) -> None:
+    """Add a [tool.gpuwheel] table to this project."""
+    from gpuwheel.stages.init import apply, propose
+    from gpuwheel.views.terminal import counted, show
+
+    proposal = propose(Path(), cuda, gpu)
+    if not dry_run:
+        apply(proposal)
+    facts = proposal.facts
+    if context.json:
+        print_json({"file": proposal.file.resolve(), "written": not dry_run, "table": proposal.table, **vars(facts)})
+        return
+    found = [
+        f"the backend {facts.backend}",
+        counted(len(facts.cuda_sources), ".cu file"),
+        *facts.cuda_libraries,
+    ]
+    show(f"Found {', '.join(found + ['torch'] * facts.uses_torch)}.", stderr=True)
+    if not facts.cuda_sources:
+        show("Without device code, a build fails its audit.", stderr=True)
+    show(proposal.table)
+    if not dry_run:
+        show(f"Added to {proposal.file}. Next: `gpuwheel plan`, then `gpuwheel build`.", stderr=True)
+
+
+@click.command()
+@only_option
+@json_option
+@click.pass_obj
+def plan(context: Context, only: tuple[str, ...]) -> None:
+    """Show the cells, the architectures chosen, and why."""
+    from gpuwheel.views.plan import plan_json, show_plan
+
+    chosen = context.plan().only(only)
+    if context.json:
+        print_json(plan_json(chosen))
+    else:
+        show_plan(chosen)
+
+
+@click.command()
+@click.option("--upgrade", is_flag=True, help="Solve everything again, not only what is missing.")
+@click.option("--check", is_flag=True, help="Change nothing; fail if the lock is missing or out of date.")
+@json_option
+@click.pass_obj
+def lock(context: Context, upgrade: bool, check: bool) -> None:
+    """Pin the toolchains' exact packages in gpuwheel.lock."""
+    from gpuwheel.stages.environments import check_lock, update_lock
+    from gpuwheel.views.terminal import counted, show
+
+    whole = context.plan()
+    with context.reporting():
+        result = check_lock(whole) if check else update_lock(whole, upgrade=upgrade)
+    names = [f"{each.name} for {each.platform}" for each in result.lock.environments]
+    file = whole.config.lock_file
+    if context.json:
+        print_json({"file": file.resolve(), "changed": result.changed, "environments": names})
+        return
+    show(f"{'Wrote' if result.changed else 'Up to date:'} {file}, with {counted(len(names), 'environment')}.")
+    if result.unlocked_platforms:
+        show(f"Not locked, since only Linux builds are supported: {', '.join(result.unlocked_platforms)}.")

@@ -1,0 +1,1 @@
+"""The steps of the pipeline. Each is one function that the command line calls."""

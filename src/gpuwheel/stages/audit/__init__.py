@@ -1,0 +1,1 @@
+"""Says which GPUs and drivers a file runs on, and finds what would break its installation."""

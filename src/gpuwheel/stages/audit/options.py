@@ -1,0 +1,53 @@
+"""What an audit holds a file to."""
+
+from dataclasses import dataclass, replace
+
+from gpuwheel.config.schema import Settings
+from gpuwheel.config.values import parse_size
+from gpuwheel.gpus.cuda import Version
+from gpuwheel.gpus.models import Gpu
+from gpuwheel.plan.cells import BuildCell
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    gpus: tuple[Gpu, ...] = ()
+    """The promise. Without one, verdicts are shown for common GPUs and none of them is an error."""
+    driver: int | None = None
+    cuda: Version | None = None
+    """The toolkit that the file must have been built with."""
+    alternatives: tuple[str, ...] | None = None
+    """Globs, each of one group of libraries. None means the groups that file names suggest."""
+    waivers: tuple[str, ...] = ()
+    max_size: int | None = None
+    system_libraries: tuple[str, ...] = ()
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> "AuditOptions":
+        return cls(
+            alternatives=settings.audit.alternatives,
+            waivers=settings.audit.waive,
+            max_size=parse_size(settings.audit.max_size) if settings.audit.max_size else None,
+            system_libraries=settings.wheel.system_libraries,
+        )
+
+    @classmethod
+    def for_cell(cls, cell: BuildCell) -> "AuditOptions":
+        return replace(
+            cls.from_settings(cell.settings),
+            gpus=cell.gpus,
+            driver=min((code.driver for code in cell.shipped_code if code.driver), default=None),
+            cuda=cell.code.cuda.version if cell.code else None,
+        )
+
+    def overlaid_with(self, given: "AuditOptions") -> "AuditOptions":
+        """Return these options with those that the user gave on top. Waivers and system libraries add up."""
+        return AuditOptions(
+            gpus=given.gpus or self.gpus,
+            driver=given.driver or self.driver,
+            cuda=given.cuda or self.cuda,
+            alternatives=self.alternatives if given.alternatives is None else given.alternatives,
+            waivers=self.waivers + given.waivers,
+            max_size=given.max_size or self.max_size,
+            system_libraries=self.system_libraries + given.system_libraries,
+        )

@@ -1,0 +1,115 @@
+"""Checks of a wheel as a package: its members, its RECORD, and whether PyPI would take it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from packaging.utils import canonicalize_name, canonicalize_version
+
+from gpuwheel.binaries.contents import Contents
+from gpuwheel.binaries.wheels import WheelMetadata, WheelName, parse_requirement
+from gpuwheel.stages.audit.findings import Finding, size_text, some_of
+
+PYPI_FILE_LIMIT = 100 * 2**20
+
+_UNSAFE_PATH = re.compile(r"^/|^[A-Za-z]:|\\|(^|/)\.\.(/|$)|[\x00-\x1f]")
+_UNRECORDED = ("RECORD", "RECORD.jws", "RECORD.p7s")
+_REBUILD = "Build the wheel again. After changing one by hand, repack it with `wheel pack`."
+
+
+def check_members(contents: Contents) -> Iterator[Finding]:
+    for member in contents.members:
+        if member.problem:
+            message = f"cannot be unpacked: {member.problem}"
+            yield Finding("file-unreadable", "error", message, member.name, "Download or build it again.")
+    if contents.kind == "folder":
+        return
+    if unsafe := [member.name for member in contents.members if _UNSAFE_PATH.search(member.name)]:
+        message = f"has members that could be written outside their folder: {some_of(unsafe)}"
+        yield Finding("unsafe-path", "error", message, unsafe[0], "Do not install it.")
+    if twice := [name for name, count in Counter(each.name for each in contents.members).items() if count > 1]:
+        message = f"has several members named {some_of(twice)}; installers differ in which they take"
+        yield Finding("wheel-malformed", "error", message, twice[0], _REBUILD)
+
+
+def check_structure(wheel: WheelMetadata) -> Iterator[Finding]:
+    faults = []
+    if wheel.name is None:
+        faults.append("its file name is not NAME-VERSION-PYTHON-ABI-PLATFORM.whl")
+    if len(wheel.dist_infos) != 1:
+        faults.append(f"it has {len(wheel.dist_infos)} .dist-info folders, not one")
+    else:
+        parts = {"METADATA": wheel.metadata, "WHEEL": wheel.wheel, "RECORD": wheel.record}
+        faults += [f"its {part} is missing or unreadable" for part, value in parts.items() if value is None]
+    if wheel.name and wheel.metadata is not None:
+        project, version = (str(wheel.metadata.get(field, "")).strip() for field in ("Name", "Version"))
+        same_version = canonicalize_version(version) == canonicalize_version(wheel.name.version)
+        if canonicalize_name(project) != wheel.name.project or not same_version:
+            faults.append(f"METADATA says {project} {version}, but its name {wheel.name.project} {wheel.name.version}")
+    faults += [f"{line!r} is not a requirement" for line in wheel.requirement_lines if not parse_requirement(line)]
+    for fault in faults:
+        yield Finding("wheel-malformed", "error", fault, remedy=_REBUILD)
+
+
+def check_record(contents: Contents, wheel: WheelMetadata) -> Iterator[Finding]:
+    if wheel.record is None:
+        return
+    exempt = {f"{wheel.dist_infos[0]}/{name}" for name in _UNRECORDED}
+    present = {member.name for member in contents.members}
+    members = [member for member in contents.members if member.name not in exempt and not member.problem]
+    listed = [(member, wheel.record[member.name]) for member in members if member.name in wheel.record]
+    faults = {
+        "does not list": [member.name for member in members if member.name not in wheel.record],
+        "has another hash or size for": [
+            member.name
+            for member, entry in listed
+            if entry.digest.rstrip("=") != member.digest or entry.size not in ("", str(member.size))
+        ],
+        "lists the absent": [name for name in wheel.record if name not in present and not name.endswith("/")],
+    }
+    for fault, names in faults.items():
+        if names:
+            yield Finding("record-mismatch", "error", f"RECORD {fault} {some_of(names)}", names[0], _REBUILD)
+
+
+def check_size(contents: Contents, name: WheelName, max_size: int | None, *, is_published: bool) -> Iterator[Finding]:
+    limit = max_size or PYPI_FILE_LIMIT
+    if contents.size <= limit:
+        return
+    # PyPI's default does not bind a file that an index has already taken, nor one meant for another index.
+    is_exempt = max_size is None and (is_published or "+" in name.version or name.project.startswith("nvidia-"))
+    whose = "the" if max_size else "PyPI's default"
+    message = f"is {size_text(contents.size)}, over {whose} limit of {size_text(limit)}"
+    if shares := packed_bytes_by_architecture(contents).most_common():
+        message += "; by architecture: " + some_of((f"{target} {size_text(size)}" for target, size in shares), 12)
+    remedy = "Drop architectures, compile with --compress-mode=size, or set max-size if the project's limit is higher."
+    yield Finding("size-limit", "warning" if is_exempt else "error", message, remedy=remedy)
+
+
+def packed_bytes_by_architecture(contents: Contents) -> Counter[str]:
+    """Estimate each architecture's share of the download, as if a member compressed evenly."""
+    ratios = {member.name: member.packed_size / member.size for member in contents.members if member.size}
+    shares: Counter[str] = Counter()
+    for binary in contents.binaries:
+        for target, size in binary.bytes_by_architecture().items():
+            shares[target] += round(size * ratios.get(binary.path, 1))
+    return shares
+
+
+def check_pypi(wheel: WheelMetadata, name: WheelName) -> Iterator[Finding]:
+    refusals = []
+    if "+" in name.version:
+        refusals.append((f"the local version {name.version}", "For PyPI, put the toolkit in the name, as in -cu12."))
+    for platform in name.platforms:
+        if platform.startswith("linux_") and platform not in ("linux_armv6l", "linux_armv7l"):
+            refusals.append(
+                (f"the tag {platform}", "Give it a manylinux tag, with auditwheel repair or gpuwheel build.")
+            )
+    for requirement in wheel.requirements:
+        if requirement.url:
+            refusals.append((f"the direct URL of the dependency {requirement.name}", "Depend on a released version."))
+    for classifier in wheel.metadata.get_all("Classifier", []) if wheel.metadata else []:
+        if str(classifier).startswith("Private ::"):
+            refusals.append((f"the classifier {classifier!s}", "Remove it when the package is meant to be public."))
+    for what, remedy in refusals:
+        yield Finding("pypi-refuses", "warning", f"PyPI would refuse {what}", remedy=remedy)

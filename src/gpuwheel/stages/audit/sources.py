@@ -1,0 +1,139 @@
+"""Turns what the user names into local files: a path, a folder of wheels, a URL, or `name==version`."""
+
+import hashlib
+import re
+import sys
+import tempfile
+import tomllib
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.tags import sys_tags
+
+from gpuwheel import progress
+from gpuwheel.binaries import limits
+from gpuwheel.binaries.wheels import WheelName
+from gpuwheel.errors import InputError
+from gpuwheel.folders import replacing
+from gpuwheel.stages.audit.findings import some_of
+
+_RELEASE = re.compile(r"[A-Za-z0-9][\w.-]*\s*==\s*[\w.!+*-]+")
+_MAX_DOWNLOAD = 16 * 2**30
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    label: str
+    is_published: bool = False
+
+
+def resolve(text: str, downloads: Path, match: str | None = None) -> list[Source]:
+    """`match` is a glob that chooses among a release's wheels. Downloads go below `downloads`."""
+    if text.startswith(("http://", "https://")):
+        return [Source(_download(text, downloads), _without_secrets(text))]
+    path = Path(text)
+    if path.is_dir() and (wheels := sorted(path.glob("*.whl"))):
+        others = [each for each in path.iterdir() if each.suffix.lower() in (".so", ".dll", ".dylib", ".a")]
+        return [Source(each, str(each)) for each in [*wheels, *sorted(others)]]
+    if path.exists():
+        return [Source(path, str(path))]
+    if _RELEASE.fullmatch(text):
+        files = [_download(url, downloads, sha256) for url, sha256 in _release_wheels(text, match)]
+        return [Source(file, file.name, is_published=True) for file in files]
+    raise InputError(
+        "there is no such file or folder",
+        where=text,
+        remedy="Give a wheel, a binary, a folder, a URL or name==version.",
+    )
+
+
+def _release_wheels(requirement: str, match: str | None) -> list[tuple[str, str | None]]:
+    wheels = _ask_uv(requirement)
+    chosen = [name for name in wheels if fnmatchcase(name, match)] if match else [max(wheels, key=_fitness)]
+    if not chosen:
+        raise InputError(f"no wheel of {requirement} matches {match!r}", remedy=f"It has {some_of(wheels, 20)}.")
+    return [wheels[name] for name in chosen]
+
+
+def _ask_uv(requirement: str) -> dict[str, tuple[str, str | None]]:
+    """List a release's wheels for every platform. uv knows the user's indexes and their protocols."""
+    from gpuwheel import process
+    from gpuwheel.toolkits.pythons import uv_program
+
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "wanted.in").write_text(requirement, encoding="utf-8")
+        command = [uv_program(), "pip", "compile", "wanted.in", "--quiet", "--universal", "--no-deps"]
+        command += ["--only-binary", ":all:", "--format", "pylock.toml", "--python", sys.executable]
+        failure = ""
+        # uv lists only wheels for the given Python or later ones, and none if the release needs a later one.
+        for minor in (sys.version_info.minor, 14, 8):
+            try:
+                answer = process.capture(
+                    [*command, "--python-version", f"3.{minor}"],
+                    env=process.clean_environment(),
+                    cwd=Path(scratch),
+                )
+            except process.CommandError as error:
+                failure = failure or error.detail
+                continue
+            wheels = [wheel for package in tomllib.loads(answer)["packages"] for wheel in package.get("wheels", ())]
+            if found := {
+                _file_name(each["url"]): (each["url"], each.get("hashes", {}).get("sha256"))
+                for each in wheels
+                if "url" in each
+            }:
+                return found
+    raise InputError(f"found no wheel of {requirement}", detail=failure, remedy="Check the name and the version.")
+
+
+def _fitness(file_name: str) -> tuple[bool, bool]:
+    """Prefer a wheel that this machine would install, and then one for Linux on x86-64."""
+    name = WheelName.parse(file_name)
+    return bool(name and not name.tags.isdisjoint(sys_tags())), "linux" in file_name and "x86_64" in file_name
+
+
+def _file_name(url: str) -> str:
+    name = re.split(r"[/\\]", unquote(urlsplit(url).path))[-1]
+    return name if name.strip(".") and "\0" not in name else "download"
+
+
+def _without_secrets(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _download(url: str, downloads: Path, sha256: str | None = None) -> Path:
+    import http.client
+    import urllib.request
+
+    digest = hashlib.sha256()
+    try:
+        stated = re.fullmatch(r"sha256=(\w+)", urlsplit(url).fragment)
+        expected = sha256 or (stated[1] if stated else None)
+        path = Path(tempfile.mkdtemp(dir=downloads), _file_name(url))
+        with (
+            urllib.request.urlopen(url, timeout=120) as response,
+            replacing(path) as scratch,
+            scratch.open("wb") as file,
+            progress.task(f"Downloading {path.name}", response.length) as advance,
+        ):
+            while chunk := response.read(limits.CHUNK):
+                digest.update(chunk)
+                file.write(chunk)
+                advance(file.tell())
+                if file.tell() > _MAX_DOWNLOAD:
+                    raise ValueError(f"it is larger than {_MAX_DOWNLOAD} bytes")
+            if response.length:
+                raise ValueError("the connection closed early")
+            if expected and digest.hexdigest() != expected.lower():
+                raise ValueError(f"its sha256 is {digest.hexdigest()}, not {expected}")
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise InputError(
+            f"cannot be downloaded: {error}",
+            where=url.rpartition("@")[2].partition("?")[0],
+            remedy="Check the address and the network, or download it yourself and give the file.",
+        ) from error
+    return path

@@ -1,0 +1,1 @@
+"""Turns cells into audited, loaded and tested wheels."""

@@ -1,0 +1,56 @@
+"""Picks the cause out of a failed build's output."""
+
+import re
+
+from gpuwheel.gpus.libraries import library_of, library_of_header
+from gpuwheel.process import CommandError
+
+# gcc, nvcc and its tools, the linker, CMake, meson.
+_CAUSE = re.compile(
+    r"^\S.*?[:)] ?(fatal |catastrophic )?error( #?[\w-]+)? ?:|^(nvcc|ptxas|nvlink).* (fatal|error) *:"
+    r"|undefined reference to|cannot find -l|^CMake Error|^\S+: ERROR:"
+)
+_ECHO = re.compile(r"^(collect2|ninja|error: command|make(\[\d+\])?:)")
+_CONTINUATION = re.compile(r"\s|$")
+_MOST_LINES = 30
+_LONGEST_LINE = 400
+
+
+def explain(error: CommandError, copy: str) -> CommandError:
+    """Put the compiler's own error first, with paths as they are in the user's tree."""
+    lines = error.output.replace(f"{copy}/", "").splitlines()
+    picked: list[str] = []
+    following = 0
+    for line in lines:
+        if _CAUSE.search(line) and not _ECHO.match(line):
+            picked.append(line)
+            following = 8
+        elif following and _CONTINUATION.match(line):
+            picked.append(line)
+            following -= 1
+        else:
+            following = 0
+    if picked:
+        # nvcc repeats each error for every architecture.
+        shown = [line[:_LONGEST_LINE] for line in dict.fromkeys(picked) if line.strip()]
+        error.detail = "\n".join(shown[:_MOST_LINES])
+    error.remedy = error.remedy or _remedy(error.output)
+    return error
+
+
+def _remedy(output: str) -> str:
+    headers = re.findall(r"fatal error: (\S+): No such file", output)
+    linked = re.findall(r"(?:cannot find -l|CUDA::)(\w+?)(?:_static)?\b", output)
+    for library in [*map(library_of_header, headers), *(library_of(f"lib{name}.so") for name in linked)]:
+        if library and library.name != "cudart":
+            return f'If the toolchain lacks it, add "{library.name}" to toolchain.libraries.'
+    if missing := re.search(r'library "([^"]+)" could not be located', output):
+        return (
+            f"{missing[1]} is in neither the toolchain nor the build requirements. Add its conda-forge package "
+            "to toolchain.packages, or name it in wheel.system-libraries if users have it."
+        )
+    if module := re.search(r"No module named '(\w+)", output):
+        return f"Add what provides {module[1]} to build.requires."
+    if headers:
+        return f"If a library provides {headers[0]}, add its conda-forge package to toolchain.packages."
+    return ""

@@ -1,0 +1,122 @@
+"""Builds one toolkit's shared libraries, and puts those of all toolkits into one wheel."""
+
+import filecmp
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from gpuwheel.binaries.reader import read_file
+from gpuwheel.config.schema import LibrarySettings
+from gpuwheel.errors import GpuwheelError
+from gpuwheel.folders import make_empty
+from gpuwheel.plan.cells import BuildCell
+from gpuwheel.stages.build.workspace import Workspace
+from gpuwheel.stages.wheel_tree import WheelTree
+from gpuwheel.toolkits.store import Installed
+
+_TRIAL_FOLDERS = {"CMakeFiles", "meson-private"}
+
+
+@dataclass(frozen=True)
+class BuiltLibraries:
+    cell: BuildCell
+    files: tuple[Path, ...]
+    toolchain: Installed
+
+
+def build_libraries(workspace: Workspace, out: Path) -> BuiltLibraries:
+    settings = _settings(workspace.cell)
+    build = Path(workspace.placeholders["build"])
+    build.mkdir(exist_ok=True)
+    before = {file: file.stat().st_mtime_ns for file in _matching(settings, workspace.scratch / "source")}
+    if settings.command:
+        workspace.run_script(settings.command)
+    else:
+        _run_cmake(workspace, settings, build)
+
+    found = [*_matching(settings, workspace.scratch / "source"), *_matching(settings, build)]
+    fresh = [file for file in found if before.get(file) != file.stat().st_mtime_ns]
+    if not fresh:
+        raise GpuwheelError(
+            f"the build made no file that matches {', '.join(settings.files)}",
+            remedy="Build a SHARED library below the project or {build}, or correct library.files.",
+        )
+    make_empty(out)
+    for file in fresh:
+        # Wheels cannot hold links, so a library goes in under the name that was asked for.
+        shutil.copy(file, out / file.name)
+    return BuiltLibraries(workspace.cell, tuple(sorted(out.iterdir())), workspace.toolchain)
+
+
+def assemble(tree: WheelTree, cell: BuildCell, built: Sequence[BuiltLibraries]) -> dict[str, BuiltLibraries]:
+    """Add the libraries to the package, and return where each came from, by its path in the wheel."""
+    _drop_stale_libraries(tree, cell)
+    origins: dict[str, BuiltLibraries] = {}
+    for libraries in built:
+        package = PurePosixPath(_settings(libraries.cell).package)
+        if not (tree.root / package.parts[0]).is_dir():
+            tops = sorted(path.name for path in tree.root.iterdir() if path.is_dir() and "." not in path.name)
+            raise GpuwheelError(
+                f"the wheel has no package {package.parts[0]!r} to hold the libraries",
+                remedy=f"Set library.package to a folder of the wheel: {', '.join(tops) or 'it has none'}.",
+            )
+        (tree.root / package).mkdir(parents=True, exist_ok=True)
+        for file in libraries.files:
+            path = str(package / file.name)
+            if path in origins and not filecmp.cmp(file, tree.root / path, shallow=False):
+                raise GpuwheelError(
+                    f"{origins[path].cell.id} and {libraries.cell.id} both make {file.name}",
+                    remedy="Put the toolkit into the library's name, as in libname_cuda128.so. "
+                    "The variables GPUWHEEL_BACKEND and GPUWHEEL_CUDA tell the build which it is.",
+                )
+            shutil.copy(file, tree.root / path)
+            origins[path] = libraries
+    _retag(tree, cell)
+    return origins
+
+
+def _settings(cell: BuildCell) -> LibrarySettings:
+    assert cell.settings.library is not None
+    return cell.settings.library
+
+
+def _run_cmake(workspace: Workspace, settings: LibrarySettings, build: Path) -> None:
+    source = workspace.project / settings.source
+    if not (source / "CMakeLists.txt").is_file():
+        raise GpuwheelError(
+            f"there is no CMakeLists.txt in {settings.source!r}",
+            remedy="Name its folder in library.source, or give another way to build in library.command.",
+        )
+    options = ["-G", "Ninja", "--no-warn-unused-cli", "-DCMAKE_BUILD_TYPE=Release"]
+    if workspace.cell.code:
+        options.append(workspace.fill("-DCMAKE_CUDA_ARCHITECTURES={architectures}"))
+    workspace.run(["cmake", "-S", source, "-B", build, *options, *map(workspace.fill, settings.cmake_args)])
+    workspace.run(["cmake", "--build", build])
+
+
+def _matching(settings: LibrarySettings, root: Path) -> Iterator[Path]:
+    for pattern in settings.files:
+        for file in sorted(root.rglob(pattern)):
+            if file.is_file() and _TRIAL_FOLDERS.isdisjoint(file.relative_to(root).parts):
+                yield file
+
+
+def _drop_stale_libraries(tree: WheelTree, cell: BuildCell) -> None:
+    """Kernels left in the package's folder by an earlier build by hand belong to no cell."""
+    settings = _settings(cell)
+    for file in list(_matching(settings, tree.root / settings.package)):
+        binary = read_file(file, file.name)
+        if binary and binary.vendors:
+            file.unlink()
+
+
+def _retag(tree: WheelTree, cell: BuildCell) -> None:
+    if tied := [name for name in tree.files() if re.search(r"\.cpython-3\d+t?-.*\.so$", name)]:
+        raise GpuwheelError(
+            f"{tied[0]} ties the wheel to one Python, but the library shape makes one wheel for all",
+            remedy="Build that module for the stable ABI, or remove [tool.gpuwheel.library] to get a wheel per Python.",
+        )
+    stable = [tag.rpartition("-")[0] for tag in tree.fields("WHEEL", "Tag") if "-abi3-" in tag]
+    tree.set_fields("WHEEL", "Tag", [f"{stable[0] if stable else 'py3-none'}-linux_{cell.platform.machine}"])

@@ -1,0 +1,126 @@
+"""One cell's copy of the source, its toolchain, and the environment in which its commands run."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel import process, progress
+from gpuwheel.config.load import Config
+from gpuwheel.config.project import BuildSystem
+from gpuwheel.gpus.targets import Target
+from gpuwheel.plan.cells import BuildCell
+from gpuwheel.platforms import usable_cores
+from gpuwheel.stages.environments import Environments
+from gpuwheel.stages.source_copy import copy_project
+from gpuwheel.toolkits import toolchain
+from gpuwheel.toolkits.pythons import VirtualEnv, interpreter_in
+from gpuwheel.toolkits.store import Installed
+
+
+@dataclass(frozen=True)
+class Workspace:
+    cell: BuildCell
+    scratch: Path
+    project: Path
+    """The project's folder in the copy."""
+    log: Path
+    toolchain: Installed
+    venv: VirtualEnv | None
+    env: dict[str, str]
+    placeholders: dict[str, str]
+
+    def run(self, command: process.Command) -> None:
+        process.run(command, env=self.env, cwd=self.project, log=self.log)
+
+    def run_script(self, script: str) -> None:
+        self.run(process.shell(script, self.placeholders))
+
+    def fill(self, text: str) -> str:
+        return process.fill(text, self.placeholders)
+
+
+def prepare(cell: BuildCell, config: Config, environments: Environments, scratch: Path, log: Path) -> Workspace:
+    recipe, *python = environments.recipes_of(cell)
+    installed = environments.install(recipe)
+    project = copy_project(config.project, scratch / "source")
+    settings = cell.settings.build
+
+    env = toolchain.environment(recipe, installed.prefix, process.clean_environment(settings.pass_env))
+    venv = None
+    if python:
+        venv = VirtualEnv.create(scratch / "venv", interpreter_in(environments.install(python[0])), log)
+        env = venv.activated(env)
+
+    targets = cell.code.targets if cell.code else ()
+    described = {
+        "backend": "cuda" if cell.code else "cpu",
+        "cuda": str(cell.code.cuda) if cell.code else "",
+        "architectures": cmake_architectures(targets),
+        "capabilities": ";".join(dict.fromkeys(target.number for target in targets)),
+    }
+    folders = {"project": project, "build": scratch / "build", "toolchain": installed.prefix}
+    folders["table"] = config.file.resolve().parent
+    placeholders = described | {name: str(folder) for name, folder in folders.items()}
+
+    env |= {f"GPUWHEEL_{name.upper()}": value for name, value in described.items()}
+    env |= {"GPUWHEEL_CELL": cell.id, "GIT_CEILING_DIRECTORIES": str(scratch)}
+    env |= _parallelism(settings.jobs or usable_cores())
+    if targets:
+        env |= _architecture_settings(targets, _build_system(cell, environments.facts.build_system))
+    for name, value in settings.env.items():
+        filled = process.fill(value, placeholders)
+        env[name] = _joined(name, env.get(name), filled)
+
+    workspace = Workspace(cell, scratch, project, log, installed, venv, env, placeholders)
+    if venv and settings.requires:
+        with progress.task(f"{cell.id}: installing build.requires"):
+            venv.install(settings.requires)
+    if settings.before:
+        with progress.task(f"{cell.id}: running build.before"):
+            workspace.run_script(settings.before)
+    return workspace
+
+
+def cmake_architectures(targets: Sequence[Target]) -> str:
+    return ";".join(f"{target.number}-{'real' if target.kind == 'sm' else 'virtual'}" for target in targets)
+
+
+def _architecture_settings(targets: Sequence[Target], system: BuildSystem) -> dict[str, str]:
+    """Give the one list to each build system in its own spelling."""
+    with_ptx = {target.dotted for target in targets if target.kind == "compute"}
+    for_torch = (name + ("+PTX" if name in with_ptx else "") for name in dict.fromkeys(t.dotted for t in targets))
+    gencode = " ".join(target.gencode() for target in targets)
+    env = {
+        "CUDAARCHS": cmake_architectures(targets),
+        # scikit-build passes this on. Projects that test the variable before enabling CUDA need it defined.
+        "CMAKE_ARGS": f"-DCMAKE_CUDA_ARCHITECTURES={cmake_architectures(targets)}",
+        "TORCH_CUDA_ARCH_LIST": ";".join(for_torch),
+        "FORCE_CUDA": "1",
+        "GPUWHEEL_GENCODE": gencode,
+    }
+    # CMake reads meson's variable too, and nvcc its own whoever calls it, so each is set only when it is the way.
+    own = {"meson": "CUDAFLAGS", "plain": "NVCC_APPEND_FLAGS"}.get(system)
+    return env | ({own: gencode} if own else {})
+
+
+def _build_system(cell: BuildCell, of_backend: BuildSystem) -> BuildSystem:
+    library = cell.settings.library
+    if cell.kind == "wheel" or library is None:
+        return of_backend
+    if library.command is None or "cmake" in library.command:
+        return "cmake"
+    return "meson" if "meson" in library.command else "plain"
+
+
+def _parallelism(jobs: int) -> dict[str, str]:
+    return {"CMAKE_BUILD_PARALLEL_LEVEL": str(jobs), "MAX_JOBS": str(jobs), "MAKEFLAGS": f"-j{jobs}"}
+
+
+def _joined(name: str, ours: str | None, theirs: str) -> str:
+    """A user's flags and folders add to ours, which carry the toolchain and the architectures."""
+    if ours and name in ("CMAKE_ARGS", "CUDAFLAGS", "NVCC_APPEND_FLAGS"):
+        return f"{ours} {theirs}"
+    if ours and name.endswith("PATH") and name != "CUDA_PATH":
+        return ours + os.pathsep + theirs
+    return theirs

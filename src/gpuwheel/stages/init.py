@@ -1,0 +1,108 @@
+"""Adds a first table to a project."""
+
+import json
+import shutil
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.config.decode import read_toml
+from gpuwheel.config.load import load_config, load_config_if_any
+from gpuwheel.config.project import ProjectFacts, inspect_project
+from gpuwheel.errors import InputError
+from gpuwheel.folders import replacing
+from gpuwheel.plan.planner import make_plan
+
+_CUDA = ("12.8", "13.0")
+_GPUS = ("t4", "a100", "h100", "b200", "rtx5090")
+
+
+@dataclass(frozen=True)
+class Proposal:
+    file: Path
+    facts: ProjectFacts
+    table: str
+
+
+def propose(project: Path, cuda: Sequence[str] = (), gpus: Sequence[str] = ()) -> Proposal:
+    file = project / "pyproject.toml"
+    if not (file.is_file() or (project / "setup.py").is_file()):
+        raise InputError(
+            "has neither a pyproject.toml nor a setup.py",
+            where=str(project),
+            remedy="Run gpuwheel in the package's folder, or name that folder with -C.",
+        )
+    if load_config_if_any(project):
+        raise InputError("already has a [tool.gpuwheel] table", where=str(file), remedy="See `gpuwheel plan`.")
+
+    facts = inspect_project(project)
+    package = _package_that_loads_libraries(project, facts)
+    # PyPI has each torch release for one CUDA, and an extension has to match it.
+    cuda = cuda or (_CUDA[-1:] if facts.uses_torch else _CUDA)
+    lines = ["[tool.gpuwheel]"]
+    if facts.uses_torch:
+        lines.append("# The major version must be the one that the torch in the build environment was built with.")
+    elif len(cuda) > 1 and not package:
+        lines.append("# With several versions, each wheel's name gets a suffix such as -cu12.")
+    lines += [f"cuda = {json.dumps(cuda)}", "# The GPUs that the package promises to run on."]
+    lines.append(f"gpus = {json.dumps(gpus or _GPUS)}")
+    if facts.cuda_libraries:
+        lines += ["", "[tool.gpuwheel.toolchain]", f"libraries = {json.dumps(facts.cuda_libraries)}"]
+    if facts.uses_torch and not facts.declares_torch:
+        lines += ["", "[tool.gpuwheel.build]", 'requires = ["torch", "numpy"]']
+    if package:
+        lines += ["", "[tool.gpuwheel.library]", "# CMake builds one library for each toolkit. They go here."]
+        lines.append(f"package = {json.dumps(package)}")
+    if tests := next((name for name in ("tests", "test") if any((project / name).rglob("test*.py"))), None):
+        lines += [
+            "",
+            "[tool.gpuwheel.test]",
+            f'command = "pytest {{project}}/{tests}"',
+            'requires = ["pytest"]',
+        ]
+        lines += ["# Remove this if the tests pass, or skip, on a machine without a GPU.", "needs-gpu = true"]
+    return Proposal(file, facts, "\n".join(lines) + "\n")
+
+
+def apply(proposal: Proposal) -> None:
+    """Append the table, so that every byte before it stays. The file changes only if the result plans."""
+    file = proposal.file.resolve()
+    before = file.read_bytes() if file.exists() else b""
+    newline = "\r\n" if b"\r\n" in before else "\n"
+    gap = "" if not before else "\n" if before.endswith(b"\n") else "\n\n"
+    after = before + (gap + proposal.table).replace("\n", newline).encode()
+    try:
+        tomllib.loads(after.decode("utf-8-sig"))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"cannot take another table under `tool`: {error}",
+            where=str(proposal.file),
+            detail=proposal.table,
+            remedy="Write `tool` as [tool.NAME] tables, or add the above by hand.",
+        ) from error
+    with replacing(file) as scratch:
+        scratch.write_bytes(after)
+        if file.exists():
+            shutil.copymode(file, scratch)
+        try:
+            make_plan(load_config(file.parent, scratch))
+        except InputError as error:
+            error.where = ""  # The cause is in the options, and the file is about to go.
+            raise
+
+
+def _package_that_loads_libraries(project: Path, facts: ProjectFacts) -> str | None:
+    """A CMake project whose Python backend never runs CMake is in the library shape."""
+    if facts.build_system != "plain" or not (project / "CMakeLists.txt").is_file():
+        return None
+    setup = project / "setup.py"
+    if setup.is_file() and "ext_modules" in setup.read_text(encoding="utf-8", errors="replace"):
+        return None
+    packages = [
+        init.parent.name for pattern in ("src/*/__init__.py", "*/__init__.py") for init in project.glob(pattern)
+    ]
+    pyproject = project / "pyproject.toml"
+    name = read_toml(pyproject).get("project", {}).get("name", "") if pyproject.is_file() else ""
+    own = str(name).lower().replace("-", "_")
+    return own if own in packages else next((each for each in sorted(packages) if not each.startswith("test")), None)

@@ -1,0 +1,42 @@
+"""What a wheel records about its own build, so that it can be tested where its project is not."""
+
+from pathlib import Path
+
+import msgspec
+
+from gpuwheel.binaries import zips
+from gpuwheel.binaries.model import MalformedError
+from gpuwheel.binaries.wheels import read_metadata
+from gpuwheel.config.schema import TestSettings
+from gpuwheel.plan.cells import BuildCell
+
+FILE_NAME = "gpuwheel.json"
+
+
+class Stamp(msgspec.Struct, frozen=True):
+    format: int
+    project: str | None
+    """The name in pyproject.toml, without a toolkit's suffix."""
+    cell: str
+    toolkit: str | None
+    pythons: tuple[str, ...]
+    gpus: dict[str, dict[str, int]]
+    """For each toolkit, the promised GPUs that it serves, with their capabilities."""
+    test: TestSettings
+
+    @classmethod
+    def of(cls, cell: BuildCell, project: str | None, pythons: tuple[str, ...]) -> "Stamp":
+        gpus = {code.toolkit: {gpu.name: gpu.capability for gpu in code.gpus} for code in cell.shipped_code}
+        return cls(1, project, cell.id, cell.toolkit, pythons, gpus, cell.settings.test)
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n"
+
+
+def read_stamp(wheel: Path) -> Stamp | None:
+    """Return None for anything but a readable wheel from gpuwheel."""
+    try:
+        text = read_metadata(wheel, zips.list_members(wheel)).stamp if wheel.suffix == ".whl" else None
+        return msgspec.json.decode(text, type=Stamp) if text else None
+    except (MalformedError, OSError, msgspec.DecodeError):
+        return None

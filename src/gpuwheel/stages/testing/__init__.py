@@ -1,0 +1,1 @@
+"""Installs a built wheel in a clean environment, loads it, and runs its tests."""

@@ -1,0 +1,65 @@
+"""The result of a build or a test in the terminal."""
+
+from collections import Counter
+
+from gpuwheel.stages.results import CellResult, Outcome
+from gpuwheel.views.audit import show_findings, show_grid
+from gpuwheel.views.terminal import bold, counted, short_path, show, show_error, show_table, status
+
+_VERBS = {"passed": "passed", "failed": "failed", "not-run": "did not run"}
+
+
+def show_outcome(outcome: Outcome) -> None:
+    for cell in outcome.cells:
+        _show_cell(cell, is_wheel=any(file.suffix == ".whl" for file in cell.files))
+    for test in outcome.tests:
+        if test.error:
+            show("\n", bold(test.id))
+            show_error(test.error, stderr=False)
+            show(f"  Full log: {test.log}")
+
+    show()
+    cells = ((cell.id, status(cell.status), cell.reason or _product(cell, outcome)) for cell in outcome.cells)
+    tests = ((test.id, status(test.status), test.reason) for test in outcome.tests)
+    show_table(["", "", ""], [*cells, *tests])
+    show("\n", status(outcome.conclusion), ": ", _summary(outcome))
+
+
+def _show_cell(cell: CellResult, *, is_wheel: bool) -> None:
+    if not (is_wheel and cell.audit) and cell.status != "failed":
+        return
+    show("\n", bold(cell.id))
+    if cell.error:
+        show_error(cell.error, stderr=False)
+    if cell.audit:
+        show_grid(cell.audit)
+        show_findings(finding for finding in cell.audit.findings if is_wheel or not finding.waived)
+    if cell.status == "failed":
+        for file in cell.files:
+            show(f"  Kept for inspection: {file}")
+        show(f"  Full log: {cell.log}")
+
+
+def _product(cell: CellResult, outcome: Outcome) -> str:
+    if not cell.files:
+        return ""
+    if cell.files[0].suffix == ".whl":
+        return f"{short_path(cell.files[0])} (level: {cell.level})"
+    # Libraries that reached no wheel are the product, so say where they are.
+    return ", ".join(file.name if outcome.wheels else str(file) for file in cell.files)
+
+
+def _summary(outcome: Outcome) -> str:
+    parts = []
+    if outcome.cells:
+        parts.append(counted(len(outcome.wheels), "wheel") + " made")
+    cells: Counter[str] = Counter(cell.status for cell in outcome.cells)
+    parts += [f"{counted(cells[word], 'cell')} {verb}" for word, verb in _VERBS.items() if cells[word]]
+    for kind, noun in (("load", "load check"), ("cpu", "CPU test"), ("gpu", "GPU test")):
+        tests: Counter[str] = Counter(test.status for test in outcome.tests if test.kind == kind)
+        parts += [f"{counted(tests[word], noun)} {verb}" for word, verb in _VERBS.items() if tests[word]]
+    if not outcome.tests and outcome.wheels:
+        parts.append("nothing was loaded or tested")
+    elif outcome.tests and all(test.kind == "load" for test in outcome.tests):
+        parts.append("no test command ran")
+    return "; ".join(parts) + "."
