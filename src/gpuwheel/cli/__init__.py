@@ -54,25 +54,35 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    status = _run()
+    if "rattler" in sys.modules:
+        # Its threads still touch Python just after they answer, and crash an interpreter that is shutting down.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)
+
+
+def _run() -> int:
     context = Context()
     try:
-        sys.exit(gpuwheel.main(prog_name="gpuwheel", standalone_mode=False, obj=context))
+        return gpuwheel.main(prog_name="gpuwheel", standalone_mode=False, obj=context) or 0
     except click.Abort:
         click.echo("Interrupted.", err=True)
-        sys.exit(130)
+        return 130
     except click.ClickException as error:
         error.show()
-        sys.exit(error.exit_code)
+        return error.exit_code
     except GpuwheelError as error:
-        _fail(error, context)
+        return _report(error, context)
     except OSError as error:
-        _fail(GpuwheelError(str(error), remedy="Check the path, its permissions and the free space."), context)
+        return _report(GpuwheelError(str(error), remedy="Check the path, its permissions and the free space."), context)
 
 
-def _fail(error: GpuwheelError, context: Context) -> None:
+def _report(error: GpuwheelError, context: Context) -> int:
     from gpuwheel.views.terminal import show_error
 
     show_error(error)
     if context.json:
         print_json({"error": error.to_json()})
-    sys.exit(error.exit_code)
+    return error.exit_code

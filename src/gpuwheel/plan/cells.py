@@ -32,6 +32,11 @@ class DeviceCode:
         return tuple(self.reasons)
 
     @property
+    def native_gpus(self) -> tuple[Gpu, ...]:
+        machine_code = [target for target in self.targets if target.kind == "sm"]
+        return tuple(gpu for gpu in self.gpus if any(target.runs_on(gpu.capability) for target in machine_code))
+
+    @property
     def toolkit(self) -> str:
         return toolkit_name(self.cuda)
 

@@ -10,9 +10,15 @@ from gpuwheel.gpus.models import Gpu
 from gpuwheel.stages.audit.findings import Finding
 from gpuwheel.stages.audit.verdicts import RANK, Verdict, driver_floor, driver_in_effect, judge
 
-# The part of a path that names a toolkit or an architecture: _cuda128, /cu12/, -rocm6.4, _sm90a, _cpu.
-_VARIANT = re.compile(r"(?<![a-z])(cuda|cu|rocm|hip|xpu|sycl|oneapi|cpu|sm)([_-]?\d+([._]\d+)?[afx]?)?(?![a-z])")
+# The part of a path that names a variant: _cuda128, /cu12/, -rocm6.4, _sm90a, _cpu, _cuda118_nocublaslt.
+_VARIANT = re.compile(
+    r"(?<![a-z])(cuda|cu|rocm|hip|xpu|sycl|oneapi|cpu|sm)([_-]?\d+([._]\d+)?[afx]?)?(_no(cu|avx)\w+)?(?![a-z])"
+)
 _LOOSE = "loose kernels"
+_IGNORED_PLAN = (
+    "The project sets architectures of its own. Hand it the planned ones with the placeholder {architectures} or "
+    "{capabilities}, or list its own in `architectures`."
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class Coverage:
         return max(needs, default=0) or None
 
 
-def check_promise(coverage: Coverage, gpus: Sequence[Gpu]) -> Iterator[Finding]:
+def check_promise(coverage: Coverage, gpus: Sequence[Gpu], native: Sequence[Gpu]) -> Iterator[Finding]:
     has_kernels = any(binary.vendors for group in coverage.groups for binary in group)
     for gpu in gpus:
         choices = list(coverage.choices(gpu))
@@ -77,11 +83,11 @@ def check_promise(coverage: Coverage, gpus: Sequence[Gpu]) -> Iterator[Finding]:
             yield Finding("gpu-unsupported", "error", message, remedy=remedy, gpu=gpu.name)
         for choice in choices:
             if choice.verdict.status != "native" and not choice.binary.problems:
-                yield _shortfall(choice, gpu, coverage.driver)
+                yield _shortfall(choice, gpu, coverage.driver, is_planned=gpu in native)
     yield from _check_driver(coverage, gpus)
 
 
-def _shortfall(choice: Choice, gpu: Gpu, driver: int | None) -> Finding:
+def _shortfall(choice: Choice, gpu: Gpu, driver: int | None, *, is_planned: bool) -> Finding:
     verdict, path = choice.verdict, choice.binary.path
     reason = verdict.reason
     if choice.rivals:
@@ -89,14 +95,11 @@ def _shortfall(choice: Choice, gpu: Gpu, driver: int | None) -> Finding:
     if verdict.error:
         reason += f'. Users would see "{verdict.error}"'
     if verdict.status == "jit":
-        return Finding(
-            "gpu-jit-only",
-            "warning",
-            f"has no machine code for {gpu}: {reason}",
-            path,
-            verdict.remedy,
-            gpu.name,
-        )
+        # Prebuilt libraries that the wheel bundles were never part of the plan.
+        ignored_plan = is_planned and ".libs/" not in path
+        remedy = _IGNORED_PLAN if ignored_plan else verdict.remedy
+        message = f"has no machine code for {gpu}: {reason}"
+        return Finding("gpu-jit-only", "error" if ignored_plan else "warning", message, path, remedy, gpu.name)
     where = f"{gpu} with driver {driver_in_effect(gpu, driver)}" if driver and gpu.vendor == "nvidia" else str(gpu)
     if verdict.status == "none":
         return Finding("gpu-unsupported", "error", f"does not run on {where}: {reason}", path, verdict.remedy, gpu.name)

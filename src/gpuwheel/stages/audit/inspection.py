@@ -30,7 +30,7 @@ def audit_file(
     coverage = Coverage(contents.binaries, options.alternatives, options.driver)
     findings = [
         *check_device_code(contents, options),
-        *check_promise(coverage, options.gpus),
+        *check_promise(coverage, options.gpus, options.native),
         *check_linkage(contents, options.system_libraries),
         *package.check_members(contents),
         *_check_wheel(contents, options, is_published=is_published),

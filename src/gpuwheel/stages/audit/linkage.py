@@ -24,7 +24,7 @@ from gpuwheel.stages.audit.findings import Finding, Severity, some_of
 
 _RELATIVE_RPATH = re.compile(r"\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path|@rpath")
 # Where the user's own system keeps libraries. Naming these is a choice, and no leftover of the build.
-_STANDARD_RPATH = re.compile(r"/opt/rocm/lib/?|(/usr)?/lib(64)?/?|/usr/lib/swift")
+_STANDARD_RPATH = re.compile(r"(/opt/rocm/lib|(/usr)?/lib(64)?|/usr/lib/swift|/usr/(local/)?lib/python3[.\d]*/.*)/?")
 # Entry points that only the driver's libraries, and stand-ins for them, define.
 _DRIVER_SYMBOLS = {"cu": {"cuInit", "cuLaunchKernel"}, "nvml": {"nvmlInit_v2", "nvmlShutdown"}}
 
@@ -80,6 +80,7 @@ class _Supply:
             name.rpartition("/")[2].lower() for name in [*(each.name for each in contents.members), *sonames]
         }
         self._requirements = wheel.requirements
+        self._majors = {major for binary in contents.binaries for major in binary.cuda_majors}
         self._system = [*system_libraries, *wheel.system_needs]
         self._policy = manylinux.strictest_policy(wheel.name.platforms) if wheel.name else None
 
@@ -127,22 +128,23 @@ class _Supply:
 
     def _declarations(self, name: str, binary: Binary) -> list[Requirement]:
         """Return the requirements, extras included, that install a CUDA library of the right major version."""
-        library, major = library_of(name), _major_of(name, binary)
+        library, major = library_of(name), self._major_of(name, binary)
         assert library is not None
         return [each for each in self._requirements if _installs(each, library, major)]
 
+    def _major_of(self, name: str, binary: Binary) -> int | None:
+        """Some sonames, such as cuRAND's, are the same in every CUDA. Their neighbours then tell."""
+        majors = binary.cuda_majors or self._majors
+        return cuda_major_of(name) or (min(majors) if len(majors) == 1 else None)
+
     def _projects(self, names: list[str], binary: Binary) -> str:
-        pairs = ((library_of(name), _major_of(name, binary)) for name in names)
+        pairs = ((library_of(name), self._major_of(name, binary)) for name in names)
         return some_of(
             library.project(major) if major else f"{library.entry.wheel}*" for library, major in pairs if library
         )
 
 
 _DECLARE_SYSTEM_NEED = "To rely on the user's system, say so in Requires-External or wheel.system-libraries."
-
-
-def _major_of(name: str, binary: Binary) -> int | None:
-    return cuda_major_of(name) or max(binary.cuda_majors, default=None)
 
 
 def _installs(requirement: Requirement, library: CudaLibrary, major: int | None) -> bool:

@@ -16,6 +16,8 @@ class AuditOptions:
     driver: int | None = None
     cuda: Version | None = None
     """The toolkit that the file must have been built with."""
+    native: tuple[Gpu, ...] = ()
+    """The promised GPUs for which machine code was planned, so that PTX alone means that the build ignored the plan."""
     alternatives: tuple[str, ...] | None = None
     """Globs, each of one group of libraries. None means the groups that file names suggest."""
     waivers: tuple[str, ...] = ()
@@ -38,14 +40,15 @@ class AuditOptions:
             gpus=cell.gpus,
             driver=min((code.driver for code in cell.shipped_code if code.driver), default=None),
             cuda=cell.code.cuda.version if cell.code else None,
+            native=cell.code.native_gpus if cell.code else (),
         )
 
     def overlaid_with(self, given: "AuditOptions") -> "AuditOptions":
         """Return these options with those that the user gave on top. Waivers and system libraries add up."""
-        return AuditOptions(
+        return replace(
+            self,
             gpus=given.gpus or self.gpus,
             driver=given.driver or self.driver,
-            cuda=given.cuda or self.cuda,
             alternatives=self.alternatives if given.alternatives is None else given.alternatives,
             waivers=self.waivers + given.waivers,
             max_size=given.max_size or self.max_size,

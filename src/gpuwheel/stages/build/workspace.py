@@ -99,8 +99,8 @@ def _architecture_settings(targets: Sequence[Target], system: BuildSystem) -> di
         "FORCE_CUDA": "1",
         "GPUWHEEL_GENCODE": gencode,
     }
-    # CMake reads meson's variable too, and nvcc its own whoever calls it, so each is set only when it is the way.
-    own = {"meson": "CUDAFLAGS", "plain": "NVCC_APPEND_FLAGS"}.get(system)
+    # nvcc reads its own variable whoever calls it, so that is set only where there is no other way.
+    own = {"meson": "CUFLAGS", "plain": "NVCC_APPEND_FLAGS"}.get(system)
     return env | ({own: gencode} if own else {})
 
 
@@ -119,7 +119,7 @@ def _parallelism(jobs: int) -> dict[str, str]:
 
 def _joined(name: str, ours: str | None, theirs: str) -> str:
     """A user's flags and folders add to ours, which carry the toolchain and the architectures."""
-    if ours and name in ("CMAKE_ARGS", "CUDAFLAGS", "NVCC_APPEND_FLAGS"):
+    if ours and name in ("CMAKE_ARGS", "CUFLAGS", "NVCC_APPEND_FLAGS"):
         return f"{ours} {theirs}"
     if ours and name.endswith("PATH") and name != "CUDA_PATH":
         return ours + os.pathsep + theirs

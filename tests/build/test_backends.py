@@ -1,0 +1,68 @@
+"""The architecture list reaches every build system, and nothing else of the caller's does."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.cli import git, gpuwheel, write_files
+from support.compilers import tools
+from support.projects import CMAKE, TABLE, make_project, pyproject
+from support.wheels import audited, metadata_of
+
+
+@pytest.mark.parametrize("backend", ["cmake", "meson", "setuptools"])
+def test_cuda_and_gpus_alone_are_enough_whatever_is_on_path(tmp_path, backend):
+    ambient = tools("13.0")[0]
+    hostile = {"CUDAARCHS": "86", "CUDA_HOME": ambient, "CUDACXX": ambient / "bin/nvcc", "NVCC_APPEND_FLAGS": "-bad"}
+    hostile["PATH"] = f"{ambient / 'bin'}:{os.environ['PATH']}"
+    make_project(tmp_path, 'cuda = ["12.8"]\ngpus = ["t4", "h100"]', backend)
+    document = gpuwheel("-C", tmp_path, "build", "--json", **hostile).json
+    assert (document["conclusion"], document["cells"][0]["level"]) == ("success", "loaded")
+    (library,) = audited(document["wheels"][0]).binaries
+    assert (library.sass, library.ptx, library.binary.cuda) == (["sm_75", "sm_90"], ["compute_90"], (12, 8))
+
+
+def test_each_build_system_gets_its_own_spelling(tmp_path):
+    show = "echo $TORCH_CUDA_ARCH_LIST $FORCE_CUDA $CUDAARCHS {capabilities} $PASSED-$SECRET $OWN; false"
+    table = f"""{TABLE}architectures = ["80", "sm_90a", "compute_80"]
+        build = {{ before = "{show}", pass-env = ["PASS*"], env.OWN = "{{backend}}{{cuda}}" }}"""
+    result = gpuwheel("-C", make_project(tmp_path, table), "build", "--json", expect=1, PASSED="yes", SECRET="no")
+    detail = result.json["cells"][0]["error"]["detail"]
+    assert detail == "8.0+PTX;9.0a 1 80-real;90a-real;80-virtual 80;90a yes- cuda13.0"
+
+
+def test_a_missing_free_threaded_python_is_fetched(tmp_path):
+    make_project(tmp_path, TABLE + 'python = ["3.14t"]\nwheel.naming = "local"', "setuptools")
+    document = gpuwheel("-C", tmp_path, "build", "--json").json
+    assert Path(document["wheels"][0]).name == "demo-1.0+cu130-cp314-cp314t-manylinux_2_28_x86_64.whl"
+    assert [(test["id"], test["status"]) for test in document["tests"]] == [
+        ("load-linux-x86_64-py3.14t-cuda13.0", "passed")
+    ]
+
+
+def test_a_wheel_for_every_python_is_built_once_and_its_version_comes_from_git(tmp_path):
+    table = f'{TABLE}python = ["3.{sys.version_info.minor}", "3.14t"]\n'
+    table += '[tool.scikit-build]\nwheel.py-api = "py3"\n'
+    table += (
+        'metadata.version.provider = "scikit_build_core.metadata.setuptools_scm"\n[tool.setuptools_scm]\nroot = ".."'
+    )
+    files = {
+        "pyproject.toml": pyproject(table).replace('version = "1.0"', 'dynamic = ["version"]'),
+        "CMakeLists.txt": CMAKE + "include(../common.cmake)",
+    }
+    make_project(tmp_path / "python", files=files)
+    write_files(tmp_path, {"common.cmake": "", ".gitignore": "ignored.py"})
+    for command in (["init"], ["add", "."], ["commit", "-m", "All"], ["tag", "v2.5"]):
+        git(tmp_path, *command)
+    write_files(tmp_path, {"python/demo/ignored.py": ""})
+
+    document = gpuwheel("-C", tmp_path / "python", "build", "--json").json
+    assert [(cell["status"], cell["level"]) for cell in document["cells"]] == [
+        ("built", "loaded"),
+        ("cached", "loaded"),
+    ]
+    (wheel,) = document["wheels"]
+    assert metadata_of(wheel)["Version"] == "2.5"
+    assert b"ignored.py" not in Path(wheel).read_bytes()

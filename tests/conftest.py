@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Data that is not part of the project."""
+    folder = os.environ.get("GPUWHEEL_REFERENCE_DIR")
+    if not folder:
+        pytest.skip("GPUWHEEL_REFERENCE_DIR does not name a folder of reference data")
+    return Path(folder)

@@ -1,0 +1,1 @@
+"""Real parts for the tests: the command line, compilers, wheels and servers."""

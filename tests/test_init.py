@@ -1,0 +1,65 @@
+import tomllib
+
+import pytest
+
+from support.cli import gpuwheel, snapshot, write_files
+from support.compilers import kernel
+from support.projects import CMAKE, make_project, pyproject
+
+
+def table_of(project):
+    return tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8-sig"))["tool"]["gpuwheel"]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_every_byte_before_the_table_stays(tmp_path, ending):
+    before = ("\ufeff# odd   spacing\n" + pyproject(None) + "[tool.other]\nkey   =  'x' # kept").replace("\n", ending)
+    make_project(tmp_path, files={"pyproject.toml": before})
+    gpuwheel("-C", tmp_path, "init")
+    after = (tmp_path / "pyproject.toml").read_bytes().decode()
+    assert after.startswith(before)
+    assert after.count("\n") == after.count(ending)
+    assert len(gpuwheel("-C", tmp_path, "plan", "--json").json["builds"]) == 2
+
+
+def test_cuda_libraries_are_found_in_sources_and_build_files(tmp_path):
+    files = {
+        "kernel.cu": "#include <cublas_v2.h>\n// cusolver is only mentioned\n" + kernel(),
+        "CMakeLists.txt": CMAKE + "target_link_libraries(demo CUDA::cufft_static CUDA::cudart)",
+        ".venv/pyvenv.cfg": "",
+        ".venv/include/other.h": "#include <cudnn.h>",
+        "tests/test_it.py": "",
+    }
+    found = gpuwheel("-C", make_project(tmp_path, None, files=files), "init", "--json", "--gpu", "L4").json
+    assert (found["build_system"], found["cuda_sources"]) == ("cmake", ["kernel.cu"])
+    table = table_of(tmp_path)
+    assert (table["gpus"], table["toolchain"]["libraries"]) == (["L4"], ["cublas", "cufft"])
+    assert table["test"]["command"] == "pytest {project}/tests"
+
+
+def test_a_torch_extension_without_a_pyproject(tmp_path):
+    write_files(tmp_path, {"setup.py": "from torch.utils.cpp_extension import CUDAExtension", "a.cu": ""})
+    assert gpuwheel("-C", tmp_path, "init", "--json").json["build_system"] == "torch"
+    table = table_of(tmp_path)
+    assert "torch" in table["build"]["requires"]
+    assert len(table["cuda"]) == 1
+
+
+def test_cmake_beside_a_pure_backend_is_the_library_shape(tmp_path):
+    gpuwheel("-C", make_project(tmp_path, None, "pure", {"CMakeLists.txt": CMAKE}), "init")
+    assert table_of(tmp_path)["library"] == {"package": "demo"}
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "status", "words"),
+    [
+        (pyproject(), [], 2, "already has"),
+        (pyproject(None), ["--cuda", "12.4", "--gpu", "rtx5090"], 2, "12.8 or later"),
+        ("tool = { other = 1 }\n", [], 2, "by hand"),
+        (pyproject(None), ["--dry-run"], 0, "[tool.gpuwheel]"),
+    ],
+)
+def test_nothing_is_written(tmp_path, content, options, status, words):
+    before = snapshot(write_files(tmp_path, {"pyproject.toml": content}))
+    assert words in gpuwheel("-C", tmp_path, "init", *options, expect=status).text
+    assert snapshot(tmp_path) == before
