@@ -85,9 +85,11 @@ def test_the_table_may_live_outside_the_project(tmp_path):
 
 
 KEYS = st.sampled_from(
-    ["cuda", "gpus", "python", "min-driver", "architectures", "ptx", "skip", "catalogue", "overrides", "select"]
-    + ["library", "package", "build", "env", "config-settings", "jobs", "toolchain", "gcc", "wheel", "naming"]
-)  # fmt: skip
+    [
+        *("cuda", "gpus", "python", "min-driver", "architectures", "ptx", "skip", "catalogue", "overrides", "select"),
+        *("library", "package", "build", "env", "config-settings", "jobs", "toolchain", "gcc", "wheel", "naming"),
+    ]
+)
 SCALARS = st.booleans() | st.integers() | st.floats() | st.dates() | st.text(max_size=6) | st.sampled_from(["*", "90"])
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=2))
 

@@ -140,7 +140,8 @@ def test_the_library_shape_as_json(tmp_path):
 def test_users_extend_the_catalogue(tmp_path):
     files = {
         "pyproject.toml": '[tool.gpuwheel]\ncuda = ["14.0"]\ngpus = ["Z 1", "lab-box"]\ncatalogue.lab-box = 8.6',
-        "more.toml": 'gpus.z1 = "13.0"\noldest-driver.14 = 650\ncuda."14.0" = { ptx = "10.0", max-gcc = 16, adds = [130] }',
+        "more.toml": 'gpus.z1 = "13.0"\noldest-driver.14 = 650\n'
+        'cuda."14.0" = { ptx = "10.0", max-gcc = 16, adds = [130] }',
     }
     write_files(tmp_path, files)
     document = gpuwheel("-C", tmp_path, "plan", "--json", GPUWHEEL_CATALOGUE=tmp_path / "more.toml").json

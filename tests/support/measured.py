@@ -37,4 +37,6 @@ CASES = [
     Case("13.0", ("sm_80 compute_80",), "jit", (0,), "-rdc=true"),
     Case("13.0", ("sm_80",), "none", (500,), "-rdc=true"),
     Case("13.2", ("sm_80 compute_80",), "none", (222,), "-rdc=true"),
+    Case("13.0", ("compute_80",), "jit", (0,), "-rdc=true"),
+    Case("13.0", ("sm_80 compute_80", "sm_80"), "partial", (0, 500), "-rdc=true"),
 ]

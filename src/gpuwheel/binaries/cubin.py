@@ -9,6 +9,9 @@ from gpuwheel.binaries.model import Code, MalformedError
 from gpuwheel.gpus.cuda import Version, releases
 from gpuwheel.gpus.targets import Target
 
+KERNEL_SECTION = ".text."
+"""How the name of every section with machine code begins."""
+
 _COMPAT_ARCH_SPECIFIC = 9
 _COMPAT_SIZED_FORMAT = 4
 
@@ -35,7 +38,7 @@ def cubin_toolkit(cubin: Elf) -> Version | None:
 
 
 def has_kernels(cubin: Elf) -> bool:
-    return any(section.name.startswith(".text.") for section in cubin.sections)
+    return any(section.name.startswith(KERNEL_SECTION) for section in cubin.sections)
 
 
 def read_ptx(window: Window) -> Code:

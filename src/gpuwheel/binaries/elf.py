@@ -102,10 +102,17 @@ class Elf:
         section = next((section for section in self.sections if section.name == name), None)
         return self.window.read(section.offset, section.size) if section else b""
 
+    def check_complete(self) -> None:
+        """Raise if the file ends before what a loader would map."""
+        for kind, offset, _, size in self._segments:
+            if kind == _PT_LOAD and size:
+                self.window.part(offset, size)
+
     def host(self) -> Host | None:
         """Describe a shared library or program. An object file has no such side."""
         if self._type not in (_ET_EXEC, _ET_DYN):
             return None
+        self.check_complete()
         machine = _MACHINES.get(self.machine, f"ELF machine {self.machine}")
         machines = (machine + "le" if machine == "ppc64" and self._order == "<" else machine,)
         entries = self._dynamic_entries()
@@ -140,11 +147,7 @@ class Elf:
 
     @cached_property
     def _segments(self) -> list[tuple[int, ...]]:
-        segments = list(self._table(self._layouts.segment, self._segments_at, self._segment_count))
-        for kind, offset, _, size in segments:
-            if kind == _PT_LOAD and size:
-                self.window.part(offset, size)  # The loader would fault on a file that is cut short.
-        return segments
+        return list(self._table(self._layouts.segment, self._segments_at, self._segment_count))
 
     def _offset_of(self, address: int | None) -> int:
         for kind, offset, start, size in self._segments:

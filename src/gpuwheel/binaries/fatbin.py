@@ -5,9 +5,8 @@ from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from gpuwheel.binaries import cubin, limits
+from gpuwheel.binaries import cubin, elf, limits
 from gpuwheel.binaries.access import Cursor, Inflation, Window, zstd_decompressor
-from gpuwheel.binaries.elf import Elf
 from gpuwheel.binaries.model import Code, Container, MalformedError, Section
 from gpuwheel.gpus.cuda import Version
 from gpuwheel.gpus.targets import Kind, Target
@@ -22,7 +21,8 @@ _LZ4, _ZSTD, _OBFUSCATED, _SUFFIX_A, _SUFFIX_F = 0x2000, 0x8000, 0x10000, 0x1000
 
 # A cubin without kernels is about 1 KB, or a few for the newest GPUs.
 _MAX_EMPTY_CUBIN = 8 * 1024
-# Until the toolkit is known, cubins up to this size are opened to learn it.
+# The toolkit is read from the cubins of the first containers, up to this size.
+_SAMPLED_CONTAINERS = 32
 _MAX_SAMPLE = 8 * limits.MIB
 
 # PE cuts section names to eight bytes.
@@ -142,12 +142,17 @@ class Fatbins:
 
     def _inspect_cubin(self, cursor: Cursor, entry: _Entry) -> bool:
         """Open a cubin where that is cheap or needed, note its toolkit, and say whether it has kernels."""
-        largest = _MAX_EMPTY_CUBIN if self.toolkit or len(self.containers) > 16 else _MAX_SAMPLE
+        is_sample = len(self.containers) < _SAMPLED_CONTAINERS
+        largest = _MAX_SAMPLE if is_sample and self.toolkit is None else _MAX_EMPTY_CUBIN
         if entry.flags & _OBFUSCATED or max(entry.payload_size, entry.stored_size) > largest:
             return True
-        elf = Elf(Window.of(_payload(cursor.peek(entry.stored_size, entry.header_size), entry)))
-        self.toolkit = max(filter(None, [self.toolkit, cubin.cubin_toolkit(elf)]), default=None)
-        return cubin.has_kernels(elf)
+        payload = _payload(cursor.peek(entry.stored_size, entry.header_size), entry)
+        if not payload.startswith(elf.MAGIC):
+            raise MalformedError("a cubin in it is damaged")
+        if is_sample:
+            toolkit = cubin.cubin_toolkit(elf.Elf(Window.of(payload)))
+            self.toolkit = max(filter(None, [self.toolkit, toolkit]), default=None)
+        return cubin.KERNEL_SECTION.encode() in payload
 
 
 def is_section(name: str) -> bool:

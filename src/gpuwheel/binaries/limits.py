@@ -15,7 +15,8 @@ MAX_TABLE = 64 * MIB
 MAX_ENTRIES = 500_000
 """Per binary: pieces of device code, sections, archive members, or symbols that it imports."""
 
-CHUNK = MIB
+CHUNK = 256 * 1024
+"""Small enough to stay in the processor's cache from inflating to hashing to searching."""
 
 
 def allowed_unpacked(packed: int) -> int:

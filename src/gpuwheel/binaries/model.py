@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from gpuwheel.errors import GpuwheelError
@@ -110,7 +111,7 @@ class Binary:
     def is_nvidia_library(self) -> bool:
         return library_of(self.name) is not None
 
-    @property
+    @cached_property
     def vendors(self) -> frozenset[Vendor]:
         """Whose GPUs it holds kernels for."""
         present: dict[Vendor, bool] = {
@@ -120,7 +121,7 @@ class Binary:
         }
         return frozenset(vendor for vendor, is_present in present.items() if is_present)
 
-    @property
+    @cached_property
     def cuda_majors(self) -> frozenset[int]:
         """The CUDA major versions that the libraries it links, and its device code, belong to."""
         majors = {cuda_major_of(name) for name in self.needed} | {self.cuda[0] if self.cuda else None}

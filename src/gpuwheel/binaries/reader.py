@@ -99,6 +99,7 @@ def _read_structure(binary: Binary, window: Window, found: Fatbins) -> Binary:
 
 
 def _read_cubin(binary: Binary, image: Elf) -> Binary:
+    image.check_complete()
     code = Code(cubin.cubin_target(image), binary.size)
     return replace(
         binary,

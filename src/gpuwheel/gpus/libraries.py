@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 
 from gpuwheel.errors import InputError, suggest
 from gpuwheel.gpus.catalogue import LibraryEntry, catalogue
@@ -59,8 +60,7 @@ def find_library(name: str) -> CudaLibrary:
 
 def library_of(file_name: str) -> CudaLibrary | None:
     """Return the CUDA library that a shared library's name belongs to."""
-    stem = _stem(file_name)
-    return next((found for found in cuda_libraries() if stem in map(str.lower, found.entry.stems)), None)
+    return _libraries_by_stem().get(_stem(file_name))
 
 
 def library_of_header(header: str) -> CudaLibrary | None:
@@ -91,6 +91,11 @@ def other_gpu_stack(file_name: str) -> str | None:
 
 def is_torch(file_name: str) -> bool:
     return bool(re.fullmatch(r"(torch|c10)(_(cpu|cuda|hip|xpu|python))?", _stem(file_name)))
+
+
+@cache
+def _libraries_by_stem() -> dict[str, CudaLibrary]:
+    return {stem.lower(): library for library in cuda_libraries() for stem in library.entry.stems}
 
 
 def _match(file_name: str) -> re.Match[str] | None:

@@ -91,7 +91,7 @@ def _shortfall(choice: Choice, gpu: Gpu, driver: int | None, *, is_planned: bool
     verdict, path = choice.verdict, choice.binary.path
     reason = verdict.reason
     if choice.rivals:
-        reason += f"; none of its {choice.rivals} alternatives does better"
+        reason += "; no alternative does better"
     if verdict.error:
         reason += f'. Users would see "{verdict.error}"'
     if verdict.status == "jit":

@@ -69,7 +69,7 @@ def _ask_uv(requirement: str) -> dict[str, tuple[str, str | None]]:
         command += ["--only-binary", ":all:", "--format", "pylock.toml", "--python", sys.executable]
         failure = ""
         # uv lists only wheels for the given Python or later ones, and none if the release needs a later one.
-        for minor in (sys.version_info.minor, 14, 8):
+        for minor in range(8, 18):
             try:
                 answer = process.capture(
                     [*command, "--python-version", f"3.{minor}"],
@@ -77,7 +77,9 @@ def _ask_uv(requirement: str) -> dict[str, tuple[str, str | None]]:
                     cwd=Path(scratch),
                 )
             except process.CommandError as error:
-                failure = failure or error.detail
+                failure = error.detail
+                if "Python" not in failure:
+                    break
                 continue
             wheels = [wheel for package in tomllib.loads(answer)["packages"] for wheel in package.get("wheels", ())]
             if found := {

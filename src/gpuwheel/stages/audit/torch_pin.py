@@ -48,6 +48,7 @@ def _allows_one_release(specifier: SpecifierSet) -> bool:
     named = [match for each in specifier if (match := re.match(r"(\d{1,4})(?:\.(\d{1,4}))?", each.version))]
     series = {(int(match[1]), int(match[2] or 0) + step) for match in named for step in (-2, -1, 0, 1, 2)}
     candidates = [f"{major}.{minor}.{patch}" for major, minor in series if minor >= 0 for patch in (0, 99)]
+    candidates += ["0.1", "9999"]  # An open end.
     candidates += [each.version.removesuffix(".*") for each in specifier if each.operator != "==="]
     allowed = {tuple(version.split(".")[:2]) for version in specifier.filter(candidates, prereleases=True)}
     return len(allowed) == 1 or any(each.operator == "===" for each in specifier)

@@ -115,17 +115,13 @@ def _outcomes(containers: Sequence[Container], capability: int, driver: int | No
     plain = [outcome(container) for container in loaded if container.role == "plain"]
     linked = [outcome(container) for container in loaded if container.role == "linked"]
     inputs = [outcome(container) for container in loaded if container.role == "relocatable"]
-    if not linked:
-        return plain + inputs
+    if linked and all(each.status != "none" for each in linked):
+        return plain + linked
 
-    # A device link keeps only machine code. Where that does not fit, the driver relinks from the inputs' PTX.
-    needs = max((each.ptx_driver for each in inputs), default=0)
-    relinks = needs and all(each.status != "none" for each in inputs)
-    ptx = tuple(code for each in inputs for code in each.code if code.target.kind == "compute")
-    return plain + [
-        each if each.status != "none" else _Outcome("jit" if relinks else "none", each.code + ptx, needs, True)
-        for each in linked
-    ]
+    # A device link keeps only machine code. Where that does not fit, the driver relinks what it can from PTX.
+    if linked and not any(each.ptx_driver for each in inputs):
+        return plain + [replace(each, is_linked=True) for each in linked]
+    return plain + [replace(each, is_linked=True) for each in inputs]
 
 
 def _failure(binary: Binary, gpu: Gpu, failing: list[_Outcome], total: int, needed: int | None) -> Verdict:

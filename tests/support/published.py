@@ -1,0 +1,25 @@
+"""Wheels from the package index, kept in gpuwheel's cache between runs."""
+
+import zipfile
+
+from gpuwheel.folders import cache_folder
+from gpuwheel.stages.audit.sources import resolve
+
+WINDOWS = ("bcrypt==4.2.0", "bcrypt-4.2.0-cp39-abi3-win_amd64.whl")
+MACOS = ("bcrypt==4.2.0", "bcrypt-4.2.0-cp39-abi3-macosx_10_12_universal2.whl")
+
+
+def published(requirement, file_name):
+    folder = cache_folder("published-wheels")
+    if not (folder / file_name).exists():
+        (source,) = resolve(requirement, folder, file_name)
+        source.path.replace(folder / file_name)
+        source.path.parent.rmdir()
+    return folder / file_name
+
+
+def module_of(release):
+    """Return the bytes of a small published wheel's one extension module."""
+    with zipfile.ZipFile(published(*release)) as archive:
+        (name,) = [name for name in archive.namelist() if name.endswith((".so", ".pyd"))]
+        return archive.read(name)
