@@ -61,9 +61,8 @@ def main():
         ]
         for command, (cpu, wall, memory) in zip(commands, medians, strict=True):
             label = f"{requirement} ({wheel.stat().st_size / 1e6:.0f} MB)"
-            print(
-                f"| {label} | `{' '.join(command)}` | {cpu:.2f} | {wall:.2f} | {memory:.0f} | {cpu / medians[1][0]:.2f} |"
-            )
+            figures = f"{cpu:.2f} | {wall:.2f} | {memory:.0f} | {cpu / medians[1][0]:.2f}"
+            print(f"| {label} | `{' '.join(command)}` | {figures} |")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,14 @@ def test_ptx_of_a_device_link_does_not_help_a_file_outside_it(tmp_path):
     assert audited_bytes(tmp_path, library, gpus=["a100", "h100"]).gpus == {"a100": "native", "h100": "partial"}
 
 
+def test_lto_ir_beside_machine_code_does_not_count_against_it(tmp_path):
+    lto = make(
+        {"a.cu": kernel()}, "nvcc -fatbin -rdc=true -gencode=arch=compute_80,code=lto_80 a.cu -o out", cuda="13.0"
+    )
+    (binary,) = audited_bytes(tmp_path, with_section(cuda_library("sm_90"), ".more", lto), gpus=["h100"]).binaries
+    assert (binary.to_json()["lto"], binary.gpus) == (["lto_80"], {"h100": "native"})
+
+
 def test_a_file_without_kernels_counts_for_nothing(tmp_path):
     library = make({"a.cu": "int host_only;"}, "nvcc -shared -Xcompiler -fPIC -arch=sm_90 a.cu -o out", cuda="13.0")
     assert codes(audited_bytes(tmp_path, library, gpus=["h100"])) == {"no-device-code"}

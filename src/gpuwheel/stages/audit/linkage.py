@@ -51,9 +51,11 @@ def _check_rpaths(binary: Binary, host: Host) -> Iterator[Finding]:
         message = f"searches {some_of(stubs)}, where a stub would be loaded in place of the real driver"
         yield Finding("rpath-stubs", "error", message, binary.path, "Remove it with patchelf --set-rpath.")
     if fixed := [entry for entry in host.rpaths if not is_relative_rpath(entry) and entry not in stubs]:
+        # macOS searches only for libraries that ask for it.
+        is_unused = binary.format == "macho" and not any(name.startswith("@rpath") for name in host.needed)
         yield Finding(
             "rpath-absolute",
-            "warning" if all(map(_STANDARD_RPATH.fullmatch, fixed)) else "error",
+            "warning" if is_unused or all(map(_STANDARD_RPATH.fullmatch, fixed)) else "error",
             f"searches {some_of(fixed)}, so whatever a user has there gets loaded",
             binary.path,
             "Keep only entries that start with $ORIGIN or @loader_path.",
@@ -130,7 +132,8 @@ class _Supply:
         """Return the requirements, extras included, that install a CUDA library of the right major version."""
         library, major = library_of(name), self._major_of(name, binary)
         assert library is not None
-        return [each for each in self._requirements if _installs(each, library, major)]
+        bringers = [library, *(other for other in cuda_libraries() if library.name in other.entry.needs)]
+        return [each for each in self._requirements if any(_installs(each, bringer, major) for bringer in bringers)]
 
     def _major_of(self, name: str, binary: Binary) -> int | None:
         """Some sonames, such as cuRAND's, are the same in every CUDA. Their neighbours then tell."""

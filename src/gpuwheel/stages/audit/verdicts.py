@@ -112,6 +112,10 @@ def _outcomes(containers: Sequence[Container], capability: int, driver: int | No
         return _Outcome("jit" if is_readable else "none", container.code, needs)
 
     loaded = [container for container in containers if container.has_kernels]
+    # Beside real code, bare LTO-IR is input for a linker that the package itself calls.
+    loaded = [
+        each for each in loaded if not each.code or any(code.target.kind != "lto" for code in each.code)
+    ] or loaded
     plain = [outcome(container) for container in loaded if container.role == "plain"]
     linked = [outcome(container) for container in loaded if container.role == "linked"]
     inputs = [outcome(container) for container in loaded if container.role == "relocatable"]
