@@ -12,6 +12,7 @@ from gpuwheel.binaries.model import Binary, Host
 from gpuwheel.binaries.wheels import WheelMetadata
 from gpuwheel.gpus.libraries import (
     CudaLibrary,
+    cuda_libraries,
     cuda_major_of,
     is_driver,
     is_torch,
