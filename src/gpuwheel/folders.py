@@ -3,8 +3,9 @@
 import hashlib
 import os
 import shutil
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -15,6 +16,15 @@ def cache_dir() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("gpuwheel", appauthor=False)
+
+
+def data_dir() -> Path:
+    """Return the folder for runs and their artifacts."""
+    if chosen := os.environ.get("GPUWHEEL_DATA_DIR"):
+        return Path(chosen).expanduser().resolve()
+    import platformdirs
+
+    return platformdirs.user_data_path("gpuwheel", appauthor=False)
 
 
 def cache_folder(name: str) -> Path:
@@ -31,9 +41,20 @@ def short_digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:12]
 
 
+def remove_tree(folder: Path) -> None:
+    """Remove what can be removed, read-only folders included."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names if not Path(parent, name).is_symlink()):
+                with suppress(OSError):
+                    path.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def make_empty(folder: Path) -> Path:
     if folder.exists():
-        shutil.rmtree(folder)
+        remove_tree(folder)
     folder.mkdir(parents=True)
     return folder
 
@@ -42,7 +63,7 @@ def make_empty(folder: Path) -> Path:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch name that becomes `path` on success, so that no reader sees half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}.part")
     try:
         yield scratch
         scratch.replace(path)

@@ -8,9 +8,9 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from gpuwheel import progress
 from gpuwheel.errors import GpuwheelError
@@ -134,17 +134,17 @@ def _naming_missing_program(command: Command) -> Iterator[None]:
 
 @contextmanager
 def _started(
-    command: Command, env: Mapping[str, str], cwd: Path | None, **streams: Any
+    command: Command, env: Mapping[str, str], cwd: Path | None, *, stderr: int, stdin: int = subprocess.DEVNULL
 ) -> Iterator["subprocess.Popen[bytes]"]:
     with _naming_missing_program(command):
         child = subprocess.Popen(
             [str(part) for part in command],
             env=env,
             cwd=cwd,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             start_new_session=True,
-            **streams,
+            stderr=stderr,
         )
     with child:
         try:
@@ -167,3 +167,48 @@ def _kill_tree(pid: int) -> None:
     if sys.platform != "win32":
         with suppress(ProcessLookupError):
             os.killpg(pid, signal.SIGKILL)
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A running program that takes its commands from us."""
+
+    child: "subprocess.Popen[bytes]"
+
+    @property
+    def output(self) -> int:
+        """The descriptor of its standard output and error."""
+        assert self.child.stdout is not None
+        return self.child.stdout.fileno()
+
+    def send(self, data: bytes) -> None:
+        assert self.child.stdin is not None
+        with suppress(BrokenPipeError):  # Its output then says why.
+            self.child.stdin.write(data)
+            self.child.stdin.flush()
+
+
+@contextmanager
+def conversation(command: Command, *, env: Mapping[str, str]) -> Iterator[Conversation]:
+    """Start a program that ends when its input does."""
+    with (
+        suppress(BrokenPipeError),
+        _started(command, env, None, stdin=subprocess.PIPE, stderr=subprocess.STDOUT) as child,
+    ):
+        yield Conversation(child)
+
+
+def end_marked(variable: str, prefix: str, *, grace: float) -> None:
+    """End the processes whose environment has a mark, and their descendants. They get `grace` seconds to tidy up."""
+    import psutil
+
+    doomed = set()
+    for candidate in psutil.process_iter():
+        with suppress(psutil.Error):
+            if candidate.environ().get(variable, "").startswith(prefix):
+                doomed.update([candidate, *candidate.children(recursive=True)])
+    for ending, patience in ((psutil.Process.terminate, grace), (psutil.Process.kill, 0)):
+        for member in doomed:
+            with suppress(psutil.Error):
+                ending(member)
+        psutil.wait_procs(doomed, timeout=patience)

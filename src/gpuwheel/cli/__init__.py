@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from gpuwheel import __version__
-from gpuwheel.cli import audit, build, project, toolkit
+from gpuwheel.cli import audit, build, project, run, runs, toolkit
 from gpuwheel.cli.context import Context, print_json
 from gpuwheel.errors import GpuwheelError
 
@@ -45,6 +45,8 @@ for command in (
     build.build,
     audit.audit,
     build.test,
+    run.run,
+    runs.runs,
 ):
     gpuwheel.add_command(command)
 

@@ -1,14 +1,13 @@
 """What a project's own files say about how it builds."""
 
-import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from gpuwheel.config.decode import read_toml
 from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, library_of, library_of_header
+from gpuwheel.source_tree import walk_sources
 
 BuildSystem = Literal["cmake", "meson", "torch", "plain"]
 """What runs nvcc. In a `plain` project, a setup.py or a Makefile calls it directly."""
@@ -31,25 +30,6 @@ class ProjectFacts:
     uses_torch: bool
     declares_torch: bool
     """Whether torch is among the build requirements."""
-
-
-def is_generated(folder: Path) -> bool:
-    """Say whether a folder is a tool's output or state, and no part of the sources."""
-    if folder.name in (".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "wheelhouse"):
-        return True
-    if folder.name.endswith(".egg-info") or (folder.name == "build" and any(folder.glob("temp.*"))):
-        return True
-    marks = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt", "meson-private", "CACHEDIR.TAG")
-    return any(os.path.lexists(folder / mark) for mark in marks)
-
-
-def walk_sources(root: Path) -> Iterator[Path]:
-    """Yield the files and links below a folder, without generated folders."""
-    for path in sorted(root.iterdir()):
-        if path.is_symlink() or path.is_file():
-            yield path
-        elif path.is_dir() and not is_generated(path):
-            yield from walk_sources(path)
 
 
 def inspect_project(root: Path) -> ProjectFacts:

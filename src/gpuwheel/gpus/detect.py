@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gpuwheel.gpus.cuda import parse_driver
 
@@ -51,6 +52,13 @@ def detect_hardware() -> Hardware:
     if visible:
         return Hardware(visible, version)
     return Hardware((), version, "CUDA_VISIBLE_DEVICES hides every GPU" if devices else "no NVIDIA GPU here")
+
+
+def driver_search_path() -> dict[str, str]:
+    """Return what is needed of LD_LIBRARY_PATH: some machines find the driver, or Python's library, only there."""
+    folders = [Path(each) for each in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if each]
+    kept = [str(each) for each in folders if any(each.glob("libcuda.so.1")) or any(each.glob("libpython3*"))]
+    return {"LD_LIBRARY_PATH": os.pathsep.join(kept)} if kept else {}
 
 
 def _visible(devices: list[Device]) -> tuple[Device, ...]:

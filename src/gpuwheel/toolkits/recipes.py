@@ -16,7 +16,7 @@ PREFERRED_GCC = 13
 class Recipe:
     """The wish for one environment. Solving it gives exact packages."""
 
-    kind: Literal["toolchain", "python"]
+    kind: Literal["toolchain", "python", "tool"]
     name: str
     platform: Platform
     specs: tuple[str, ...]
@@ -50,3 +50,7 @@ def toolchain_recipe(
 def python_recipe(platform: Platform, python: Python) -> Recipe:
     specs = (f"python={python.version}", f"python_abi {python.version}.* *_{python.abi_tag}")
     return Recipe("python", f"python{python}", platform, specs)
+
+
+def tool_recipe(platform: Platform, package: str, version: str = "") -> Recipe:
+    return Recipe("tool", package + version, platform, (f"{package}={version}" if version else package,))

@@ -14,7 +14,7 @@ from rich.text import Text
 from gpuwheel.errors import GpuwheelError
 from gpuwheel.progress import Advance, Reporter
 
-_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 # GitHub's runner obeys lines that start with :: and, anywhere in a line, ##[.
@@ -22,7 +22,7 @@ _RUNNER_COMMAND = re.compile(r"^\s*:(?=:)|##(?=\[)", re.MULTILINE)
 
 STYLES = {
     **dict.fromkeys(("native", "built", "cached", "passed", "success"), "green"),
-    **dict.fromkeys(("jit", "partial", "warning", "not-run"), "yellow"),
+    **dict.fromkeys(("jit", "partial", "warning", "not-run", "cancelled", "interrupted"), "yellow"),
     **dict.fromkeys(("none", "error", "failed", "failure"), "red"),
     "note": "dim",
 }
@@ -37,7 +37,7 @@ def console(*, stderr: bool = False) -> Console:
 
 def printable(text: str) -> str:
     """Keep a file name or another program's output from driving the terminal, or a CI runner."""
-    text = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), _ESCAPE_SEQUENCE.sub("", text))
+    text = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), ESCAPE_SEQUENCE.sub("", text))
     return _RUNNER_COMMAND.sub(r"\g<0>\\", text)
 
 

@@ -11,8 +11,8 @@ from gpuwheel.config.project import BuildSystem
 from gpuwheel.gpus.targets import Target
 from gpuwheel.plan.cells import BuildCell
 from gpuwheel.platforms import usable_cores
+from gpuwheel.source_tree import copy_project
 from gpuwheel.stages.environments import Environments
-from gpuwheel.stages.source_copy import copy_project
 from gpuwheel.toolkits import toolchain
 from gpuwheel.toolkits.pythons import VirtualEnv, interpreter_in
 from gpuwheel.toolkits.store import Installed

@@ -1,6 +1,5 @@
 """The test stage."""
 
-import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -20,11 +19,11 @@ from gpuwheel.config.load import Config
 from gpuwheel.config.schema import TestSettings
 from gpuwheel.errors import GpuwheelError, InputError, UnavailableError
 from gpuwheel.folders import cache_folder, make_empty, short_digest
-from gpuwheel.gpus.detect import detect_hardware
+from gpuwheel.gpus.detect import detect_hardware, driver_search_path
 from gpuwheel.plan.cells import id_of_test
 from gpuwheel.platforms import Python, this_platform
+from gpuwheel.source_tree import copy_project
 from gpuwheel.stages.results import Outcome, TestResult
-from gpuwheel.stages.source_copy import copy_project
 from gpuwheel.stages.stamp import Stamp, read_stamp
 from gpuwheel.stages.testing.load import load, top_level_modules
 from gpuwheel.stages.testing.offline import pack_installed
@@ -232,11 +231,7 @@ class _Session:
 
 def _environment(venv: VirtualEnv, settings: TestSettings, project: Path) -> dict[str, str]:
     env = process.clean_environment() | {"PYTHONDONTWRITEBYTECODE": "1"}
-    # Some machines find the driver, or Python's own library, only through this variable.
-    folders = [Path(each) for each in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if each]
-    kept = [str(each) for each in folders if any(each.glob("libcuda.so.1")) or any(each.glob("libpython3*"))]
-    if kept:
-        env["LD_LIBRARY_PATH"] = os.pathsep.join(kept)
+    env |= driver_search_path()
     env |= process.variables_matching(settings.pass_env)
     return venv.activated(env) | {
         name: process.fill(value, {"project": str(project)}) for name, value in settings.env.items()

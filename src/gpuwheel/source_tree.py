@@ -1,12 +1,30 @@
-"""Copies a project, so that nothing that builds or tests it can touch the original."""
+"""What belongs to a project's sources, and copies of them, so that nothing that runs can touch the original."""
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpuwheel import process
-from gpuwheel.config.project import is_generated, walk_sources
+
+
+def is_generated(folder: Path) -> bool:
+    """Say whether a folder is a tool's output or state, and no part of the sources."""
+    if folder.name in (".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "wheelhouse"):
+        return True
+    if folder.name.endswith(".egg-info") or (folder.name == "build" and any(folder.glob("temp.*"))):
+        return True
+    marks = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt", "meson-private", "CACHEDIR.TAG")
+    return any(os.path.lexists(folder / mark) for mark in marks)
+
+
+def walk_sources(root: Path) -> Iterator[Path]:
+    """Yield the files and links below a folder, without generated folders."""
+    for path in sorted(root.iterdir()):
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif path.is_dir() and not is_generated(path):
+            yield from walk_sources(path)
 
 
 def copy_project(project: Path, destination: Path) -> Path:
@@ -15,14 +33,14 @@ def copy_project(project: Path, destination: Path) -> Path:
     In a git checkout that is the working tree without ignored files, with the rest of the repository's
     tracked files around it, and with history, from which many packages take their version.
     """
-    root = _repository_of(project)
+    root = repository_of(project)
     if root is None:
         _copy(project, destination, walk_sources(project))
         return destination
 
-    _git(root, "clone", "--quiet", "--shared", "--no-checkout", "--", str(root), str(destination))
-    if _succeeds(destination, "rev-parse", "--verify", "HEAD"):
-        _git(destination, "read-tree", "HEAD")
+    git(root, "clone", "--quiet", "--shared", "--no-checkout", "--", str(root), str(destination))
+    if git_succeeds(destination, "rev-parse", "--verify", "HEAD"):
+        git(destination, "read-tree", "HEAD")
     tracked = _listed(root, "--recurse-submodules")
     untracked = [path for path in _listed(project, "--others", "--exclude-standard") if _is_source(path, project)]
     # git lists a repository inside the project as one folder.
@@ -31,13 +49,21 @@ def copy_project(project: Path, destination: Path) -> Path:
     return destination / project.relative_to(root)
 
 
-def _repository_of(project: Path) -> Path | None:
+def history_folders(project: Path) -> list[Path]:
+    """Return the folder from which copies of a project borrow their git objects, if there is one."""
     try:
-        root = Path(_git(project, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+        return [(project / git(project, "rev-parse", "--git-path", "objects").rstrip("\n")).resolve()]
+    except process.CommandError:
+        return []
+
+
+def repository_of(project: Path) -> Path | None:
+    try:
+        root = Path(git(project, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
     except process.CommandError:
         return None
     # An unpacked sdist in an ignored folder has nothing to do with the repository around it.
-    return None if root != project and _succeeds(project, "check-ignore", "--quiet", ".") else root
+    return None if root != project and git_succeeds(project, "check-ignore", "--quiet", ".") else root
 
 
 def _is_source(path: Path, project: Path) -> bool:
@@ -45,16 +71,16 @@ def _is_source(path: Path, project: Path) -> bool:
 
 
 def _listed(folder: Path, *options: str) -> list[Path]:
-    return [folder / name for name in _git(folder, "ls-files", "-z", *options).split("\0") if name]
+    return [folder / name for name in git(folder, "ls-files", "-z", *options).split("\0") if name]
 
 
-def _git(folder: Path, *arguments: str) -> str:
+def git(folder: Path, *arguments: str) -> str:
     return process.capture(["git", *arguments], env=process.clean_environment(), cwd=folder)
 
 
-def _succeeds(folder: Path, *arguments: str) -> bool:
+def git_succeeds(folder: Path, *arguments: str) -> bool:
     try:
-        _git(folder, *arguments)
+        git(folder, *arguments)
     except process.CommandError:
         return False
     return True

@@ -1,0 +1,132 @@
+"""`run`, and what `runs rerun` shares with it."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from gpuwheel.cli.context import Context, json_option, print_json, strict_option, verbose_option
+from gpuwheel.errors import InputError
+
+if TYPE_CHECKING:
+    from gpuwheel.engine.request import Request
+    from gpuwheel.store.records import RunRecord
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def secret_options(command: Command) -> Command:
+    command = click.option("--secret-file", type=_FILE, help="A file of NAME=VALUE secrets.")(command)
+    return click.option(
+        "--secret", multiple=True, metavar="NAME[=VALUE]", help="A secret; without a value, from the environment."
+    )(command)
+
+
+@click.command()
+@click.argument("workflow", required=False)
+@click.option("--event", metavar="NAME", help="The event.  [default: push, or else one that the workflow has]")
+@click.option("--ref", help="The branch or tag.  [default: the current one]")
+@click.option("--repository", metavar="OWNER/NAME", help="[default: from the remote `origin`]")
+@click.option("--payload", type=_FILE, help="A JSON file with the event's payload.")
+@click.option("--input", "inputs", multiple=True, metavar="NAME=VALUE", help="An input of the workflow.")
+@click.option("--var", multiple=True, metavar="NAME=VALUE", help="A value for the `vars` context.")
+@click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable for every step.")
+@secret_options
+@click.option("--ignore-filters", is_flag=True, help="Run even if `on` says otherwise.")
+@click.option("--job", multiple=True, metavar="ID", help="Only this job, and those that it needs.")
+@click.option("--matrix", multiple=True, metavar="KEY=VALUE", help="Only the cells with this value.")
+@click.option("--dry-run", is_flag=True, help="List the cells and artifacts, and run nothing.")
+@click.option("--output", multiple=True, metavar="JOB.NAME=VALUE", help="In a dry run, assume this output.")
+@click.option("--cores", type=click.IntRange(min=1), help="How many cores to share out; a job takes one by default.")
+@click.option(
+    "--label", multiple=True, metavar="NAME[=cores:N,memory:GIB,gpus:N]", help="Give this machine a runner label."
+)
+@click.option("--host", is_flag=True, help="No sandbox: steps can read and change all that you can.")
+@click.option("--no-containers", is_flag=True, help="Run the steps of `container:` jobs without their container.")
+@click.option("--skip-action", multiple=True, metavar="GLOB", help="Leave out the steps that use this action.")
+@click.option(
+    "--replace-action", multiple=True, metavar="ACTION=FOLDER", help="Take an action, or a repository, from a folder."
+)
+@click.option("--allow-publish", is_flag=True, help="Run release and publish actions for real.")
+@strict_option
+@verbose_option
+@json_option
+@click.pass_obj
+def run(context: Context, /, workflow: str | None, **options: Any) -> int:
+    """Run a GitHub Actions WORKFLOW here: a path, or the name of a file in .github/workflows."""
+    from gpuwheel.engine.request import Request, find_workflow, parse_pairs
+
+    if options["output"] and not options["dry_run"]:
+        raise click.UsageError("--output goes with --dry-run.")
+    folder, file = find_workflow(workflow)
+    replacements = parse_pairs(options["replace_action"], "--replace-action")
+    request = Request(
+        folder=str(folder),
+        workflow=file,
+        event=options["event"],
+        ref=options["ref"],
+        repository=options["repository"],
+        payload=_read_payload(options["payload"]) if options["payload"] else {},
+        inputs=parse_pairs(options["inputs"], "--input"),
+        vars=parse_pairs(options["var"], "--var"),
+        env=parse_pairs(options["env"], "--env"),
+        ignore_filters=options["ignore_filters"],
+        jobs=options["job"],
+        matrix=tuple(pair for text in options["matrix"] for pair in parse_pairs((text,), "--matrix").items()),
+        outputs=parse_pairs(options["output"], "--output"),
+        cores=options["cores"],
+        labels=dict(text.partition("=")[::2] for text in options["label"]),
+        host=options["host"],
+        containers=not options["no_containers"],
+        skip_actions=options["skip_action"],
+        replace_actions={name: str(Path(path).resolve()) for name, path in replacements.items()},
+        allow_publish=options["allow_publish"],
+    )
+    return watch_run(context, request, options, dry=options["dry_run"])
+
+
+def watch_run(context: Context, request: "Request", options: dict[str, Any], **how: Any) -> int:
+    from gpuwheel.engine.request import read_pairs
+    from gpuwheel.engine.run import INTERRUPTED, run_workflow
+    from gpuwheel.views.live import watching
+
+    secrets = read_pairs(options["secret_file"]) if options["secret_file"] else {}
+    for name, equals, value in (text.partition("=") for text in options["secret"]):
+        if not equals and name not in os.environ:
+            raise InputError(f"the variable {name} is not set", where="--secret", remedy="Set it, or give NAME=VALUE.")
+        secrets[name] = value if equals else os.environ[name]
+
+    stream = sys.stderr if context.json else sys.stdout
+    with context.reporting(), watching(stream.buffer, plain=context.verbose) as listener:
+        record = run_workflow(request, secrets, listener, **how)
+    render_run(context, record)
+    if record.reason == INTERRUPTED:
+        return 130
+    if record.conclusion == "partial":
+        return 3 if options["strict"] or not any(job.started for job in record.jobs) else 0
+    return 1 if record.conclusion in ("failure", "cancelled") else 0
+
+
+def render_run(context: Context, record: "RunRecord") -> None:
+    from gpuwheel.views.runs import run_json, show_run
+
+    if context.json:
+        print_json(run_json(record))
+    else:
+        show_run(record)
+
+
+def _read_payload(path: Path) -> dict[str, Any]:
+    try:
+        payload = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not JSON: {error}", where=str(path), remedy="Correct it.") from error
+    kinds = {"ref": str, "inputs": dict, "repository": dict}
+    if not isinstance(payload, dict) or not all(isinstance(payload[key], kinds[key]) for key in kinds.keys() & payload):
+        raise InputError("is not an event's payload", where=str(path), remedy="Give an object like a webhook's.")
+    return payload

@@ -1,0 +1,77 @@
+"""actions/upload-artifact and actions/download-artifact."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from gpuwheel.engine.actions import globs
+from gpuwheel.engine.actions.call import Call
+from gpuwheel.errors import GpuwheelError, InputError
+
+_LONGEST_RETENTION = 90
+
+
+def upload(call: Call) -> None:
+    job, patterns, name = call.job, call.required("path"), call.text("name", "artifact")
+    files = globs.find(job, patterns, hidden=call.flag("include-hidden-files"))
+    if not files:
+        message = f"No files were found with the provided path: {' '.join(patterns)}. No artifacts will be uploaded."
+        reaction = call.text("if-no-files-found", "warn")
+        if reaction == "error":
+            raise GpuwheelError(message)
+        if reaction == "warn":
+            job.log.annotate("warning", message)
+        return
+    if any(job.log.masker.mask_text(text) != text for text in [name, *(file.name for file in files)]):
+        raise InputError("an artifact's name, or a file's, holds a secret", remedy="Name it otherwise.")
+
+    # Paths start below what all patterns have in common before their wildcards.
+    roots = [globs.search_root(job, pattern)[0] for pattern in patterns if not pattern.startswith(("!", "#"))]
+    root = Path(os.path.commonpath(roots))
+    root = root.parent if root.is_file() else root
+    days = min(_number(call, "retention-days") or _LONGEST_RETENTION, _LONGEST_RETENTION)
+    named = {file.relative_to(root).as_posix(): file for file in files}
+    number, artifact = job.run.store.artifacts.add(job.run.record, name, named, days, overwrite=call.flag("overwrite"))
+    call.outputs |= {"artifact-id": str(number), "artifact-digest": artifact.sha256}
+    call.say(f"Uploaded {name}: {len(files)} files, {artifact.size} bytes")
+
+
+def download(call: Call) -> None:
+    run, name = call.job.run, call.text("name")
+    available = run.store.artifacts.of_run(_number(call, "run-id") or run.record.id or 0)
+    ids = call.text("artifact-ids").replace(",", " ").split()
+    patterns = [name] if name else _alternatives(call.text("pattern", "*"))
+    chosen = [
+        artifact
+        for number, artifact in available.items()
+        if (artifact.name == name if name else any(fnmatchcase(artifact.name, pattern) for pattern in patterns))
+        and (not ids or str(number) in ids)
+    ]
+    if not chosen and (name or ids):
+        names = ", ".join(artifact.name for artifact in available.values()) or "none"
+        raise GpuwheelError(f"Artifact not found: {name or ', '.join(ids)}", remedy=f"That run has {names}.")
+
+    folder = call.job.path(call.text("path", "."))
+    # From version 5 on, one artifact needs no folder of its own. A commit's version is taken to be recent.
+    is_old = re.fullmatch(r"v[1-4](\..*)?", call.uses.partition("@")[2])
+    is_flat = name or call.flag("merge-multiple") or (len(chosen) == 1 and not is_old)
+    for artifact in chosen:
+        run.store.artifacts.extract(artifact, call.job.confined(folder if is_flat else folder / artifact.name))
+    call.outputs["download-path"] = str(folder)
+    call.say(f"Downloaded {', '.join(artifact.name for artifact in chosen) or 'no artifacts'}")
+
+
+def _alternatives(pattern: str) -> list[str]:
+    """Expand braces, as in wheel-{linux,macos}-*."""
+    match = re.search(r"\{([^{}]*,[^{}]*)\}", pattern)
+    if not match:
+        return [pattern]
+    before, after = pattern[: match.start()], pattern[match.end() :]
+    return [each for choice in match[1].split(",") for each in _alternatives(before + choice + after)]
+
+
+def _number(call: Call, name: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", call.text(name, "0")):
+        raise InputError(f"{name} is {call.text(name)!r}", remedy="Give a whole number.")
+    return int(call.text(name, "0"))

@@ -1,0 +1,168 @@
+"""setup-python, setup-uv and Jimver/cuda-toolkit on gpuwheel's toolkits, and the programs that every job has."""
+
+import json
+import re
+import shutil
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from gpuwheel import process
+from gpuwheel.engine.actions.call import Call
+from gpuwheel.errors import InputError
+from gpuwheel.gpus.cuda import find_release
+from gpuwheel.gpus.libraries import library_of
+from gpuwheel.platforms import Python, this_platform
+from gpuwheel.toolkits import toolchain
+from gpuwheel.toolkits.pythons import interpreter_in, uv_program
+from gpuwheel.toolkits.recipes import python_recipe, tool_recipe, toolchain_recipe
+from gpuwheel.toolkits.store import obtain
+
+_SUDO = """#!/bin/sh
+# A job has no privileges to gain. Its commands run as they are, and the host stays read-only.
+while [ "${1#-}" != "$1" ]; do case $1 in -u|-g) shift;; esac; shift; done
+exec env "$@"
+"""
+_NEWEST_PYTHON = 14
+
+
+def write_shims(folder: Path, *, sandboxed: bool) -> None:
+    folder.mkdir()
+    if sandboxed:
+        (folder / "sudo").write_text(_SUDO)
+        (folder / "sudo").chmod(0o755)
+
+
+@cache
+def node_program(using: str) -> str:
+    """Return the system's node if it is new enough and jobs can see it, or else conda-forge's."""
+    wanted = max(int(re.sub(r"\D", "", using) or 0), 20)
+    system = shutil.which("node", path="/usr/bin:/usr/local/bin")
+    if system and int(process.capture([system, "--version"], env={})[1:].partition(".")[0]) >= wanted:
+        return system
+    return str(obtain(tool_recipe(this_platform(), "nodejs", str(wanted))).prefix / "bin" / "node")
+
+
+def setup_python(call: Call) -> None:
+    for version in call.lines("python-version") or _versions_from_file(call):
+        python = _choose_python(version, free_threaded=call.flag("freethreaded"))
+        root = _virtual_environment(call, python)
+        if call.flag("update-environment", default=True):
+            call.job.paths.append(str(root / "bin"))
+            call.job.env |= dict.fromkeys(("pythonLocation", "Python_ROOT_DIR", "Python3_ROOT_DIR"), str(root))
+        full = process.capture([_interpreter(python), "-I", "-V"], env={}).split()[1]
+        call.outputs |= {
+            "python-version": full + "t" * python.free_threaded,
+            "python-path": str(root / "bin" / "python"),
+        }
+        call.say(f"Python {full} is in {root}")
+
+
+def setup_uv(call: Call) -> None:
+    job = call.job
+    folder = Path(tempfile.mkdtemp(dir=job.run.sources.shared))
+    for name in ("uv", "uvx"):
+        shutil.copy(Path(uv_program()).with_name(name), folder)
+    job.paths.append(str(folder))
+    version = process.capture([uv_program(), "--version"], env={}).split()[1]
+    call.outputs |= {"uv-version": version, "uv-path": str(folder / "uv"), "uvx-path": str(folder / "uvx")}
+    python = _choose_python(call.text("python-version", "3"), free_threaded=False)
+    if call.text("python-version"):
+        job.env["UV_PYTHON"] = str(_interpreter(python))
+    if call.flag("activate-environment"):
+        root = _virtual_environment(call, python)
+        job.env |= {
+            "VIRTUAL_ENV": str(root),
+            "UV_PROJECT_ENVIRONMENT": str(root),
+            "UV_PYTHON": str(root / "bin" / "python"),
+        }
+        job.paths.append(str(root / "bin"))
+    call.say(f"uv {version}")
+
+
+def setup_cuda(call: Call) -> None:
+    cuda = find_release(".".join(call.required("cuda")[0].split(".")[:2]))
+    try:
+        wanted = [
+            str(name) for key in ("sub-packages", "non-cuda-sub-packages") for name in json.loads(call.text(key, "[]"))
+        ]
+    except (ValueError, TypeError) as error:
+        raise InputError(f"cannot read the sub-packages: {error}", remedy="""Write them like '["nvcc"]'.""") from error
+    # With no list, the real action installs the whole toolkit.
+    stems = [re.sub(r"^lib|[-_]dev$", "", name) for name in wanted] or [
+        "cublas",
+        "cufft",
+        "curand",
+        "cusparse",
+        "cusolver",
+        "nvrtc",
+    ]
+    libraries = [library.name for stem in stems if (library := library_of(f"lib{stem}.so"))]
+    recipe = toolchain_recipe(this_platform(), cuda, libraries=libraries)
+    prefix = obtain(recipe).prefix
+    env = toolchain.environment(recipe, prefix, {})
+    call.job.paths.append(str(prefix / "bin"))
+    call.job.env |= {name: value for name, value in env.items() if name != "PATH"}
+    call.job.env["LD_LIBRARY_PATH"] = ":".join(
+        filter(None, [str(prefix / "lib64"), call.job.env.get("LD_LIBRARY_PATH")])
+    )
+    call.outputs |= {"cuda": call.text("cuda"), "CUDA_PATH": str(prefix)}
+    call.say(f"CUDA {cuda} is in {prefix}")
+
+
+def _versions_from_file(call: Call) -> list[str]:
+    named = call.text("python-version-file")
+    file = call.job.path(named or ".python-version")
+    if not named and not file.exists():
+        return ["3"]
+    text = file.read_text(encoding="utf-8-sig")
+    pattern = r"""^requires-python\s*=\s*["']([^"']+)""" if file.suffix == ".toml" else r"^(?:python )?(\d\S*)"
+    return re.findall(pattern, text, re.MULTILINE) or ["3"]
+
+
+def _choose_python(text: str, *, free_threaded: bool) -> Python:
+    """A patch number is not honoured. For a range, the running Python will do if it is in it."""
+    if match := re.fullmatch(r"(3\.\d+)(?:\.[\dx*]+)?(t?)(?:-dev)?", text):
+        return Python.parse(match[1] + ("t" if free_threaded else match[2]))
+    try:
+        allowed = SpecifierSet("" if text in ("3", "3.x") else re.sub(r"(?<=\d) +", ",", text))
+    except InvalidSpecifier as error:
+        raise InputError(f"cannot set up Python {text!r}", remedy='Name a CPython version, such as "3.12".') from error
+    for minor in (sys.version_info.minor, *range(_NEWEST_PYTHON, 7, -1)):
+        if f"3.{minor}.99" in allowed and (minor >= 13 or not free_threaded):
+            return Python(minor, free_threaded)
+    raise InputError(f"no Python matches {text!r}", remedy='Name a version, such as "3.12".')
+
+
+def _interpreter(python: Python) -> Path:
+    """Only the running Python and conda-forge's are sure to be visible in the sandbox."""
+    if python == Python.running():
+        return Path(sys.base_prefix, "bin", f"python{python}")
+    return interpreter_in(obtain(python_recipe(this_platform(), python)))
+
+
+def _virtual_environment(call: Call, python: Python) -> Path:
+    """Make the job an installation of its own, with pip, and without the network."""
+    root = Path(tempfile.mkdtemp(prefix=f"python{python}-", dir=call.job.folder.files))
+    interpreter = _interpreter(python)
+    env = process.clean_environment()
+    process.run([uv_program(), "venv", "--quiet", "--no-config", "--python", interpreter, root], env=env, cwd=root)
+    bundled = sorted(interpreter.parent.parent.glob(f"lib/python{python}/ensurepip/_bundled/*.whl"))
+    process.run(
+        [
+            uv_program(),
+            "pip",
+            "install",
+            "--no-config",
+            "--link-mode=copy",
+            "--python",
+            root,
+            *(map(str, bundled) if bundled else ["pip"]),
+        ],
+        env=env,
+        cwd=root,
+    )
+    return root

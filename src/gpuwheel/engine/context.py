@@ -1,0 +1,92 @@
+"""What the jobs of a run share, and what the steps of a job share."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.engine.events import Listener
+from gpuwheel.engine.isolation import Isolation, JobFolder
+from gpuwheel.engine.job_log import JobLog
+from gpuwheel.engine.machine import Demand
+from gpuwheel.engine.masking import Masker
+from gpuwheel.engine.request import Request
+from gpuwheel.engine.sources import Sources
+from gpuwheel.errors import InputError
+from gpuwheel.store.records import JobRecord, RunRecord
+from gpuwheel.store.runs import Store
+from gpuwheel.workflow.model import Job, Workflow
+
+
+@dataclass(frozen=True)
+class RunContext:
+    request: Request
+    record: RunRecord
+    store: Store
+    sources: Sources
+    isolation: Isolation
+    masker: Masker
+    scratch: Path
+    emit: Listener
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """One cell, ready to run."""
+
+    record: JobRecord
+    job: Job
+    workflow: Workflow
+    scope: dict[str, Any]
+    demand: Demand
+    container: dict[str, Any] | None
+
+
+class Cancellation:
+    """Asks a job to stop. Steps that run regardless get some time, and are then ended too."""
+
+    def __init__(self) -> None:
+        self.reason = ""
+        self._deadline = float("inf")
+        self._lock = threading.Lock()
+
+    def request(self, reason: str, grace: float = 300) -> None:
+        with self._lock:
+            self._deadline = min(self._deadline, time.monotonic() + grace)
+            self.reason = self.reason or reason
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+
+@dataclass
+class JobContext:
+    run: RunContext
+    folder: JobFolder
+    log: JobLog
+    maps_tmp: bool
+    env: dict[str, str] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)
+    """Added to the front of PATH, latest last."""
+    summary: list[str] = field(default_factory=list)
+    posts: list[Callable[[], None]] = field(default_factory=list)
+
+    def path(self, text: str) -> Path:
+        """Translate a path that the job names. Built-in actions run outside the sandbox, so it must be the job's."""
+        folder = self.folder
+        path = folder.home / text[2:] if text == "~" or text.startswith("~/") else folder.workspace / text
+        if path.is_relative_to("/tmp") and not path.is_relative_to(self.run.scratch):
+            if not self.maps_tmp:
+                return path
+            path = folder.files / "tmp" / path.relative_to("/tmp")
+        return self.confined(path)
+
+    def confined(self, path: Path) -> Path:
+        real = path.resolve()
+        is_host_tmp = not self.maps_tmp and real.is_relative_to("/tmp") and not path.is_relative_to(self.folder.root)
+        if not (real.is_relative_to(self.folder.files) or real.is_relative_to(self.run.sources.shared) or is_host_tmp):
+            raise InputError(f"{path} leads outside the job's folders", remedy="Keep to the workspace, ~ and /tmp.")
+        return path

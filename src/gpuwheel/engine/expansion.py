@@ -1,0 +1,140 @@
+"""Turns a job whose needs are done into cells, and a calling cell into a flow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpuwheel.engine.context import JobSpec
+from gpuwheel.engine.graph import Cell, Flow, Node, or_unknown
+from gpuwheel.engine.isolation import Isolation
+from gpuwheel.engine.machine import Demand, Machine
+from gpuwheel.engine.request import Request
+from gpuwheel.engine.sources import Sources
+from gpuwheel.engine.support import check_call, unsupported_in
+from gpuwheel.errors import InputError
+from gpuwheel.store.records import JobRecord
+from gpuwheel.workflow.expressions.values import NotKnownError, Unknown, is_truthy, lookup, to_text
+from gpuwheel.workflow.matrix import Combination, expand_matrix
+from gpuwheel.workflow.model import as_list, load_workflow
+from gpuwheel.workflow.templates import (
+    ON_SUCCESS,
+    Template,
+    render,
+    render_flag,
+    render_number,
+    render_texts,
+    source_of,
+)
+from gpuwheel.workflow.triggers import resolve_inputs
+
+
+def should_run(node: Node, *, is_cancelled: bool) -> bool:
+    results = node.history.results
+    functions = {
+        "always": lambda: True,
+        "success": lambda: not is_cancelled and results <= {"success"},
+        "failure": lambda: "failure" in results,
+        "cancelled": lambda: is_cancelled,
+    }
+    return is_truthy(node.job.get("if", ON_SUCCESS).evaluate(node.scope() | functions))
+
+
+def whole_job(node: Node) -> Cell:
+    """Return the one cell that stands for a job that is not expanded."""
+    name = node.name(source_of(node.job.get("name")) or node.id)
+    return Cell(node, JobRecord(node.key({}, 0), node.id, name, {}, "planned", node.flow.callers), node.scope())
+
+
+@dataclass(frozen=True)
+class Expander:
+    request: Request
+    machine: Machine
+    sources: Sources
+    isolation: Isolation
+
+    def cells(self, node: Node) -> Iterator[Cell]:
+        scope = node.scope()
+        strategy = node.job.get("strategy", {})
+        strategy = render(strategy, scope) if isinstance(strategy, Template) else strategy
+        if not isinstance(strategy, dict):
+            raise InputError("the strategy is not a mapping", remedy="fromJSON() makes one of text.")
+        combinations = (
+            expand_matrix(render(strategy["matrix"], scope)) if "matrix" in strategy else [Combination({}, "")]
+        )
+        node.fail_fast = render_flag(strategy.get("fail-fast", True), scope)
+        node.max_parallel = max(1, render_number(strategy.get("max-parallel", len(combinations)), scope))
+        shared = {"fail-fast": node.fail_fast, "max-parallel": node.max_parallel, "job-total": len(combinations)}
+        for index, (values, label) in enumerate(combinations):
+            if self._is_selected(values):
+                own = scope | {"matrix": values or None, "strategy": shared | {"job-index": index}}
+                name = node.name(_cell_name(node, label, own))
+                yield Cell(
+                    node, JobRecord(node.key(values, index), node.id, name, values, "planned", node.flow.callers), own
+                )
+
+    def specify(self, cell: Cell) -> str:
+        """Work out how a cell would run. Return what keeps it from running here, if anything does."""
+        job, scope = cell.node.job, cell.scope
+        cell.record = replace(cell.record, continue_on_error=render_flag(job.get("continue-on-error"), scope))
+        runs_on = render(job["runs-on"], scope)
+        if isinstance(runs_on, dict):
+            runs_on = [*as_list(runs_on.get("group")), *as_list(runs_on.get("labels"))]
+        labels = list(filter(None, map(to_text, as_list(runs_on))))
+        if not labels:
+            raise InputError("runs-on is empty", where=job.places["runs-on"], remedy="Name a runner.")
+        demand: Demand = self.machine.demand(labels)
+        container = _container(job.get("container"), scope) if self.isolation.uses_containers else None
+        cell.spec = JobSpec(cell.record, job, cell.node.flow.workflow, scope, demand, container)
+        if obstacle := demand.obstacle or next(unsupported_in(job, cell.node.flow.root, self.sources), ""):
+            return obstacle
+        if container and not self.isolation.engine:
+            return "needs podman or docker for its container; --no-containers runs its steps without"
+        return ""
+
+    def called_flow(self, cell: Cell) -> Flow:
+        caller, job = cell.node.flow, cell.node.job
+        uses = job["uses"]
+        root, path = (caller.root, caller.root / uses) if uses.startswith("./") else self.sources.locate(uses)
+        workflow = load_workflow(path, uses.removeprefix("./"))
+        check_call(job, workflow, len(caller.callers))
+        given = {}
+        for name, value in job.get("with", {}).items():
+            try:
+                given[name] = render(value, cell.scope)
+            except NotKnownError as error:
+                given[name] = error.unknown
+        declared = workflow.events["workflow_call"].get("inputs") or {}
+        inputs = resolve_inputs(declared, given, caller.contexts, from_text=False)
+        secrets = caller.contexts["secrets"]
+        if job.get("secrets") != "inherit":
+            secrets = {"GITHUB_TOKEN": secrets["GITHUB_TOKEN"], **render_texts(job.get("secrets", {}), cell.scope)}
+        return Flow(workflow, root, caller.contexts | {"inputs": inputs, "secrets": secrets}, cell)
+
+    def _is_selected(self, values: dict[str, Any]) -> bool:
+        """Values given for one key are alternatives. A key that the matrix lacks selects all of it."""
+        for key in {key for key, _ in self.request.matrix}:
+            value: Any = values
+            for part in key.split("."):
+                value = lookup(value, part) if isinstance(value, dict) else None
+            if value is not None and (key, to_text(value)) not in self.request.matrix:
+                return False
+        return True
+
+
+def _cell_name(node: Node, label: str, scope: dict[str, Any]) -> str:
+    name = node.job.get("name") or node.id
+    if not isinstance(name, Template):
+        return f"{name} ({label})" if label else str(name)
+    text = or_unknown(name, scope)
+    return name.source if isinstance(text, Unknown) else text.strip() or node.id
+
+
+def _container(value: Any, scope: dict[str, Any]) -> dict[str, Any] | None:
+    """Its variables wait for the job's own contexts. An empty image means no container."""
+    container = render(value, scope) if isinstance(value, Template) else value
+    if not isinstance(container, dict):
+        container = {"image": container}
+    settings = {key: render(container[key], scope) for key in ("image", "options", "volumes") if key in container}
+    return settings | {"env": container.get("env", {})} if settings.get("image") else None

@@ -1,0 +1,132 @@
+"""The `github` context, made from the state of the working tree."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.engine.request import Request
+from gpuwheel.process import CommandError
+from gpuwheel.source_tree import git
+from gpuwheel.workflow.model import Workflow
+
+PULL_REQUESTS = ("pull_request", "pull_request_target")
+_USUAL_ACTIONS = {"release": "published", **dict.fromkeys(PULL_REQUESTS, "opened")}
+
+
+@dataclass(frozen=True)
+class Trigger:
+    context: dict[str, Any]
+    filtered_ref: str
+    """What branch and tag filters look at: the ref, or a pull request's base."""
+    title: str
+
+
+def server_url() -> str:
+    return os.environ.get("GITHUB_SERVER_URL", "https://github.com").rstrip("/")
+
+
+def describe(request: Request, workflow: Workflow) -> Trigger:
+    folder, given = Path(request.folder), request.payload
+    usual = (
+        name for name in ("push", "workflow_dispatch", "pull_request", *workflow.events) if name in workflow.events
+    )
+    event = request.event or next(usual)
+    sha, _, message = _ask(folder, "log", "-1", "--format=%H %B").partition(" ")
+    sha = sha or "0" * 40
+    default_branch = _default_branch(folder)
+    ref = _full_ref(folder, request.ref or given.get("ref"), default_branch, is_release=event == "release")
+    origin = re.search(r"([^/:]+/[^/]+?)(\.git)?/?$", _ask(folder, "config", "remote.origin.url"))
+    repository = (
+        request.repository or _at(given, "repository", "full_name") or (origin[1] if origin else f"local/{folder.name}")
+    )
+    owner, _, name = repository.partition("/")
+
+    payload: dict[str, Any] = {"repository": {"full_name": repository, "name": name, "default_branch": default_branch}}
+    payload["repository"] |= {"owner": {"login": owner}, "fork": False}
+    if event in _USUAL_ACTIONS:
+        payload["action"] = _USUAL_ACTIONS[event]
+    title, head, base = message.partition("\n")[0], "", ""
+    if event in PULL_REQUESTS:
+        head = _at(given, "pull_request", "head", "ref") or _short(ref)
+        base = _at(given, "pull_request", "base", "ref") or default_branch
+        number = _at(given, "pull_request", "number") or given.get("number", 1)
+        ends = {"head": {"ref": head, "sha": sha, "repo": payload["repository"]}, "base": {"ref": base}}
+        payload |= {"number": number, "pull_request": {"number": number, "title": title, "draft": False, **ends}}
+        ref = f"refs/pull/{number}/merge" if event == "pull_request" else f"refs/heads/{base}"
+    elif event == "release":
+        payload["release"] = {"tag_name": _short(ref), "prerelease": False, "draft": False}
+    elif event == "push":
+        payload |= {"ref": ref, "after": sha, "head_commit": {"id": sha, "message": message}}
+
+    context: dict[str, Any] = {
+        "event_name": event,
+        "event": payload | given,
+        "sha": sha,
+        "head_ref": head,
+        "base_ref": base,
+    }
+    context |= {"ref": ref, "ref_name": _short(ref), "ref_type": "tag" if ref.startswith("refs/tags/") else "branch"}
+    context |= {"repository": repository, "repository_owner": owner, "workflow": workflow.name, "workflow_sha": sha}
+    context |= {"workflow_ref": f"{repository}/{workflow.file}@{ref}", "ref_protected": False, "retention_days": "90"}
+    context |= {"actor": owner, "triggering_actor": owner, "server_url": server_url()}
+    context |= {"api_url": "https://api.github.com", "graphql_url": "https://api.github.com/graphql"}
+    return Trigger(context, f"refs/heads/{base}" if base else ref, title)
+
+
+def changed_files(folder: Path, trigger: Trigger) -> list[str] | None:
+    """Return what a push from here would change, or else what the last commit did. None without history."""
+    commits = trigger.context["event"].get("commits")
+    if isinstance(commits, list):
+        return [path for each in commits for kind in ("added", "modified", "removed") for path in _at(each, kind) or ()]
+    base = trigger.context["base_ref"]
+    starts = [
+        _ask(folder, "merge-base", "HEAD", other) for other in ([f"origin/{base}", base] if base else ["@{upstream}"])
+    ]
+    start = next(filter(None, starts), "HEAD")
+    listing = _ask(folder, "diff", "--name-only", "--no-renames", "-z", start, "--")
+    listing += _ask(folder, "ls-files", "-z", "--others", "--exclude-standard")
+    last_commit = ("show", "--format=", "--first-parent", "--name-only", "--no-renames", "-z", "HEAD", "--")
+    if not _ask(folder, "rev-parse", "--verify", "HEAD"):
+        return None
+    return list(filter(None, (listing or _ask(folder, *last_commit)).split("\0")))
+
+
+def _ask(folder: Path, *arguments: str) -> str:
+    try:
+        return git(folder, *arguments).strip()
+    except CommandError:
+        return ""
+
+
+def _at(document: Any, *keys: str) -> Any:
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def _short(ref: str) -> str:
+    return ref.split("/", 2)[-1]
+
+
+def _default_branch(folder: Path) -> str:
+    refs = ("refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master")
+    listed = dict(
+        line.partition(" ")[::2]
+        for line in _ask(folder, "for-each-ref", "--format=%(refname) %(symref)", *refs).splitlines()
+    )
+    found = next((listed[ref] or ref for ref in refs if ref in listed), "main")
+    return found.removeprefix("refs/remotes/origin/").removeprefix("refs/heads/")
+
+
+def _full_ref(folder: Path, given: str | None, default_branch: str, *, is_release: bool) -> str:
+    if given and given.startswith("refs/"):
+        return given
+    if given:
+        is_tag = is_release or _ask(folder, "show-ref", "--verify", f"refs/tags/{given}")
+        return f"refs/{'tags' if is_tag else 'heads'}/{given}"
+    if not is_release and (branch := _ask(folder, "symbolic-ref", "--quiet", "HEAD")):
+        return branch
+    tag = _ask(folder, "describe", "--tags", "--abbrev=0" if is_release else "--exact-match")
+    return f"refs/tags/{tag}" if tag else f"refs/heads/{default_branch}"

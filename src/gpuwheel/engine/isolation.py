@@ -1,0 +1,203 @@
+"""Where a job's processes live: in a bubblewrap sandbox, in a container, or bare on the host."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from gpuwheel import process
+from gpuwheel.errors import GpuwheelError, InputError, UnavailableError
+from gpuwheel.folders import cache_dir, cache_folder, data_dir, remove_tree
+from gpuwheel.gpus.detect import Device
+from gpuwheel.platforms import this_platform
+from gpuwheel.toolkits.recipes import tool_recipe
+from gpuwheel.toolkits.store import obtain
+
+# A job's shell reads its commands from us, one after another, so that what a step starts is there in the next.
+SHELL = ["/bin/sh", "-s"]
+
+# Container options that reach no further than the container.
+_VALUED_OPTIONS = "-u --user -e --env --shm-size --cpus -m --memory --hostname --ulimit --tmpfs --gpus --security-opt"
+_HARMLESS_OPTIONS = ("--init", "--rm", "--cap-add=SYS_PTRACE")
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "*_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    """All that a job may write. Its processes see each part under the same path as we do."""
+
+    root: Path
+    repository_name: str
+
+    @cached_property
+    def files(self) -> Path:
+        return self.root / "job"
+
+    @cached_property
+    def workspace(self) -> Path:
+        return self.files / "work" / self.repository_name
+
+    @cached_property
+    def home(self) -> Path:
+        return self.files / "home"
+
+    @cached_property
+    def temp(self) -> Path:
+        return self.files / "temp"
+
+    @cached_property
+    def control(self) -> Path:
+        """Scripts and the GITHUB_* files. A mount of its own, so that the job cannot swap it for a link."""
+        return self.root / "control"
+
+    def create(self) -> None:
+        for folder in (self.workspace, self.home, self.temp, self.control):
+            folder.mkdir(parents=True)
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    """Starts the job's shell."""
+    ends_with_shell: bool
+    """Whether every process of the job dies with it."""
+    clean_up: Sequence[str] = ()
+    maps_tmp: bool = True
+
+
+class Isolation:
+    def __init__(self, *, host: bool, containers: bool, readable: Sequence[Path], hidden: Sequence[Path]) -> None:
+        """`readable` are the folders that jobs need although they may lie in the user's home."""
+        self._host = host
+        self.uses_containers = containers
+        prefixes = [Path(sys.prefix), Path(sys.base_prefix), cache_folder("toolkits")]
+        certificates = map(Path, process.variables_matching(_CERTIFICATES).values())
+        self._readable = [path for path in dict.fromkeys([*readable, *prefixes]) if path.exists()]
+        self._certificates = [path for path in dict.fromkeys(certificates) if path.is_absolute() and path.exists()]
+        self._hidden = [Path.home(), *hidden, data_dir(), cache_dir()]
+
+    @cached_property
+    def engine(self) -> str | None:
+        """The container engine that works here."""
+        for program in filter(None, map(shutil.which, ("podman", "docker"))):
+            try:
+                process.capture([program, "info"], env=os.environ)
+            except process.CommandError:
+                continue
+            return program
+        return None
+
+    @cached_property
+    def _sandbox(self) -> list[str]:
+        try:
+            program = shutil.which("bwrap") or str(
+                obtain(tool_recipe(this_platform(), "bubblewrap")).prefix / "bin/bwrap"
+            )
+            command = [program, "--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+            command += ["--die-with-parent", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+            process.capture([*command, "true"], env=process.clean_environment())
+        except GpuwheelError as error:
+            raise UnavailableError(
+                "there is no sandbox to be had here",
+                detail=error.detail or error.message,
+                remedy="Allow user namespaces for bubblewrap. Or, if you trust every step with your files, use --host.",
+            ) from error
+        return command
+
+    @cached_property
+    def _covers(self) -> list[str]:
+        """/run holds the sockets of docker and of the user's session."""
+        folders = {path.resolve() for path in [*self._hidden, Path("/run"), Path("/var/tmp")] if path.is_dir()} - {
+            Path("/")
+        }
+        outermost = sorted(
+            path for path in folders if folders.isdisjoint(path.parents) and not path.is_relative_to("/tmp")
+        )
+        return [word for path in outermost for word in ("--tmpfs", str(path))]
+
+    def check(self) -> None:
+        if not self._host:
+            assert self._sandbox
+
+    def launch(self, folder: JobFolder, devices: Sequence[Device]) -> Launch:
+        if self._host:
+            return Launch(SHELL, ends_with_shell=False, maps_tmp=False)
+        (folder.files / "tmp").mkdir()
+        command = [*self._sandbox, *self._covers, "--bind", str(folder.files / "tmp"), "/tmp"]
+        resolver = Path("/etc/resolv.conf").resolve()
+        for path in [*self._readable, *self._certificates, resolver]:
+            if any(path.is_relative_to(each) for each in [*self._hidden, *map(Path, ("/run", "/tmp", "/var/tmp"))]):
+                command += ["--ro-bind-try", str(path), str(path)]
+        for path in (folder.files, folder.control):
+            command += ["--bind", str(path), str(path)]
+        for node in Path("/dev").glob("nvidia*") if devices else ():
+            command += ["--dev-bind", str(node), str(node)]
+        return Launch([*command, "--chdir", "/", *SHELL], ends_with_shell=True)
+
+    def launch_container(self, folder: JobFolder, devices: Sequence[Device], container: Mapping[str, Any]) -> Launch:
+        assert self.engine is not None
+        name = f"gpuwheel-{folder.root.parent.name}-{folder.root.name}"
+        (folder.files / "tmp").mkdir()
+        (folder.files / "tmp").chmod(0o1777)
+        command = [self.engine, "run", "--rm", "--interactive", "--name", name, "--network", "host"]
+        mounts = [f"{folder.files / 'tmp'}:/tmp", *(f"{path}:{path}" for path in (folder.files, folder.control))]
+        mounts += [f"{path}:{path}:ro" for path in self._readable if path not in (Path("/usr"), Path("/usr/local"))]
+        for volume in container.get("volumes", ()):
+            if not self._host and ":" in volume and volume.startswith(("/", ".", "~")):
+                raise _needs_host(f"the volume {volume}")
+            mounts.append(volume)
+        command += [word for mount in mounts for word in ("--volume", mount)]
+        if Path(self.engine).name == "podman":
+            command += [f"--device=nvidia.com/gpu={device.uuid}" for device in devices]
+        elif devices:
+            command += ["--gpus", '"device=' + ",".join(device.uuid for device in devices) + '"']
+        command += [
+            *self._options(container.get("options", "")),
+            "--entrypoint",
+            SHELL[0],
+            "--",
+            container["image"],
+            *SHELL[1:],
+        ]
+        return Launch(command, ends_with_shell=True, clean_up=[self.engine, "kill", name])
+
+    def _options(self, text: str) -> list[str]:
+        try:
+            words = iter(shlex.split(text))
+        except ValueError as error:
+            raise InputError(f"cannot read the container's options: {error}", remedy="Close the quote.") from error
+        options = []
+        for word in words:
+            name, equals, value = word.partition("=")
+            if name in (*_VALUED_OPTIONS.split(), "--cap-add") and not equals:
+                value = next(words, "")
+                word = f"{name}={value}"
+            if not (self._host or name in _VALUED_OPTIONS.split() or word in _HARMLESS_OPTIONS):
+                raise _needs_host(f"the container option {word}")
+            # The job gets its own GPUs, and never a variable of ours by naming it.
+            if name != "--gpus" and not (name in ("-e", "--env") and "=" not in value):
+                options.append(word)
+        return options
+
+
+def _needs_host(what: str) -> InputError:
+    return InputError(f"{what} could reach outside the container", remedy="If you trust it, use --host.")
+
+
+def scratch_root() -> Path:
+    return Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=cache_folder("jobs")))
+
+
+def remove_abandoned_scratch() -> None:
+    """A run that was killed leaves its folders, whose scripts may hold secrets."""
+    for folder in cache_folder("jobs").glob("[0-9]*-*"):
+        if not psutil.pid_exists(int(folder.name.partition("-")[0])):
+            remove_tree(folder)

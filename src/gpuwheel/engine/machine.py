@@ -1,0 +1,123 @@
+"""Maps runner labels to this machine, and shares out its cores, memory and GPUs."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import psutil
+
+from gpuwheel.errors import InputError
+from gpuwheel.gpus.catalogue import catalogue
+from gpuwheel.gpus.detect import Device, Hardware, detect_hardware
+from gpuwheel.gpus.models import find_gpu
+from gpuwheel.platforms import this_platform, usable_cores
+
+_SYSTEMS = {"ubuntu": "Linux", "linux": "Linux", "windows": "Windows", "win": "Windows", "macos": "macOS"}
+_ARM = {"arm", "arm64", "aarch64"}
+_X64 = {"x64", "amd64", "x86"}
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a job's labels ask for."""
+
+    system: str = "Linux"
+    is_arm: bool = False
+    cores: int = 1
+    memory: int = 0
+    """In GiB."""
+    gpus: int = 0
+    devices: tuple[Device, ...] = ()
+    """The GPUs that would do."""
+    obstacle: str = ""
+
+    @property
+    def runner_context(self) -> dict[str, str]:
+        return {"os": self.system, "arch": "ARM64" if self.is_arm else "X64", "environment": "self-hosted"}
+
+
+class Machine:
+    def __init__(self, cores: int | None, labels: Mapping[str, str]) -> None:
+        self._labels = {name.lower(): _parse_sizes(name, sizes) for name, sizes in labels.items()}
+        self._cores = self._free_cores = cores or usable_cores()
+        self._memory = self._free_memory = psutil.virtual_memory().total >> 30
+        self._busy: set[Device] = set()
+        self._platform = this_platform()
+
+    @cached_property
+    def _hardware(self) -> Hardware:
+        return detect_hardware()
+
+    @property
+    def is_full(self) -> bool:
+        return self._free_cores == 0
+
+    def demand(self, labels: Sequence[str]) -> Demand:
+        sizes = {"cores": 1, "memory": 0, "gpus": 0}
+        words: list[str] = []
+        unknown = []
+        for label in map(str.lower, labels):
+            own = re.findall(r"[a-z0-9]+", label)
+            if label in self._labels:
+                sizes |= self._labels[label]
+            elif label == "self-hosted" or {*_SYSTEMS, *_ARM, *_X64, "gpu", *catalogue().gpus} & set(own):
+                sizes |= _sizes_in(label, own)
+                words += own
+            else:
+                unknown.append(label)
+
+        system = next((_SYSTEMS[word] for word in words if word in _SYSTEMS), "Linux")
+        here_is_arm = self._platform.machine != "x86_64"
+        # GitHub's own images are x64 unless they say otherwise, but a bare `linux` is any machine.
+        is_arm = bool(_ARM & set(words)) or (here_is_arm and not {"ubuntu", *_X64} & set(words))
+        models = [find_gpu(word) for word in words if word in catalogue().gpus]
+        gpus = sizes["gpus"] or int(bool(models))
+        fitting = (device for device in (self._hardware.devices if gpus else ()))
+        devices = tuple(
+            each for each in fitting if all(model.architecture == f"sm_{each.capability}" for model in models)
+        )
+
+        obstacle = ""
+        if system != "Linux" or self._platform.system != "linux" or is_arm != here_is_arm:
+            obstacle = f"needs a {system}{' Arm' if is_arm else ''} machine"
+        elif unknown:
+            obstacle = f"no runner has the label {unknown[0]!r}; --label {unknown[0]} gives it to this machine"
+        elif len(devices) < gpus:
+            wanted = f"{gpus} {models[0].name + ' ' if models else ''}GPU{'s' if gpus > 1 else ''}"
+            obstacle = f"needs {wanted}: {self._hardware.absence or f'this machine has {len(devices)}'}"
+        cores, memory = min(max(sizes["cores"], 1), self._cores), min(sizes["memory"], self._memory)
+        return Demand(system, is_arm, cores, memory, gpus, devices, obstacle)
+
+    def take(self, demand: Demand) -> tuple[Device, ...] | None:
+        """Reserve what a job needs, and return its GPUs. None means that it has to wait."""
+        free = [device for device in demand.devices if device not in self._busy]
+        if demand.cores > self._free_cores or demand.memory > self._free_memory or len(free) < demand.gpus:
+            return None
+        self._free_cores -= demand.cores
+        self._free_memory -= demand.memory
+        self._busy.update(free[: demand.gpus])
+        return tuple(free[: demand.gpus])
+
+    def give_back(self, demand: Demand, devices: Sequence[Device]) -> None:
+        self._free_cores += demand.cores
+        self._free_memory += demand.memory
+        self._busy.difference_update(devices)
+
+
+def _sizes_in(label: str, words: list[str]) -> dict[str, int]:
+    """Read names such as ubuntu-latest-8-cores, linux-amd64-cpu8 and linux-amd64-gpu-l4-latest-2."""
+    sizes = {}
+    if match := re.search(r"(\d+)[-_]?(?:cores?|v?cpus?)\b|\bcpu(\d+)", label):
+        sizes["cores"] = int(match[1] or match[2])
+    if "gpu" in words:
+        sizes["gpus"] = int(words[-1]) if words[-1] in ("2", "4", "8") else 1
+    return sizes
+
+
+def _parse_sizes(name: str, text: str) -> dict[str, int]:
+    if not re.fullmatch(r"((cores|memory|gpus):\d+(,|$))*", text):
+        raise InputError(
+            f"cannot read {text!r}", where=f"--label {name}", remedy="Write NAME, or NAME=cores:8,memory:16,gpus:1."
+        )
+    return {key: int(number) for key, number in re.findall(r"(\w+):(\d+)", text)}

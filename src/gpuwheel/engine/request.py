@@ -1,0 +1,77 @@
+"""What to run, and how. A rerun starts from the stored request, which never holds a secret."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpuwheel.errors import InputError
+from gpuwheel.source_tree import repository_of
+
+
+class Request(msgspec.Struct, frozen=True, omit_defaults=True):
+    folder: str
+    workflow: str
+    event: str | None = None
+    ref: str | None = None
+    repository: str | None = None
+    payload: dict[str, Any] = {}
+    inputs: dict[str, str] = {}
+    vars: dict[str, str] = {}
+    env: dict[str, str] = {}
+    ignore_filters: bool = False
+    jobs: tuple[str, ...] = ()
+    matrix: tuple[tuple[str, str], ...] = ()
+    outputs: dict[str, str] = {}
+    """For a dry run: values to assume, by `job.output`."""
+    cores: int | None = None
+    labels: dict[str, str] = {}
+    host: bool = False
+    containers: bool = True
+    skip_actions: tuple[str, ...] = ()
+    replace_actions: dict[str, str] = {}
+    allow_publish: bool = False
+
+
+def find_workflow(name: str | None) -> tuple[Path, str]:
+    """Return the repository's folder, and the workflow's path from there."""
+    folder = repository_of(Path.cwd()) or Path.cwd()
+    usual = sorted(folder.glob(".github/workflows/*.y*ml"))
+    named = (
+        [Path(name)]
+        if name and Path(name).is_file()
+        else [file for file in usual if name in (None, file.name, file.stem)]
+    )
+    if len(named) != 1:
+        listing = ", ".join(file.name for file in usual) or "none"
+        problem = f"there is no workflow {name!r}" if name else "name the workflow to run"
+        raise InputError(problem, remedy=f".github/workflows has {listing}.")
+    file = named[0].absolute()
+    return folder, str(file.relative_to(folder) if file.is_relative_to(folder) else file)
+
+
+def parse_pairs(texts: tuple[str, ...], option: str) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text.lstrip("="):
+            raise InputError(f"{text!r} has no value", where=option, remedy="Write NAME=VALUE.")
+    return dict(text.split("=", 1) for text in texts)
+
+
+def read_pairs(path: Path) -> dict[str, str]:
+    """Read NAME=VALUE lines. A value in quotes may span lines. Errors never quote the file, which may be secret."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("is not UTF-8 text", where=str(path), remedy="Save it as UTF-8.") from None
+    entry = re.compile(r"""[ \t]*(?:#.*|(?:export +)?([\w-]+) *= *(?:"([^"]*)"|'([^']*)'|(.*?)))?[ \t]*(?:\n|\Z)""")
+    pairs, at = {}, 0
+    while at < len(text):
+        match = entry.match(text, at)
+        if not match:
+            line = text.count("\n", 0, at) + 1
+            raise InputError("is not NAME=VALUE", where=f"{path}:{line}", remedy="Correct or remove the line.")
+        if match[1]:
+            pairs[match[1]] = match[2] or match[3] or match[4] or ""
+        at = match.end()
+    return pairs

@@ -1,0 +1,89 @@
+"""The code that jobs get: the working tree, and actions and workflows from other repositories."""
+
+import re
+import shutil
+import threading
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from gpuwheel.engine.github import server_url
+from gpuwheel.engine.request import Request
+from gpuwheel.errors import GpuwheelError
+from gpuwheel.folders import cache_folder, make_empty, short_digest
+from gpuwheel.process import CommandError
+from gpuwheel.source_tree import copy_project, git
+from gpuwheel.toolkits.store import exclusive
+
+
+class Sources:
+    def __init__(self, request: Request, scratch: Path) -> None:
+        self._request = request
+        self._scratch = scratch
+        self._lock = threading.Lock()
+        self._repositories: dict[str, Path] = {}
+        self.shared = scratch / "shared"
+        """What every job may read."""
+        self.shared.mkdir()
+
+    def working_tree(self) -> Path:
+        """One copy serves the whole run, so that later edits do not reach its later jobs."""
+        with self._lock:
+            return self._snapshot
+
+    @cached_property
+    def _snapshot(self) -> Path:
+        return copy_project(Path(self._request.folder), self._scratch / "tree")
+
+    def is_skipped(self, uses: str) -> bool:
+        names = (uses.lower(), uses.partition("@")[0].lower())
+        return any(fnmatchcase(name, pattern.lower()) for name in names for pattern in self._request.skip_actions)
+
+    def replacement(self, uses: str) -> str | None:
+        replacements = {name.lower(): folder for name, folder in self._request.replace_actions.items()}
+        return replacements.get(uses.lower()) or replacements.get(uses.partition("@")[0].lower())
+
+    def locate(self, uses: str) -> tuple[Path, Path]:
+        """Return the root of the repository that OWNER/REPOSITORY/PATH@REF names, and that path in it."""
+        name, _, ref = uses.partition("@")
+        owner, repository, *rest = name.split("/")
+        whole = f"{owner}/{repository}@{ref}"
+        with self._lock:
+            if replacement := self.replacement(uses):
+                whole, rest = uses, []
+            if whole not in self._repositories:
+                replacement = replacement or self.replacement(whole)
+                origin = Path(replacement) if replacement else fetch(f"{owner}/{repository}", ref)
+                copy = self.shared / short_digest(whole)
+                shutil.copytree(origin, copy, symlinks=True, ignore=shutil.ignore_patterns(".git"), dirs_exist_ok=True)
+                self._repositories[whole] = copy
+        root = self._repositories[whole]
+        if not root.joinpath(*rest).resolve().is_relative_to(root):
+            raise GpuwheelError(f"{uses} leads out of its repository", remedy="Correct the path.")
+        return root, root.joinpath(*rest)
+
+
+def fetch(repository: str, ref: str) -> Path:
+    """Return a checkout from the cache. A tag or branch is fetched again if the server can be reached."""
+    url = f"{server_url()}/{repository}"
+    home = cache_folder("actions") / short_digest(url, ref)
+    current = home / "current"
+    with exclusive(home, f"fetching {repository}"):
+        if current.exists() and re.fullmatch("[0-9a-f]{40}", ref):
+            return current.resolve()
+        incoming = make_empty(home / "incoming")
+        try:
+            git(incoming, "init", "--quiet")
+            git(incoming, "fetch", "--quiet", "--depth=1", "--", url, ref)
+            git(incoming, "checkout", "--quiet", "FETCH_HEAD")
+        except CommandError as error:
+            if current.exists():
+                return current.resolve()
+            remedy = "Check the network, or use --skip-action or --replace-action."
+            raise GpuwheelError(f"cannot fetch {repository}@{ref}", detail=error.detail, remedy=remedy) from error
+        commit = home / git(incoming, "rev-parse", "HEAD").strip()
+        if not commit.exists():
+            incoming.rename(commit)
+        current.unlink(missing_ok=True)
+        current.symlink_to(commit.name)
+        return commit

@@ -1,0 +1,73 @@
+"""What can be said of a workflow before it runs: what GitHub would reject, and what gpuwheel cannot do."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpuwheel.engine.sources import Sources
+from gpuwheel.errors import InputError
+from gpuwheel.workflow.model import Job, Step, Workflow, load_action, load_workflow
+from gpuwheel.workflow.schema import PREVIEW_STEP_KEYS
+from gpuwheel.workflow.templates import Template
+from gpuwheel.workflow.triggers import check_input_names, typed_input
+
+_DEEPEST_CALL = 10
+
+
+def survey(workflow: Workflow, root: Path, sources: Sources, depth: int = 0) -> Iterator[str]:
+    """Check the workflow and the local ones that it calls, and yield a line for each thing that is not supported."""
+    for job_id, job in workflow.jobs.items():
+        for problem in unsupported_in(job, root, sources):
+            yield f"{job_id} will not run: it {problem}."
+        if job.get("uses", "").startswith("./"):
+            called = load_workflow(root / job["uses"], job["uses"].removeprefix("./"))
+            check_call(job, called, depth)
+            yield from survey(called, root, sources, depth + 1)
+        if "environment" in job:
+            yield f"{job_id} has an environment, whose approvals, secrets and variables do not exist here."
+        if isinstance(job.get("container"), dict) and "credentials" in job["container"]:
+            yield f"{job_id} has container credentials, which are not used; log in to the registry yourself."
+
+
+def check_call(job: Job, called: Workflow, depth: int) -> None:
+    where = job.places["uses"]
+    if depth + 1 >= _DEEPEST_CALL:
+        raise InputError(f"workflows are nested deeper than {_DEEPEST_CALL}", where=where, remedy="Break the cycle.")
+    if "workflow_call" not in called.events:
+        raise InputError(f"{called.file} cannot be called", where=where, remedy="Add workflow_call to its `on`.")
+    interface = called.events["workflow_call"]
+    inputs = {name.lower(): each or {} for name, each in (interface.get("inputs") or {}).items()}
+    try:
+        check_input_names(inputs, job.get("with", {}), "input")
+        for name, value in job.get("with", {}).items():
+            if value is not None and not isinstance(value, Template):
+                typed_input(name, inputs[name.lower()].get("type", "string"), value, from_text=False)
+        if job.get("secrets") != "inherit":
+            check_input_names(interface.get("secrets") or {}, job.get("secrets", {}), "secret")
+    except InputError as error:
+        error.where = where
+        raise
+
+
+def unsupported_in(job: Job, root: Path, sources: Sources) -> Iterator[str]:
+    for key in ("services", "snapshot"):
+        if job.get(key):
+            yield f"has `{key}`, which is not supported ({job.places[key]})"
+    yield from _unsupported_steps(job.get("steps", ()), root, sources, frozenset())
+
+
+def _unsupported_steps(steps: Sequence[Step], root: Path, sources: Sources, seen: frozenset[str]) -> Iterator[str]:
+    for step in steps:
+        for key in PREVIEW_STEP_KEYS:
+            if step.get(key, False) is not False:
+                yield f"has a step with `{key}`, which is not supported ({step.places[key]})"
+        uses = step.get("uses", "")
+        if not uses or uses in seen or sources.is_skipped(uses) or sources.replacement(uses):
+            continue
+        # A local action may also be one that an earlier step writes.
+        action = (
+            load_action(root / uses, uses) if uses.startswith("./") and any((root / uses).glob("action.y*ml")) else None
+        )
+        if uses.startswith("docker://") or (action and action.runs["using"] == "docker"):
+            yield f"uses the Docker action {uses}, which is not supported; --skip-action leaves it out ({step.where})"
+        elif action:
+            yield from _unsupported_steps(action.runs.get("steps", ()), root, sources, seen | {uses})

@@ -1,0 +1,1 @@
+"""Runs, their logs and their artifacts: SQLite beside a folder of content-addressed files."""

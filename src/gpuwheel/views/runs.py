@@ -1,0 +1,92 @@
+"""Runs, for the terminal and as JSON."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from gpuwheel.store.artifacts import is_expired
+from gpuwheel.store.records import Annotation, Artifact, JobRecord, RunRecord
+from gpuwheel.views.terminal import bold, counted, one_line, show, show_table, status
+
+
+def run_json(run: RunRecord) -> dict[str, Any]:
+    document: dict[str, Any] = msgspec.to_builtins(run)
+    planned = [{"name": name, "size": None, "sha256": None, "expires": None} for name in _planned_artifacts(run)]
+    document["artifacts"] = [*map(_artifact_json, run.artifacts), *planned]
+    document["annotations"] = msgspec.to_builtins(_annotations(run))
+    document["started"] = _timestamp(run.started)
+    return document
+
+
+def show_run(run: RunRecord) -> None:
+    if run.jobs:
+        show()
+        show_table(
+            ["", "", "", ""], ((job.name, status(job.conclusion), _duration(job), _remark(job)) for job in run.jobs)
+        )
+    if run.artifacts:
+        show("\n", bold("Artifacts"))
+        show_table(["", "", "", ""], (_artifact_row(artifact) for artifact in run.artifacts))
+    if planned := _planned_artifacts(run):
+        show("\n", bold(f"Artifacts ({len(planned)})"), "".join(f"\n{one_line(name)}" for name in planned))
+
+    # One cause often gives many jobs the same annotation.
+    causes: dict[tuple[str, str], list[str]] = {}
+    for annotation in _annotations(run):
+        place = f"{annotation.file}:{annotation.line or ''}".rstrip(":")
+        text = ": ".join(filter(None, [place, annotation.title, annotation.message]))
+        causes.setdefault((annotation.level, text), []).extend(filter(None, [annotation.job]))
+    for index, ((level, text), jobs) in enumerate(causes.items()):
+        names = list(dict.fromkeys(jobs))
+        where = "" if not names else f" [{one_line(names[0])}]" if len(names) == 1 else f" [{len(names)} jobs]"
+        show("" if index else "\n", status(level), where, " ", text.replace("\n", "\n  "))
+
+    counts = Counter(job.conclusion for job in run.jobs)
+    tally = f"{counted(len(run.jobs), 'job')}: " + ", ".join(f"{count} {word}" for word, count in counts.items())
+    name = f" (run {run.id}" + (f", attempt {run.attempt})" if run.attempt > 1 else ")") if run.id else ""
+    show("\n", status(run.conclusion), name, ": ", tally if run.jobs else run.reason, ".")
+
+
+def show_runs(runs: Sequence[RunRecord]) -> None:
+    rows = (
+        (str(run.id), status(run.conclusion), _timestamp(run.started), f"{run.seconds:.0f} s", run.workflow, run.title)
+        for run in runs
+    )
+    show_table(["run", "conclusion", "started", "took", "workflow", "title"], rows)
+
+
+def _annotations(run: RunRecord) -> list[Annotation]:
+    return [*run.annotations, *(annotation for job in run.jobs for annotation in job.annotations)]
+
+
+def _planned_artifacts(run: RunRecord) -> list[str]:
+    return sorted({name for job in run.jobs for name in job.planned_artifacts})
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _duration(job: JobRecord) -> str:
+    return f"{job.seconds:.1f} s" if job.seconds else ""
+
+
+def _remark(job: JobRecord) -> str:
+    remarks = [] if job.conclusion in ("failure", "cancelled") else [job.reason]
+    remarks += [f"waits on {', '.join(job.waits_on)}"] if job.waits_on else []
+    remarks += ["continue-on-error"] if job.conclusion == "failure" and job.continue_on_error else []
+    return "; ".join(filter(None, remarks))
+
+
+def _artifact_json(artifact: Artifact) -> dict[str, Any]:
+    fields = {"name": artifact.name, "size": artifact.size, "sha256": artifact.sha256}
+    files = msgspec.to_builtins(artifact.files)
+    return fields | {"expires": _timestamp(artifact.expires), "expired": is_expired(artifact), "files": files}
+
+
+def _artifact_row(artifact: Artifact) -> list[str]:
+    expiry = "Expired" if is_expired(artifact) else f"until {_timestamp(artifact.expires)[:10]}"
+    return [artifact.name, f"{artifact.size} bytes", artifact.sha256[:12], expiry]

@@ -1,0 +1,1 @@
+"""The language of GitHub Actions: files, expressions, matrices and triggers. Nothing here runs anything."""

@@ -1,0 +1,159 @@
+"""Workflows and actions, read and checked. Values may be templates, to be rendered when their contexts exist."""
+
+import graphlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.errors import InputError, suggest
+from gpuwheel.workflow import schema
+from gpuwheel.workflow.shapes import MAX_BYTES, Located, Shape, read_yaml
+
+Step = Located
+Job = Located
+
+_ID = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
+_USES = re.compile(r"\./.*|docker://.+|[\w-][\w.-]*/[\w.-]+(/[^@]*)?@[^\s@-][^\s@]*")
+_SHELLS = ("bash", "sh", "python", "pwsh", "powershell", "cmd")
+
+
+@dataclass(frozen=True)
+class Workflow:
+    file: str
+    document: Located
+
+    @property
+    def name(self) -> str:
+        return str(self.document.get("name") or self.file)
+
+    @cached_property
+    def jobs(self) -> Mapping[str, Job]:
+        return dict(self.document["jobs"])
+
+    @cached_property
+    def events(self) -> dict[str, Any]:
+        on = self.document["on"]
+        names = [on] if isinstance(on, str) else on
+        return {name: (on[name] if isinstance(on, dict) else None) or {} for name in names}
+
+    @cached_property
+    def needs(self) -> dict[str, list[str]]:
+        """Each job's direct needs, with jobs in an order in which needs come first."""
+        ids = {job_id.lower(): job_id for job_id in self.jobs}
+        needs = {}
+        for job_id, job in self.jobs.items():
+            for name in as_list(job.get("needs")):
+                if name.lower() not in ids:
+                    remedy = suggest(name, ids, otherwise="Name a job of this workflow.")
+                    raise InputError(
+                        f"{job_id} needs the unknown job {name!r}", where=job.places["needs"], remedy=remedy
+                    )
+            needs[job_id] = list(dict.fromkeys(ids[name.lower()] for name in as_list(job.get("needs"))))
+        try:
+            return {job_id: needs[job_id] for job_id in graphlib.TopologicalSorter(needs).static_order()}
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+            where = self.jobs[cycle[0]].places["needs"]
+            raise InputError(
+                f"jobs need each other: {' > '.join(cycle)}", where=where, remedy="Break the cycle."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Action:
+    folder: Path
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    runs: Located
+
+
+def as_list(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def load_workflow(path: Path, label: str) -> Workflow:
+    workflow = Workflow(label, _read(path, label, schema.WORKFLOW))
+    jobs = workflow.document["jobs"]
+    if not jobs:
+        raise InputError("there are no jobs", where=jobs.where, remedy="Add one.")
+    for job_id, job in jobs.items():
+        _check_id(job_id, jobs.places[job_id])
+        _check_job(job)
+    for event in workflow.events.values():
+        for name in ("branches", "tags", "paths"):
+            if name in event and f"{name}-ignore" in event:
+                remedy = f"Keep {name}, and start the patterns to leave out with !."
+                raise InputError(f"{name} and {name}-ignore exclude each other", where=event.where, remedy=remedy)
+    assert workflow.needs  # Computing them checks them.
+    return workflow
+
+
+def load_action(folder: Path, label: str) -> Action:
+    file = next((folder / name for name in ("action.yml", "action.yaml") if (folder / name).is_file()), None)
+    if file is None:
+        raise InputError("has no action.yml", where=label, remedy="A local action needs actions/checkout before it.")
+    document = _read(file, f"{label}/{file.name}", schema.ACTION)
+    runs = document["runs"]
+    for key in {"composite": ["steps"], "docker": []}.get(runs["using"], ["main"]):
+        if key not in runs:
+            raise InputError(f"the key {key!r} is missing", where=runs.where, remedy="Add it.")
+    _check_steps(runs.get("steps", ()))
+    for step in runs.get("steps", ()):
+        if "run" in step and "shell" not in step:
+            raise InputError(
+                "a composite action's step must name its shell", where=step.where, remedy="Add `shell: bash`."
+            )
+    return Action(folder, document.get("inputs") or {}, document.get("outputs") or {}, runs)
+
+
+def _read(path: Path, label: str, shape: Shape) -> Any:
+    try:
+        with path.open("rb") as file:
+            return read_yaml(file.read(MAX_BYTES + 1), label, shape)
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}", where=label, remedy="Check the path.") from error
+
+
+def _check_id(name: str, where: str) -> None:
+    if not _ID.fullmatch(name):
+        remedy = "Start with a letter or _, and go on with letters, digits, _ and -."
+        raise InputError(f"{name!r} is not a valid id", where=where, remedy=remedy)
+
+
+def _check_job(job: Job) -> None:
+    calls = "uses" in job
+    for key in schema.RUNNER_KEYS if calls else schema.CALLER_KEYS:
+        if key in job:
+            kind = "calls a workflow" if calls else "has no `uses`"
+            raise InputError(f"a job that {kind} cannot have {key!r}", where=job.places[key], remedy="Remove it.")
+    if calls and not (_USES.fullmatch(job["uses"]) and re.search(r"\.ya?ml(@|$)", job["uses"])):
+        remedy = "Write ./.github/workflows/FILE.yml, or OWNER/REPOSITORY/.github/workflows/FILE.yml@REF."
+        raise InputError(f"{job['uses']!r} does not name a workflow", where=job.places["uses"], remedy=remedy)
+    for key in () if calls else ("runs-on", "steps"):
+        if not job.get(key):
+            raise InputError(f"the job has no {key!r}", where=job.where, remedy="Add it.")
+    _check_steps(job.get("steps", ()))
+
+
+def _check_steps(steps: Sequence[Step]) -> None:
+    ids = set()
+    for step in steps:
+        if ("run" in step) == ("uses" in step) and not any(key in step for key in schema.PREVIEW_STEP_KEYS):
+            raise InputError("a step needs either `run` or `uses`", where=step.where, remedy="Give it one of them.")
+        for key in ("shell", "working-directory") if "uses" in step else ("with",):
+            if key in step:
+                raise InputError(f"this kind of step cannot have {key!r}", where=step.places[key], remedy="Remove it.")
+        if "uses" in step and not _USES.fullmatch(step["uses"]):
+            remedy = "Write OWNER/REPOSITORY@REF, or ./FOLDER."
+            raise InputError(f"{step['uses']!r} does not name an action", where=step.places["uses"], remedy=remedy)
+        if isinstance(shell := step.get("shell"), str) and shell not in _SHELLS and "{0}" not in shell:
+            remedy = f"Use one of {', '.join(_SHELLS)}, or a command with {{0}} for the script."
+            raise InputError(f"unknown shell {shell!r}", where=step.places["shell"], remedy=remedy)
+        if "id" in step:
+            _check_id(step["id"], step.places["id"])
+            if step["id"].lower() in ids:
+                raise InputError(f"two steps have the id {step['id']!r}", where=step.places["id"], remedy="Rename one.")
+            ids.add(step["id"].lower())
