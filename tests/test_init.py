@@ -45,9 +45,17 @@ def test_a_torch_extension_without_a_pyproject(tmp_path):
     assert len(table["cuda"]) == 1
 
 
+def test_a_torch_pin_chooses_the_build_requirement_and_the_toolkit(tmp_path):
+    setup = "# No CMake here.\nimport torch.utils.cpp_extension\nsetup(install_requires=['torch==2.10.0'])"
+    write_files(tmp_path, {"setup.py": setup, "third_party/CMakeLists.txt": ""})
+    assert gpuwheel("-C", tmp_path, "init", "--json").json["build_system"] == "torch"
+    assert (table_of(tmp_path)["cuda"], table_of(tmp_path)["build"]["requires"][0]) == (["12.8"], "torch==2.10.0")
+
+
 def test_cmake_beside_a_pure_backend_is_the_library_shape(tmp_path):
     gpuwheel("-C", make_project(tmp_path, None, "pure", {"CMakeLists.txt": CMAKE}), "init")
-    assert table_of(tmp_path)["library"] == {"package": "demo"}
+    assert table_of(tmp_path)["library"] == {"package": "demo", "cpu": False}
+    assert len(table_of(tmp_path)["cuda"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -55,6 +63,7 @@ def test_cmake_beside_a_pure_backend_is_the_library_shape(tmp_path):
     [
         (pyproject(), [], 2, "already has"),
         (pyproject(None), ["--cuda", "12.4", "--gpu", "rtx5090"], 2, "12.8 or later"),
+        ("[build-system]\nrequires = 3", [], 2, "list of requirements"),
         ("tool = { other = 1 }\n", [], 2, "by hand"),
         (pyproject(None), ["--dry-run"], 0, "[tool.gpuwheel]"),
     ],

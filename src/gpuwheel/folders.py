@@ -18,6 +18,12 @@ def cache_dir() -> Path:
     return platformdirs.user_cache_path("gpuwheel", appauthor=False)
 
 
+def cache_path_advice() -> str:
+    if not any(character.isspace() for character in str(cache_dir())):
+        return ""
+    return f"{cache_dir()} has a space in it, with which CMake misses the compiler's libraries. Set GPUWHEEL_CACHE_DIR."
+
+
 def data_dir() -> Path:
     """Return the folder for runs and their artifacts."""
     if chosen := os.environ.get("GPUWHEEL_DATA_DIR"):

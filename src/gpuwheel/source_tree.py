@@ -6,13 +6,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gpuwheel import process
+from gpuwheel.errors import InputError
 
 
 def is_generated(folder: Path) -> bool:
     """Say whether a folder is a tool's output or state, and no part of the sources."""
     if folder.name in (".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "wheelhouse"):
         return True
-    if folder.name.endswith(".egg-info") or (folder.name == "build" and any(folder.glob("temp.*"))):
+    # setuptools would put whatever an earlier build left in these into the wheel.
+    leftovers = ("lib", "lib.*", "temp.*", "bdist.*") if folder.name == "build" else ()
+    if folder.name.endswith(".egg-info") or any(any(folder.glob(pattern)) for pattern in leftovers):
         return True
     marks = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt", "meson-private", "CACHEDIR.TAG")
     return any(os.path.lexists(folder / mark) for mark in marks)
@@ -60,8 +63,13 @@ def history_folders(project: Path) -> list[Path]:
 def repository_of(project: Path) -> Path | None:
     try:
         root = Path(git(project, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
-    except process.CommandError:
-        return None
+    except process.CommandError as error:
+        if error.status == 127 or "not a git repository" in error.output:
+            return None
+        # Going on would quietly build without the history, and with the ignored files.
+        raise InputError(
+            "git refuses this checkout", where=str(project), detail=error.detail, remedy="Do as it says."
+        ) from error
     # An unpacked sdist in an ignored folder has nothing to do with the repository around it.
     return None if root != project and git_succeeds(project, "check-ignore", "--quiet", ".") else root
 
@@ -75,7 +83,9 @@ def _listed(folder: Path, *options: str) -> list[Path]:
 
 
 def git(folder: Path, *arguments: str) -> str:
-    return process.capture(["git", *arguments], env=process.clean_environment(), cwd=folder)
+    return process.capture(
+        ["git", *arguments], env=process.clean_environment(["GIT_CONFIG_*"]) | {"LC_ALL": "C"}, cwd=folder
+    )
 
 
 def git_succeeds(folder: Path, *arguments: str) -> bool:

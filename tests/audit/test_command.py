@@ -62,11 +62,13 @@ def test_folders(wheel, tmp_path):
         tmp_path, {"dist/broken-1-py3-none-any.whl": "", "site/a/lib.so": cuda_library("sm_90"), "site/a.py": ""}
     )
     (tmp_path / "site" / "loop").symlink_to(tmp_path / "site")
+    (tmp_path / "site" / "alias.so").symlink_to("a/lib.so")
+    (tmp_path / "site" / "outside.so").symlink_to(write_files(tmp_path, {"real.so": c_library()}) / "real.so")
     files = gpuwheel("audit", "dist", "site", "--json", cwd=tmp_path, expect=1).json["files"]
     assert [(file["path"], len(file["binaries"])) for file in files] == [
         ("dist/broken-1-py3-none-any.whl", 0),
         (f"dist/{wheel.name}", 2),
-        ("site", 1),
+        ("site", 2),
     ]
 
 

@@ -58,11 +58,16 @@ def test_a_library_of_another_wheel_is_left_out_pinned_and_loaded(tmp_path):
     assert module.binary.host.rpaths == ("$ORIGIN/../framework/lib",)
     assert document["cells"][0]["level"] == "loaded"
 
+    text = (project / "pyproject.toml").read_text()
+    (project / "pyproject.toml").write_text(text.replace("[project]", '[project]\ndependencies = ["framework==2.8.0"]'))
+    error = build(project, UV_INDEX=_as_index(tmp_path / "index"), expect=1)["cells"][0]["error"]
+    assert error["message"] == "it was built against framework 2.9.1, but requires framework==2.8.0"
+
 
 def _as_index(folder):
     """An index that comes first, so that no published package of the same name is considered."""
     (wheel,) = folder.glob("*.whl")
-    (folder / "framework").mkdir()
+    (folder / "framework").mkdir(exist_ok=True)
     (folder / "framework" / "index.html").write_text(f'<a href="../{wheel.name}">{wheel.name}</a>')
     return folder.as_uri()
 

@@ -53,7 +53,7 @@ def read_contents(path: Path) -> Contents:
         return _read_zip(path)
     binary = read_file(path, path.name)
     if binary is None:
-        raise MalformedError("it is neither a wheel nor a binary of a known format")
+        raise MalformedError("it is no wheel, zip or binary; unpack any other archive, and give the folder")
     return Contents(path, "binary", binary.size, (binary,))
 
 
@@ -61,8 +61,9 @@ def _read_folder(root: Path) -> Contents:
     def read(file: Path) -> tuple[Member, Binary | None]:
         name = file.relative_to(root).as_posix()
         try:
-            size = 0 if file.is_symlink() else file.stat().st_size
-            # A link's target is read under its own name, or is no part of this folder.
+            # A link's target inside the folder is read under its own name.
+            is_alias = file.is_symlink() and (not file.exists() or file.resolve().is_relative_to(root.resolve()))
+            size = 0 if is_alias else file.stat().st_size
             return Member(name, size, size), read_file(file, name) if size else None
         except OSError as error:
             return Member(name, 0, 0, problem=str(error.strerror)), None
@@ -74,6 +75,8 @@ def _read_folder(root: Path) -> Contents:
     results = _in_parallel(read, files)
     members = tuple(member for member, _ in results)
     binaries = tuple(binary for _, binary in results if binary)
+    if not members:
+        raise MalformedError("the folder is empty")
     return Contents(root, "folder", sum(member.size for member in members), binaries, members)
 
 

@@ -44,13 +44,17 @@ def init(context: Context, cuda: tuple[str, ...], gpu: tuple[str, ...], dry_run:
 @click.pass_obj
 def plan(context: Context, only: tuple[str, ...]) -> None:
     """Show the cells, the architectures chosen, and why."""
-    from gpuwheel.views.plan import plan_json, show_plan
+    from gpuwheel.stages.audit.options import check_table_waivers
+    from gpuwheel.views.plan import plan_json, show_idle_globs, show_plan
 
-    chosen = context.plan().only(only)
+    whole = context.plan()
+    check_table_waivers(whole)
+    chosen = whole.only(only)
     if context.json:
         print_json(plan_json(chosen))
     else:
         show_plan(chosen)
+    show_idle_globs(whole)
 
 
 @click.command()

@@ -80,6 +80,7 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
     values = normalise(written, Table, _where(file))
     base = {key: value for key, value in values.items() if key != "overrides"}
     table = convert(base, Table, _where(file))
+    parse_each(table.catalogue, lambda name: find_gpu(name, table.catalogue), _where(file, "catalogue"))
     check_settings(table, table.catalogue, _where(file))
     for index, override in enumerate(values.get("overrides", ())):
         _check_override(override, base, table, _where(file, f"overrides[{index}]"))

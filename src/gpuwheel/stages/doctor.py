@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from gpuwheel.folders import cache_dir
+from gpuwheel.folders import cache_dir, cache_path_advice
 from gpuwheel.gpus.cuda import releases
 from gpuwheel.gpus.detect import Hardware, detect_hardware
 from gpuwheel.platforms import Python, this_platform, usable_cores
@@ -41,7 +41,7 @@ def examine() -> Machine:
     hardware = detect_hardware()
     driver = hardware.driver or 0
 
-    advice = []
+    advice = list(filter(None, [cache_path_advice()]))
     if reason := why_not_here(this_platform()):
         advice.append(f"Cells are planned and wheels audited here, but {reason}.")
     if not hardware.devices:

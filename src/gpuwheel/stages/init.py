@@ -1,11 +1,14 @@
 """Adds a first table to a project."""
 
 import json
+import re
 import shutil
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from gpuwheel.config.decode import read_toml
 from gpuwheel.config.load import load_config, load_config_if_any
@@ -15,6 +18,8 @@ from gpuwheel.folders import replacing
 from gpuwheel.plan.planner import make_plan
 
 _CUDA = ("12.8", "13.0")
+# PyPI has each torch release for one CUDA, whose major version an extension has to match.
+_TORCH_CUDA = {"2.11": "13.0", **dict.fromkeys(("2.10", "2.9", "2.8", "2.7", "2.6", "2.5", "2.4"), "12.8")}
 _GPUS = ("t4", "a100", "h100", "b200", "rtx5090")
 
 
@@ -38,8 +43,7 @@ def propose(project: Path, cuda: Sequence[str] = (), gpus: Sequence[str] = ()) -
 
     facts = inspect_project(project)
     package = _package_that_loads_libraries(project, facts)
-    # PyPI has each torch release for one CUDA, and an extension has to match it.
-    cuda = cuda or (_CUDA[-1:] if facts.uses_torch else _CUDA)
+    cuda = cuda or _usual_cuda(project, facts, is_library=package is not None)
     lines = ["[tool.gpuwheel]"]
     if facts.uses_torch:
         lines.append("# The major version must be the one that the torch in the build environment was built with.")
@@ -50,10 +54,11 @@ def propose(project: Path, cuda: Sequence[str] = (), gpus: Sequence[str] = ()) -
     if facts.cuda_libraries:
         lines += ["", "[tool.gpuwheel.toolchain]", f"libraries = {json.dumps(facts.cuda_libraries)}"]
     if facts.uses_torch and not facts.declares_torch:
-        lines += ["", "[tool.gpuwheel.build]", 'requires = ["torch", "numpy"]']
+        lines += ["", "[tool.gpuwheel.build]", f"requires = {json.dumps([facts.torch_requirement, 'numpy'])}"]
     if package:
         lines += ["", "[tool.gpuwheel.library]", "# CMake builds one library for each toolkit. They go here."]
         lines.append(f"package = {json.dumps(package)}")
+        lines += ["# Remove this if CMake can also build a library without CUDA.", "cpu = false"]
     if tests := next((name for name in ("tests", "test") if any((project / name).rglob("test*.py"))), None):
         lines += [
             "",
@@ -90,6 +95,17 @@ def apply(proposal: Proposal) -> None:
         except InputError as error:
             error.where = ""  # The cause is in the options, and the file is about to go.
             raise
+
+
+def _usual_cuda(project: Path, facts: ProjectFacts, *, is_library: bool) -> Sequence[str]:
+    if facts.uses_torch:
+        allowed = Requirement(facts.torch_requirement).specifier
+        matching = (cuda for series, cuda in _TORCH_CUDA.items() if any(allowed.filter([f"{series}.0", f"{series}.1"])))
+        return _CUDA[-1:] if "99" in allowed else [next(matching, _CUDA[-1])]
+    # Libraries of several toolkits can share a wheel only if the toolkit is in their names.
+    if is_library and not re.search(rb"CUDA\w*_VERSION|GPUWHEEL_CUDA", (project / "CMakeLists.txt").read_bytes()):
+        return _CUDA[:1]
+    return _CUDA
 
 
 def _package_that_loads_libraries(project: Path, facts: ProjectFacts) -> str | None:

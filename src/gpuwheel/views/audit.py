@@ -14,7 +14,10 @@ _MOST_OF_A_CODE = 6
 
 def show_audit(report: AuditReport) -> None:
     for file in report.files:
-        show(bold(short_path(file.path) if "://" not in file.path else file.path), f"  {size_text(file.size)}")
+        show(
+            bold(short_path(file.path) if "://" not in file.path else file.path),
+            f"  {size_text(file.size)}" if file.size else "",
+        )
         rows = grid_rows(file)
         show_grid(file)
         if rows:

@@ -56,7 +56,7 @@ def driver_sentence(report: FileReport) -> str:
 
 
 def _label(verdict: Verdict) -> str:
-    return f"needs {verdict.cured_by_driver}" if verdict.cured_by_driver else verdict.status
+    return f"r{verdict.cured_by_driver}+" if verdict.cured_by_driver else verdict.status
 
 
 def _code(each: BinaryReport) -> str:
@@ -64,11 +64,10 @@ def _code(each: BinaryReport) -> str:
     if binary.problems:
         return "unreadable"
     kinds = {"sm": "sm", "compute": "ptx", "lto": "lto"}
-    parts = [
-        f"{label} {' '.join(target.number for target in targets)}"
-        for kind, label in kinds.items()
-        if (targets := binary.targets(kind))
-    ]
+    # nvcc's link step adds an empty container for its default architecture.
+    targets = sorted({code.target for each in binary.containers if each.has_kernels for code in each.code})
+    numbers = {label: [target.number for target in targets if target.kind == kind] for kind, label in kinds.items()}
+    parts = [" ".join([label, *found]) for label, found in numbers.items() if found]
     parts += [" ".join(binary.amdgpu), "spirv" if binary.spirv else ""]
     parts += [f"intel {' '.join(binary.intel_devices)}"] if binary.intel_devices else []
     return ", ".join(filter(None, parts))

@@ -45,7 +45,7 @@ def show_toolkits(toolkits: Sequence[Installed]) -> None:
         )
     else:
         show("No toolkit is installed yet.")
-    show(f"\nKnown CUDA versions: {', '.join(map(str, releases()))}.")
+    show(f"\nCUDA versions that can be planned: {', '.join(map(str, releases()))}. conda-forge has most.")
 
 
 def _holds(installed: Installed) -> str:

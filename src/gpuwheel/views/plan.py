@@ -1,9 +1,10 @@
 """The plan, for the terminal and as JSON."""
 
+from fnmatch import fnmatchcase
 from typing import Any
 
 from gpuwheel.plan.cells import BuildCell, Plan
-from gpuwheel.views.terminal import bold, show, show_table
+from gpuwheel.views.terminal import bold, show, show_table, status
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
@@ -43,6 +44,13 @@ def show_plan(plan: Plan) -> None:
         show("No test.command is set, so wheels are only loaded.")
     for test in plan.tests:
         show(test.id)
+
+
+def show_idle_globs(plan: Plan) -> None:
+    ids = [cell.id for cell in plan.builds] + [test.id for test in plan.tests]
+    for override in plan.config.values.get("overrides", ()):
+        if not any(fnmatchcase(each, pattern) for each in ids for pattern in override["select"]):
+            show(status("warning"), f": the override for {', '.join(override['select'])} selects no cell", stderr=True)
 
 
 def _product(cell: BuildCell) -> str:

@@ -51,7 +51,10 @@ def status(word: str) -> Text:
 
 def show(*parts: str | Text, stderr: bool = False) -> None:
     line = Text.assemble(*(printable(part) if isinstance(part, str) else part for part in parts))
-    console(stderr=stderr).print(line, soft_wrap=True)
+    out = console(stderr=stderr)
+    # Folding at spaces would also cut a path that is wider than the terminal.
+    fits = out.is_terminal and all(len(word) < out.width for word in line.plain.split())
+    out.print(line, soft_wrap=not fits)
 
 
 def bold(text: str) -> Text:

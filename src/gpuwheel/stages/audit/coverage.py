@@ -101,6 +101,8 @@ def _shortfall(choice: Choice, gpu: Gpu, driver: int | None, *, is_planned: bool
         message = f"has no machine code for {gpu}: {reason}"
         return Finding("gpu-jit-only", "error" if ignored_plan else "warning", message, path, remedy, gpu.name)
     where = f"{gpu} with driver {driver_in_effect(gpu, driver)}" if driver and gpu.vendor == "nvidia" else str(gpu)
+    if driver and gpu.vendor == "nvidia" and driver_in_effect(gpu, driver) != driver:
+        where += ", its first"
     if verdict.status == "none":
         return Finding("gpu-unsupported", "error", f"does not run on {where}: {reason}", path, verdict.remedy, gpu.name)
     return Finding(

@@ -94,4 +94,6 @@ def size_text(size: int) -> str:
 def _covers(waiver: str, finding: Finding) -> bool:
     code, _, pattern = waiver.partition(":")
     subjects = [finding.binary, (finding.binary or "").rpartition("/")[2], finding.gpu]
-    return code == finding.code and (not pattern or any(each and fnmatchcase(each, pattern) for each in subjects))
+    return code == finding.code and (
+        not pattern or any(each and fnmatchcase(each.lower(), pattern.lower()) for each in subjects)
+    )

@@ -24,7 +24,7 @@ def audit_file(
     try:
         contents = read_contents(path)
     except (MalformedError, OSError) as error:
-        remedy = "Nothing can be said of it. Download or build it again."
+        remedy = "Nothing can be said of it. If it is damaged, download or build it again."
         return FileReport(str(path), (Finding("file-unreadable", "error", f"cannot be read: {error}", None, remedy),))
 
     coverage = Coverage(contents.binaries, options.alternatives, options.driver)

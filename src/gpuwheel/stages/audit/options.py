@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from gpuwheel.config.decode import located
 from gpuwheel.config.schema import Settings
 from gpuwheel.config.values import parse_size
 from gpuwheel.gpus.cuda import Version
 from gpuwheel.gpus.models import Gpu
-from gpuwheel.plan.cells import BuildCell
+from gpuwheel.plan.cells import BuildCell, Plan
+from gpuwheel.stages.audit.findings import check_waivers
 
 
 @dataclass(frozen=True)
@@ -54,3 +56,8 @@ class AuditOptions:
             max_size=given.max_size or self.max_size,
             system_libraries=self.system_libraries + given.system_libraries,
         )
+
+
+def check_table_waivers(plan: Plan) -> None:
+    with located(plan.config.where("audit.waive")):
+        check_waivers(waiver for cell in plan.builds for waiver in cell.settings.audit.waive)

@@ -1,5 +1,7 @@
 """Has the project's own build backend make a wheel."""
 
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -25,8 +27,13 @@ def run_backend(workspace: Workspace) -> Path:
     try:
         builder = build.ProjectBuilder(workspace.project, str(venv.python), run_hook)
         venv.install([*sorted(builder.build_system_requires), *workspace.cell.settings.build.requires])
-        venv.install(sorted(builder.get_requires_for_build("wheel", settings)))
-        return Path(builder.build("wheel", workspace.scratch / "raw", settings))
+        _check_torch(workspace, venv.site_packages / "torch" / "version.py")
+        with warnings.catch_warnings(record=True) as caught:
+            venv.install(sorted(builder.get_requires_for_build("wheel", settings)))
+            wheel = Path(builder.build("wheel", workspace.scratch / "raw", settings))
+        with workspace.log.open("a", encoding="utf-8") as log:
+            log.writelines(f"warning: {each.message}\n" for each in caught)
+        return wheel
     except build.BuildBackendException as error:
         if isinstance(error.exception, process.CommandError):
             error.exception.message = "the build backend failed"
@@ -34,3 +41,14 @@ def run_backend(workspace: Workspace) -> Path:
         raise GpuwheelError(f"the build backend failed: {error}", remedy="Check [build-system].") from error
     except build.BuildException as error:
         raise GpuwheelError(f"cannot start the build backend: {error}", remedy="Check [build-system].") from error
+
+
+def _check_torch(workspace: Workspace, version_file: Path) -> None:
+    code = workspace.cell.code
+    text = version_file.read_text(encoding="utf-8") if version_file.is_file() else ""
+    built_with = re.search(r"""^cuda\b.*= *['"]((\d+)\.\d+)""", text, re.MULTILINE)
+    if code and built_with and int(built_with[2]) != code.cuda.major:
+        raise GpuwheelError(
+            f"the torch of the build requirements is for CUDA {built_with[1]}, and this cell is for {code.cuda}",
+            remedy=f'Set cuda = ["{built_with[1]}"], or ask for another torch in build.requires.',
+        )

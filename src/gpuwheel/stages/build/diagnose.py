@@ -49,6 +49,8 @@ def _remedy(output: str) -> str:
             f"{missing[1]} is in neither the toolchain nor the build requirements. Add its conda-forge package "
             "to toolchain.packages, or name it in wheel.system-libraries if users have it."
         )
+    if "No CMAKE_CUDA_COMPILER" in output or "Failed to find nvcc" in output:
+        return "This cell has no toolkit. If the library cannot be built without CUDA, set library.cpu = false."
     if module := re.search(r"No module named '(\w+)", output):
         return f"Add what provides {module[1]} to build.requires."
     if headers:

@@ -7,8 +7,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from gpuwheel.binaries.model import Binary
 from gpuwheel.binaries.reader import read_file
+from gpuwheel.binaries.wheels import parse_requirement
 from gpuwheel.config.values import parse_manylinux
 from gpuwheel.errors import GpuwheelError
 from gpuwheel.gpus.libraries import cuda_major_of, library_of
@@ -132,6 +135,7 @@ class Repair:
 
         as_extras = self.workspace.cell.settings.wheel.cuda_dependencies == "extras"
         for _, supplier in sorted(oldest.items()):
+            _check_agrees(supplier, tree.fields("METADATA", "Requires-Dist"))
             requirement = supplier.requirement()
             if as_extras and supplier.cuda_major:
                 tree.add_fields("METADATA", "Provides-Extra", [f"cu{supplier.cuda_major}"])
@@ -139,6 +143,22 @@ class Repair:
             tree.add_fields("METADATA", "Requires-Dist", [requirement])
         needs = sorted(name for binary in binaries for name in binary.needed if self._is_system_need(name))
         tree.add_fields("METADATA", "Requires-External", needs)
+
+
+def _check_agrees(supplier: Supplier, declared: list[str]) -> None:
+    """NVIDIA's wheels may be pinned to any later version. Others must allow the one that was linked."""
+    for requirement in filter(None, map(parse_requirement, declared)):
+        is_same = canonicalize_name(requirement.name) == canonicalize_name(supplier.project) and not requirement.marker
+        if (
+            is_same
+            and supplier.floor
+            and not supplier.cuda_major
+            and not requirement.specifier.contains(supplier.floor, True)
+        ):
+            raise GpuwheelError(
+                f"it was built against {supplier.project} {supplier.floor}, but requires {requirement}",
+                remedy=f'Put "{requirement}" into build.requires.',
+            )
 
 
 def _linux_binaries(tree: WheelTree) -> list[Binary]:

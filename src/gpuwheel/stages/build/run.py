@@ -1,5 +1,6 @@
 """The build stage: one sequence for both shapes."""
 
+import os
 import shutil
 import time
 from dataclasses import dataclass, field, replace
@@ -9,16 +10,14 @@ from packaging.tags import compatible_tags, cpython_tags
 
 from gpuwheel import progress
 from gpuwheel.binaries.wheels import WheelName
-from gpuwheel.config.decode import located
-from gpuwheel.errors import GpuwheelError
-from gpuwheel.folders import cache_folder, make_empty, replacing, short_digest
+from gpuwheel.errors import GpuwheelError, InputError
+from gpuwheel.folders import cache_folder, cache_path_advice, make_empty, replacing, short_digest
 from gpuwheel.plan.cells import BuildCell, Plan
 from gpuwheel.platforms import Python
 from gpuwheel.process import CommandError
 from gpuwheel.stages import stamp
-from gpuwheel.stages.audit.findings import check_waivers
 from gpuwheel.stages.audit.inspection import audit_file
-from gpuwheel.stages.audit.options import AuditOptions
+from gpuwheel.stages.audit.options import AuditOptions, check_table_waivers
 from gpuwheel.stages.build.backend import run_backend
 from gpuwheel.stages.build.diagnose import explain
 from gpuwheel.stages.build.library import BuiltLibraries, assemble, build_libraries
@@ -34,9 +33,13 @@ from gpuwheel.toolkits.store import exclusive, why_not_here
 def build(plan: Plan, out: Path, *, test: bool = True) -> Outcome:
     """Build every cell that this machine can. Only wheels that pass all their checks reach `out`."""
     environments = Environments(plan)
+    check_table_waivers(plan)
+    nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"wheels cannot be written to {out}", remedy="Name another folder with --out.")
+    if advice := cache_path_advice():
+        progress.say(advice)
     for cell in plan.builds:
-        with located(plan.config.where("audit.waive")):
-            check_waivers(cell.settings.audit.waive)
         for recipe in environments.recipes_of(cell) if not why_not_here(cell.platform) else ():
             environments.locked(recipe)
 

@@ -184,7 +184,7 @@ class _Session:
             error.remedy = (
                 "Put the missing wheels beside this one, or name their folder with --find-links."
                 if self.options.offline
-                else "If this machine cannot reach an index, use --offline."
+                else "Mend the requirement that uv names. If this machine cannot reach an index, use --offline."
             )
             raise
 

@@ -1,0 +1,302 @@
+"""What a step can do, see and say."""
+
+import hashlib
+import shutil
+import uuid
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gpuwheel.folders import cache_folder
+from gpuwheel.platforms import this_platform
+from gpuwheel.toolkits.recipes import tool_recipe
+from gpuwheel.toolkits.store import obtain
+from support.cli import git, write_files
+
+
+def steps(repo, text, head="on: push", job=""):
+    repo.workflow(f"a:\n  runs-on: linux\n  {job}\n  steps:\n" + text.replace("\n        ", "\n  ").rstrip(), head)
+
+
+def test_files_commands_and_layers_of_variables(repo):
+    steps(
+        repo,
+        r"""
+        - id: one
+          run: |
+            printf 'text<<END\na=1\n\nb\nEND\n' >> $GITHUB_OUTPUT
+            echo B=file >> $GITHUB_ENV; echo GITHUB_SHA=forged >> $GITHUB_ENV
+            mkdir -p bin sub; printf '#!/bin/sh\necho mine' > bin/tool; chmod +x bin/tool; echo $PWD/bin >> $GITHUB_PATH
+            echo '# Title' >> $GITHUB_STEP_SUMMARY
+            echo '::warning file=a.py,line=3,title=T%3A::two%0Alines'
+            echo ::stop-commands::pause; echo ::error::not one; echo ::pause::
+            false | true
+            sleep 600 & echo $! > pid
+            printf 'no newline'
+        - env: {C: "it's $step", TEXT: "${{ steps.one.outputs.text }}"}
+          working-directory: sub
+          run: kill -0 $(cat ../pid); echo $A $B $C $(tool) ${PWD##*/} $TEXT ${#GITHUB_SHA} "<$AMBIENT>"
+        - {shell: bash, run: false | true, continue-on-error: true, name: pipefail}
+        - {shell: "cat {0}", run: custom shell}
+    """,
+        "on: push\nenv: {A: workflow, B: workflow}",
+        "env: {B: job, C: job}",
+    )
+    result = repo.run(AMBIENT="leaks")
+    assert "[a] no newline\n" in result.err
+    assert "[a] workflow file it's $step mine sub a=1 b 40 <>\n" in result.err
+    assert "[a] custom shell\n" in result.err
+    assert result.jobs["a"]["summary"] == "# Title\n"
+    assert [(each["level"], each["message"], each["title"], each["line"]) for each in result.json["annotations"]] == [
+        ("warning", "two\nlines", "T:", 3),
+        ("error", "Process completed with exit code 1.", "", None),
+    ]
+
+
+def test_problem_matchers(repo):
+    patterns = (
+        r'[{"regexp": "^in (.+)$", "file": 1}, {"regexp": "^(\\d+): (.+)$", "line": 1, "message": 2, "loop": true}]'
+    )
+    repo.write({"m.json": f'{{"problemMatcher": [{{"owner": "lint", "severity": "warning", "pattern": {patterns}}}]}}'})
+    steps(
+        repo,
+        r"""
+        - uses: actions/checkout@v4
+        - run: |
+            echo ::add-matcher::m.json
+            printf 'in a.py\n1: first\n2: second\nother\n3: stray\n'
+            echo '::remove-matcher owner=lint::'
+            printf 'in b.py\n4: late\n'
+    """,
+    )
+    found = [(each["level"], each["file"], each["line"], each["message"]) for each in repo.run().json["annotations"]]
+    assert found == [("warning", "a.py", 1, "first"), ("warning", "a.py", 2, "second")]
+
+
+def test_secrets_are_masked_everywhere_and_never_stored(repo, tmp_path):
+    write_files(tmp_path, {"secrets": '\ufeff# note\r\nKEY="first-half\r\nsecond-half"\r\n'})
+    steps(
+        repo,
+        r"""
+        - id: s
+          name: with ${{ secrets.TOKEN }}
+          env: {TOKEN: "${{ secrets.TOKEN }}", KEY: "${{ secrets.KEY }}"}
+          run: |
+            printf %s "${TOKEN:0:4}"; sleep 0.2; echo "${TOKEN:4}"; echo "$KEY"; echo "x$TOKEN" | base64
+            head -c 1100000 /dev/zero | tr '\0' .; printf %s "$TOKEN"; head -c 65530 /dev/zero | tr '\0' .; echo
+            made=$(echo made-at-$((1 + 1))); echo ::add-mask::$made; echo $made
+            echo "::notice::$TOKEN"; echo "$TOKEN" >> $GITHUB_STEP_SUMMARY; echo "out=$TOKEN" >> $GITHUB_OUTPUT
+        - run: echo ${{ fromJSON(secrets.TOKEN) }}
+    """,
+        job="outputs: {out: '${{ steps.s.outputs.out }}'}",
+    )
+    result = repo.run("--secret", "TOKEN", "--secret-file", tmp_path / "secrets", TOKEN="s3cr3t-t0ken", expect=1)
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "data").rglob("*") if path.is_file())
+    for secret in ("s3cr", "t0ken", "first-half", "second-half", "made-at-2", "Y3IzdC10MGtl"):
+        assert secret not in result.text
+        assert secret.encode() not in stored
+    assert (result.jobs["a"]["outputs"], result.jobs["a"]["summary"]) == ({}, "***\n")
+
+
+def test_the_host_is_read_only_and_the_home_hidden(repo, tmp_path):
+    canary = cache_folder("tests") / "canary"
+    canary.write_text("private")
+    steps(
+        repo,
+        f"""
+        - run: |
+            sudo rm -rf /usr/share/no-such-toolchain
+            rm -rf {repo.root} {tmp_path}/data || true
+            test ! -e {canary}
+            if touch /usr/gpuwheel-canary; then rm /usr/gpuwheel-canary; exit 1; fi
+            touch ~/own /tmp/own
+            ln -s {canary} link
+        - {{uses: actions/upload-artifact@v4, with: {{path: link}}}}
+    """,
+    )
+    result = repo.run(expect=1)
+    assert [step["conclusion"] for step in result.jobs["a"]["steps"]] == ["success", "failure"]
+    assert "outside the job's folders" in result.json["annotations"][0]["message"]
+    assert (repo.root / "README").exists()
+
+
+def test_without_a_sandbox_nothing_runs_unless_the_user_says_so(repo, tmp_path):
+    write_files(tmp_path, {"bin/bwrap": "#!/bin/sh\necho No permissions to create a namespace >&2; exit 1"})
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    steps(repo, "\n        - run: echo ran")
+    path = f"{tmp_path}/bin:/usr/bin:/bin"
+    assert "--host" in repo.gpuwheel("run", "ci", PATH=path, expect=3).err
+    assert "[a] ran" in repo.run("--host", PATH=path).err
+
+
+def test_checkout_has_uncommitted_changes_and_history(repo):
+    git(repo.root, "tag", "v1")
+    repo.write({"README": "edited", "new.txt": "new", ".gitignore": "ignored", "ignored": ""})
+    steps(
+        repo,
+        """
+        - uses: actions/checkout@0123456789012345678901234567890123456789
+        - {uses: actions/checkout@v4, with: {ref: v1, path: old, sparse-checkout: docs}}
+        - run: echo $(cat README new.txt old/README) $(git describe --tags) $(ls . old) ${{ hashFiles('*.txt') }}
+    """,
+    )
+    result = repo.run()
+    digest = hashlib.sha256(hashlib.sha256(b"new").digest()).hexdigest()
+    assert f"[a] editednewfirst v1 .: README new.txt old old: README {digest}\n" in result.err
+    assert result.json["annotations"][0]["message"] == "The built-in actions/checkout ignores sparse-checkout."
+
+
+def test_composite_actions_have_their_own_scope(repo):
+    action = """
+        inputs: {word: {default: "${{ runner.os }}"}}
+        outputs: {said: {value: "${{ steps.same.outputs.said }}"}}
+        runs:
+          using: composite
+          steps:
+          - {id: same, shell: bash, run: 'echo "said=${{ inputs.word }}-$OWN-${GITHUB_ACTION_PATH##*/}" >> $GITHUB_OUTPUT'}
+          - {shell: bash, run: 'exit 1', if: inputs.word == 'fail'}
+          - {shell: bash, run: echo inner failure, if: failure()}
+    """
+    repo.write({"say/action.yml": action})
+    steps(
+        repo,
+        """
+        - uses: actions/checkout@v4
+        - {id: first, uses: ./say, env: {OWN: env}}
+        - {uses: ./say, with: {word: fail}, continue-on-error: true}
+        - run: echo ${{ steps.first.outputs.said }} "<${{ steps.same.outcome }}$OWN>"
+    """,
+    )
+    result = repo.run()
+    assert "[a] Linux-env-say <>" in result.err
+    assert result.err.count("[a] inner failure") == 1
+
+
+def test_a_javascript_action_is_fetched_with_git_and_uses_actions_core(repo, tmp_path):
+    main = """
+        const core = require('@actions/core');
+        core.setOutput('greeting', `hello\\n${core.getInput('who-to-greet', {required: true})}`);
+        core.exportVariable('FROM_NODE', 'yes');
+        core.saveState('kept', 'for later');
+        core.warning('careful', {title: 'Note'});
+        core.summary.addHeading('Done').write();
+    """
+    manifest = "inputs: {who-to-greet: {default: world}}\nruns: {using: node20, main: main.js, post: post.js}"
+    post = "const core = require('@actions/core'); core.info(`post ${core.getState('kept')}`);"
+    action = write_files(tmp_path / "server/acme/greet", {"action.yml": manifest, "main.js": main, "post.js": post})
+    tools = obtain(tool_recipe(this_platform(), "nodejs", "20")).prefix / "bin"
+    install = f"PATH={tools}:$PATH npm install --prefix . --no-audit --no-fund @actions/core@1.11.1"
+    subprocess.run(install, shell=True, cwd=action, check=True, capture_output=True)
+    for command in (["init"], ["add", "."], ["commit", "-m", "All"], ["tag", "v1"]):
+        git(action, *command)
+    steps(
+        repo,
+        """
+        - {id: js, uses: acme/greet@v1}
+        - {run: 'echo $TEXT $FROM_NODE', env: {TEXT: "${{ steps.js.outputs.greeting }}"}}
+        - uses: actions/github-script@v7
+    """,
+    )
+    result = repo.run("--skip-action", "actions/github-*")
+    assert result.err.index("[a] hello world yes") < result.err.index("[a] post for later")
+    assert [each["title"] for each in result.json["annotations"] if each["level"] == "warning"] == ["Note"]
+    assert "<h1>Done</h1>" in result.jobs["a"]["summary"]
+
+    assert "cannot fetch actions/github-script@v7" in repo.run(expect=1).err
+    write_files(tmp_path, {"mine/action.yml": "runs: {using: composite, steps: [{shell: sh, run: echo replaced}]}"})
+    assert "[a] replaced" in repo.run("--replace-action", f"actions/github-script={tmp_path}/mine").err
+
+
+def test_toolkits_and_publishing(repo):
+    steps(
+        repo,
+        """
+        - {uses: actions/setup-python@v5, with: {python-version: 3.14t}}
+        - {uses: astral-sh/setup-uv@v6}
+        - {uses: Jimver/cuda-toolkit@v0.2.29, with: {cuda: 12.8.1, sub-packages: '["nvcc", "cudart"]'}}
+        - run: |
+            python -VV; pip --version; uv --version
+            echo '__global__ void k() {}' > a.cu; mkdir dist; nvcc -cubin -arch=sm_90 a.cu -o dist/a.cubin
+        - uses: pypa/gh-action-pypi-publish@release/v1
+    """,
+    )
+    result = repo.run()
+    assert "free-threading" in result.err
+    assert "would publish a.cubin. Nothing was published" in result.json["annotations"][0]["message"]
+
+
+def test_a_cache_is_restored_by_key_and_by_prefix_but_not_from_another_branch(repo):
+    steps(
+        repo,
+        """
+        - {id: c, uses: actions/cache@v4, with: {path: ~/kept, key: "k-${{ vars.N }}", restore-keys: k-}}
+        - run: echo "hit=${{ steps.c.outputs.cache-hit }} $(cat ~/kept/n)"; mkdir -p ~/kept; echo ${{ vars.N }} > ~/kept/n
+    """,
+    )
+    name = f"acme/{uuid.uuid4()}"
+    runs = [
+        ("1", "topic", "hit= \n"),
+        ("2", "main", "hit= \n"),
+        ("2", "main", "hit=true 2"),
+        ("3", "other", "hit=false 2"),
+    ]
+    for number, ref, expected in runs:
+        assert f"[a] {expected}" in repo.run("--var", f"N={number}", "--ref", ref, "--repository", name).err
+
+
+@pytest.fixture
+def podman(tmp_path):
+    """Variables under which podman has one image, made of this machine's own shell."""
+    prefix = obtain(tool_recipe(this_platform(), "podman")).prefix
+    settings = {
+        "storage.conf": f'[storage]\ndriver = "vfs"\ngraphroot = "{tmp_path}/graph"\nrunroot = "{tmp_path}/run"',
+        "containers.conf": '[containers]\ndefault_ulimits = []\n[engine]\npull_policy = "never"',
+        "home/.config/containers/policy.json": '{"default": [{"type": "insecureAcceptAnything"}]}',
+        "image/etc/marker": "inside the image",
+    }
+    write_files(tmp_path, settings)
+    for program in map(shutil.which, ("sh", "cat", "env")):
+        linked = subprocess.check_output(["ldd", program], text=True).split()
+        for file, target in [
+            (program, f"/bin/{Path(program).name}"),
+            *((each, each) for each in linked if each.startswith("/")),
+        ]:
+            (tmp_path / "image" / target[1:]).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, tmp_path / "image" / target[1:])
+    env = {"PATH": f"{prefix}/bin:/usr/bin:/bin:/usr/sbin", "HOME": str(tmp_path / "home")}
+    env |= {"CONTAINERS_CONF": f"{tmp_path}/containers.conf", "CONTAINERS_STORAGE_CONF": f"{tmp_path}/storage.conf"}
+    archive = shutil.make_archive(tmp_path / "image", "tar", tmp_path / "image")
+    for command in (
+        ["import", archive, "localhost/tiny"],
+        ["run", "--rm", "--network=host", "localhost/tiny", "/bin/env"],
+    ):
+        done = subprocess.run([prefix / "bin/podman", *command], env=env, capture_output=True, text=True, check=False)
+        if done.returncode:
+            pytest.skip(f"podman cannot run containers here: {done.stderr.strip()}")
+    return env | {"GPUWHEEL_CACHE_DIR": cache_folder("tests").parent}
+
+
+def test_a_container_job_runs_in_podman(repo, podman):
+    container = "container: {image: localhost/tiny, env: {WHO: container}, options: OPTIONS}"
+    text = """
+        - uses: actions/checkout@v4
+        - run: cat /etc/marker README > both; echo "$(cat both) $WHO"
+        - {uses: actions/upload-artifact@v4, with: {path: both}}
+    """
+    steps(repo, text, job=container.replace("OPTIONS", "--shm-size 1g"))
+    result = repo.run(**podman)
+    assert "[a] inside the imagefirst container" in result.err
+    assert result.json["artifacts"][0]["size"] == 21
+    steps(repo, text, job=container.replace("OPTIONS", "--privileged"))
+    assert "could reach outside the container" in repo.run(expect=1, **podman).err
+
+
+def test_without_an_engine_a_container_job_is_not_run(repo, tmp_path):
+    write_files(tmp_path, dict.fromkeys(["bin/podman", "bin/docker"], "#!/bin/sh\nexit 1"))
+    for program in (tmp_path / "bin").iterdir():
+        program.chmod(0o755)
+    steps(repo, "\n        - run: echo ran", job="container: localhost/absent")
+    path = f"{tmp_path}/bin:/usr/bin:/bin"
+    assert repo.run(PATH=path, expect=3).conclusions == {"a": "not-run"}
+    assert "[a] ran" in repo.run("--no-containers", PATH=path).err
