@@ -1,5 +1,6 @@
 """The one place that starts processes: explicit environment, logged output, whole-tree cancellation."""
 
+import fnmatch
 import os
 import re
 import shlex
@@ -9,7 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from gpuwheel import progress
@@ -55,7 +56,13 @@ def clean_environment(also: Sequence[str] = ()) -> dict[str, str]:
 
 
 def variables_matching(patterns: Sequence[str]) -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if any(fnmatchcase(name, each) for each in patterns)}
+    wanted = _any_of(*patterns)
+    return {name: os.environ[name] for name in os.environ if wanted.match(name)}
+
+
+@cache
+def _any_of(*globs: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
 
 
 def prepend_path(env: Mapping[str, str], folder: Path) -> dict[str, str]:
@@ -195,7 +202,13 @@ def conversation(command: Command, *, env: Mapping[str, str]) -> Iterator[Conver
         suppress(BrokenPipeError),
         _started(command, env, None, stdin=subprocess.PIPE, stderr=subprocess.STDOUT) as child,
     ):
-        yield Conversation(child)
+        talk = Conversation(child)
+        if sys.platform == "linux":
+            import fcntl
+
+            with suppress(OSError):  # A larger pipe spares a talkative program most of its waiting.
+                fcntl.fcntl(talk.output, fcntl.F_SETPIPE_SZ, 2**20)
+        yield talk
 
 
 def end_marked(variable: str, prefix: str, *, grace: float) -> None:

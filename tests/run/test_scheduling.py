@@ -101,7 +101,7 @@ def test_continue_on_error_and_timeouts(repo):
     assert "[after] failure success success" in result.err
 
     repo.workflow(
-        "a: {runs-on: linux, timeout-minutes: 0.01, steps: [run: sleep 600, {run: echo tidy, if: cancelled()}]}"
+        "a: {runs-on: linux, timeout-minutes: 0.01, steps: [run: sleep 60, {run: echo tidy, if: cancelled()}]}"
     )
     result = repo.run(expect=1)
     assert (result.conclusions["a"], "[a] tidy" in result.err) == ("cancelled", True)
@@ -192,7 +192,8 @@ def test_reusable_workflows_have_typed_inputs_and_their_own_scope(repo):
     inner = """
         inner:
           RUNNER
-          outputs: {said: "${{ inputs.n }} ${{ steps.s.conclusion }} <${{ env.OUTER }}${{ secrets.OTHER }}> ${{ secrets.KEY != '' }}"}
+          outputs:
+            said: ${{ inputs.n }} ${{ steps.s.conclusion }} <${{ env.OUTER }}${{ secrets.OTHER }}> ${{ !!secrets.KEY }}
           steps: [{id: s, if: inputs.go, run: "true"}]
     """
     repo.workflow(inner, CALLEE, "callee")
@@ -218,7 +219,8 @@ def test_reusable_workflows_have_typed_inputs_and_their_own_scope(repo):
 def test_dispatch_inputs(repo):
     head = "on: {workflow_dispatch: {inputs: {fast: {type: boolean}, size: {type: choice, options: [s, l]}}}}"
     repo.workflow(
-        "a: {runs-on: linux, steps: [run: 'echo ${{ !inputs.fast }} ${{ !github.event.inputs.fast }} ${{ inputs.size }}']}",
+        "a: {runs-on: linux, steps: [run: 'echo ${{ !inputs.fast }} "
+        "${{ !github.event.inputs.fast }} ${{ inputs.size }}']}",
         head,
     )
     assert "[a] true false s" in repo.run("--input", "fast=false").err

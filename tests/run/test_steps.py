@@ -2,8 +2,8 @@
 
 import hashlib
 import shutil
-import uuid
 import subprocess
+import uuid
 from pathlib import Path
 
 import pytest
@@ -154,7 +154,9 @@ def test_composite_actions_have_their_own_scope(repo):
         runs:
           using: composite
           steps:
-          - {id: same, shell: bash, run: 'echo "said=${{ inputs.word }}-$OWN-${GITHUB_ACTION_PATH##*/}" >> $GITHUB_OUTPUT'}
+          - id: same
+            shell: bash
+            run: echo "said=${{ inputs.word }}-$OWN-${GITHUB_ACTION_PATH##*/}" >> $GITHUB_OUTPUT
           - {shell: bash, run: 'exit 1', if: inputs.word == 'fail'}
           - {shell: bash, run: echo inner failure, if: failure()}
     """
@@ -231,7 +233,8 @@ def test_a_cache_is_restored_by_key_and_by_prefix_but_not_from_another_branch(re
         repo,
         """
         - {id: c, uses: actions/cache@v4, with: {path: ~/kept, key: "k-${{ vars.N }}", restore-keys: k-}}
-        - run: echo "hit=${{ steps.c.outputs.cache-hit }} $(cat ~/kept/n)"; mkdir -p ~/kept; echo ${{ vars.N }} > ~/kept/n
+        - run: echo "hit=${{ steps.c.outputs.cache-hit }} $(cat ~/kept/n)"
+        - run: mkdir -p ~/kept; echo ${{ vars.N }} > ~/kept/n
     """,
     )
     name = f"acme/{uuid.uuid4()}"

@@ -123,6 +123,13 @@ class Isolation:
         )
         return [word for path in outermost for word in ("--tmpfs", str(path))]
 
+    @cached_property
+    def _uncovered(self) -> list[str]:
+        covered = [*self._hidden, *map(Path, ("/run", "/tmp", "/var/tmp"))]
+        needed = {*self._readable, *self._certificates, Path("/etc/resolv.conf").resolve()}
+        paths = sorted(path for path in needed if any(map(path.is_relative_to, covered)))
+        return [word for path in paths for word in ("--ro-bind-try", str(path), str(path))]
+
     def check(self) -> None:
         if not self._host:
             assert self._sandbox
@@ -131,11 +138,7 @@ class Isolation:
         if self._host:
             return Launch(SHELL, ends_with_shell=False, maps_tmp=False)
         (folder.files / "tmp").mkdir()
-        command = [*self._sandbox, *self._covers, "--bind", str(folder.files / "tmp"), "/tmp"]
-        resolver = Path("/etc/resolv.conf").resolve()
-        for path in [*self._readable, *self._certificates, resolver]:
-            if any(path.is_relative_to(each) for each in [*self._hidden, *map(Path, ("/run", "/tmp", "/var/tmp"))]):
-                command += ["--ro-bind-try", str(path), str(path)]
+        command = [*self._sandbox, *self._covers, "--bind", str(folder.files / "tmp"), "/tmp", *self._uncovered]
         for path in (folder.files, folder.control):
             command += ["--bind", str(path), str(path)]
         for node in Path("/dev").glob("nvidia*") if devices else ():

@@ -5,6 +5,7 @@ import re
 import secrets
 import select
 import shlex
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +17,8 @@ from gpuwheel.errors import GpuwheelError
 
 # Every process of a step inherits this, whatever session or group it moves to.
 _MARK = "GPUWHEEL_STEP"
-_READ_SIZE = 2**20
+_READ_SIZE = 2**18
+_BUSY = 2**11
 _LONGEST_LINE = 2**20
 _LONGEST_SECRET = 2**16
 
@@ -54,6 +56,8 @@ class Session:
                 self._pass_on(before if before.endswith(b"\n") or not before else before + b"\n")
                 return int(found[1])
             self._take_lines(data)
+            if _BUSY < len(data) < _READ_SIZE:
+                time.sleep(0.001)  # Let the pipe fill: waking for every write costs both sides more than the bytes do.
 
     def _take_lines(self, data: bytes) -> None:
         cut = data.rfind(b"\n") + 1

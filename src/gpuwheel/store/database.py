@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import filelock
 import psutil
 
 from gpuwheel.errors import GpuwheelError, InputError
@@ -40,9 +40,10 @@ class Database:
         self.root = root
         self._lock = threading.RLock()
         root.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with self._reporting(), filelock.FileLock(root / "runs.sqlite.lock"):
+        with self._reporting():
             self._connection = sqlite3.connect(root / "runs.sqlite", 60, check_same_thread=False, isolation_level=None)
             self._migrate()
+            self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
 
     def query(self, statement: str, *parameters: Any) -> Sequence[Any]:
         with self._lock, self._reporting():
@@ -55,6 +56,19 @@ class Database:
             yield
 
     def _migrate(self) -> None:
+        if self._version() == len(_MIGRATIONS):
+            return
+        with (self.root / "runs.sqlite.lock").open("w") as lock:
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(lock, fcntl.LOCK_EX)  # Two first runs may start at once.
+            version = self._version()
+            self.query("PRAGMA journal_mode = WAL")
+            for number, script in enumerate(_MIGRATIONS[version:], version + 1):
+                self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+
+    def _version(self) -> int:
         ((version,),) = self.query("PRAGMA user_version")
         if version > len(_MIGRATIONS):
             raise InputError(
@@ -62,11 +76,7 @@ class Database:
                 where=str(self.root),
                 remedy="Upgrade gpuwheel, or set GPUWHEEL_DATA_DIR to another folder.",
             )
-        self._connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON"
-        )
-        for number, script in enumerate(_MIGRATIONS[version:], version + 1):
-            self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+        return int(version)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

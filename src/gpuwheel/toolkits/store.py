@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
-
 from gpuwheel import progress
 from gpuwheel.errors import InputError, UnavailableError
 from gpuwheel.folders import cache_dir, cache_folder, make_empty, short_digest
@@ -64,6 +62,8 @@ def installed_environments() -> list[Installed]:
 @contextmanager
 def exclusive(folder: Path, activity: str) -> Iterator[None]:
     """Keep other gpuwheel processes out of a folder. The system releases the lock if its holder dies."""
+    import filelock
+
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
     try:

@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
-
-from rich.table import Table
+from typing import TYPE_CHECKING, BinaryIO
 
 from gpuwheel.engine.events import Event, JobChanged, Listener, Output, RunStarted, StepStarted
 from gpuwheel.store.records import JobRecord
-from gpuwheel.views.terminal import ESCAPE_SEQUENCE, console, one_line, show, status
+from gpuwheel.views.terminal import ESCAPE_SEQUENCE, console, is_terminal, one_line, show, status
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 # Without escape and the other controls, a log can neither move the cursor nor retitle the window.
 _CONTROLS = bytes(range(9)) + bytes(range(11, 32)) + b"\x7f"
@@ -23,7 +24,6 @@ def harmless(lines: bytes) -> bytes:
         lines = ESCAPE_SEQUENCE.sub("", lines.decode(errors="replace")).encode()
     if b"\r" in lines:
         lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    lines = lines.translate(None, _CONTROLS)
     if b"#" in lines:
         lines = (
             lines.replace(b"##[step]", b"> ")
@@ -36,7 +36,7 @@ def harmless(lines: bytes) -> bytes:
 
 @contextmanager
 def watching(stream: BinaryIO, *, plain: bool) -> Iterator[Listener]:
-    if plain or not console(stderr=True).is_terminal:
+    if plain or not is_terminal(stderr=True):
         yield _Lines(stream)
         return
     from rich.live import Live
@@ -63,6 +63,7 @@ def _announce(event: RunStarted) -> None:
 class _Lines:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
+        self._is_terminal = stream.isatty()
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, RunStarted):
@@ -74,9 +75,12 @@ class _Lines:
 
     def _write(self, job: JobRecord, lines: bytes) -> None:
         prefix = f"[{one_line(job.name)}] ".encode()
+        if self._is_terminal:
+            lines = lines.translate(None, _CONTROLS)
         if lines:
             with suppress(BrokenPipeError):  # The run goes on, and its logs are stored.
-                self._stream.write(prefix + lines.replace(b"\n", b"\n" + prefix)[: -len(prefix)])
+                self._stream.write(prefix)
+                self._stream.write(memoryview(lines.replace(b"\n", b"\n" + prefix))[: -len(prefix)])
                 self._stream.flush()
 
 
@@ -103,7 +107,9 @@ class _Board:
             for line in filter(None, tail) if event.job.conclusion == "failure" else ():
                 show("  | ", line.decode(errors="replace"), stderr=True)
 
-    def table(self) -> Table:
+    def table(self) -> "Table":
+        from rich.table import Table
+
         table = Table("job", "time", "step", "", box=None, pad_edge=False, header_style="dim")
         for column in table.columns:
             column.no_wrap = True

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import click
 
 from gpuwheel.errors import GpuwheelError
 from gpuwheel.progress import Advance, Reporter
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,11 +30,21 @@ STYLES = {
 }
 
 
+class Span(NamedTuple):
+    text: str
+    style: str = ""
+
+
+def is_terminal(*, stderr: bool = False) -> bool:
+    """Elsewhere, text is neither folded nor coloured, and rich is not even imported."""
+    return (sys.stderr if stderr else sys.stdout).isatty()
+
+
 @cache
-def console(*, stderr: bool = False) -> Console:
-    # Text that goes to a file or a pipe is never folded, so that paths stay whole.
-    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 10_000)
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def printable(text: str) -> str:
@@ -45,33 +57,41 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
 
 
-def status(word: str) -> Text:
-    return Text(word, STYLES.get(word, ""))
+def status(word: str) -> Span:
+    return Span(word, STYLES.get(word, ""))
 
 
-def show(*parts: str | Text, stderr: bool = False) -> None:
-    line = Text.assemble(*(printable(part) if isinstance(part, str) else part for part in parts))
-    out = console(stderr=stderr)
+def bold(text: str) -> Span:
+    return Span(one_line(text), "bold")
+
+
+def show(*parts: str | Span, stderr: bool = False) -> None:
+    spans = [Span(printable(part)) if isinstance(part, str) else part for part in parts]
+    if not is_terminal(stderr=stderr):
+        click.echo("".join(span.text for span in spans), err=stderr)
+        return
+    from rich.text import Text
+
+    out, line = console(stderr=stderr), Text.assemble(*spans)
     # Folding at spaces would also cut a path that is wider than the terminal.
-    fits = out.is_terminal and all(len(word) < out.width for word in line.plain.split())
-    out.print(line, soft_wrap=not fits)
+    out.print(line, soft_wrap=any(len(word) >= out.width for word in line.plain.split()))
 
 
-def bold(text: str) -> Text:
-    return Text(one_line(text), "bold")
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Span]]) -> None:
+    cells = [[Span(one_line(cell)) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    if is_terminal():
+        from rich.table import Column, Table
+        from rich.text import Text
 
-
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    table = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headings))
-    for heading in headings:
-        table.add_column(one_line(heading), overflow="fold")
-    for row in rows:
-        table.add_row(*(one_line(cell) if isinstance(cell, str) else cell for cell in row))
-    out = console()
-    for line in out.render_lines(table, pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        out.print(text)
+        columns = (Column(one_line(heading), overflow="fold") for heading in headings)
+        table = Table(*columns, box=None, pad_edge=False, header_style="dim", show_header=any(headings))
+        for row in cells:
+            table.add_row(*(Text(*cell) for cell in row))
+        console().print(table)
+        return
+    texts = [list(map(one_line, headings))] * any(headings) + [[cell.text for cell in row] for row in cells]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    click.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in texts))
 
 
 def show_error(error: GpuwheelError, *, stderr: bool = True) -> None:
@@ -105,7 +125,7 @@ class TerminalReporter(Reporter):
 
     @contextmanager
     def task(self, title: str, total_bytes: int | None) -> Iterator[Advance]:
-        if not console(stderr=True).is_terminal:
+        if not is_terminal(stderr=True):
             self.say(title + (f" ({total_bytes / 2**20:.0f} MiB)" if total_bytes else ""))
             yield lambda _done: None
             return
