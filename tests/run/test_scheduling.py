@@ -111,7 +111,7 @@ def test_continue_on_error_and_timeouts(repo):
 def test_a_job_starts_when_its_own_needs_are_done(repo, tmp_path):
     """`waits` can end only after `second` has run, although both are in different stages."""
     repo.workflow(f"""
-        waits: {{runs-on: linux, timeout-minutes: 1, steps: [run: "until test -e {tmp_path}/mark; do sleep 0.05; done"]}}
+        waits: {{runs-on: linux, timeout-minutes: 1, steps: [run: "until test -e {tmp_path}/mark; do sleep .1; done"]}}
         first: {{runs-on: linux, steps: [run: "true"]}}
         second: {{runs-on: linux, needs: first, steps: [run: touch {tmp_path}/mark]}}
     """)

@@ -1,5 +1,6 @@
 """The command line: parse, call one function, render. Each command imports what it needs, so that all start fast."""
 
+import gc
 import os
 import signal
 import sys
@@ -56,7 +57,10 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    # Start-up makes many objects and no garbage, and at exit none needs collecting.
+    gc.set_threshold(50_000)
     status = _run()
+    gc.freeze()
     if "rattler" in sys.modules:
         # Its threads still touch Python just after they answer, and crash an interpreter that is shutting down.
         sys.stdout.flush()

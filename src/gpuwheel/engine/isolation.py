@@ -29,6 +29,12 @@ _VALUED_OPTIONS = "-u --user -e --env --shm-size --cpus -m --memory --hostname -
 _HARMLESS_OPTIONS = ("--init", "--rm", "--cap-add=SYS_PTRACE")
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "*_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
 
+_SUDO = """#!/bin/sh
+# A job has no privileges to gain. Its commands run as they are, and the host stays read-only.
+while [ "${1#-}" != "$1" ]; do case $1 in -u|-g) shift;; esac; shift; done
+exec env "$@"
+"""
+
 
 @dataclass(frozen=True)
 class JobFolder:
@@ -102,7 +108,7 @@ class Isolation:
                 obtain(tool_recipe(this_platform(), "bubblewrap")).prefix / "bin/bwrap"
             )
             command = [program, "--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
-            command += ["--die-with-parent", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+            command += ["--die-with-parent", "--as-pid-1", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
             process.capture([*command, "true"], env=process.clean_environment())
         except GpuwheelError as error:
             raise UnavailableError(
@@ -189,6 +195,13 @@ class Isolation:
             if name != "--gpus" and not (name in ("-e", "--env") and "=" not in value):
                 options.append(word)
         return options
+
+
+def write_shims(folder: Path, *, sandboxed: bool) -> None:
+    folder.mkdir()
+    if sandboxed:
+        (folder / "sudo").write_text(_SUDO)
+        (folder / "sudo").chmod(0o755)
 
 
 def _needs_host(what: str) -> InputError:

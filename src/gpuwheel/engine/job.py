@@ -1,9 +1,9 @@
 """Runs one cell from an empty folder to its outputs."""
 
-import json
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +76,7 @@ def _prepare(
     run, folder = job.run, job.folder
     files = StepFiles(folder.control)
     github = spec.scope["github"] | {"job": spec.record.id, "workspace": str(folder.workspace)}
-    github["event_path"] = str(files.write("event.json", json.dumps(github["event"])))
+    github["event_path"] = str(run.sources.shared / "event.json")
     runner = spec.demand.runner_context | {"name": "gpuwheel", "temp": str(folder.temp)}
     runner["tool_cache"] = str(folder.files / "tools")
     scope = spec.scope | {"github": github, "runner": runner}
@@ -110,14 +110,12 @@ def _prepare(
 def _base_environment(
     scope: dict[str, Any], folder: JobFolder, devices: Sequence[Device], *, in_container: bool
 ) -> dict[str, str]:
-    inherited = process.clean_environment(["NODE_EXTRA_CA_CERTS", "npm_config_*"])
-    for name in process.variables_matching(_PERSONAL):
-        inherited.pop(name, None)
+    inherited = _inherited_variables()
     if in_container:
         # Paths of this machine mean nothing in an image.
         inherited = {name: value for name, value in inherited.items() if "://" in value}
     elif devices:
-        inherited |= driver_search_path()
+        inherited = inherited | driver_search_path()
     shown = {key: value for key, value in scope["github"].items() if key not in ("token", "event")}
     return {
         **inherited,
@@ -127,6 +125,12 @@ def _base_environment(
         "HOME": str(folder.home),
         "CUDA_VISIBLE_DEVICES": ",".join(device.uuid for device in devices),
     }
+
+
+@cache
+def _inherited_variables() -> dict[str, str]:
+    inherited = process.clean_environment(["NODE_EXTRA_CA_CERTS", "npm_config_*"])
+    return {name: inherited[name] for name in inherited.keys() - process.variables_matching(_PERSONAL)}
 
 
 def _outputs(spec: JobSpec, runner: StepRunner) -> dict[str, str]:

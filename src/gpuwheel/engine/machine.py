@@ -16,6 +16,7 @@ from gpuwheel.platforms import this_platform, usable_cores
 _SYSTEMS = {"ubuntu": "Linux", "linux": "Linux", "windows": "Windows", "win": "Windows", "macos": "macOS"}
 _ARM = {"arm", "arm64", "aarch64"}
 _X64 = {"x64", "amd64", "x86"}
+_KNOWN = {*_SYSTEMS, *_ARM, *_X64, "gpu"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Machine:
             own = re.findall(r"[a-z0-9]+", label)
             if label in self._labels:
                 sizes |= self._labels[label]
-            elif label == "self-hosted" or {*_SYSTEMS, *_ARM, *_X64, "gpu", *catalogue().gpus} & set(own):
+            elif label == "self-hosted" or any(word in _KNOWN or _is_gpu_model(word) for word in own):
                 sizes |= _sizes_in(label, own)
                 words += own
             else:
@@ -71,7 +72,7 @@ class Machine:
         here_is_arm = self._platform.machine != "x86_64"
         # GitHub's own images are x64 unless they say otherwise, but a bare `linux` is any machine.
         is_arm = bool(_ARM & set(words)) or (here_is_arm and not {"ubuntu", *_X64} & set(words))
-        models = [find_gpu(word) for word in words if word in catalogue().gpus]
+        models = [find_gpu(word) for word in words if _is_gpu_model(word)]
         gpus = sizes["gpus"] or int(bool(models))
         fitting = (device for device in (self._hardware.devices if gpus else ()))
         devices = tuple(
@@ -103,6 +104,11 @@ class Machine:
         self._free_cores += demand.cores
         self._free_memory += demand.memory
         self._busy.difference_update(devices)
+
+
+def _is_gpu_model(word: str) -> bool:
+    # Most labels have no word of letters and digits, and need no catalogue.
+    return not word.isalpha() and not word.isdigit() and word in catalogue().gpus
 
 
 def _sizes_in(label: str, words: list[str]) -> dict[str, int]:

@@ -14,13 +14,12 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuwheel.engine import github
-from gpuwheel.engine.actions.tools import write_shims
 from gpuwheel.engine.context import RunContext
 from gpuwheel.engine.events import JobChanged, Listener, RunStarted
 from gpuwheel.engine.expansion import Expander
 from gpuwheel.engine.graph import Cell, Flow, cells_under
 from gpuwheel.engine.groups import Tickets
-from gpuwheel.engine.isolation import Isolation, remove_abandoned_scratch, scratch_root
+from gpuwheel.engine.isolation import Isolation, remove_abandoned_scratch, scratch_root, write_shims
 from gpuwheel.engine.job import run_job
 from gpuwheel.engine.machine import Machine
 from gpuwheel.engine.masking import Masker
@@ -78,6 +77,7 @@ def run_workflow(
         if store:
             isolation.check()
             write_shims(sources.shared / "bin", sandboxed=not request.host)
+            (sources.shared / "event.json").write_bytes(msgspec.json.encode(about["event"]))
             record = store.begin(record, about["repository"], msgspec.json.encode(request))
         about |= {"run_id": str(record.id or 0), "run_number": str(record.id or 0), "run_attempt": str(record.attempt)}
         recorder = Recorder(record, store, masker, listener)

@@ -92,7 +92,7 @@ def started(launch: Launch, log: JobLog) -> Iterator[Session]:
 
 def _script(command: Sequence[str], env: Mapping[str, str], cwd: Path, token: str) -> bytes:
     """Variables travel through the pipe, where no list of processes shows them."""
-    words = {name: shlex.quote(f"{name}={value}") for name, value in env.items()}
+    words = {name: "'" + f"{name}={value}".replace("'", "'\\''") + "'" for name, value in env.items()}
     plain = {name for name in env if name.isidentifier() and name.isascii()}
     # A shell cannot export a name such as INPUT_NODE-VERSION.
     odd = [word for name, word in words.items() if name not in plain]

@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuwheel.errors import GpuwheelError
 
 _NAMES = ("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _LARGEST = 16 * 2**20
 
 
@@ -15,14 +16,18 @@ class StepFiles:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.variables = {name: str(self.write(name.lower(), "")) for name in _NAMES}
+        self.variables = {name: self.write(name.lower(), "") for name in _NAMES}
 
-    def write(self, name: str, text: str) -> Path:
-        path = self._folder / name
-        path.unlink(missing_ok=True)
-        with path.open("xb", buffering=0) as file:
+    def write(self, name: str, text: str) -> str:
+        path = f"{self._folder}/{name}"
+        try:
+            descriptor = os.open(path, _CREATE)
+        except FileExistsError:
+            Path(path).unlink()
+            descriptor = os.open(path, _CREATE)
+        with os.fdopen(descriptor, "wb") as file:
             file.write(text.encode(errors="replace"))
-            os.fchmod(file.fileno(), 0o777)  # A container may run as any user.
+            os.fchmod(descriptor, 0o777)  # A container may run as any user.
         return path
 
     def take(self) -> dict[str, str]:

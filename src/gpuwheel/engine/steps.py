@@ -10,7 +10,6 @@ from typing import Any, Literal
 from gpuwheel.engine import actions
 from gpuwheel.engine.actions.call import Call
 from gpuwheel.engine.actions.globs import hash_files
-from gpuwheel.engine.actions.tools import node_program
 from gpuwheel.engine.context import Cancellation, JobContext
 from gpuwheel.engine.session import Session
 from gpuwheel.engine.step_files import StepFiles, parse_assignments
@@ -169,7 +168,7 @@ class StepRunner:
         self._scripts += 1
         script = self.files.write(f"step-{self._scripts}{suffix}", render_text(step["run"], running.scope))
         try:
-            command = [word.replace("{0}", str(script)) for word in shlex.split(pattern)]
+            command = [word.replace("{0}", script) for word in shlex.split(pattern)]
         except ValueError as error:
             raise InputError(f"cannot read the shell {shell!r}: {error}", remedy="Close the quote.") from error
         self._run_process(command, running, {}, self.job.folder.workspace / folder)
@@ -177,9 +176,7 @@ class StepRunner:
     def _run_process(self, command: list[str], running: "_Running", extra: Mapping[str, str], cwd: Path) -> None:
         job, log = self.job, self.job.log
         own = {name: value for name, value in running.scope["env"].items() if not _is_reserved(name, self.base_env)}
-        paths = ":".join(
-            [*reversed(job.paths), str(job.folder.home / ".local/bin"), str(job.run.sources.shared / "bin")]
-        )
+        paths = ":".join([*reversed(job.paths), f"{job.folder.home}/.local/bin", f"{job.run.sources.shared}/bin"])
         log.begin_step()
         status = self.session.run(
             command, {**self.base_env, **own, **extra, "GPUWHEEL_PATH": paths}, cwd, running.must_stop
@@ -252,6 +249,8 @@ class StepRunner:
             raise _AlreadyReportedError("")
 
     def _run_javascript(self, action: Action, uses: str, env: dict[str, str], running: "_Running") -> None:
+        from gpuwheel.engine.actions.tools import node_program
+
         node, workspace = node_program(action.runs["using"]), self.job.folder.workspace
 
         def run(phase: str, during: _Running) -> None:

@@ -1,4 +1,4 @@
-"""setup-python, setup-uv and Jimver/cuda-toolkit on gpuwheel's toolkits, and the programs that every job has."""
+"""setup-python, setup-uv and Jimver/cuda-toolkit on gpuwheel's toolkits, and node."""
 
 import json
 import re
@@ -21,19 +21,7 @@ from gpuwheel.toolkits.pythons import interpreter_in, uv_program
 from gpuwheel.toolkits.recipes import python_recipe, tool_recipe, toolchain_recipe
 from gpuwheel.toolkits.store import obtain
 
-_SUDO = """#!/bin/sh
-# A job has no privileges to gain. Its commands run as they are, and the host stays read-only.
-while [ "${1#-}" != "$1" ]; do case $1 in -u|-g) shift;; esac; shift; done
-exec env "$@"
-"""
 _NEWEST_PYTHON = 14
-
-
-def write_shims(folder: Path, *, sandboxed: bool) -> None:
-    folder.mkdir()
-    if sandboxed:
-        (folder / "sudo").write_text(_SUDO)
-        (folder / "sudo").chmod(0o755)
 
 
 @cache
