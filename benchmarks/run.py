@@ -42,11 +42,15 @@ def chain(length):
     return {f"j{index}": job("echo hi", **({"needs": f"j{index - 1}"} if index else {})) for index in range(length)}
 
 
+# `yes | head` takes more CPU time than the runner does, and counts on both sides. This takes less.
+PRINTER = 'import os; [os.write(1, (b"x" * 99 + b"\\n") * 1000) for _ in range(2000)]'
+
 # Name, jobs, and whether act runs it too.
 WORK = [
     ("256 cells x 3 steps", matrices(1), True),
     ("a chain of 50 jobs", chain(50), True),
-    ("200 MB in 2 M lines", {"log": job(f"yes {'x' * 99} | head -n 2000000")}, True),
+    ("200 MB in 2 M lines, from `yes` and `head`", {"log": job(f"yes {'x' * 99} | head -n 2000000")}, True),
+    ("the same from Python", {"log": job(f"{sys.base_prefix}/bin/python3 -c '{PRINTER}'")}, True),
     ("2,560 cells x 3 steps", matrices(10), False),
     ("a chain of 500 jobs", chain(500), False),
 ]

@@ -142,6 +142,8 @@ def test_what_this_machine_cannot_run_makes_the_run_partial(repo):
         after: {needs: build, runs-on: linux, steps: [run: "true"]}
         gpu: {runs-on: [self-hosted, gpu], steps: [run: "true"]}
         release: {needs: gpu, runs-on: linux, steps: [run: "true"]}
+        gate: {needs: gpu, if: always(), runs-on: linux, steps: [run: "true"]}
+        beyond: {needs: gate, runs-on: linux, steps: [run: "true"]}
         database: {runs-on: linux, services: {db: postgres}, steps: [run: "true"]}
     """)
     result = repo.run()
@@ -149,6 +151,7 @@ def test_what_this_machine_cannot_run_makes_the_run_partial(repo):
     assert {name for name, each in result.conclusions.items() if each != "not-run"} == {
         "build (ubuntu-latest)",
         "after",
+        "gate",
     }
     assert result.err.startswith("warning database will not run: it has `services`")
     repo.run("--strict", expect=3)
@@ -301,3 +304,40 @@ def test_no_process_outlives_its_run(repo, options, stop):
     child.communicate()
     assert child.returncode == (130 if stop == signal.SIGTERM else -stop)
     repo.wait_for(lambda: not sleepers())
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--event", "pusch"], "Did you mean 'push'"),
+        (["--matrix", "n=3"], "Its values are 1, 2"),
+        (["--matrix", "m=1"], "no cell has m=1"),
+        (["--job", "b"], "The jobs are a"),
+        (["--replace-action", "a/b=absent"], "not a folder"),
+    ],
+)
+def test_a_slip_on_the_command_line_runs_nothing(repo, tmp_path, options, words):
+    repo.workflow("a: {runs-on: linux, strategy: {matrix: {n: [1, 2]}}, steps: [run: exit 1]}")
+    assert words in repo.gpuwheel("run", "ci", *options, expect=2).err
+    assert not (tmp_path / "data").exists()
+
+
+def test_a_payload_adds_to_what_git_says(repo):
+    script = "test ${{ github.event.pull_request.base.sha }} = $GITHUB_SHA; echo $GITHUB_REF $GITHUB_HEAD_REF"
+    repo.workflow(f"a: {{runs-on: linux, steps: [run: '{script}']}}", "on: pull_request")
+    repo.write({"event.json": '{"pull_request": {"number": 7}}'})
+    assert "[a] refs/pull/7/merge main" in repo.run("--payload", "event.json").err
+
+
+def test_a_workflow_that_is_always_called_survives_a_cancel_and_inherits_secrets(repo):
+    repo.workflow("tidy: {runs-on: linux, steps: [run: 'test -n \"${{ secrets.KEY }}\"']}", "on: workflow_call", "tidy")
+    repo.workflow("""
+        a: {runs-on: linux, steps: [run: echo begun; sleep 600]}
+        b: {needs: a, if: always(), uses: ./.github/workflows/tidy.yml, secrets: inherit}
+    """)
+    child = repo.start("--secret", "KEY=hunter2", until="] begun")
+    repo.gpuwheel("runs", "cancel", 1)
+    assert [(job["name"], job["conclusion"]) for job in ended(child)["jobs"]] == [
+        ("a", "cancelled"),
+        ("b / tidy", "success"),
+    ]

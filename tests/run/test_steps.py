@@ -160,13 +160,14 @@ def test_composite_actions_have_their_own_scope(repo):
           - {shell: bash, run: 'exit 1', if: inputs.word == 'fail'}
           - {shell: bash, run: echo inner failure, if: failure()}
     """
-    repo.write({"say/action.yml": action})
+    outer = "runs: {using: composite, steps: [{uses: ./say, with: {word: fail}}]}"
+    repo.write({"say/action.yml": action, "outer/action.yml": outer})
     steps(
         repo,
         """
         - uses: actions/checkout@v4
         - {id: first, uses: ./say, env: {OWN: env}}
-        - {uses: ./say, with: {word: fail}, continue-on-error: true}
+        - {uses: ./outer, continue-on-error: true}
         - run: echo ${{ steps.first.outputs.said }} "<${{ steps.same.outcome }}$OWN>"
     """,
     )

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support.cli import COMMAND, environment
+from support.cli import COMMAND, environment, git
 
 BUILD = """
     build:
@@ -146,3 +146,26 @@ def test_a_store_of_a_later_version_is_left_alone(repo, tmp_path):
     with sqlite3.connect(tmp_path / "data/runs.sqlite") as database:
         database.execute("PRAGMA user_version = 99")
     assert "Upgrade gpuwheel" in repo.gpuwheel("runs", "list", expect=2).err
+
+
+def test_a_rerun_keeps_the_ref_and_asks_for_the_secrets(repo):
+    repo.workflow("a: {runs-on: linux, steps: [run: echo $GITHUB_REF]}")
+    repo.run("--secret", "KEY=hunter2")
+    git(repo.root, "checkout", "-b", "other")
+    assert "--secret KEY" in repo.gpuwheel("runs", "rerun", 1, expect=2).err
+    assert "[a] refs/heads/main" in repo.gpuwheel("runs", "rerun", 1, "--secret", "KEY=hunter2").out
+
+
+def test_artifacts_are_merged_and_single_files_named(repo):
+    more = """
+    merge:
+      needs: build
+      RUNNER
+      steps:
+      - {uses: actions/upload-artifact/merge@v4, with: {name: all, pattern: "part-@(1|2)", delete-merged: true}}
+      - {uses: actions/download-artifact@v7, with: {pattern: "!other"}}
+      - {uses: actions/upload-artifact@v7, with: {path: "**/2.txt", archive: false}}
+    """
+    repo.workflow(BUILD + more)
+    files = {each["name"]: [file["path"] for file in each["files"]] for each in repo.run().json["artifacts"]}
+    assert files == {"all": ["sub/1.txt", "sub/2.txt"], "2.txt": ["2.txt"]}

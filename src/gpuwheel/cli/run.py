@@ -65,6 +65,9 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         raise click.UsageError("--output goes with --dry-run.")
     folder, file = find_workflow(workflow)
     replacements = parse_pairs(options["replace_action"], "--replace-action")
+    for path in replacements.values():
+        if not Path(path).is_dir():
+            raise InputError(f"{path} is not a folder", where="--replace-action", remedy="Name the action's folder.")
     request = Request(
         folder=str(folder),
         workflow=file,

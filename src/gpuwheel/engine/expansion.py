@@ -1,7 +1,7 @@
 """Turns a job whose needs are done into cells, and a calling cell into a flow."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
@@ -53,6 +53,8 @@ class Expander:
     machine: Machine
     sources: Sources
     isolation: Isolation
+    _seen: set[tuple[str, str]] = field(default_factory=set)
+    """The values that matrices have had for the keys of --matrix."""
 
     def cells(self, node: Node) -> Iterator[Cell]:
         scope = node.scope()
@@ -114,13 +116,21 @@ class Expander:
 
     def _is_selected(self, values: dict[str, Any]) -> bool:
         """Values given for one key are alternatives. A key that the matrix lacks selects all of it."""
+        own = set()
         for key in {key for key, _ in self.request.matrix}:
             value: Any = values
             for part in key.split("."):
                 value = lookup(value, part) if isinstance(value, dict) else None
-            if value is not None and (key, to_text(value)) not in self.request.matrix:
-                return False
-        return True
+            if value is not None:
+                own.add((key, to_text(value)))
+        self._seen.update(own)
+        return own.issubset(self.request.matrix)
+
+    def check_selection(self) -> None:
+        for key, value in set(self.request.matrix) - self._seen:
+            values = ", ".join(sorted(each for name, each in self._seen if name == key))
+            remedy = f"Its values are {values}." if values else "See the cells with --dry-run."
+            raise InputError(f"no cell has {key}={value}", where="--matrix", remedy=remedy)
 
 
 def _cell_name(node: Node, label: str, scope: dict[str, Any]) -> str:

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from gpuwheel.engine.request import Request
+from gpuwheel.errors import InputError, suggest
 from gpuwheel.process import CommandError
 from gpuwheel.source_tree import git
 from gpuwheel.workflow.model import Workflow
+from gpuwheel.workflow.schema import EVENTS
 
 PULL_REQUESTS = ("pull_request", "pull_request_target")
 _USUAL_ACTIONS = {"release": "published", **dict.fromkeys(PULL_REQUESTS, "opened")}
@@ -21,6 +23,8 @@ class Trigger:
     filtered_ref: str
     """What branch and tag filters look at: the ref, or a pull request's base."""
     title: str
+    source_ref: str
+    """The branch or tag that is being tried, which a rerun keeps."""
 
 
 def server_url() -> str:
@@ -33,6 +37,10 @@ def describe(request: Request, workflow: Workflow) -> Trigger:
         name for name in ("push", "workflow_dispatch", "pull_request", *workflow.events) if name in workflow.events
     )
     event = request.event or next(usual)
+    if event not in EVENTS:
+        raise InputError(
+            f"unknown event {event!r}", where="--event", remedy=suggest(event, EVENTS, otherwise="Try push.")
+        )
     sha, _, message = _ask(folder, "log", "-1", "--format=%H %B").partition(" ")
     sha = sha or "0" * 40
     default_branch = _default_branch(folder)
@@ -47,22 +55,28 @@ def describe(request: Request, workflow: Workflow) -> Trigger:
     payload["repository"] |= {"owner": {"login": owner}, "fork": False}
     if event in _USUAL_ACTIONS:
         payload["action"] = _USUAL_ACTIONS[event]
+    source_ref = ref
     title, head, base = message.partition("\n")[0], "", ""
     if event in PULL_REQUESTS:
         head = _at(given, "pull_request", "head", "ref") or _short(ref)
         base = _at(given, "pull_request", "base", "ref") or default_branch
         number = _at(given, "pull_request", "number") or given.get("number", 1)
-        ends = {"head": {"ref": head, "sha": sha, "repo": payload["repository"]}, "base": {"ref": base}}
+        ends: dict[str, dict[str, Any]] = {
+            "head": {"ref": head, "sha": sha, "repo": payload["repository"]},
+            "base": {"ref": base},
+        }
+        ends["base"]["sha"] = _fork_point(folder, base) or sha
         payload |= {"number": number, "pull_request": {"number": number, "title": title, "draft": False, **ends}}
         ref = f"refs/pull/{number}/merge" if event == "pull_request" else f"refs/heads/{base}"
     elif event == "release":
         payload["release"] = {"tag_name": _short(ref), "prerelease": False, "draft": False}
     elif event == "push":
+        payload["before"] = _ask(folder, "rev-parse", "--verify", "HEAD^") or "0" * 40
         payload |= {"ref": ref, "after": sha, "head_commit": {"id": sha, "message": message}}
 
     context: dict[str, Any] = {
         "event_name": event,
-        "event": payload | given,
+        "event": _merged(payload, given),
         "sha": sha,
         "head_ref": head,
         "base_ref": base,
@@ -72,7 +86,7 @@ def describe(request: Request, workflow: Workflow) -> Trigger:
     context |= {"workflow_ref": f"{repository}/{workflow.file}@{ref}", "ref_protected": False, "retention_days": "90"}
     context |= {"actor": owner, "triggering_actor": owner, "server_url": server_url()}
     context |= {"api_url": "https://api.github.com", "graphql_url": "https://api.github.com/graphql"}
-    return Trigger(context, f"refs/heads/{base}" if base else ref, title)
+    return Trigger(context, f"refs/heads/{base}" if base else ref, title, source_ref)
 
 
 def changed_files(folder: Path, trigger: Trigger) -> list[str] | None:
@@ -80,17 +94,25 @@ def changed_files(folder: Path, trigger: Trigger) -> list[str] | None:
     commits = trigger.context["event"].get("commits")
     if isinstance(commits, list):
         return [path for each in commits for kind in ("added", "modified", "removed") for path in _at(each, kind) or ()]
-    base = trigger.context["base_ref"]
-    starts = [
-        _ask(folder, "merge-base", "HEAD", other) for other in ([f"origin/{base}", base] if base else ["@{upstream}"])
-    ]
-    start = next(filter(None, starts), "HEAD")
+    start = _fork_point(folder, trigger.context["base_ref"]) or "HEAD"
     listing = _ask(folder, "diff", "--name-only", "--no-renames", "-z", start, "--")
     listing += _ask(folder, "ls-files", "-z", "--others", "--exclude-standard")
     last_commit = ("show", "--format=", "--first-parent", "--name-only", "--no-renames", "-z", "HEAD", "--")
     if not _ask(folder, "rev-parse", "--verify", "HEAD"):
         return None
     return list(filter(None, (listing or _ask(folder, *last_commit)).split("\0")))
+
+
+def _fork_point(folder: Path, base: str) -> str:
+    """Return where this branch left a pull request's base, or else its upstream branch."""
+    others = [f"origin/{base}", base] if base else ["@{upstream}"]
+    return next(filter(None, (_ask(folder, "merge-base", "HEAD", other) for other in others)), "")
+
+
+def _merged(made: Any, given: Any) -> Any:
+    if not (isinstance(made, dict) and isinstance(given, dict)):
+        return given
+    return made | {key: _merged(made.get(key), value) for key, value in given.items()}
 
 
 def _ask(folder: Path, *arguments: str) -> str:

@@ -78,7 +78,8 @@ def _prepare(
     github = spec.scope["github"] | {"job": spec.record.id, "workspace": str(folder.workspace)}
     github["event_path"] = str(run.sources.shared / "event.json")
     runner = spec.demand.runner_context | {"name": "gpuwheel", "temp": str(folder.temp)}
-    runner["tool_cache"] = str(folder.files / "tools")
+    runner |= {"tool_cache": str(folder.files / "tools"), "workspace": str(folder.workspace.parent)}
+    github |= {name.removeprefix("GITHUB_").lower(): path for name, path in files.variables.items()}
     scope = spec.scope | {"github": github, "runner": runner}
 
     job.env |= run.request.env | render_texts(spec.workflow.document.get("env", {}), scope)

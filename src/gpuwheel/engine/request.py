@@ -32,6 +32,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     skip_actions: tuple[str, ...] = ()
     replace_actions: dict[str, str] = {}
     allow_publish: bool = False
+    secret_names: tuple[str, ...] = ()
 
 
 def find_workflow(name: str | None) -> tuple[Path, str]:
@@ -55,6 +56,8 @@ def parse_pairs(texts: tuple[str, ...], option: str) -> dict[str, str]:
     for text in texts:
         if "=" not in text.lstrip("="):
             raise InputError(f"{text!r} has no value", where=option, remedy="Write NAME=VALUE.")
+        if re.search("[\ud800-\udfff]", text):
+            raise InputError("is not UTF-8 text", where=option, remedy="Encode the value, with base64 for example.")
     return dict(text.split("=", 1) for text in texts)
 
 

@@ -51,6 +51,11 @@ def run_workflow(
     keep_successes: bool = False,
 ) -> RunRecord:
     """`again` is the last attempt of a run that is to have another."""
+    if missing := [name for name in request.secret_names if name not in secrets]:
+        remedy = f"Secrets are not stored. Give them again, as with --secret {missing[0]}."
+        raise InputError(f"the run had the secrets {', '.join(missing)}", remedy=remedy)
+    if request.matrix and not dry:
+        run_workflow(request, secrets, lambda _event: None, dry=True)  # Finds a mistake in it before anything runs.
     folder = Path(request.folder)
     workflow = load_workflow(folder / request.workflow, request.workflow)
     trigger = github.describe(request, workflow)
@@ -67,6 +72,8 @@ def run_workflow(
     with _scratch() as scratch:
         sources = Sources(request, scratch)
         notices = tuple(dict.fromkeys(survey(workflow, folder, sources)))
+        if again and keep_successes and again.sha != record.sha:
+            notices += (f"The successes that are kept are those of commit {again.sha[:12]}.",)
         if not again and (reason := _why_skipped(request, workflow, trigger)):
             return replace(record, conclusion="skipped", reason=f"{reason}; --ignore-filters runs it anyway")
         readable = [sources.shared, *history_folders(folder)]
@@ -78,7 +85,8 @@ def run_workflow(
             isolation.check()
             write_shims(sources.shared / "bin", sandboxed=not request.host)
             (sources.shared / "event.json").write_bytes(msgspec.json.encode(about["event"]))
-            record = store.begin(record, about["repository"], msgspec.json.encode(request))
+            kept = replace(request, event=record.event, ref=trigger.source_ref, secret_names=tuple(secrets))
+            record = store.begin(record, about["repository"], msgspec.json.encode(kept))
         about |= {"run_id": str(record.id or 0), "run_number": str(record.id or 0), "run_attempt": str(record.attempt)}
         recorder = Recorder(record, store, masker, listener)
         recorder(RunStarted(record, notices))
@@ -98,6 +106,8 @@ def run_workflow(
         _drive(scheduler, lambda: bool(store and store.is_cancel_requested(record)))
 
     jobs = tuple(recorder.jobs.values())
+    if dry and not any(job.waits_on and not job.matrix for job in jobs):
+        expander.check_selection()
     remarks = [Annotation("warning", None, notice) for notice in notices]
     remarks += [Annotation("error", None, scheduler.cancel_reason)] if scheduler.cancel_reason else []
     conclusion = "cancelled" if scheduler.cancel_reason else _conclusion(jobs)

@@ -82,8 +82,10 @@ class Scheduler:
             self._cancel_cell(cell, self.cancel_reason)
 
     def _survives_cancel(self, node: Node) -> bool:
+        """A workflow that such a job has called goes on as a whole."""
         try:
-            return should_run(node, is_cancelled=True)
+            caller = node.flow.caller
+            return should_run(node, is_cancelled=True) or bool(caller and self._survives_cancel(caller.node))
         except GpuwheelError:
             return False
 
@@ -122,7 +124,8 @@ class Scheduler:
         caller = node.flow.caller
         if caller is None and node.id not in self.selected:
             return "skipped", "--job does not select it"
-        cancelled = self.cancel_reason or (caller.cancellation.reason if caller else "")
+        is_spared = caller and self._survives_cancel(caller.node) and not self._is_interrupted
+        cancelled = (caller.cancellation.reason if caller else "") or ("" if is_spared else self.cancel_reason)
         try:
             if not (self._is_interrupted or node.flow.missed_its_turn) and should_run(
                 node, is_cancelled=bool(cancelled)
@@ -133,9 +136,9 @@ class Scheduler:
             return None, ""
         if cancelled:
             return "cancelled", cancelled
-        absent = [need.id for need in node.needs if need.result == "not-run"]
-        if absent and node.history.results <= {"success", "not-run"}:
-            return "not-run", f"needs {', '.join(absent)}, which did not run"
+        if node.history.results - {"success"} == {"not-run"}:
+            absent = ", ".join(need.id for need in node.needs if need.result == "not-run")
+            return "not-run", f"needs {absent or 'an earlier job'}, which did not run"
         return "skipped", ""
 
     def _guarded(self, cell: Cell, act: Callable[[Cell], None]) -> None:
@@ -228,7 +231,9 @@ class Scheduler:
         self.tickets.leave(cell)
         node.active -= cell.is_active
         node.ran |= ran
-        node.outputs.update({name: value for name, value in outputs.items() if value != ""})
+        # Of a matrix of calls, only those that succeed have outputs.
+        if cell.result == "success" or not (cell.called and cell.record.matrix):
+            node.outputs.update({name: value for name, value in outputs.items() if value != ""})
         node.unfinished -= 1
         if node.unfinished == 0:
             self._tasks.append(partial(self._conclude, node))

@@ -112,6 +112,8 @@ class StepRunner:
             scope = self._scope_of(frame)
             inner = replace(frame, env={**frame.env, **render_texts(step.get("env", {}), scope)})
             scope["env"] = {**scope["env"], **inner.env}
+            about = {"action": step.get("id", "__run"), "action_status": self._status_of(frame)}
+            scope["github"] = scope["github"] | about
             condition: Template = step.get("if", ON_SUCCESS)
             if not self.cancellation.is_overdue and is_truthy(condition.evaluate(scope)):
                 name = render_text(step.get("name", ""), scope) or name
@@ -171,12 +173,18 @@ class StepRunner:
             command = [word.replace("{0}", script) for word in shlex.split(pattern)]
         except ValueError as error:
             raise InputError(f"cannot read the shell {shell!r}: {error}", remedy="Close the quote.") from error
-        self._run_process(command, running, {}, self.job.folder.workspace / folder)
+        cwd = self.job.folder.workspace / folder
+        if not Path(folder).is_absolute() and not cwd.is_dir() and not cwd.is_symlink():
+            raise InputError(
+                f"the working-directory {folder!r} does not exist", remedy="Check it out or make it first."
+            )
+        self._run_process(command, running, {}, cwd)
 
     def _run_process(self, command: list[str], running: "_Running", extra: Mapping[str, str], cwd: Path) -> None:
         job, log = self.job, self.job.log
         own = {name: value for name, value in running.scope["env"].items() if not _is_reserved(name, self.base_env)}
         paths = ":".join([*reversed(job.paths), f"{job.folder.home}/.local/bin", f"{job.run.sources.shared}/bin"])
+        own["GITHUB_ACTION"] = running.scope["github"]["action"]
         log.begin_step()
         status = self.session.run(
             command, {**self.base_env, **own, **extra, "GPUWHEEL_PATH": paths}, cwd, running.must_stop

@@ -55,6 +55,9 @@ class Artifacts:
             ((number,),) = query(statement, run.id, name, msgspec.json.encode(artifact))
         return number, artifact
 
+    def remove(self, number: int) -> None:
+        self._database.query("DELETE FROM artifacts WHERE id = ?", number)
+
     def extract(self, artifact: Artifact, folder: Path) -> None:
         """Write an artifact's files, each only once its contents have been verified."""
         remedy = "Run the job that makes it again."

@@ -24,7 +24,11 @@ _BUILT_IN = {
     ),
     "actions/upload-artifact": BuiltIn(
         "artifacts.upload",
-        "name path if-no-files-found retention-days overwrite include-hidden-files compression-level",
+        "name path if-no-files-found retention-days overwrite include-hidden-files compression-level archive",
+    ),
+    "actions/upload-artifact/merge": BuiltIn(
+        "artifacts.merge",
+        "name pattern separate-directories delete-merged retention-days compression-level include-hidden-files",
     ),
     "actions/download-artifact": BuiltIn(
         "artifacts.download", "name path pattern merge-multiple artifact-ids run-id github-token"

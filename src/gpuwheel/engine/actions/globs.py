@@ -29,11 +29,8 @@ def find(job: JobContext, patterns: Iterable[str], *, hidden: bool = True, links
         root, rest = search_root(job, pattern.removeprefix("!"))
         names = glob.glob(rest, root_dir=root, recursive=True, include_hidden=True) if rest else [""]  # noqa: PTH207
         files = {file for name in names for file in _below(job, root / name, links=links)}
-        visible = {
-            file
-            for file in files
-            if hidden or not any(part.startswith(".") for part in file.relative_to(root).parts or [file.name])
-        }
+        top = root if root == job.folder.workspace else root.parent
+        visible = {file for file in files if hidden or "/." not in f"/{file.relative_to(top)}"}
         found = found - files if pattern.startswith("!") else found | visible
     return sorted(found)
 
@@ -51,6 +48,8 @@ def _below(job: JobContext, path: Path, *, links: bool, above: tuple[Path, ...] 
 
 def hash_files(job: JobContext, patterns: Sequence[Any]) -> str:
     lines = [line.strip() for pattern in patterns for line in to_text(pattern).splitlines() if line.strip()]
+    # Files outside the workspace do not count.
+    lines = [line for line in lines if not line.startswith(("/", "~")) or line.startswith(str(job.folder.workspace))]
     files = [
         file
         for file in find(job, lines, links=True)
