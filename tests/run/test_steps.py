@@ -111,6 +111,7 @@ def test_the_host_is_read_only_and_the_home_hidden(repo, tmp_path):
             test ! -e {canary}
             if touch /usr/gpuwheel-canary; then rm /usr/gpuwheel-canary; exit 1; fi
             touch ~/own /tmp/own
+            grep -E '^CapEff:.0+$' /proc/self/status
             ln -s {canary} link
         - {{uses: actions/upload-artifact@v4, with: {{path: link}}}}
     """,

@@ -81,12 +81,12 @@ class JobContext:
         if path.is_relative_to("/tmp") and not path.is_relative_to(self.run.scratch):
             if not self.maps_tmp:
                 return path
-            path = folder.files / "tmp" / path.relative_to("/tmp")
+            path = folder.root / "tmp" / path.relative_to("/tmp")
         return self.confined(path)
 
     def confined(self, path: Path) -> Path:
         real = path.resolve()
         is_host_tmp = not self.maps_tmp and real.is_relative_to("/tmp") and not path.is_relative_to(self.folder.root)
-        if not (real.is_relative_to(self.folder.files) or real.is_relative_to(self.run.sources.shared) or is_host_tmp):
+        if not (real.is_relative_to(self.folder.root) or real.is_relative_to(self.run.sources.shared) or is_host_tmp):
             raise InputError(f"{path} leads outside the job's folders", remedy="Keep to the workspace, ~ and /tmp.")
         return path

@@ -44,29 +44,25 @@ class JobFolder:
     repository_name: str
 
     @cached_property
-    def files(self) -> Path:
-        return self.root / "job"
-
-    @cached_property
     def workspace(self) -> Path:
-        return self.files / "work" / self.repository_name
+        return self.root / "work" / self.repository_name
 
     @cached_property
     def home(self) -> Path:
-        return self.files / "home"
+        return self.root / "home"
 
     @cached_property
     def temp(self) -> Path:
-        return self.files / "temp"
+        return self.root / "temp"
 
     @cached_property
     def control(self) -> Path:
-        """Scripts and the GITHUB_* files. A mount of its own, so that the job cannot swap it for a link."""
+        """Scripts and the GITHUB_* files."""
         return self.root / "control"
 
     def create(self) -> None:
-        for folder in (self.workspace, self.home, self.temp, self.control):
-            folder.mkdir(parents=True)
+        for folder in (self.root, self.workspace.parent, self.workspace, self.home, self.temp, self.control):
+            folder.mkdir()
 
 
 @dataclass(frozen=True)
@@ -107,7 +103,7 @@ class Isolation:
             program = shutil.which("bwrap") or str(
                 obtain(tool_recipe(this_platform(), "bubblewrap")).prefix / "bin/bwrap"
             )
-            command = [program, "--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+            command = [program, "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
             command += ["--die-with-parent", "--as-pid-1", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
             process.capture([*command, "true"], env=process.clean_environment())
         except GpuwheelError as error:
@@ -143,10 +139,9 @@ class Isolation:
     def launch(self, folder: JobFolder, devices: Sequence[Device]) -> Launch:
         if self._host:
             return Launch(SHELL, ends_with_shell=False, maps_tmp=False)
-        (folder.files / "tmp").mkdir()
-        command = [*self._sandbox, *self._covers, "--bind", str(folder.files / "tmp"), "/tmp", *self._uncovered]
-        for path in (folder.files, folder.control):
-            command += ["--bind", str(path), str(path)]
+        (folder.root / "tmp").mkdir()
+        command = [*self._sandbox, *self._covers, "--bind", str(folder.root / "tmp"), "/tmp", *self._uncovered]
+        command += ["--bind", str(folder.root), str(folder.root)]
         for node in Path("/dev").glob("nvidia*") if devices else ():
             command += ["--dev-bind", str(node), str(node)]
         return Launch([*command, "--chdir", "/", *SHELL], ends_with_shell=True)
@@ -154,10 +149,10 @@ class Isolation:
     def launch_container(self, folder: JobFolder, devices: Sequence[Device], container: Mapping[str, Any]) -> Launch:
         assert self.engine is not None
         name = f"gpuwheel-{folder.root.parent.name}-{folder.root.name}"
-        (folder.files / "tmp").mkdir()
-        (folder.files / "tmp").chmod(0o1777)
+        (folder.root / "tmp").mkdir()
+        (folder.root / "tmp").chmod(0o1777)
         command = [self.engine, "run", "--rm", "--interactive", "--name", name, "--network", "host"]
-        mounts = [f"{folder.files / 'tmp'}:/tmp", *(f"{path}:{path}" for path in (folder.files, folder.control))]
+        mounts = [f"{folder.root / 'tmp'}:/tmp", f"{folder.root}:{folder.root}"]
         mounts += [f"{path}:{path}:ro" for path in self._readable if path not in (Path("/usr"), Path("/usr/local"))]
         for volume in container.get("volumes", ()):
             if not self._host and ":" in volume and volume.startswith(("/", ".", "~")):

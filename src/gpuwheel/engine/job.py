@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -74,11 +74,11 @@ def _prepare(
     spec: JobSpec, job: JobContext, devices: Sequence[Device], cancellation: Cancellation, stack: ExitStack
 ) -> StepRunner:
     run, folder = job.run, job.folder
-    files = StepFiles(folder.control)
+    files = stack.enter_context(closing(StepFiles(folder.control)))
     github = spec.scope["github"] | {"job": spec.record.id, "workspace": str(folder.workspace)}
     github["event_path"] = str(run.sources.shared / "event.json")
     runner = spec.demand.runner_context | {"name": "gpuwheel", "temp": str(folder.temp)}
-    runner |= {"tool_cache": str(folder.files / "tools"), "workspace": str(folder.workspace.parent)}
+    runner |= {"tool_cache": str(folder.root / "tools"), "workspace": str(folder.workspace.parent)}
     github |= {name.removeprefix("GITHUB_").lower(): path for name, path in files.variables.items()}
     scope = spec.scope | {"github": github, "runner": runner}
 

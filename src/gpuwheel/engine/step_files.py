@@ -8,41 +8,49 @@ from gpuwheel.errors import GpuwheelError
 
 _NAMES = ("GITHUB_OUTPUT", "GITHUB_ENV", "GITHUB_PATH", "GITHUB_STATE", "GITHUB_STEP_SUMMARY")
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _LARGEST = 16 * 2**20
 
 
 class StepFiles:
-    """The job can write in this folder, so nothing in it is followed if it is a link."""
+    """The job can write in this folder, or swap it. So it is held open, and no link in it is followed."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.variables = {name: self.write(name.lower(), "") for name in _NAMES}
+        self._path = folder
+        self._folder = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        self.variables = {name: self.write(name, "") for name in _NAMES}
+
+    def close(self) -> None:
+        os.close(self._folder)
 
     def write(self, name: str, text: str) -> str:
-        path = f"{self._folder}/{name}"
         try:
-            descriptor = os.open(path, _CREATE)
+            descriptor = os.open(name, _CREATE, dir_fd=self._folder)
         except FileExistsError:
-            Path(path).unlink()
-            descriptor = os.open(path, _CREATE)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(text.encode(errors="replace"))
+            os.unlink(name, dir_fd=self._folder)
+            descriptor = os.open(name, _CREATE, dir_fd=self._folder)
+        try:
             os.fchmod(descriptor, 0o777)  # A container may run as any user.
-        return path
+            data = text.encode(errors="replace")
+            while data:
+                data = data[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
+        return f"{self._path}/{name}"
 
     def take(self) -> dict[str, str]:
         """Return what the step wrote, and leave the files empty for the next."""
         written = {}
-        for name, path in self.variables.items():
+        for name in _NAMES:
             try:
-                status = os.lstat(path)
+                status = os.lstat(name, dir_fd=self._folder)
                 if stat.S_ISREG(status.st_mode) and status.st_size == 0:
                     continue
-                with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                with os.fdopen(os.open(name, _READ, dir_fd=self._folder), "rb") as file:
                     written[name] = (file.read(_LARGEST) or b"").decode("utf-8-sig", errors="replace")
             except OSError:
                 pass  # Removed, or no longer a file.
-            self.write(name.lower(), "")
+            self.write(name, "")
         return written
 
 

@@ -23,7 +23,7 @@ def restore(call: Call) -> None:
         try:
             if not call.flag("lookup-only"):
                 with tarfile.open(archive) as entries:
-                    entries.extractall(call.job.folder.files, filter="tar")
+                    entries.extractall(call.job.folder.root, filter="tar")
         except (tarfile.TarError, FileNotFoundError):
             archive.with_suffix(".json").unlink(missing_ok=True)  # A damaged entry is a miss.
             continue
@@ -40,14 +40,14 @@ def save(call: Call) -> None:
     key = job.log.masker.mask_text(key)
     archive = _folder(call, call.github["ref"]) / f"{short_digest(key)}.tar"
     files = [
-        file for file in globs.find(job, call.required("path"), links=True) if file.is_relative_to(job.folder.files)
+        file for file in globs.find(job, call.required("path"), links=True) if file.is_relative_to(job.folder.root)
     ]
     if not files or archive.with_suffix(".json").exists():
         call.say(f"Cache not saved: {'the key ' + key + ' exists' if files else 'its paths do not exist'}")
         return
     with replacing(archive) as scratch, tarfile.open(scratch, "w") as entries:
         for file in files:
-            entries.add(file, file.relative_to(job.folder.files), recursive=False)
+            entries.add(file, file.relative_to(job.folder.root), recursive=False)
     with replacing(archive.with_suffix(".json")) as scratch:
         scratch.write_text(json.dumps(key))
     call.say(f"Cache saved with key: {key}")
@@ -55,7 +55,7 @@ def save(call: Call) -> None:
 
 def _folder(call: Call, ref: str) -> Path:
     """An entry belongs to one ref and one list of paths. The job's own folder differs from run to run."""
-    paths = (path.replace(str(call.job.folder.files), "") for path in call.required("path"))
+    paths = (path.replace(str(call.job.folder.root), "") for path in call.required("path"))
     return cache_folder("action-cache") / short_digest(call.github["repository"], ref, *paths)
 
 

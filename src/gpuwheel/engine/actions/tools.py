@@ -134,7 +134,7 @@ def _interpreter(python: Python) -> Path:
 
 def _virtual_environment(call: Call, python: Python) -> Path:
     """Make the job an installation of its own, with pip, and without the network."""
-    root = Path(tempfile.mkdtemp(prefix=f"python{python}-", dir=call.job.folder.files))
+    root = Path(tempfile.mkdtemp(prefix=f"python{python}-", dir=call.job.folder.root))
     interpreter = _interpreter(python)
     env = process.clean_environment()
     process.run([uv_program(), "venv", "--quiet", "--no-config", "--python", interpreter, root], env=env, cwd=root)
