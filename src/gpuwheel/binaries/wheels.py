@@ -84,6 +84,11 @@ def parse_requirement(text: str) -> Requirement | None:
         return None
 
 
+def installed_path(member: str) -> str:
+    """Return a member's path below site-packages. Scripts and data, which go elsewhere, keep their own."""
+    return re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", member)
+
+
 def encode_digest(algorithm: str, digest: bytes) -> str:
     return f"{algorithm}={base64.urlsafe_b64encode(digest).rstrip(b'=').decode()}"
 

@@ -72,7 +72,6 @@ class Launch:
     ends_with_shell: bool
     """Whether every process of the job dies with it."""
     clean_up: Sequence[str] = ()
-    maps_tmp: bool = True
 
 
 class Isolation:
@@ -138,7 +137,7 @@ class Isolation:
 
     def launch(self, folder: JobFolder, devices: Sequence[Device]) -> Launch:
         if self._host:
-            return Launch(SHELL, ends_with_shell=False, maps_tmp=False)
+            return Launch(SHELL, ends_with_shell=False)
         (folder.root / "tmp").mkdir()
         command = [*self._sandbox, *self._covers, "--bind", str(folder.root / "tmp"), "/tmp", *self._uncovered]
         command += ["--bind", str(folder.root), str(folder.root)]

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.binaries.model import Binary
 from gpuwheel.binaries.reader import read_file
-from gpuwheel.binaries.wheels import parse_requirement
+from gpuwheel.binaries.wheels import installed_path, parse_requirement
 from gpuwheel.config.values import parse_manylinux
 from gpuwheel.errors import GpuwheelError
 from gpuwheel.gpus.libraries import cuda_major_of, library_of
@@ -168,5 +168,5 @@ def _linux_binaries(tree: WheelTree) -> list[Binary]:
 
 def _installed_folder(path: str) -> str:
     """Return a member's folder below site-packages, or nothing for scripts and data, which go elsewhere."""
-    path = re.sub(r"^[^/]+\.data/(platlib|purelib)/", "", path)
+    path = installed_path(path)
     return "" if re.match(r"[^/]+\.data/", path) else posixpath.dirname(path) or "."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuwheel import process
 from gpuwheel.binaries.contents import Contents
+from gpuwheel.binaries.wheels import installed_path
 from gpuwheel.errors import GpuwheelError
 from gpuwheel.gpus.libraries import is_driver, library_of, other_gpu_stack
 from gpuwheel.toolkits.pythons import VirtualEnv
@@ -36,7 +37,7 @@ def load(contents: Contents, venv: VirtualEnv, modules: Sequence[str], env: Mapp
     assert contents.wheel is not None
     system_needs = contents.wheel.system_needs
     shared = [each for each in contents.binaries if each.host and re.search(r"\.(so[.\d]*|dylib|dll)$", each.name)]
-    paths = (venv.site_packages / re.sub(r"^[^/]+\.data/\w+lib/", "", binary.path) for binary in shared)
+    paths = (venv.site_packages / installed_path(binary.path) for binary in shared)
     request, answer = venv.root / "probe-request.json", venv.root / "probe-answer.json"
     request.write_text(json.dumps({"modules": modules, "libraries": [str(path) for path in paths if path.exists()]}))
     probe = Path(__file__).with_name("probe.py")
