@@ -17,14 +17,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpuwheel import process
-from gpuwheel.config.load import load_config
-from gpuwheel.plan.planner import make_plan
-from gpuwheel.stages.build.variables import architecture_variables
-from gpuwheel.stages.environments import Environments
+from gpuwheel.core import process
 from gpuwheel.toolkits import toolchain
 from gpuwheel.toolkits.programs import uv_program
 from gpuwheel.toolkits.pythons import interpreter_in
+from gpuwheel.wheels.build.environments import Environments
+from gpuwheel.wheels.build.variables import architecture_variables
+from gpuwheel.wheels.config.load import load_config
+from gpuwheel.wheels.plan.planner import make_plan
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 EDITS = {

@@ -10,9 +10,9 @@ import time
 import urllib.request
 from pathlib import Path
 
-from gpuwheel.pages.render import job_id
-from gpuwheel.store.records import Annotation, StepRecord, TestTally
-from gpuwheel.store.runs import Store
+from gpuwheel.runner.pages.render import job_id
+from gpuwheel.runner.store.records import Annotation, StepRecord, TestTally
+from gpuwheel.runner.store.runs import Store
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.stored_runs import job, record, serving_runs

@@ -21,8 +21,8 @@ import time
 from fcntl import ioctl
 from pathlib import Path
 
-from gpuwheel.folders import cache_dir
-from gpuwheel.platforms import this_platform
+from gpuwheel.core.folders import cache_dir
+from gpuwheel.core.platforms import this_platform
 from gpuwheel.toolkits.recipes import tool_recipe
 from gpuwheel.toolkits.store import obtain
 

@@ -14,15 +14,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpuwheel.engine.expansion import Expander
-from gpuwheel.engine.graph import Flow
-from gpuwheel.engine.groups import Tickets
-from gpuwheel.engine.machine import Machine
-from gpuwheel.engine.request import Request
-from gpuwheel.engine.scheduler import Scheduler
-from gpuwheel.engine.sources import Sources
-from gpuwheel.wording import duration
-from gpuwheel.workflow.model import parse_workflow
+from gpuwheel.core.wording import duration
+from gpuwheel.runner.language.model import parse_workflow
+from gpuwheel.runner.machine.capacity import Machine
+from gpuwheel.runner.request import Request
+from gpuwheel.runner.scheduling.expansion import Expander
+from gpuwheel.runner.scheduling.graph import Flow
+from gpuwheel.runner.scheduling.groups import Tickets
+from gpuwheel.runner.scheduling.scheduler import Scheduler
+from gpuwheel.runner.sources import Sources
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.stored_runs import times_on_usage_page

@@ -12,10 +12,10 @@ import jsonschema
 import pytest
 
 from gpuwheel import cli
-from gpuwheel.config.load import load_config
-from gpuwheel.errors import InputError
-from gpuwheel.plan.planner import make_plan
-from gpuwheel.stages.audit.findings import CODES
+from gpuwheel.core.errors import InputError
+from gpuwheel.wheels.audit.findings import CODES
+from gpuwheel.wheels.config.load import load_config
+from gpuwheel.wheels.plan.planner import make_plan
 from support.cli import REPOSITORY, write_files
 from support.compilers import cuda_library
 from support.wheels import make_wheel

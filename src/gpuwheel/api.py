@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpuwheel.config.values import parse_size
-from gpuwheel.errors import GpuwheelError, InputError
+from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.gpus.cuda import parse_driver
-from gpuwheel.stages.audit import run
-from gpuwheel.stages.audit.findings import Finding
-from gpuwheel.stages.audit.options import AuditOptions
-from gpuwheel.stages.audit.report import AuditReport, BinaryReport, FileReport
-from gpuwheel.stages.audit.verdicts import Verdict
+from gpuwheel.wheels.audit import run
+from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.audit.options import AuditOptions
+from gpuwheel.wheels.audit.report import AuditReport, BinaryReport, FileReport
+from gpuwheel.wheels.audit.verdicts import Verdict
+from gpuwheel.wheels.config.values import parse_size
 
 __all__ = [
     "AuditReport",

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuwheel.plan.cover import cover
+from gpuwheel.wheels.plan.cover import cover
 from support.cli import REPOSITORY, gpuwheel, write_files
 
 SIX_PYTHONS = 'python = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.14t"]\n'

@@ -5,10 +5,10 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from gpuwheel import process
+from gpuwheel.core import process
+from gpuwheel.core.platforms import this_platform
 from gpuwheel.gpus.targets import Target
 from gpuwheel.gpus.toolkit import Toolkit
-from gpuwheel.platforms import this_platform
 from gpuwheel.toolkits import toolchain
 from gpuwheel.toolkits.recipes import toolchain_recipe
 from gpuwheel.toolkits.store import obtain

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuwheel.folders import cache_folder
-from gpuwheel.platforms import this_platform
+from gpuwheel.core.folders import cache_folder
+from gpuwheel.core.platforms import this_platform
 from gpuwheel.toolkits.recipes import tool_recipe
 from gpuwheel.toolkits.store import obtain
 from support.cli import write_files

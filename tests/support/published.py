@@ -2,8 +2,8 @@
 
 import zipfile
 
-from gpuwheel.folders import cache_folder
-from gpuwheel.stages.audit.sources import resolve
+from gpuwheel.core.folders import cache_folder
+from gpuwheel.wheels.audit.sources import resolve
 
 WINDOWS = ("bcrypt==4.2.0", "bcrypt-4.2.0-cp39-abi3-win_amd64.whl")
 MACOS = ("bcrypt==4.2.0", "bcrypt-4.2.0-cp39-abi3-macosx_10_12_universal2.whl")

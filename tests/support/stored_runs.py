@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from gpuwheel.store.records import JobRecord, RunRecord
+from gpuwheel.runner.store.records import JobRecord, RunRecord
 from support.cli import COMMAND, environment
 
 START = time.time() - 86400

@@ -11,7 +11,7 @@ import click
 from gpuwheel import __version__
 from gpuwheel.cli import api_check, audit, build, completion, fleet, pipeline, project, publish, run, runs, toolkit
 from gpuwheel.cli.context import Context, print_json
-from gpuwheel.errors import GpuwheelError
+from gpuwheel.core.errors import GpuwheelError
 
 
 class _Commands(click.Group):
@@ -105,7 +105,7 @@ def _run() -> int:
 
 
 def _report(error: GpuwheelError, context: Context) -> int:
-    from gpuwheel.views.terminal import show_error
+    from gpuwheel.core.terminal import show_error
 
     show_error(error)
     if context.json:

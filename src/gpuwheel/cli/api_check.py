@@ -23,9 +23,9 @@ def api_check(
     context: Context, wheels: tuple[Path, ...], folder: Path, against: str | None, accept: tuple[str, ...]
 ) -> int:
     """Find what WHEELS break for the users of an earlier version, in Python, C and Cython."""
-    from gpuwheel.config.load import load_config_if_any
-    from gpuwheel.stages.api_check.run import Request, check_api
-    from gpuwheel.views.api_check import show_report, tell_ci
+    from gpuwheel.wheels.api_check.run import Request, check_api
+    from gpuwheel.wheels.config.load import load_config_if_any
+    from gpuwheel.wheels.views.api_check import show_report, tell_ci
 
     config = load_config_if_any(Path(), context.config_file)
     with context.reporting():

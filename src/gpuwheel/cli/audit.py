@@ -9,7 +9,7 @@ from gpuwheel.cli.completion import gpu_names
 from gpuwheel.cli.context import Context, built_wheels, json_option, print_json
 
 if TYPE_CHECKING:
-    from gpuwheel.stages.audit.report import AuditReport
+    from gpuwheel.wheels.audit.report import AuditReport
 
 
 @click.command()
@@ -81,8 +81,8 @@ def audit(
 
 
 def _render(report: "AuditReport", *, as_json: bool, as_markdown: bool) -> None:
-    from gpuwheel.views.audit import show_audit
-    from gpuwheel.views.audit_markdown import audit_markdown, tell_ci
+    from gpuwheel.wheels.views.audit import show_audit
+    from gpuwheel.wheels.views.audit_markdown import audit_markdown, tell_ci
 
     if as_json:
         print_json(report.to_json())

@@ -22,7 +22,7 @@ from gpuwheel.cli.context import (
 )
 
 if TYPE_CHECKING:
-    from gpuwheel.stages.results import Outcome
+    from gpuwheel.wheels.results import Outcome
 
 
 @click.command()
@@ -68,8 +68,8 @@ def build(
     strict: bool,
 ) -> int:
     """Build, audit, load and test the wheels."""
-    from gpuwheel.process import deadline
-    from gpuwheel.stages.build import run
+    from gpuwheel.core.process import deadline
+    from gpuwheel.wheels.build import run
 
     if sdist and reuse:
         raise click.UsageError("--sdist builds everything from the sdist, so it does not go with --reuse.")
@@ -123,14 +123,14 @@ def test(
     strict: bool,
 ) -> int:
     """Install built WHEELS in clean environments, and test them on this machine's GPUs."""
-    from gpuwheel.config.load import load_config_if_any
-    from gpuwheel.config.values import check_requirement, parse_each
-    from gpuwheel.junit import write_report
-    from gpuwheel.plan.cells import matching
-    from gpuwheel.platforms import Python
-    from gpuwheel.stages.testing.installation import Sources
-    from gpuwheel.stages.testing.run import run_planned_tests, run_tests
-    from gpuwheel.stages.testing.session import TestOptions
+    from gpuwheel.core.junit import write_report
+    from gpuwheel.core.platforms import Python
+    from gpuwheel.wheels.config.load import load_config_if_any
+    from gpuwheel.wheels.config.values import check_requirement, parse_each
+    from gpuwheel.wheels.plan.cells import matching
+    from gpuwheel.wheels.test.installation import Sources
+    from gpuwheel.wheels.test.run import run_planned_tests, run_tests
+    from gpuwheel.wheels.test.session import TestOptions
 
     if only and python:
         raise click.UsageError("A test's id names its Python, so --only does not go with --python.")
@@ -163,7 +163,7 @@ def _start_of_job() -> float:
 
 
 def finish(context: Context, outcome: "Outcome", *, strict: bool) -> int:
-    from gpuwheel.views.outcome import show_outcome
+    from gpuwheel.wheels.views.outcome import show_outcome
 
     if context.json:
         with redirect_stdout(sys.stderr):

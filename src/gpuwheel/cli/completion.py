@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from gpuwheel.errors import GpuwheelError
+from gpuwheel.core.errors import GpuwheelError
 
 
 @click.command()
@@ -30,8 +30,8 @@ def gpu_names(_context: click.Context, _parameter: click.Parameter, start: str) 
 
 
 def cell_ids(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    from gpuwheel.config.load import load_config
-    from gpuwheel.plan.planner import make_plan
+    from gpuwheel.wheels.config.load import load_config
+    from gpuwheel.wheels.plan.planner import make_plan
 
     with suppress(GpuwheelError):
         plan = make_plan(load_config(_project(context), context.find_root().params.get("config")))

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpuwheel import progress
 from gpuwheel.cli.completion import cell_ids
+from gpuwheel.core import progress
 
 if TYPE_CHECKING:
-    from gpuwheel.plan.cells import Plan
+    from gpuwheel.wheels.plan.cells import Plan
 
 WHEELHOUSE = Path("wheelhouse")
 
@@ -24,13 +24,13 @@ class Context:
     verbose: bool = False
 
     def plan(self) -> "Plan":
-        from gpuwheel.config.load import load_config
-        from gpuwheel.plan.planner import make_plan
+        from gpuwheel.wheels.config.load import load_config
+        from gpuwheel.wheels.plan.planner import make_plan
 
         return make_plan(load_config(Path(), self.config_file))
 
     def reporting(self) -> AbstractContextManager[None]:
-        from gpuwheel.views.terminal import TerminalReporter
+        from gpuwheel.core.terminal import TerminalReporter
 
         return progress.reporting_to(TerminalReporter(verbose=self.verbose))
 
@@ -73,7 +73,7 @@ def print_json(fields: dict[str, Any]) -> None:
 
 
 def built_wheels(folder: Path = WHEELHOUSE) -> list[Path]:
-    from gpuwheel.errors import InputError
+    from gpuwheel.core.errors import InputError
 
     if wheels := sorted(file for file in folder.glob("*") if file.suffix.lower() == ".whl"):
         return wheels

@@ -36,8 +36,8 @@ def fleet() -> None:
 @click.pass_obj
 def start(context: Context, port: int, ip: str | None, cores: int | None, labels: tuple[str, ...]) -> None:
     """Make this machine the head of a new fleet. It goes on in the background."""
-    from gpuwheel.fleet import membership
-    from gpuwheel.fleet.connection import token_file
+    from gpuwheel.runner.placement.ray import membership
+    from gpuwheel.runner.placement.ray.connection import token_file
 
     address = membership.start(port, ip, cores, labels)
     if context.json:
@@ -56,7 +56,7 @@ def start(context: Context, port: int, ip: str | None, cores: int | None, labels
 @_node_options
 def join(address: str, token_file: Path | None, ip: str | None, cores: int | None, labels: tuple[str, ...]) -> None:
     """Make this machine a node of the fleet whose head is at ADDRESS. It goes on in the background."""
-    from gpuwheel.fleet import membership
+    from gpuwheel.runner.placement.ray import membership
 
     membership.join(address, token_file, ip, cores, labels)
     click.echo(f"This machine has joined {address}.")
@@ -68,11 +68,11 @@ def join(address: str, token_file: Path | None, ip: str | None, cores: int | Non
 @click.pass_obj
 def status(context: Context, address: str) -> None:
     """Show the nodes of the fleet whose head is at ADDRESS, by default this machine."""
-    from gpuwheel.fleet.connection import connected
+    from gpuwheel.runner.placement.ray.connection import connected
 
     with connected(address):
-        from gpuwheel.fleet.nodes import survey
-        from gpuwheel.views.fleet import node_json, show_nodes
+        from gpuwheel.runner.placement.ray.nodes import survey
+        from gpuwheel.runner.views.fleet import node_json, show_nodes
 
         nodes = sorted(survey({}).values(), key=lambda node: node.name)
     if context.json:
@@ -84,6 +84,6 @@ def status(context: Context, address: str) -> None:
 @fleet.command()
 def stop() -> None:
     """End this machine's node, and its jobs."""
-    from gpuwheel.fleet import membership
+    from gpuwheel.runner.placement.ray import membership
 
     click.echo("The node has stopped." if membership.stop() else "This machine is no node.")

@@ -16,9 +16,9 @@ from gpuwheel.cli.context import Context, from_option, json_option, print_json, 
 @click.pass_obj
 def generate(context: Context, check: bool, stdout: bool) -> int:
     """Write the GitHub Actions workflow that the table stands for."""
-    from gpuwheel.generate import workflow
-    from gpuwheel.views.pipeline import show_idle_runners
-    from gpuwheel.views.terminal import show, status
+    from gpuwheel.core.terminal import show, status
+    from gpuwheel.pipeline import workflow
+    from gpuwheel.pipeline.views import show_idle_runners
 
     plan = context.plan()
     made = workflow.generate(plan)
@@ -50,8 +50,8 @@ def generate(context: Context, check: bool, stdout: bool) -> int:
 @click.pass_obj
 def check(context: Context, name: str, folder: Path, strict: bool) -> int:
     """Run the table's check or benchmark NAME here, without its container."""
-    from gpuwheel.plan.checks import find_check
-    from gpuwheel.stages.check import run_check
+    from gpuwheel.wheels.plan.checks import find_check
+    from gpuwheel.wheels.test.check import run_check
 
     plan = context.plan()
     with context.reporting():
@@ -69,10 +69,10 @@ def ci() -> None:
 @click.pass_obj
 def plan_jobs(context: Context) -> None:
     """Work out every job's matrix for the event at hand."""
-    from gpuwheel.generate import jobs
-    from gpuwheel.generate.change import read_change
-    from gpuwheel.stages.ci_event import in_own_engine
-    from gpuwheel.views.pipeline import show_jobs
+    from gpuwheel.core.ci_event import in_own_engine
+    from gpuwheel.pipeline import jobs
+    from gpuwheel.pipeline.change import read_change
+    from gpuwheel.pipeline.views import show_jobs
 
     plan = context.plan()
     planned = jobs.plan_jobs(plan, read_change(plan.config), is_local=in_own_engine())
@@ -88,8 +88,8 @@ def plan_jobs(context: Context) -> None:
 @ci.command("status")
 def judge() -> int:
     """Fail on any failure, cancellation or skip that was not planned."""
-    from gpuwheel.generate import gate
-    from gpuwheel.views.pipeline import show_verdict
+    from gpuwheel.pipeline import gate
+    from gpuwheel.pipeline.views import show_verdict
 
     verdict = gate.judge(os.environ)
     show_verdict(verdict)

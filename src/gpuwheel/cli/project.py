@@ -16,9 +16,9 @@ from gpuwheel.cli.context import Context, json_option, only_option, print_json
 @click.pass_obj
 def init(context: Context, cuda: tuple[str, ...], gpu: tuple[str, ...], dry_run: bool) -> None:
     """Add a [tool.gpuwheel] table to this project."""
-    from gpuwheel.stages.init import apply, propose
-    from gpuwheel.views.terminal import show
-    from gpuwheel.wording import counted
+    from gpuwheel.core.terminal import show
+    from gpuwheel.core.wording import counted
+    from gpuwheel.wheels.init import apply, propose
 
     proposal = propose(Path(), cuda, gpu)
     if not dry_run:
@@ -46,11 +46,11 @@ def init(context: Context, cuda: tuple[str, ...], gpu: tuple[str, ...], dry_run:
 @click.pass_obj
 def plan(context: Context, only: tuple[str, ...]) -> None:
     """Show the cells, the architectures chosen, and why."""
-    from gpuwheel.generate.runners import Runners
-    from gpuwheel.plan.checks import plan_checks
-    from gpuwheel.stages.audit.options import check_table_waivers
-    from gpuwheel.views.pipeline import show_idle_runners
-    from gpuwheel.views.plan import plan_json, show_idle_globs, show_plan
+    from gpuwheel.pipeline.runners import Runners
+    from gpuwheel.pipeline.views import show_idle_runners
+    from gpuwheel.wheels.audit.options import check_table_waivers
+    from gpuwheel.wheels.plan.checks import plan_checks
+    from gpuwheel.wheels.views.plan import plan_json, show_idle_globs, show_plan
 
     whole = context.plan()
     check_table_waivers(whole)
@@ -72,9 +72,9 @@ def plan(context: Context, only: tuple[str, ...]) -> None:
 @click.pass_obj
 def lock(context: Context, upgrade: bool, check: bool) -> None:
     """Pin the toolchains' exact packages in gpuwheel.lock."""
-    from gpuwheel.stages.environments import check_lock, update_lock
-    from gpuwheel.views.terminal import show
-    from gpuwheel.wording import counted
+    from gpuwheel.core.terminal import show
+    from gpuwheel.core.wording import counted
+    from gpuwheel.wheels.build.environments import check_lock, update_lock
 
     whole = context.plan()
     with context.reporting():

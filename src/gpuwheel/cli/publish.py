@@ -37,10 +37,10 @@ def publish(
     The destinations are those of [tool.gpuwheel.release], unless options name some. Credentials come from
     UV_PUBLISH_TOKEN or trusted publishing, and from GITHUB_TOKEN.
     """
-    from gpuwheel.config.load import load_config
-    from gpuwheel.stages.publish import run
-    from gpuwheel.stages.publish.settings import Request
-    from gpuwheel.views.publish import show_publication
+    from gpuwheel.wheels.config.load import load_config
+    from gpuwheel.wheels.publish import run
+    from gpuwheel.wheels.publish.settings import Request
+    from gpuwheel.wheels.views.publish import show_publication
 
     request = Request(folder, index, check_url, github, rolling, static_index, tag, dry_run)
     with context.reporting():

@@ -12,12 +12,12 @@ import click
 
 from gpuwheel.cli.completion import workflow_names
 from gpuwheel.cli.context import Context, json_option, print_json, strict_option, verbose_option
-from gpuwheel.errors import InputError
+from gpuwheel.core.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuwheel.engine.placement import Placement
-    from gpuwheel.engine.request import Request
-    from gpuwheel.store.records import RunRecord
+    from gpuwheel.runner.placement.local import Placement
+    from gpuwheel.runner.request import Request
+    from gpuwheel.runner.store.records import RunRecord
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -66,7 +66,7 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
     """Run the table's whole pipeline here, or a GitHub Actions WORKFLOW: a path, or a name in .github/workflows."""
     from msgspec.structs import replace
 
-    from gpuwheel.engine.request import parse_pairs, request_for
+    from gpuwheel.runner.request import parse_pairs, request_for
 
     if options["output"] and not options["dry_run"]:
         raise click.UsageError("--output goes with --dry-run.")
@@ -109,10 +109,10 @@ def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any
     """Return the request for the generated workflow, unless another one is named or there is no table."""
     if workflow and not Path(workflow).name.startswith("gpuwheel"):
         return None
-    from gpuwheel.config.load import load_config_if_any
-    from gpuwheel.generate.local import local_request
-    from gpuwheel.generate.workflow import generate
-    from gpuwheel.views.terminal import show, status
+    from gpuwheel.core.terminal import show, status
+    from gpuwheel.pipeline.local import local_request
+    from gpuwheel.pipeline.workflow import generate
+    from gpuwheel.wheels.config.load import load_config_if_any
 
     if load_config_if_any(Path(), context.config_file) is None:
         return None
@@ -126,9 +126,9 @@ def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any
 
 
 def watch_run(context: Context, request: "Request", options: dict[str, Any], **how: Any) -> int:
-    from gpuwheel.engine.request import read_pairs
-    from gpuwheel.engine.run import INTERRUPTED, run_workflow
-    from gpuwheel.views.live import watching
+    from gpuwheel.runner.request import read_pairs
+    from gpuwheel.runner.run import INTERRUPTED, run_workflow
+    from gpuwheel.runner.views.live import watching
 
     secrets = read_pairs(options["secret_file"]) if options["secret_file"] else {}
     for name, equals, value in (text.partition("=") for text in options["secret"]):
@@ -156,17 +156,17 @@ def _placement(request: "Request") -> Iterator["Placement | None"]:
     if request.fleet is None:
         yield None
         return
-    from gpuwheel.fleet.connection import connected
+    from gpuwheel.runner.placement.ray.connection import connected
 
     with connected(request.fleet):
-        from gpuwheel.fleet.coordinator import fleet_placement
+        from gpuwheel.runner.placement.ray.coordinator import fleet_placement
 
         with fleet_placement(request) as fleet:
             yield fleet
 
 
 def render_run(context: Context, record: "RunRecord") -> None:
-    from gpuwheel.views.runs import run_json, show_run
+    from gpuwheel.runner.views.runs import run_json, show_run
 
     if context.json:
         print_json(run_json(record))

@@ -9,10 +9,10 @@ import click
 
 from gpuwheel.cli.context import Context, json_option, print_json, strict_option, verbose_option
 from gpuwheel.cli.run import render_run, secret_options, watch_run
-from gpuwheel.errors import InputError
+from gpuwheel.core.errors import InputError
 
 if TYPE_CHECKING:
-    from gpuwheel.store.runs import Store
+    from gpuwheel.runner.store.runs import Store
 
 _id_argument = click.argument("run_id", metavar="ID", type=click.IntRange(1, 2**62))
 _attempt_option = click.option("--attempt", type=click.IntRange(1, 2**62), help="[default: the last]")
@@ -27,8 +27,8 @@ _rate_option = click.option(
 
 
 def _store() -> "Store":
-    from gpuwheel.folders import data_dir
-    from gpuwheel.store.runs import Store
+    from gpuwheel.core.folders import data_dir
+    from gpuwheel.runner.store.runs import Store
 
     return Store(data_dir())
 
@@ -49,8 +49,8 @@ def runs() -> None:
 @click.pass_obj
 def list_runs(context: Context, /, limit: int, **wanted: Any) -> None:
     """Show the latest runs."""
-    from gpuwheel.store.runs import RunFilter
-    from gpuwheel.views.runs import runs_json, show_runs
+    from gpuwheel.runner.store.runs import RunFilter
+    from gpuwheel.runner.views.runs import runs_json, show_runs
 
     recent = _store().recent(limit, RunFilter(**wanted))
     if context.json:
@@ -76,7 +76,7 @@ def show(context: Context, run_id: int, attempt: int | None) -> None:
 @_attempt_option
 def logs(run_id: int, job: str, failed: bool, attempt: int | None) -> None:
     """Print a run's logs."""
-    from gpuwheel.views.live import print_log
+    from gpuwheel.runner.views.live import print_log
 
     store = _store()
     jobs = store.run(run_id, attempt).jobs
@@ -100,7 +100,7 @@ def logs(run_id: int, job: str, failed: bool, attempt: int | None) -> None:
 )
 def download(run_id: int, names: tuple[str, ...], out: Path) -> None:
     """Verify a run's artifacts, and write each into a folder of its name."""
-    from gpuwheel.views import terminal
+    from gpuwheel.core import terminal
 
     store = _store()
     artifacts = store.run(run_id).artifacts
@@ -121,8 +121,8 @@ def download(run_id: int, names: tuple[str, ...], out: Path) -> None:
 @click.pass_obj
 def usage(context: Context, run_id: int, attempt: int | None, rates: tuple[str, ...]) -> None:
     """Show where a run's time went, and what it cost."""
-    from gpuwheel.insight.usage import parse_rates, trend_of, usage_of
-    from gpuwheel.views.usage import show_usage, usage_json
+    from gpuwheel.runner.insight.usage import parse_rates, trend_of, usage_of
+    from gpuwheel.runner.views.usage import show_usage, usage_json
 
     store = _store()
     run = store.run(run_id, attempt)
@@ -141,9 +141,9 @@ def usage(context: Context, run_id: int, attempt: int | None, rates: tuple[str, 
 @click.option("-o", "--out", type=click.Path(dir_okay=False, allow_dash=True), help="[default: run-ID.html or .md]")
 def report(run_id: int, attempt: int | None, rates: tuple[str, ...], markdown: bool, out: str | None) -> None:
     """Write a run's pages as one file that needs no other."""
-    from gpuwheel.insight.usage import parse_rates, usage_of
-    from gpuwheel.pages import render
-    from gpuwheel.views.run_markdown import run_markdown
+    from gpuwheel.runner.insight.usage import parse_rates, usage_of
+    from gpuwheel.runner.pages import render
+    from gpuwheel.runner.views.run_markdown import run_markdown
 
     store, prices = _store(), parse_rates(rates)
     run = store.run(run_id, attempt)
@@ -162,7 +162,7 @@ def report(run_id: int, attempt: int | None, rates: tuple[str, ...], markdown: b
 @_rate_option
 def serve(host: str, port: int, hosts: tuple[str, ...], rates: tuple[str, ...]) -> None:
     """Serve web pages of the stored runs."""
-    from gpuwheel.pages import server
+    from gpuwheel.runner.pages import server
 
     server.serve(_store(), host, port, hosts, rates, click.echo)
 
@@ -188,7 +188,7 @@ def rerun(context: Context, /, run_id: int, failed: bool, **options: Any) -> int
     """Run it again, with the same options and the working tree as it is now. Secrets must be given again."""
     import msgspec
 
-    from gpuwheel.engine.request import Request
+    from gpuwheel.runner.request import Request
 
     store = _store()
     request = msgspec.json.decode(store.request(run_id), type=Request)

@@ -20,7 +20,7 @@ def toolkit() -> None:
 def list_toolkits(context: Context) -> None:
     """Show the installed toolkits."""
     from gpuwheel.toolkits.store import installed_environments
-    from gpuwheel.views.machine import show_toolkits, toolkit_json
+    from gpuwheel.toolkits.views import show_toolkits, toolkit_json
 
     if context.json:
         print_json({"toolkits": [toolkit_json(each) for each in installed_environments()]})
@@ -35,9 +35,9 @@ def list_toolkits(context: Context) -> None:
 @click.pass_obj
 def install(context: Context, name: str, libraries: tuple[str, ...]) -> None:
     """Install NAME, such as 12.8, cpu or python3.14t, and print its folder."""
-    from gpuwheel.stages.toolkit import recipe_named
+    from gpuwheel.toolkits.standalone import recipe_named
     from gpuwheel.toolkits.store import obtain
-    from gpuwheel.views.machine import toolkit_json
+    from gpuwheel.toolkits.views import toolkit_json
 
     with context.reporting():
         installed = obtain(recipe_named(name, libraries))
@@ -54,7 +54,7 @@ def install(context: Context, name: str, libraries: tuple[str, ...]) -> None:
 @click.pass_obj
 def execute(context: Context, libraries: tuple[str, ...], name: str, command: tuple[str, ...]) -> int:
     """Run COMMAND with the toolkit NAME, as in: gpuwheel toolkit exec 12.8 nvcc --version"""
-    from gpuwheel.stages import toolkit as stage
+    from gpuwheel.toolkits import standalone as stage
 
     words = command[1:] if command[0] == "--" else command
     if not words:
@@ -68,8 +68,8 @@ def execute(context: Context, libraries: tuple[str, ...], name: str, command: tu
 @click.pass_obj
 def doctor(context: Context) -> None:
     """Say what this machine has."""
-    from gpuwheel.stages.doctor import examine
-    from gpuwheel.views.machine import machine_json, show_machine
+    from gpuwheel.toolkits.doctor import examine
+    from gpuwheel.toolkits.views import machine_json, show_machine
 
     if context.json:
         print_json(machine_json(examine()))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from gpuwheel.errors import InputError
+from gpuwheel.core.errors import InputError
 
 _Version = Annotated[str, msgspec.Meta(pattern=r"^[0-9]+\.[0-9]+$")]
 

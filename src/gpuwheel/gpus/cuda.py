@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from gpuwheel.errors import InputError
+from gpuwheel.core.errors import InputError
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.targets import Target
 

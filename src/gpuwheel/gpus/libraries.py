@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from gpuwheel.errors import InputError, suggest
+from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.gpus.catalogue import LibraryEntry, catalogue
 
 # libcublas.so.12, libcudart-1a2b3c4d.so.12.8.90, libnvjpeg.8dd2b5e6.so.12, cublas64_12.dll, nvrtc64_120_0.dll

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuwheel.errors import InputError, suggest
+from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.gpus.catalogue import catalogue
 
 Vendor = Literal["nvidia", "amd", "intel"]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from gpuwheel.errors import InputError
+from gpuwheel.core.errors import InputError
 from gpuwheel.gpus.catalogue import catalogue
 
 Kind = Literal["sm", "compute", "lto"]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from gpuwheel.errors import InputError
+from gpuwheel.core.errors import InputError
 from gpuwheel.gpus.cuda import CudaRelease, find_release, parse_version
 from gpuwheel.gpus.models import Vendor
 

@@ -2,11 +2,11 @@
 
 import re
 
-from gpuwheel.errors import InputError
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.platforms import Platform
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.gpus.toolkit import Toolkit
-from gpuwheel.platforms import Platform
 
 
 def cuda_builds_of(torch: str) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from gpuwheel.errors import GpuwheelError, UnavailableError
-from gpuwheel.platforms import Platform, Python
+from gpuwheel.core.errors import GpuwheelError, UnavailableError
+from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.toolkits.programs import conda_program
 from gpuwheel.toolkits.pythons import VirtualEnv
 from gpuwheel.toolkits.recipes import python_recipe

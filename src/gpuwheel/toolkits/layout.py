@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuwheel import process
-from gpuwheel.errors import GpuwheelError
-from gpuwheel.folders import replacing
+from gpuwheel.core import process
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.folders import replacing
 from gpuwheel.toolkits.recipes import Recipe
 
 VERSION = "2"

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from gpuwheel.errors import InputError
-from gpuwheel.folders import replacing
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.folders import replacing
 from gpuwheel.toolkits.recipes import Recipe
 
 FORMAT = 1

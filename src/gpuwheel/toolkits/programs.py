@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from gpuwheel import process
-from gpuwheel.folders import cache_dir
+from gpuwheel.core import process
+from gpuwheel.core.folders import cache_dir
 
 RECEIPT = "gpuwheel-receipt.toml"
 """Written last. A prefix without it was interrupted, and is made again."""
@@ -22,7 +22,7 @@ def conda_program(package: str, program: str, version: str = "") -> Path:
     for receipt in cache_dir().glob(f"toolkits/{package}{version}-*/{RECEIPT}"):
         if (found := receipt.with_name("bin") / program).exists():
             return found
-    from gpuwheel.platforms import this_platform
+    from gpuwheel.core.platforms import this_platform
     from gpuwheel.toolkits.recipes import tool_recipe
     from gpuwheel.toolkits.store import obtain
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwheel import process
-from gpuwheel.errors import UnavailableError
-from gpuwheel.platforms import Python, this_platform
+from gpuwheel.core import process
+from gpuwheel.core.errors import UnavailableError
+from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.toolkits.programs import ask_uv, uv_environment, uv_program
 from gpuwheel.toolkits.recipes import python_recipe
 from gpuwheel.toolkits.store import Installed, installed_environments, obtain

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gpuwheel.core.platforms import Platform, Python, builder_of
 from gpuwheel.gpus.libraries import find_library
 from gpuwheel.gpus.toolkit import Toolkit
-from gpuwheel.platforms import Platform, Python, builder_of
 
 # The newest gcc that most CUDA versions take, so that their toolchains share one download.
 PREFERRED_GCC = 13

@@ -4,11 +4,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwheel.errors import InputError, UnavailableError
-from gpuwheel.folders import cache_dir, cache_folder, exclusive, make_empty, short_digest, tree_state
+from gpuwheel.core.errors import InputError, UnavailableError
+from gpuwheel.core.folders import cache_dir, cache_folder, exclusive, make_empty, short_digest, tree_state
+from gpuwheel.core.platforms import why_not_here
+from gpuwheel.core.resources import require_space
 from gpuwheel.gpus.libraries import CudaLibrary
-from gpuwheel.platforms import why_not_here
-from gpuwheel.resources import require_space
 from gpuwheel.toolkits import layout, toolchain
 from gpuwheel.toolkits.lockfile import Environment, Lock, read_lock, write_lock
 from gpuwheel.toolkits.programs import RECEIPT

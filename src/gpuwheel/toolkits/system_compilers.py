@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from gpuwheel import process
-from gpuwheel.errors import UnavailableError
-from gpuwheel.platforms import Platform
+from gpuwheel.core import process
+from gpuwheel.core.errors import UnavailableError
+from gpuwheel.core.platforms import Platform
 
 
 def system_compiler(platform: Platform, base: Mapping[str, str]) -> dict[str, str]:

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuwheel import process, progress
-from gpuwheel.errors import GpuwheelError
+from gpuwheel.core import process, progress
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.toolkits import layout
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.system_compilers import system_compiler

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpuwheel import progress
-from gpuwheel.errors import GpuwheelError
+from gpuwheel.core import progress
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.gpus.toolkit import Toolkit
 from gpuwheel.toolkits.lockfile import Environment

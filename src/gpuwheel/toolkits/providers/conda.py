@@ -9,10 +9,10 @@ from pathlib import Path
 import rattler
 from rattler import exceptions
 
-from gpuwheel import progress
-from gpuwheel.errors import GpuwheelError, InputError
-from gpuwheel.folders import cache_dir, cache_folder
-from gpuwheel.platforms import PLATFORMS
+from gpuwheel.core import progress
+from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.core.folders import cache_dir, cache_folder
+from gpuwheel.core.platforms import PLATFORMS
 from gpuwheel.toolkits.lockfile import Environment, Package
 from gpuwheel.toolkits.recipes import Recipe
 

@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from gpuwheel import process, progress
-from gpuwheel.errors import GpuwheelError, InputError, UnavailableError
-from gpuwheel.folders import make_empty
+from gpuwheel.core import process, progress
+from gpuwheel.core.errors import GpuwheelError, InputError, UnavailableError
+from gpuwheel.core.folders import make_empty
 from gpuwheel.toolkits.programs import container_engine
 from gpuwheel.toolkits.recipes import Recipe
 

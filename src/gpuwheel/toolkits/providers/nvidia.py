@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
-from gpuwheel import progress, web
-from gpuwheel.errors import GpuwheelError
-from gpuwheel.folders import cache_folder, file_digest, replacing, unpack_tar
+from gpuwheel.core import progress, web
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.folders import cache_folder, file_digest, replacing, unpack_tar
 from gpuwheel.gpus.libraries import find_library
 from gpuwheel.toolkits.lockfile import Archive
 from gpuwheel.toolkits.providers.offer import Lack

@@ -8,11 +8,11 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpuwheel import process, progress
-from gpuwheel.errors import GpuwheelError
+from gpuwheel.core import process, progress
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.platforms import PLATFORMS, Platform
 from gpuwheel.gpus.cuda import releases
 from gpuwheel.gpus.libraries import find_library
-from gpuwheel.platforms import PLATFORMS, Platform
 from gpuwheel.toolkits.lockfile import Archive
 from gpuwheel.toolkits.programs import ask_uv
 from gpuwheel.toolkits.providers.offer import Lack

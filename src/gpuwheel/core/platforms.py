@@ -1,0 +1,121 @@
+"""The systems and Python versions that wheels are built for."""
+
+import platform
+import re
+import sys
+import sysconfig
+from dataclasses import dataclass
+
+from gpuwheel.core.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Platform:
+    name: str
+    conda_subdir: str
+    cuda_target: str | None
+    """The toolkit's name for this platform; None where CUDA does not exist."""
+    backends: tuple[str, ...] = ()
+
+    @property
+    def system(self) -> str:
+        return self.name.partition("-")[0]
+
+    @property
+    def machine(self) -> str:
+        return self.name.partition("-")[2]
+
+    @property
+    def triple(self) -> str:
+        """conda-forge's name for a Linux target."""
+        return f"{self.machine}-conda-linux-gnu"
+
+    @property
+    def uv_name(self) -> str:
+        machine = self.machine.replace("arm64", "aarch64")
+        return (
+            machine + {"linux": "-manylinux_2_28", "windows": "-pc-windows-msvc", "macos": "-apple-darwin"}[self.system]
+        )
+
+    def __str__(self) -> str:
+        return self.name
+
+
+PLATFORMS = {
+    entry.name: entry
+    for entry in (
+        Platform("linux-x86_64", "linux-64", "x86_64-linux", ("cuda", "rocm", "oneapi")),
+        Platform("linux-aarch64", "linux-aarch64", "sbsa-linux", ("cuda",)),
+        Platform("windows-x86_64", "win-64", "x64", ("cuda", "oneapi")),
+        Platform("windows-arm64", "win-arm64", None),
+        Platform("macos-x86_64", "osx-64", None),
+        Platform("macos-arm64", "osx-arm64", None),
+    )
+}
+
+MANYLINUX_TARGETS = ("2_17", "2_28", "2_34", "2_39")
+"""The glibc versions for which conda-forge has a sysroot."""
+
+
+def find_platform(name: str) -> Platform:
+    system, _, machine = name.strip().lower().partition("-")
+    system = {"darwin": "macos", "osx": "macos", "win": "windows"}.get(system, system)
+    if machine in ("amd64", "x64"):
+        machine = "x86_64"
+    elif machine in ("arm64", "aarch64"):
+        machine = "aarch64" if system == "linux" else "arm64"
+    if found := PLATFORMS.get(f"{system}-{machine}"):
+        return found
+    choices = f"Platforms are {', '.join(PLATFORMS)}."
+    raise InputError(f"unknown platform {name!r}", remedy=suggest(name, PLATFORMS, otherwise=choices))
+
+
+def this_platform() -> Platform:
+    return find_platform(f"{platform.system()}-{platform.machine()}")
+
+
+def builder_of(target: Platform, machine: Platform | None = None) -> Platform:
+    """Return the platform whose compilers make code for `target`: a machine's own if it can, by default this one's."""
+    machine = machine or this_platform()
+    return machine if (machine.name, target.name) == ("linux-x86_64", "linux-aarch64") else target
+
+
+def why_not_here(target: Platform) -> str:
+    """Say why this machine can neither build nor test for a platform, or return nothing if it can."""
+    return "" if builder_of(target) == this_platform() else f"needs a {target} machine"
+
+
+@dataclass(frozen=True, order=True)
+class Python:
+    """A CPython 3 version."""
+
+    minor: int
+    free_threaded: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Python":
+        match = re.fullmatch(r"(?:3\.|cp3)(\d{1,2})(t?)", text.strip().lower())
+        if not match or int(match[1]) < 8:
+            raise InputError(
+                f"{text!r} is not a Python version that wheels can be built for",
+                remedy='Write major.minor, from 3.8 on: "3.12", or "3.14t" for free-threaded.',
+            )
+        python = cls(int(match[1]), bool(match[2]))
+        if python.free_threaded and python.minor < 13:
+            raise InputError(f"there is no Python {python}", remedy="Free-threaded builds start at 3.13t.")
+        return python
+
+    @classmethod
+    def running(cls) -> "Python":
+        return cls(sys.version_info.minor, bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
+
+    @property
+    def version(self) -> str:
+        return f"3.{self.minor}"
+
+    @property
+    def abi_tag(self) -> str:
+        return "cp" + str(self).replace(".", "")
+
+    def __str__(self) -> str:
+        return self.version + ("t" if self.free_threaded else "")

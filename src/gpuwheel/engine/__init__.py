@@ -1,1 +1,0 @@
-"""Runs workflows on this machine."""

@@ -1,0 +1,79 @@
+"""The workflow file: where it goes, where it gets gpuwheel from, and whether it is up to date."""
+
+import difflib
+import importlib.metadata
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.folders import replacing
+from gpuwheel.core.source_tree import repository_of
+from gpuwheel.pipeline.document import Document
+from gpuwheel.pipeline.yaml_text import to_yaml
+from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.packages import normalised
+from gpuwheel.wheels.plan.cells import Plan
+
+_HEADER = "# Written by `gpuwheel generate`"
+_PINNED = re.compile(r"git\+\S+@[0-9a-f]{40}(#subdirectory=\S+)?|https://\S+#sha256=[0-9a-f]{64}|\./.*|\.")
+
+
+@dataclass(frozen=True)
+class Generated:
+    root: Path
+    """The repository."""
+    file: str
+    text: str
+    is_installable: bool
+    """Whether it says where GitHub gets gpuwheel from."""
+
+    @property
+    def on_disk(self) -> str | None:
+        path = self.root / self.file
+        return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else None
+
+    def drift(self) -> str:
+        old, new = (self.on_disk or "").splitlines(keepends=True), self.text.splitlines(keepends=True)
+        return "".join(difflib.unified_diff(old, new, self.file, "what the table gives"))
+
+    def write(self) -> None:
+        if self.on_disk and not self.on_disk.startswith(_HEADER):
+            raise InputError("was not written by gpuwheel", where=self.file, remedy="Rename it, or delete it.")
+        with replacing(self.root / self.file) as scratch:
+            scratch.write_text(self.text, encoding="utf-8", newline="\n")
+
+
+def generate(plan: Plan) -> Generated:
+    config = plan.config
+    root = repository_of(config.project) or config.project
+    folder = config.project.relative_to(root)
+    table = config.file.resolve()
+    if not table.is_relative_to(root):
+        raise InputError("is outside the repository, so no job would see it", where=str(table), remedy="Move it in.")
+
+    source = _source(config)
+    other_table = None if table == config.project / "pyproject.toml" else table.relative_to(root).as_posix()
+    name = "-".join(["gpuwheel", *map(normalised, [*folder.parts, *([table.stem] if other_table else [])])])
+    document = Document(plan, folder.as_posix(), other_table).whole(name, source)
+    text = f"{_HEADER} from [tool.gpuwheel]. Change the table, and generate this file again.\n"
+    text += "# `gpuwheel run` runs it on your own machine.\n" + to_yaml(document)
+    return Generated(root, f".github/workflows/{name}.yml", text, is_installable=source is not None)
+
+
+def _source(config: Config) -> str | None:
+    """Without a setting, the commit that this gpuwheel was installed from."""
+    if source := config.table.workflow.source:
+        if not _PINNED.fullmatch(source):
+            raise InputError(
+                f"{source!r} does not pin gpuwheel, which is not on PyPI",
+                where=config.where("workflow.source"),
+                remedy='Write "git+URL@COMMIT" with the whole commit id, a wheel\'s URL ending in "#sha256=...", '
+                'or a path in the repository such as "./tools/gpuwheel".',
+            )
+        return source
+    origin = json.loads(importlib.metadata.distribution("gpuwheel").read_text("direct_url.json") or "{}")
+    if origin.get("vcs_info", {}).get("vcs") == "git" and re.fullmatch(r"https://[^@]+", origin["url"]):
+        return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    return None

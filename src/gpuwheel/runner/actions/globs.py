@@ -1,0 +1,62 @@
+"""File patterns as actions take them: one on each line, `!` to leave out, and a folder for all that is in it."""
+
+import glob
+import hashlib
+import itertools
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.core.folders import file_digest
+from gpuwheel.runner.context import JobContext
+from gpuwheel.runner.language.expressions.values import to_text
+
+
+def search_root(job: JobContext, pattern: str) -> tuple[Path, str]:
+    """Split a pattern before its first wildcard."""
+    parts = pattern.split("/")
+    fixed = list(itertools.takewhile(lambda part: not glob.has_magic(part), parts))
+    root = job.path("/".join(fixed) or ("/" if pattern.startswith("/") else "."))
+    return Path(os.path.normpath(root)), "/".join(parts[len(fixed) :])
+
+
+def find(job: JobContext, patterns: Iterable[str], *, hidden: bool = True, links: bool = False) -> list[Path]:
+    """Return the files that match. With `links`, a link is an entry of its own and is not followed."""
+    found: set[Path] = set()
+    for pattern in patterns:
+        if pattern.startswith("#"):
+            continue
+        root, rest = search_root(job, pattern.removeprefix("!"))
+        names = glob.glob(rest, root_dir=root, recursive=True, include_hidden=True) if rest else [""]  # noqa: PTH207
+        files = {file for name in names for file in _below(job, root / name, links=links)}
+        top = root if root == job.folder.workspace else root.parent
+        visible = {file for file in files if hidden or "/." not in f"/{file.relative_to(top)}"}
+        found = found - files if pattern.startswith("!") else found | visible
+    return sorted(found)
+
+
+def _below(job: JobContext, path: Path, *, links: bool, above: tuple[Path, ...] = ()) -> Iterable[Path]:
+    if links and path.is_symlink():
+        job.confined(path.parent)
+        yield path
+    elif path.is_file():
+        yield job.confined(path)
+    elif path.is_dir() and (real := job.confined(path).resolve()) not in above:
+        for child in path.iterdir():
+            yield from _below(job, child, links=links, above=(*above, real))
+
+
+def hash_files(job: JobContext, patterns: Sequence[Any]) -> str:
+    lines = [line.strip() for pattern in patterns for line in to_text(pattern).splitlines() if line.strip()]
+    # Files outside the workspace do not count.
+    lines = [line for line in lines if not line.startswith(("/", "~")) or line.startswith(str(job.folder.workspace))]
+    files = [
+        file
+        for file in find(job, lines, links=True)
+        if not file.is_symlink() and file.is_relative_to(job.folder.workspace)
+    ]
+    whole = hashlib.sha256()
+    for file in files:
+        whole.update(bytes.fromhex(file_digest(file)))
+    return whole.hexdigest() if files else ""

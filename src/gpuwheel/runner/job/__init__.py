@@ -1,0 +1,1 @@
+"""Runs one job: its shell, its container and its steps."""

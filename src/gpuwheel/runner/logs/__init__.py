@@ -1,0 +1,1 @@
+"""Processes a job's output: workflow commands, secrets and problem matchers."""

@@ -1,0 +1,1 @@
+"""What this machine gives to jobs: runner labels, cores, memory, GPUs and a sandbox."""

@@ -1,0 +1,141 @@
+"""Says whether this machine can take a job, and shares out its cores, memory and GPUs."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Protocol
+
+from msgspec import Struct
+
+from gpuwheel.core.platforms import Platform, this_platform
+from gpuwheel.core.resources import usable_cores, usable_memory
+from gpuwheel.gpus.detect import Device, Hardware, detect_hardware
+from gpuwheel.runner.machine.labels import Wish, parse_own, wish_of
+from gpuwheel.toolkits.programs import container_engine
+
+
+class Demand(Struct, frozen=True):
+    """What a job's labels ask for."""
+
+    system: str = "Linux"
+    is_arm: bool = False
+    cores: int = 1
+    memory: int = 0
+    """In GiB."""
+    gpus: int = 0
+    devices: tuple[Device, ...] = ()
+    """The GPUs that would do."""
+    obstacle: str = ""
+    labels: tuple[str, ...] = ()
+    in_container: bool = False
+
+    @property
+    def runner_context(self) -> dict[str, str]:
+        return {"os": self.system, "arch": "ARM64" if self.is_arm else "X64", "environment": "self-hosted"}
+
+
+class Share(Struct, eq=False):
+    """What a job holds while it runs."""
+
+    demand: Demand
+    devices: tuple[Device, ...] = ()
+    node: str = ""
+
+
+class Pool(Protocol):
+    """One machine, or a fleet."""
+
+    @property
+    def is_full(self) -> bool: ...
+
+    def demand(self, labels: Sequence[str], *, in_container: bool = False) -> Demand: ...
+
+    def take(self, demand: Demand) -> Share | None:
+        """Reserve what a job needs. None means that it has to wait."""
+
+    def give_back(self, share: Share) -> None: ...
+
+
+class Machine:
+    called = "this machine"
+
+    def __init__(self, cores: int | None, labels: Mapping[str, str]) -> None:
+        self._labels = parse_own(labels)
+        self.cores = self._free_cores = cores or usable_cores()
+        self._free_memory = self.memory
+        self._busy: set[Device] = set()
+
+    @cached_property
+    def platform(self) -> Platform:
+        return this_platform()
+
+    @cached_property
+    def memory(self) -> int:
+        """In GiB."""
+        return usable_memory() >> 30
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        return detect_hardware()
+
+    @cached_property
+    def has_containers(self) -> bool:
+        return container_engine() is not None
+
+    @property
+    def is_full(self) -> bool:
+        return self._free_cores <= 0
+
+    def demand(self, labels: Sequence[str], *, in_container: bool = False) -> Demand:
+        wish = wish_of(labels, self._labels)
+        is_arm = self._is_arm if wish.is_arm is None else wish.is_arm
+        devices = tuple(filter(wish.accepts, self.hardware.devices)) if wish.gpus else ()
+        return Demand(
+            system=wish.system,
+            is_arm=is_arm,
+            cores=min(wish.cores, self.cores),
+            memory=min(wish.memory, self.memory),
+            gpus=wish.gpus,
+            devices=devices,
+            obstacle=self._obstacle(wish, is_arm, len(devices), in_container),
+            labels=tuple(labels),
+            in_container=in_container,
+        )
+
+    @property
+    def _is_arm(self) -> bool:
+        return self.platform.machine != "x86_64"
+
+    def _obstacle(self, wish: Wish, is_arm: bool, fitting_gpus: int, in_container: bool) -> str:
+        if wish.system != "Linux" or self.platform.system != "linux" or is_arm != self._is_arm:
+            return f"needs a {wish.system}{' Arm' if is_arm else ''} machine"
+        if wish.unknown:
+            return f"no runner has the label {wish.unknown[0]!r}; --label {wish.unknown[0]} gives it to {self.called}"
+        if fitting_gpus < wish.gpus:
+            kind = wish.models[0].name if wish.models else {"amd": "AMD", "intel": "Intel"}.get(wish.vendor)
+            wanted = " ".join(filter(None, [str(wish.gpus), kind, "GPUs" if wish.gpus > 1 else "GPU"]))
+            absence = self.hardware.absence if wish.vendor == "nvidia" else ""
+            return f"needs {wanted}: {absence or f'{self.called} has {fitting_gpus}'}"
+        if wish.gpus and (self.hardware.driver or 0) < wish.driver:
+            return f"needs driver {wish.driver}, and {self.called} has {self.hardware.driver}"
+        if in_container and not self.has_containers:
+            return "needs podman or docker for its container; --no-containers runs its steps without"
+        return ""
+
+    def take(self, demand: Demand) -> Share | None:
+        free = [device for device in demand.devices if device not in self._busy]
+        if demand.cores > self._free_cores or demand.memory > self._free_memory or len(free) < demand.gpus:
+            return None
+        return self.book(demand)
+
+    def book(self, demand: Demand) -> Share:
+        """Note that a job runs here, whether or not there was room."""
+        devices = tuple(device for device in demand.devices if device not in self._busy)[: demand.gpus]
+        self._free_cores -= demand.cores
+        self._free_memory -= demand.memory
+        self._busy.update(devices)
+        return Share(demand, devices)
+
+    def give_back(self, share: Share) -> None:
+        self._free_cores += share.demand.cores
+        self._free_memory += share.demand.memory
+        self._busy.difference_update(share.devices)

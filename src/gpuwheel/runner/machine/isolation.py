@@ -1,0 +1,199 @@
+"""Where a job's processes live, unless it has a container: in a bubblewrap sandbox, or bare on the host."""
+
+import os
+import shlex
+import shutil
+import site
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import Struct
+
+from gpuwheel.core import process
+from gpuwheel.core.errors import GpuwheelError, UnavailableError
+from gpuwheel.core.folders import cache_dir, cache_folder, data_dir, remove_tree
+from gpuwheel.gpus.detect import Device
+from gpuwheel.runner.request import Request
+from gpuwheel.toolkits.programs import conda_program
+
+# A job's shell reads its commands from us, one after another, so that what a step starts is there in the next.
+SHELL = ["/bin/sh", "-s"]
+
+_SETTINGS = ("GPUWHEEL_CA*", "GPUWHEEL_CONDA_*", "GPUWHEEL_NVIDIA_*", "GPUWHEEL_*_CACHE*")
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "*_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
+
+_SUDO = """#!/bin/sh
+# A job has no privileges to gain. Its commands run as they are, and the host stays read-only.
+while [ "${1#-}" != "$1" ]; do case $1 in -u|-g) shift;; esac; shift; done
+exec env "$@"
+"""
+
+
+class JobFolder(Struct, frozen=True, dict=True):
+    """All that a job may write. Its processes see each part under the same path as we do."""
+
+    root: Path
+    repository_name: str
+
+    @cached_property
+    def workspace(self) -> Path:
+        return self.root / "work" / self.repository_name
+
+    @cached_property
+    def home(self) -> Path:
+        return self.root / "home"
+
+    @cached_property
+    def temp(self) -> Path:
+        return self.root / "temp"
+
+    @cached_property
+    def control(self) -> Path:
+        """Scripts and the GITHUB_* files."""
+        return self.root / "control"
+
+    def create(self) -> None:
+        for folder in (self.root, self.workspace.parent, self.workspace, self.home, self.temp, self.control):
+            folder.mkdir()
+
+
+class Launch(Struct, frozen=True):
+    command: list[str]
+    """Starts the job's shell."""
+    ends_with_shell: bool
+    """Whether every process of the job dies with it."""
+    clean_up: Sequence[str] = ()
+
+
+class Isolation:
+    def __init__(self, request: Request, readable: Sequence[Path], *, calls_gpuwheel: bool) -> None:
+        """`readable` are the folders that jobs need although they may lie in the user's home."""
+        self.on_host = request.host
+        self._is_own = request.own_text is not None
+        self._is_in_fleet = request.fleet is not None
+        self._calls_gpuwheel = calls_gpuwheel
+        prefixes = [Path(sys.prefix), Path(sys.base_prefix), *([] if self._is_own else [cache_folder("toolkits")])]
+        if calls_gpuwheel:
+            prefixes += [Path(__file__).parents[2], Path(site.getusersitepackages())]
+        self._writable: list[Path] = []
+        self.variables: dict[str, str] = {}
+        """What jobs need in order to share gpuwheel's cache and settings."""
+        if self._is_own:
+            settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+            self.variables = passed_variables([*_SETTINGS, *request.pass_env])
+            self.variables |= {"GPUWHEEL_CACHE_DIR": str(cache_dir()), "UV_CACHE_DIR": str(cache_folder("uv"))}
+            self.variables["XDG_CONFIG_HOME"] = str(settings)
+            prefixes += [settings / tool for tool in ("uv", "pip", "rattler", "pixi")]
+            prefixes += map(Path, process.variables_matching(["GPUWHEEL_CATALOGUE"]).values())
+            for folder in map(Path, process.variables_matching(["GPUWHEEL_*_CACHE*"]).values()):
+                if folder.is_absolute():
+                    self.share(folder)
+        certificates = map(Path, process.variables_matching(_CERTIFICATES).values())
+        self.readable = [path for path in dict.fromkeys([*readable, *prefixes]) if path.exists()]
+        self._certificates = [path for path in dict.fromkeys(certificates) if path.is_absolute() and path.exists()]
+        self._hidden = [Path.home(), Path(request.folder), data_dir(), cache_dir()]
+
+    def share(self, folder: Path) -> Path:
+        """Let the jobs of gpuwheel's own workflow write into a folder."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self._writable.append(folder)
+        return folder
+
+    @cached_property
+    def _sandbox(self) -> list[str]:
+        try:
+            program = shutil.which("bwrap") or str(conda_program("bubblewrap", "bwrap"))
+            command = [program, "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+            command += ["--die-with-parent", "--as-pid-1", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+            process.capture([*command, "true"], env=process.clean_environment())
+        except GpuwheelError as error:
+            raise UnavailableError(
+                "there is no sandbox to be had here",
+                detail=error.detail or error.message,
+                remedy="Allow user namespaces for bubblewrap. Or, if you trust every step with your files, use --host.",
+            ) from error
+        return command
+
+    @cached_property
+    def _covers(self) -> list[str]:
+        """/run holds the sockets of docker and of the user's session."""
+        folders = {path.resolve() for path in [*self._hidden, Path("/run"), Path("/var/tmp")] if path.is_dir()}
+        folders.discard(Path("/"))
+        outermost = sorted(
+            path for path in folders if folders.isdisjoint(path.parents) and not path.is_relative_to("/tmp")
+        )
+        token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", "/")).resolve()
+        is_in_sight = token.is_file() and not any(map(token.is_relative_to, [*outermost, Path("/tmp")]))
+        covers = [word for path in outermost for word in ("--tmpfs", str(path))]
+        return covers + (["--ro-bind", os.devnull, str(token)] if is_in_sight else [])
+
+    @cached_property
+    def _uncovered(self) -> list[str]:
+        covered = [*self._hidden, *map(Path, ("/run", "/tmp", "/var/tmp"))]
+        needed = {*self.readable, *self._certificates, Path("/etc/resolv.conf").resolve()}
+        paths = sorted(path for path in needed if any(map(path.is_relative_to, covered)))
+        # The folders of other jobs stay hidden, even from those that share the cache.
+        shared = ["--bind", str(cache_dir()), str(cache_dir()), "--tmpfs", str(cache_folder("jobs"))]
+        shared += [word for folder in self._writable for word in ("--bind", str(folder), str(folder))]
+        words = [word for path in paths for word in ("--ro-bind-try", str(path), str(path))]
+        return [*shared, *words] if self._is_own else words
+
+    def prepare(self, shims: Path) -> list[str]:
+        """Make sure that jobs can start, and write the programs that they get. Return what the user should know."""
+        notices, programs = [], {}
+        try:
+            if not self.on_host and self._sandbox:
+                programs["sudo"] = _SUDO
+        except UnavailableError:
+            if not self._is_own or self._is_in_fleet:
+                raise
+            self.on_host = True
+            notices.append("There is no sandbox to be had here, so the pipeline runs without one.")
+        if self._calls_gpuwheel:
+            command = shlex.join([f"PYTHONUSERBASE={site.getuserbase()}", sys.executable, "-P", "-m", "gpuwheel"])
+            programs["gpuwheel"] = f'#!/bin/sh\nexec env {command} "$@"\n'
+        if " " in str(shims) and not self._is_own:
+            notices.append(
+                f"{cache_dir()} has a space in it, so an unquoted $GITHUB_OUTPUT will fail. Set GPUWHEEL_CACHE_DIR."
+            )
+        shims.mkdir()
+        for name, text in programs.items():
+            (shims / name).write_text(text)
+            (shims / name).chmod(0o755)
+        return notices
+
+    def launch(self, folder: JobFolder, devices: Sequence[Device]) -> Launch:
+        if self.on_host:
+            return Launch(SHELL, ends_with_shell=False)
+        (folder.root / "tmp").mkdir()
+        command = [*self._sandbox, *self._covers, "--bind", str(folder.root / "tmp"), "/tmp", *self._uncovered]
+        command += ["--bind", str(folder.root), str(folder.root)]
+        for node in device_nodes(devices):
+            command += ["--dev-bind", str(node), str(node)]
+        return Launch([*command, "--chdir", "/", *SHELL], ends_with_shell=True)
+
+
+def passed_variables(globs: Sequence[str]) -> dict[str, str]:
+    """Return those of our variables that a job may get. Ray's stay out, since one may be the fleet's token."""
+    return {name: value for name, value in process.variables_matching(globs).items() if not name.startswith("RAY_")}
+
+
+def device_nodes(devices: Sequence[Device]) -> list[Path]:
+    patterns = {"nvidia": ["nvidia*"], "amd": ["kfd", "dri"], "intel": ["dri"]}
+    return sorted({node for device in devices for each in patterns[device.vendor] for node in Path("/dev").glob(each)})
+
+
+def scratch_root() -> Path:
+    return Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=cache_folder("jobs")))
+
+
+def remove_abandoned_scratch() -> None:
+    """A run that was killed leaves its folders, whose scripts may hold secrets."""
+    for folder in cache_folder("jobs").glob("[0-9]*-*"):
+        import psutil
+
+        if not psutil.pid_exists(int(folder.name.partition("-")[0])):
+            remove_tree(folder)

@@ -1,0 +1,38 @@
+"""Starts another attempt of a run, in a process that outlives the server."""
+
+import os
+import sys
+import tempfile
+import time
+
+import msgspec
+
+from gpuwheel.core import process
+from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.runner.request import Request
+from gpuwheel.runner.store.runs import Store
+
+_PATIENCE_SECONDS = 60
+
+
+def rerun(store: Store, run_id: int, *, failed_only: bool) -> None:
+    """Return once the attempt has begun."""
+    request = msgspec.json.decode(store.request(run_id), type=Request)
+    command = ["runs", "rerun", str(run_id), *(["--failed"] if failed_only else [])]
+    if request.allow_publish or request.host or request.secret_names:
+        raise InputError(
+            "a run that may publish, has secrets or has no sandbox is not repeated from a page",
+            remedy=f"Use `gpuwheel {' '.join(command)}`.",
+        )
+    before, deadline = store.last_attempt(run_id), time.monotonic() + _PATIENCE_SECONDS
+    env = {**os.environ, "GPUWHEEL_DATA_DIR": str(store.root)}
+    with tempfile.TemporaryFile() as errors:
+        child = process.start_detached([sys.executable, "-P", "-m", "gpuwheel", *command], env=env, errors=errors)
+        while time.monotonic() < deadline:
+            has_ended = child.returncode is not None
+            if store.last_attempt(run_id) > before:
+                return
+            if has_ended:
+                errors.seek(0)
+                raise GpuwheelError("the run did not start", detail=errors.read(4096).decode(errors="replace"))
+            time.sleep(0.05)

@@ -1,0 +1,74 @@
+"""Where a run's jobs go: this machine, or a fleet. Either way each has a thread here, and the same records."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
+from gpuwheel.runner.events import JobChanged
+from gpuwheel.runner.job.execution import run_job
+from gpuwheel.runner.machine.capacity import Machine, Pool, Share
+from gpuwheel.runner.machine.isolation import Isolation
+from gpuwheel.runner.request import Request
+from gpuwheel.runner.scheduling.graph import Cell
+from gpuwheel.runner.scheduling.scheduler import Executor
+from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.store.records import JobRecord
+from gpuwheel.runner.store.runs import Store
+
+
+class Placement(Protocol):
+    def pool(self) -> Pool:
+        """Return a new account of what is free."""
+
+    def prepare(self, sources: Sources, isolation: Isolation, event: object, /) -> list[str]:
+        """Make sure that jobs can start. Return what the user should know."""
+
+    def run(self, spec: JobSpec, context: RunContext, share: Share, cancellation: Cancellation) -> JobRecord: ...
+
+
+class ThisMachine:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
+    def pool(self) -> Pool:
+        return Machine(self._request.cores, self._request.labels)
+
+    def prepare(self, sources: Sources, isolation: Isolation, event: object) -> list[str]:
+        (sources.shared / "event.json").write_bytes(msgspec.json.encode(event))
+        return isolation.prepare(sources.shared / "bin")
+
+    def run(self, spec: JobSpec, context: RunContext, share: Share, cancellation: Cancellation) -> JobRecord:
+        return run_job(spec, context, share.devices, cancellation)
+
+
+def in_threads(placement: Placement, context: RunContext, store: Store) -> Executor:
+    numbers = itertools.count(1)
+
+    def start(cell: Cell, done: Callable[[JobRecord], None]) -> JobRecord:
+        assert cell.spec is not None
+        assert cell.share is not None
+        log = cell.record.log or (store.log_folder(context.record) / f"{next(numbers)}.log").as_posix()
+        record = replace(cell.record, conclusion="running", started=time.time(), log=log, reason="")
+        spec, share = replace(cell.spec, record=record), cell.share
+        context.emit(JobChanged(record))
+
+        def work() -> None:
+            ended = replace(record, conclusion="failure", reason="gpuwheel could not record the job")
+            try:
+                ended = placement.run(spec, context, share, cell.cancellation)
+            except (OSError, GpuwheelError) as error:
+                ended = replace(ended, reason=f"{ended.reason}: {error}")
+            finally:
+                done(ended)
+
+        threading.Thread(target=work, name=record.name).start()
+        return record
+
+    return start

@@ -1,0 +1,40 @@
+"""What a job's own text says: which secrets it uses, and whether it is safe to run twice."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpuwheel.runner import actions
+from gpuwheel.runner.context import JobSpec
+from gpuwheel.runner.language.templates import Template, source_of
+from gpuwheel.runner.request import Request
+
+_SECRET = re.compile(r"\bsecrets\b(?:\s*\.\s*([\w-]+)|\s*\[\s*'([\w-]+)'\s*\])?", re.IGNORECASE)
+_PUBLISHING = re.compile(r"\b(publish|deploy|twine\s+upload|gh\s+release|(git|docker|podman)\s+push)\b")
+
+
+def with_own_secrets(spec: JobSpec) -> JobSpec:
+    """A job that takes the whole context, or computes a name, gets them all."""
+    texts = _expressions([spec.job, spec.workflow.document.get("env", {})])
+    names = {(dotted or quoted).upper() for text in texts for dotted, quoted in _SECRET.findall(text)} | {
+        "GITHUB_TOKEN"
+    }
+    secrets = {name: value for name, value in spec.scope["secrets"].items() if "" in names or name.upper() in names}
+    return replace(spec, scope=spec.scope | {"secrets": secrets})
+
+
+def may_publish(spec: JobSpec, request: Request) -> bool:
+    steps = spec.job["steps"]
+    by_action = request.allow_publish and any(actions.publishes(step.get("uses", "")) for step in steps)
+    return (
+        "environment" in spec.job or by_action or any(_PUBLISHING.search(source_of(step.get("run"))) for step in steps)
+    )
+
+
+def _expressions(value: object) -> Iterator[str]:
+    if isinstance(value, Template):
+        yield from re.findall(r"\$\{\{(?:'[^']*'|[^'])*?\}\}", value.source) or [value.source]
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _expressions(each)

@@ -1,0 +1,98 @@
+"""What to run, and how. A rerun starts from the stored request, which never holds a secret."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.source_tree import repository_of
+
+# One line of a .env file: empty, a comment, or a variable. Only a value in quotes may span lines.
+_ENTRY = r"""(?x)
+    [ \t]*+
+    (?: (?:export[ ]+)? (?P<name>[\w-]+) [ \t]*= [ \t]*+
+        (?: "(?P<double>[^"]*)" | '(?P<single>[^']*)' | (?!["']) (?:(?<=[ \t])\#.*|(?P<bare>.*)) )
+    )?
+    [ \t]*+ (?:\#.*)? (?:\n|\Z)
+"""
+
+
+class Request(msgspec.Struct, frozen=True, omit_defaults=True):
+    folder: str
+    workflow: str
+    event: str | None = None
+    ref: str | None = None
+    repository: str | None = None
+    payload: dict[str, Any] = {}
+    inputs: dict[str, str] = {}
+    vars: dict[str, str] = {}
+    env: dict[str, str] = {}
+    ignore_filters: bool = False
+    jobs: tuple[str, ...] = ()
+    matrix: tuple[tuple[str, str], ...] = ()
+    outputs: dict[str, str] = {}
+    """For a dry run: values to assume, by `job.output`."""
+    cores: int | None = None
+    labels: dict[str, str] = {}
+    host: bool = False
+    containers: bool = True
+    skip_actions: tuple[str, ...] = ()
+    replace_actions: dict[str, str] = {}
+    allow_publish: bool = False
+    secret_names: tuple[str, ...] = ()
+    fleet: str | None = None
+    """The address of a Ray cluster to run the jobs on."""
+    waits_for_nodes: bool = False
+    own_text: str | None = None
+    """The workflow, where gpuwheel wrote it. Its jobs share gpuwheel's cache, and can do without a sandbox."""
+    pass_env: tuple[str, ...] = ()
+    """Globs of the caller's variables that its jobs get."""
+
+
+def request_for(name: str | None) -> Request:
+    """Find a workflow by its path or its name, or else the repository's only one."""
+    folder = repository_of(Path.cwd()) or Path.cwd()
+    usual = sorted(file for file in folder.glob(".github/workflows/*") if file.suffix.lower() in (".yml", ".yaml"))
+    if name and Path(name).is_file():
+        named = [Path(name)]
+    else:
+        named = [file for file in usual if name in (None, file.name, file.stem)]
+    if len(named) != 1:
+        remedy = f".github/workflows has {', '.join(file.name for file in usual) or 'none'}."
+        if name is None:
+            raise InputError("name the workflow to run", remedy=f"{remedy} Or run `gpuwheel init`.")
+        raise InputError(f"there is {'more than one' if named else 'no'} workflow {name!r}", remedy=remedy)
+    file = named[0].absolute()
+    return Request(str(folder), str(file.relative_to(folder) if file.is_relative_to(folder) else file))
+
+
+def parse_pairs(texts: tuple[str, ...], option: str) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text.lstrip("="):
+            raise InputError(f"{text!r} has no value", where=option, remedy="Write NAME=VALUE.")
+        if re.search("[\ud800-\udfff]", text):
+            raise InputError("is not UTF-8 text", where=option, remedy="Encode the value, with base64 for example.")
+    return dict(text.split("=", 1) for text in texts)
+
+
+def read_pairs(path: Path) -> dict[str, str]:
+    """Read NAME=VALUE lines. A value in quotes may span lines. Errors never quote the file, which may be secret."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("is not UTF-8 text", where=str(path), remedy="Save it as UTF-8.") from None
+    entry = re.compile(_ENTRY)
+    pairs, at = {}, 0
+    while at < len(text):
+        match = entry.match(text, at)
+        if not match:
+            line = text.count("\n", 0, at) + 1
+            remedy = "Correct or remove the line. A value that starts with a quote must end with it."
+            raise InputError("is not NAME=VALUE", where=f"{path}:{line}", remedy=remedy)
+        if match["name"]:
+            without_comment = re.split(r"[ \t]#", match["bare"] or "")[0].rstrip()
+            pairs[match["name"]] = match["double"] or match["single"] or without_comment
+        at = match.end()
+    return pairs

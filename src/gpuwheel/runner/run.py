@@ -1,0 +1,242 @@
+"""Runs a workflow, from the request to the conclusion."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuwheel.core.errors import InputError, suggest
+from gpuwheel.core.folders import data_dir, remove_tree
+from gpuwheel.core.source_tree import history_folders
+from gpuwheel.runner import github
+from gpuwheel.runner.context import RunContext
+from gpuwheel.runner.events import Listener, RunStarted
+from gpuwheel.runner.language.expressions.values import to_text
+from gpuwheel.runner.language.model import Workflow, parse_workflow, read_source
+from gpuwheel.runner.language.templates import render_text
+from gpuwheel.runner.language.triggers import resolve_inputs, why_not_triggered
+from gpuwheel.runner.logs.masking import Masker
+from gpuwheel.runner.machine.isolation import Isolation, remove_abandoned_scratch, scratch_root
+from gpuwheel.runner.placement.local import Placement, ThisMachine, in_threads
+from gpuwheel.runner.request import Request
+from gpuwheel.runner.scheduling.expansion import Expander
+from gpuwheel.runner.scheduling.graph import Flow, cells_under
+from gpuwheel.runner.scheduling.groups import Tickets
+from gpuwheel.runner.scheduling.recorder import Recorder
+from gpuwheel.runner.scheduling.scheduler import Executor, Scheduler
+from gpuwheel.runner.scheduling.support import survey
+from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.store.concurrency import Groups
+from gpuwheel.runner.store.records import Annotation, JobRecord, RunConclusion, RunRecord
+from gpuwheel.runner.store.runs import Store
+
+INTERRUPTED = "The run was interrupted"
+
+
+def run_workflow(
+    request: Request,
+    secrets: Mapping[str, str],
+    listener: Listener,
+    *,
+    placement: Placement | None = None,
+    dry: bool = False,
+    again: RunRecord | None = None,
+    keep_successes: bool = False,
+) -> RunRecord:
+    """`again` is the last attempt of a run that is to have another."""
+    if missing := [name for name in request.secret_names if name not in secrets]:
+        remedy = f"Secrets are not stored. Give them again, as with --secret {missing[0]}."
+        raise InputError(f"the run had the secrets {', '.join(missing)}", remedy=remedy)
+    with _scratch() as scratch:
+        run = _Run(request, secrets, scratch, placement or ThisMachine(request))
+        if not again and (reason := _why_skipped(request, run.workflow, run.trigger)):
+            return replace(run.record, conclusion="skipped", reason=f"{reason}; --ignore-filters runs it anyway")
+        if dry:
+            return run.rehearse(listener)
+        if request.matrix:
+            run.rehearse(lambda _event: None)  # Finds a mistake in the selection before anything runs.
+        return run.perform(listener, again, keep_successes=keep_successes)
+
+
+class _Run:
+    """A request whose workflow has been read and checked."""
+
+    def __init__(self, request: Request, secrets: Mapping[str, str], scratch: Path, placement: Placement) -> None:
+        self._placement = placement
+        self._folder = Path(request.folder)
+        self._scratch = scratch
+        source = (request.own_text or "").encode() or read_source(self._folder / request.workflow, request.workflow)
+        self.workflow = parse_workflow(source, request.workflow)
+        self.trigger = github.describe(request, self.workflow)
+        self._contexts = _contexts(request, self.workflow, self.trigger, secrets)
+        self._github = about = self._contexts["github"]
+        self._request = replace(
+            request, event=about["event_name"], ref=self.trigger.source_ref, secret_names=tuple(secrets)
+        )
+        self._masker = Masker()
+        for secret in secrets.values():
+            self._masker.add(secret)
+        named = render_text(self.workflow.document.get("run-name"), self._contexts)
+        title = self._masker.mask_text(named or self.trigger.title or self.workflow.name)
+        facts = (title, self.workflow.file, about["event_name"], about["ref"], about["sha"])
+        graph = {job: tuple(needs) for job, needs in self.workflow.needs.items()}
+        self.record = RunRecord(None, 1, *facts, time.time(), repository=about["repository"], graph=graph)
+        self._selected = _selected(self.workflow, request.jobs)
+        self._sources = Sources(request, scratch)
+        self._notices = list(dict.fromkeys(survey(self.workflow, self._folder, self._sources)))
+        readable = [self._sources.shared, *history_folders(self._folder)]
+        self._isolation = Isolation(request, readable, calls_gpuwheel=b"gpuwheel" in source)
+
+    def rehearse(self, listener: Listener) -> RunRecord:
+        recorder = Recorder(self.record, None, self._masker, listener)
+        scheduler = self._scheduler(self.record, recorder, {})
+        record = self._conclude(self.record, scheduler, recorder, lambda: False)
+        if not any(job.waits_on and not job.matrix for job in record.jobs):
+            scheduler.expander.check_selection()
+        return record
+
+    def perform(self, listener: Listener, again: RunRecord | None, *, keep_successes: bool) -> RunRecord:
+        earlier = {}
+        if again and keep_successes:
+            earlier = {job.key: job for job in again.jobs if job.conclusion == "success"}
+            if again.sha != self.record.sha:
+                self._notices.append(f"The successes that are kept are those of commit {again.sha[:12]}.")
+        store = Store(data_dir())
+        self._notices += self._placement.prepare(self._sources, self._isolation, self._github["event"])
+        record = replace(self.record, id=again.id if again else None)
+        record = store.begin(record, self._github["repository"], msgspec.json.encode(self._request))
+
+        recorder = Recorder(record, store, self._masker, listener)
+        context = RunContext(
+            self._request, record, store, self._sources, self._isolation, self._masker, self._scratch, recorder
+        )
+        scheduler = self._scheduler(
+            record, recorder, earlier, in_threads(self._placement, context, store), store.groups
+        )
+        record = self._conclude(record, scheduler, recorder, partial(store.is_cancel_requested, record))
+        store.update(record)
+        return replace(record, artifacts=tuple(store.artifacts.of_run(record.id or 0).values()))
+
+    def _scheduler(
+        self,
+        record: RunRecord,
+        recorder: Recorder,
+        earlier: Mapping[str, JobRecord],
+        executor: Executor | None = None,
+        groups: Groups | None = None,
+    ) -> Scheduler:
+        number = str(record.id or 0)
+        about = self._github | {"run_id": number, "run_number": number, "run_attempt": str(record.attempt)}
+        return Scheduler(
+            top=Flow(self.workflow, self._contexts | {"github": about}),
+            expander=Expander(self._request, self._placement.pool(), self._sources),
+            executor=executor,
+            tickets=Tickets(groups, about["repository"], self._masker.mask_text),
+            emit=recorder,
+            selected=self._selected,
+            earlier=earlier,
+        )
+
+    def _conclude(
+        self, record: RunRecord, scheduler: Scheduler, recorder: Recorder, is_cancel_requested: Callable[[], bool]
+    ) -> RunRecord:
+        recorder(RunStarted(record, tuple(self._notices)))
+        _drive(scheduler, is_cancel_requested)
+        jobs, reason = tuple(recorder.jobs.values()), scheduler.cancel_reason
+        remarks = [Annotation("warning", None, notice) for notice in self._notices]
+        remarks += [Annotation("error", None, reason)] if reason else []
+        conclusion: RunConclusion = "cancelled" if reason else _conclusion(jobs)
+        is_own = scheduler.expander.request.own_text is not None
+        if is_own and conclusion == "success" and any(node.not_run for node in scheduler.top.nodes.values()):
+            conclusion = "partial"  # As its gate says, where --matrix has left cells out.
+        return replace(
+            record,
+            conclusion=conclusion,
+            reason=reason,
+            annotations=tuple(remarks),
+            seconds=time.time() - record.started,
+            jobs=jobs,
+        )
+
+
+def _contexts(
+    request: Request, workflow: Workflow, trigger: github.Trigger, secrets: Mapping[str, str]
+) -> dict[str, Any]:
+    about: dict[str, Any] = trigger.context | {"token": secrets.get("GITHUB_TOKEN", "")}
+    contexts = {"github": about, "vars": request.vars, "secrets": {"GITHUB_TOKEN": "", **secrets}, "inputs": {}}
+    event = workflow.events.get(about["event_name"])
+    declared = (event.get("inputs") if isinstance(event, dict) else None) or {}
+    given = request.payload.get("inputs", {}) | request.inputs
+    inputs = resolve_inputs(declared, given, contexts, from_text=True)
+    if declared:
+        about["event"] = about["event"] | {"inputs": {name: to_text(value) for name, value in inputs.items()}}
+    return contexts | {"inputs": inputs}
+
+
+def _why_skipped(request: Request, workflow: Workflow, trigger: github.Trigger) -> str:
+    if request.ignore_filters:
+        return ""
+    event = trigger.context["event_name"]
+    filters = workflow.events.get(event, ())
+    has_path_filter = "paths" in filters or "paths-ignore" in filters
+    files = github.changed_files(Path(request.folder), trigger) if has_path_filter else None
+    action = trigger.context["event"].get("action")
+    return why_not_triggered(workflow, event, trigger.filtered_ref, action, files)
+
+
+def _selected(workflow: Workflow, wanted: Sequence[str]) -> set[str]:
+    for name in wanted:
+        if name not in workflow.jobs:
+            remedy = suggest(name, workflow.jobs, otherwise=f"The jobs are {', '.join(workflow.jobs)}.")
+            raise InputError(f"there is no job {name!r}", where="--job", remedy=remedy)
+    selected = set(wanted or workflow.jobs)
+    for job_id, needs in reversed(workflow.needs.items()):
+        selected.update(needs if job_id in selected else ())
+    return selected
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    remove_abandoned_scratch()
+    scratch = scratch_root()
+    try:
+        yield scratch
+    finally:
+        remove_tree(scratch)
+
+
+def _drive(scheduler: Scheduler, is_cancel_requested: Callable[[], bool]) -> None:
+    """Signals only count; the scheduler acts on them between its steps, where its state is whole."""
+    signals: list[int] = []
+    known = (each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP"))
+    names = [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
+    handlers = {number: signal.signal(number, lambda received, _frame: signals.append(received)) for number in names}
+
+    def poll() -> None:
+        if signals:
+            scheduler.interrupt(INTERRUPTED, grace=5 if len(signals) == 1 else 0)
+        elif is_cancel_requested():
+            scheduler.cancel("The run was canceled with `gpuwheel runs cancel`")
+
+    try:
+        scheduler.run(poll)
+    except BaseException:
+        for cell in cells_under(scheduler.top):
+            cell.cancellation.request(INTERRUPTED, grace=0)
+        raise
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _conclusion(jobs: Sequence[JobRecord]) -> RunConclusion:
+    results = {"success" if job.conclusion == "failure" and job.continue_on_error else job.conclusion for job in jobs}
+    ranking: dict[str, RunConclusion] = {"failure": "failure", "cancelled": "cancelled", "not-run": "partial"}
+    ranking |= {"planned": "planned", "success": "success"}
+    return next((conclusion for result, conclusion in ranking.items() if result in results), "skipped")

@@ -1,0 +1,1 @@
+"""Expands a workflow into jobs, and decides which runs when."""

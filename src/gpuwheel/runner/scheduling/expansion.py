@@ -1,0 +1,170 @@
+"""Turns a job whose needs are done into cells, and a calling cell into a flow."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpuwheel.core.errors import InputError
+from gpuwheel.runner.context import JobSpec
+from gpuwheel.runner.language.expressions.values import NotKnownError, Unknown, is_truthy, lookup, to_text
+from gpuwheel.runner.language.matrix import Combination, expand_matrix
+from gpuwheel.runner.language.model import SAME_REPOSITORY, Workflow, as_list, in_repository_of, load_workflow
+from gpuwheel.runner.language.templates import (
+    ON_SUCCESS,
+    Template,
+    render,
+    render_flag,
+    render_number,
+    render_texts,
+    source_of,
+)
+from gpuwheel.runner.language.triggers import resolve_inputs
+from gpuwheel.runner.machine.capacity import Pool
+from gpuwheel.runner.request import Request
+from gpuwheel.runner.scheduling.graph import Cell, Flow, Node, or_unknown
+from gpuwheel.runner.scheduling.support import check_call, unsupported_in
+from gpuwheel.runner.sources import Sources
+
+_LONGEST_CONDITION = 70
+
+
+def should_run(node: Node, *, is_cancelled: bool) -> bool:
+    results = node.history.results
+    functions = {
+        "always": lambda: True,
+        "success": lambda: not is_cancelled and results <= {"success"},
+        "failure": lambda: "failure" in results,
+        "cancelled": lambda: is_cancelled,
+    }
+    return is_truthy(node.job.get("if", ON_SUCCESS).evaluate(node.scope() | functions))
+
+
+def why_skipped(node: Node) -> str:
+    if "if" in node.job:
+        condition = " ".join(source_of(node.job["if"]).split())
+        if len(condition) > _LONGEST_CONDITION:
+            condition = condition[:_LONGEST_CONDITION] + "..."
+        # Unless it calls a status function, a condition counts only once the needs have succeeded.
+        if node.history.results <= {"success"} or node.job["if"].parts[0].calls({"always", "failure", "cancelled"}):
+            return f"its condition is false: {condition}"
+    unsuccessful = ", ".join(need.id for need in node.needs if need.result != "success")
+    return f"needs {unsuccessful or 'an earlier job'}, which did not succeed"
+
+
+def whole_job(node: Node) -> Cell:
+    """Return the one cell that stands for a job that is not expanded."""
+    written = source_of(node.job.get("name"))
+    fallback = re.fullmatch(r"\$\{\{ *matrix\.[\w-]+ *\|\| *'([^']+)' *\}\}", written)
+    name = node.name(fallback[1] if fallback else written or node.id)
+    unexpanded = {"matrix": Unknown("the matrix"), "strategy": Unknown("the matrix")} if "strategy" in node.job else {}
+    return Cell(node, node.record(0, name, {}), node.scope() | unexpanded)
+
+
+class Expander(Struct, frozen=True):
+    request: Request
+    pool: Pool
+    sources: Sources
+    _seen: set[tuple[str, str]] = set()
+    """The values that matrices have had for the keys of --matrix."""
+
+    def cells(self, node: Node) -> Iterator[Cell]:
+        scope = node.scope()
+        strategy = node.job.get("strategy", {})
+        strategy = render(strategy, scope) if isinstance(strategy, Template) else strategy
+        if not isinstance(strategy, dict):
+            raise InputError("the strategy is not a mapping", remedy="fromJSON() makes one of text.")
+        combinations = (
+            expand_matrix(render(strategy["matrix"], scope)) if "matrix" in strategy else [Combination({}, "")]
+        )
+        node.fail_fast = render_flag(strategy.get("fail-fast", True), scope)
+        limit = render_number(strategy.get("max-parallel", 0), scope)
+        node.max_parallel = limit if limit >= 1 else len(combinations)
+        shared = {"fail-fast": node.fail_fast, "max-parallel": node.max_parallel, "job-total": len(combinations)}
+        for index, (values, label) in enumerate(combinations):
+            if self._is_selected(values):
+                own = scope | {"matrix": values or None, "strategy": shared | {"job-index": index}}
+                name = node.name(_cell_name(node, label, own))
+                yield Cell(node, node.record(index, name, values), own)
+            else:
+                node.not_run.append(node.name(label))
+
+    def specify(self, cell: Cell) -> str:
+        """Work out how a cell would run. Return what keeps it from running here, if anything does."""
+        job, scope = cell.node.job, cell.scope
+        cell.record = replace(cell.record, continue_on_error=render_flag(job.get("continue-on-error"), scope))
+        runs_on = render(job["runs-on"], scope)
+        if isinstance(runs_on, dict):
+            runs_on = [*as_list(runs_on.get("group")), *as_list(runs_on.get("labels"))]
+        labels = list(filter(None, map(to_text, as_list(runs_on))))
+        if not labels:
+            remedy = "An input, a variable or a key of the matrix that it reads has no value."
+            raise InputError("runs-on is empty", where=job.places["runs-on"], remedy=remedy)
+        container = _container(job.get("container"), scope) if self.request.containers else None
+        demand = self.pool.demand(labels, in_container=container is not None)
+        cell.record = replace(cell.record, runner=", ".join(labels), gpus=demand.gpus)
+        cell.spec = JobSpec(cell.record, job, cell.node.flow.workflow, scope, demand, container)
+        return demand.obstacle or next(unsupported_in(job, Path(self.request.folder), self.sources), "")
+
+    def called_flow(self, cell: Cell) -> Flow:
+        caller, job = cell.node.flow, cell.node.job
+        workflow = self._called_workflow(job["uses"], caller.workflow)
+        check_call(job, workflow, len(caller.callers))
+        given = {}
+        for name, value in job.get("with", {}).items():
+            try:
+                given[name] = render(value, cell.scope)
+            except NotKnownError as error:
+                given[name] = error.unknown
+        declared = workflow.events["workflow_call"].get("inputs") or {}
+        inputs = resolve_inputs(declared, given, caller.contexts, from_text=False)
+        secrets = caller.contexts["secrets"]
+        if job.get("secrets") != "inherit":
+            secrets = {"GITHUB_TOKEN": secrets["GITHUB_TOKEN"], **render_texts(job.get("secrets", {}), cell.scope)}
+        return Flow(workflow, caller.contexts | {"inputs": inputs, "secrets": secrets}, cell)
+
+    def _called_workflow(self, uses: str, caller: Workflow) -> Workflow:
+        if uses.startswith(SAME_REPOSITORY):
+            if not caller.origin:
+                return load_workflow(Path(self.request.folder, uses[2:]), uses[2:])
+            uses = in_repository_of(caller.origin, uses)
+        return replace(load_workflow(self.sources.locate(uses), uses), origin=uses)
+
+    def _is_selected(self, values: dict[str, Any]) -> bool:
+        """Values given for one key are alternatives. A key that the matrix lacks selects all of it."""
+        own = set()
+        for key in {key for key, _ in self.request.matrix}:
+            value: Any = values
+            for part in key.split("."):
+                value = lookup(value, part) if isinstance(value, dict) else None
+            if value is not None:
+                own.add((key, to_text(value)))
+        self._seen.update(own)
+        return own.issubset(self.request.matrix)
+
+    def check_selection(self) -> None:
+        for key, value in set(self.request.matrix) - self._seen:
+            values = ", ".join(sorted(each for name, each in self._seen if name == key))
+            remedy = f"Its values are {values}." if values else "See the cells with --dry-run."
+            raise InputError(f"no cell has {key}={value}", where="--matrix", remedy=remedy)
+
+
+def _cell_name(node: Node, label: str, scope: dict[str, Any]) -> str:
+    name = node.job.get("name") or node.id
+    if not isinstance(name, Template):
+        return f"{name} ({label})" if label else str(name)
+    text = or_unknown(name, scope)
+    return name.source if isinstance(text, Unknown) else text.strip() or node.id
+
+
+def _container(value: Any, scope: dict[str, Any]) -> dict[str, Any] | None:
+    """Its variables wait for the job's own contexts. An empty image means no container."""
+    container = render(value, scope) if isinstance(value, Template) else value
+    if not isinstance(container, dict):
+        container = {"image": container}
+    settings = {key: render(container[key], scope) for key in ("image", "options", "volumes") if key in container}
+    image = to_text(settings.get("image")).removeprefix("docker://")
+    return settings | {"image": image, "env": container.get("env", {})} if image else None

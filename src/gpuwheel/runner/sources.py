@@ -1,0 +1,105 @@
+"""The code that jobs get: the working tree, and actions and workflows from other repositories."""
+
+import re
+import shutil
+import threading
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
+from pathlib import Path
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.folders import cache_folder, exclusive, make_empty, short_digest
+from gpuwheel.core.process import CommandError
+from gpuwheel.core.source_tree import copy_project, git
+from gpuwheel.runner.github import server_url
+from gpuwheel.runner.request import Request
+
+
+class Sources:
+    def __init__(self, request: Request, scratch: Path, copy_to: Callable[[Path], Path] | None = None) -> None:
+        """`copy_to` makes the copy of the working tree, where that is not on this machine."""
+        self._copy_to = copy_to or partial(copy_project, Path(request.folder))
+        self._request = request
+        self._scratch = scratch
+        self._lock = threading.RLock()
+        self._repositories: dict[str, Path] = {}
+        self.shared = scratch / "shared"
+        """What every job may read."""
+        self.shared.mkdir()
+
+    def working_tree(self) -> Path:
+        """One copy serves the whole run, so that later edits do not reach its later jobs."""
+        with self._lock:
+            return self._snapshot
+
+    @cached_property
+    def _snapshot(self) -> Path:
+        return self._copy_to(self._scratch / "tree")
+
+    def is_skipped(self, uses: str) -> bool:
+        names = (uses.lower(), uses.partition("@")[0].lower())
+        return any(fnmatchcase(name, pattern.lower()) for name in names for pattern in self._request.skip_actions)
+
+    def replacement(self, uses: str) -> str | None:
+        replacements = {name.lower(): folder for name, folder in self._request.replace_actions.items()}
+        return replacements.get(uses.lower()) or replacements.get(uses.partition("@")[0].lower())
+
+    def locate(self, uses: str) -> Path:
+        """Return the file or folder that OWNER/REPOSITORY/PATH@REF or $/PATH names, where every job can read it."""
+        if uses.startswith("$/"):
+            return _within(self._shared_copy("$", self.working_tree), uses.removeprefix("$/").split("/"), uses)
+        name, _, ref = uses.partition("@")
+        owner, repository, *rest = name.split("/")
+        whole = f"{owner}/{repository}@{ref}"
+        if replacement := self.replacement(uses):
+            whole, rest = uses, []
+        else:
+            replacement = self.replacement(whole)
+
+        def original() -> Path:
+            return Path(replacement) if replacement else fetch(f"{owner}/{repository}", ref)
+
+        return _within(self._shared_copy(whole, original), rest, uses)
+
+    def _shared_copy(self, name: str, original: Callable[[], Path]) -> Path:
+        with self._lock:
+            if name not in self._repositories:
+                copy = self.shared / short_digest(name)
+                without_history = shutil.ignore_patterns(".git")
+                shutil.copytree(original(), copy, symlinks=True, ignore=without_history, dirs_exist_ok=True)
+                self._repositories[name] = copy
+            return self._repositories[name]
+
+
+def _within(root: Path, parts: list[str], uses: str) -> Path:
+    path = root.joinpath(*parts)
+    if not path.resolve().is_relative_to(root):
+        raise GpuwheelError(f"{uses} leads out of its repository", remedy="Correct the path.")
+    return path
+
+
+def fetch(repository: str, ref: str) -> Path:
+    """Return a checkout from the cache. A tag or branch is fetched again if the server can be reached."""
+    url = f"{server_url()}/{repository}"
+    home = cache_folder("actions") / short_digest(url, ref)
+    current = home / "current"
+    with exclusive(home, f"fetching {repository}"):
+        if current.exists() and re.fullmatch("[0-9a-f]{40}", ref):
+            return current.resolve()
+        incoming = make_empty(home / "incoming")
+        try:
+            git(incoming, "init", "--quiet")
+            git(incoming, "fetch", "--quiet", "--depth=1", "--", url, ref)
+            git(incoming, "checkout", "--quiet", "FETCH_HEAD")
+        except CommandError as error:
+            if current.exists():
+                return current.resolve()
+            remedy = "Check the network, or use --skip-action or --replace-action."
+            raise GpuwheelError(f"cannot fetch {repository}@{ref}", detail=error.detail, remedy=remedy) from error
+        commit = home / git(incoming, "rev-parse", "HEAD").strip()
+        if not commit.exists():
+            incoming.rename(commit)
+        current.unlink(missing_ok=True)
+        current.symlink_to(commit.name)
+        return commit

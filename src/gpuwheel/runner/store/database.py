@@ -1,0 +1,114 @@
+"""The connection, the schema and its version."""
+
+import os
+import sqlite3
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.core.errors import GpuwheelError, InputError
+
+# Entry N takes a store from version N to N + 1. Entries are only ever added.
+_MIGRATIONS = [
+    """
+    CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, repository TEXT NOT NULL, request TEXT NOT NULL);
+    CREATE TABLE attempts (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, number INTEGER NOT NULL, owner TEXT NOT NULL,
+        cancel_requested INTEGER NOT NULL DEFAULT 0, record TEXT NOT NULL, PRIMARY KEY (run, number));
+    CREATE TABLE jobs (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, attempt INTEGER NOT NULL, key TEXT NOT NULL,
+        record TEXT NOT NULL, UNIQUE (run, attempt, key));
+    CREATE TABLE artifacts (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        name TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (run, name));
+    CREATE TABLE tickets (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, owner TEXT NOT NULL, cancellation TEXT NOT NULL);
+    """
+]
+
+
+class Database:
+    """One connection, shared by the threads of a run. Other processes have their own."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._lock = threading.RLock()
+        root.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with self._reporting():
+            self._connection = sqlite3.connect(root / "runs.sqlite", 60, check_same_thread=False, isolation_level=None)
+            self._migrate()
+            self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+
+    def query(self, statement: str, *parameters: Any) -> Sequence[Any]:
+        with self._lock, self._reporting():
+            return self._connection.execute(statement, parameters).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._lock, self._reporting(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def _migrate(self) -> None:
+        if self._version() == len(_MIGRATIONS):
+            return
+        with (self.root / "runs.sqlite.lock").open("w") as lock:
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(lock, fcntl.LOCK_EX)  # Two first runs may start at once.
+            version = self._version()
+            self.query("PRAGMA journal_mode = WAL")
+            for number, script in enumerate(_MIGRATIONS[version:], version + 1):
+                self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+
+    def _version(self) -> int:
+        ((version,),) = self.query("PRAGMA user_version")
+        if version > len(_MIGRATIONS):
+            raise InputError(
+                f"has version {version}, and this gpuwheel reads up to {len(_MIGRATIONS)}",
+                where=str(self.root),
+                remedy="Upgrade gpuwheel, or set GPUWHEEL_DATA_DIR to another folder.",
+            )
+        return int(version)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            remedy = (
+                "Check the free space. Finished jobs are kept, and `gpuwheel runs rerun --failed` goes on from them."
+            )
+            raise GpuwheelError(f"cannot use the run store: {error}", where=str(self.root), remedy=remedy) from error
+
+
+@cache
+def this_process() -> str:
+    return identify(os.getpid())
+
+
+def is_alive(owner: str) -> bool:
+    return owner == this_process() or owner == identify(int(owner.partition(":")[0]))
+
+
+def identify(pid: int) -> str:
+    """Process ids are used again, so the start time belongs to the name. Counted from boot, it ignores the clock."""
+    if sys.platform == "linux":  # Every run asks, and importing psutil takes as long as a short job.
+        try:
+            state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        except OSError:
+            return ""
+        return "" if state == b"Z" else f"{pid}:{int(fields[18])}"
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        is_dead = process.status() == psutil.STATUS_ZOMBIE
+        return "" if is_dead else f"{pid}:{process.create_time() - psutil.boot_time():.2f}"
+    except psutil.Error:
+        return ""

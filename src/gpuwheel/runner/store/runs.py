@@ -1,0 +1,174 @@
+"""Runs, their attempts and their jobs."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.junit import Case
+from gpuwheel.runner.store.artifacts import StoredArtifacts
+from gpuwheel.runner.store.concurrency import Groups
+from gpuwheel.runner.store.database import Database, is_alive, this_process
+from gpuwheel.runner.store.records import JobRecord, RunRecord
+
+
+class RunFilter(msgspec.Struct, frozen=True):
+    """An empty field lets every run pass."""
+
+    conclusion: str = ""
+    workflow: str = ""
+    event: str = ""
+    ref: str = ""
+    repository: str = ""
+    text: str = ""
+    """A part of the title or the commit's id."""
+    before: int = 0
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._database = Database(root)
+        self.artifacts = StoredArtifacts(self._database)
+        self.groups = Groups(self._database)
+
+    def begin(self, record: RunRecord, repository: str, request: bytes) -> RunRecord:
+        """Start a new run, or the next attempt of the run that `record` names."""
+        query = self._database.query
+        with self._database.transaction():
+            if record.id is None:
+                ((run_id,),) = query(
+                    "INSERT INTO runs (repository, request) VALUES (?, ?) RETURNING id", repository, request
+                )
+                record = replace(record, id=run_id, attempt=1)
+            else:
+                last = self._attempt(record.id, None)
+                if last.conclusion == "running":
+                    raise InputError(f"run {record.id} is still running", remedy="Wait for it, or cancel it.")
+                record = replace(record, attempt=last.attempt + 1)
+            row = (record.id, record.attempt, this_process(), msgspec.json.encode(record))
+            query("INSERT INTO attempts (run, number, owner, record) VALUES (?, ?, ?, ?)", *row)
+        (self.root / self.log_folder(record)).mkdir(parents=True, exist_ok=True)
+        return record
+
+    def update(self, run: RunRecord) -> None:
+        record = msgspec.json.encode(replace(run, jobs=(), artifacts=()))
+        self._database.query("UPDATE attempts SET record = ? WHERE run = ? AND number = ?", record, run.id, run.attempt)
+
+    def save_job(self, run: RunRecord, job: JobRecord) -> None:
+        statement = "INSERT INTO jobs VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET record = excluded.record"
+        self._database.query(statement, run.id, run.attempt, job.key, msgspec.json.encode(job))
+
+    def log_folder(self, run: RunRecord) -> Path:
+        return Path("logs", str(run.id), str(run.attempt))
+
+    def run(self, run_id: int, attempt: int | None = None) -> RunRecord:
+        run = self._attempt(run_id, attempt)
+        rows = self._database.query(
+            "SELECT record FROM jobs WHERE run = ? AND attempt = ? ORDER BY rowid", run_id, run.attempt
+        )
+        jobs = [msgspec.json.decode(record, type=JobRecord) for (record,) in rows]
+        if run.conclusion != "running":
+            jobs = [
+                replace(job, conclusion="interrupted") if job.conclusion in ("running", "queued") else job
+                for job in jobs
+            ]
+        return replace(run, jobs=tuple(jobs), artifacts=tuple(self.artifacts.of_run(run_id).values()))
+
+    def recent(self, limit: int, wanted: RunFilter | None = None) -> list[RunRecord]:
+        """Return the last attempt of each run, newest first, without jobs."""
+        wanted = wanted or RunFilter()
+        # That a run was interrupted is known only from its owner's being gone.
+        stored = "running" if wanted.conclusion == "interrupted" else wanted.conclusion
+        fields = {
+            "conclusion": stored,
+            "workflow": wanted.workflow,
+            "event": wanted.event,
+            "repository": wanted.repository,
+        }
+        tests = {f"{_field(name)} = ?": value for name, value in fields.items()}
+        tests[f"? IN ({_field('ref')}, substr({_field('ref')}, 12), substr({_field('ref')}, 11))"] = wanted.ref
+        tests[f"instr(lower({_field('title')} || ' ' || {_field('sha')}), lower(?))"] = wanted.text
+        given = {test: value for test, value in tests.items() if value}
+        rows = self._database.query(
+            "SELECT owner, record FROM attempts AS this WHERE run < ? "
+            "AND number = (SELECT max(number) FROM attempts WHERE run = this.run) "
+            f"{''.join(f'AND {test} ' for test in given)}ORDER BY run DESC LIMIT ?",
+            wanted.before or 2**62,
+            *given.values(),
+            -1 if stored == "running" else limit,
+        )
+        runs = [run for row in rows if wanted.conclusion in ("", (run := _decoded(*row)).conclusion)]
+        return runs[:limit] if limit >= 0 else runs
+
+    def values_in_use(self, field: Literal["workflow", "event"]) -> list[str]:
+        """Look only at the latest runs."""
+        statement = f"SELECT DISTINCT {_field(field)} FROM (SELECT record FROM attempts ORDER BY run DESC LIMIT 1000)"
+        return sorted(value for (value,) in self._database.query(statement))
+
+    def job_seconds(self, run: RunRecord) -> float:
+        """Return the time of the jobs that ran in one attempt, without reading them."""
+        statement = (
+            f"SELECT total({_field('seconds')}) FROM jobs WHERE run = ? AND attempt = ? AND {_field('started')} >= ?"
+        )
+        return float(self._database.query(statement, run.id, run.attempt, run.started)[0][0])
+
+    def last_attempt(self, run_id: int) -> int:
+        return self._attempt(run_id, None).attempt
+
+    def save_cases(self, job: JobRecord, cases: Sequence[Case]) -> None:
+        (self.root / f"{job.log}.tests").write_bytes(msgspec.json.encode(cases))
+
+    def cases_of(self, job: JobRecord) -> list[Case]:
+        file = self.root / f"{job.log}.tests"
+        return msgspec.json.decode(file.read_bytes(), type=list[Case]) if job.tests and file.is_file() else []
+
+    def request(self, run_id: int) -> bytes:
+        self._attempt(run_id, None)
+        return bytes(self._database.query("SELECT request FROM runs WHERE id = ?", run_id)[0][0])
+
+    def request_cancel(self, run_id: int) -> None:
+        run = self._attempt(run_id, None)
+        if run.conclusion != "running":
+            raise InputError(
+                f"run {run_id} is not running: it is {run.conclusion}", remedy="There is nothing to cancel."
+            )
+        self._database.query(
+            "UPDATE attempts SET cancel_requested = 1 WHERE run = ? AND number = ?", run_id, run.attempt
+        )
+
+    def is_cancel_requested(self, run: RunRecord) -> bool:
+        statement = "SELECT 1 FROM attempts WHERE run = ? AND number = ? AND cancel_requested"
+        return bool(self._database.query(statement, run.id, run.attempt))
+
+    def forget_older_than(self, days: float) -> int:
+        old = [
+            run for run in self.recent(-1) if run.conclusion != "running" and run.started < time.time() - days * 86400
+        ]
+        for run in old:
+            self._database.query("DELETE FROM runs WHERE id = ?", run.id)
+            shutil.rmtree(self.root / self.log_folder(run).parent, ignore_errors=True)
+        return len(old)
+
+    def _attempt(self, run_id: int, number: int | None) -> RunRecord:
+        statement = (
+            "SELECT owner, record FROM attempts WHERE run = ? AND number = coalesce(?, number) ORDER BY number DESC"
+        )
+        for owner, record in self._database.query(statement, run_id, number):
+            return _decoded(owner, record)
+        what = f"attempt {number} of run {run_id}" if number else f"run {run_id}"
+        raise InputError(f"there is no {what}", remedy="See `gpuwheel runs list`.")
+
+
+def _decoded(owner: str, record: bytes) -> RunRecord:
+    run = msgspec.json.decode(record, type=RunRecord)
+    return replace(run, conclusion="interrupted") if run.conclusion == "running" and not is_alive(owner) else run
+
+
+def _field(name: str) -> str:
+    return f"json_extract(CAST(record AS TEXT), '$.{name}')"

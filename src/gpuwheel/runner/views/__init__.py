@@ -1,0 +1,1 @@
+"""Renders runs and fleets. Names and messages are untrusted text in every view."""

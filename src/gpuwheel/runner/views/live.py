@@ -1,0 +1,124 @@
+"""A run as it happens: a table of running jobs on a terminal, and plain lines elsewhere."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from gpuwheel.core.terminal import ESCAPE_SEQUENCE, console, is_terminal, one_line, show, status
+from gpuwheel.runner.events import Event, JobChanged, Listener, Output, RunStarted, StepStarted
+from gpuwheel.runner.store.records import JobRecord
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+# Without escape and the other controls, a log can neither move the cursor nor retitle the window.
+_CONTROLS = bytes(range(9)) + bytes(range(11, 32)) + b"\x7f"
+_TAIL_LINES = 25
+
+
+def harmless(lines: bytes) -> bytes:
+    if b"\x1b" in lines:
+        lines = ESCAPE_SEQUENCE.sub("", lines.decode(errors="replace")).encode()
+    if b"\r" in lines:
+        lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"#" in lines:
+        lines = (
+            lines.replace(b"##[step]", b"> ")
+            .replace(b"##[endgroup]\n", b"")
+            .replace(b"##[group]", b"")
+            .replace(b"##[", b"##\\[")
+        )
+    return lines
+
+
+@contextmanager
+def watching(stream: BinaryIO, *, plain: bool) -> Iterator[Listener]:
+    if plain or not is_terminal(stderr=True):
+        yield _Lines(stream)
+        return
+    from rich.live import Live
+
+    board = _Board()
+    with Live(get_renderable=board.table, console=console(stderr=True), transient=True, refresh_per_second=4):
+        yield board
+
+
+def print_log(job: JobRecord, file: Path, stream: BinaryIO) -> None:
+    lines = _Lines(stream)
+    with file.open("rb") as log:
+        while chunk := log.read(2**20) + log.readline():
+            lines(Output(job, chunk if chunk.endswith(b"\n") else chunk + b"\n"))
+
+
+def _announce(event: RunStarted) -> None:
+    for notice in event.notices:
+        show(status("warning"), " ", notice, stderr=True)
+    if event.run.id:
+        show(f"Run {event.run.id}: {one_line(event.run.title)} ({event.run.event}, {event.run.ref})", stderr=True)
+
+
+class _Lines:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._is_terminal = stream.isatty()
+        self._is_dry = False
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, RunStarted):
+            self._is_dry = event.run.id is None
+            _announce(event)
+        elif self._is_dry:
+            return  # The table at the end says it all.
+        elif isinstance(event, Output):
+            self._write(event.job, harmless(event.lines))
+        elif isinstance(event, JobChanged) and event.job.conclusion not in ("running", "planned", "queued"):
+            self._write(event.job, f"{event.job.conclusion}\n".encode())
+
+    def _write(self, job: JobRecord, lines: bytes) -> None:
+        prefix = f"[{one_line(job.name)}] ".encode()
+        if self._is_terminal:
+            lines = lines.translate(None, _CONTROLS)
+        if lines:
+            with suppress(BrokenPipeError):  # The run goes on, and its logs are stored.
+                self._stream.write(prefix)
+                self._stream.write(memoryview(lines.replace(b"\n", b"\n" + prefix))[: -len(prefix)])
+                self._stream.flush()
+
+
+class _Board:
+    """Shows each running job's step and last line, and the end of a failed job's log."""
+
+    def __init__(self) -> None:
+        self._running: dict[str, tuple[JobRecord, str]] = {}
+        self._tails: dict[str, deque[bytes]] = {}
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, RunStarted):
+            _announce(event)
+        elif isinstance(event, StepStarted):
+            self._running[event.job.key] = (event.job, event.step)
+        elif isinstance(event, Output):
+            self._tails[event.job.key].extend(harmless(event.lines[-8192:]).splitlines())
+        elif event.job.conclusion == "running":
+            self._running[event.job.key] = (event.job, "")
+            self._tails[event.job.key] = deque([b""], _TAIL_LINES)
+        elif self._running.pop(event.job.key, None):
+            show(status(event.job.conclusion), f" {one_line(event.job.name)}", stderr=True)
+            tail = self._tails.pop(event.job.key)
+            for line in filter(None, tail) if event.job.conclusion == "failure" else ():
+                show("  | ", line.decode(errors="replace"), stderr=True)
+
+    def table(self) -> "Table":
+        from rich.table import Table
+
+        table = Table("job", "time", "step", "", box=None, pad_edge=False, header_style="dim")
+        for column in table.columns:
+            column.no_wrap = True
+        for key, (job, step) in list(self._running.items()):
+            last = self._tails.get(key, [b""])[-1].decode(errors="replace")
+            elapsed = f"{time.time() - (job.started or 0):.0f} s"
+            table.add_row(one_line(job.name)[:40], elapsed, one_line(step)[:30], one_line(last)[:60])
+        return table

@@ -1,0 +1,26 @@
+"""Toolkits for people who only want a compiler."""
+
+import os
+from collections.abc import Sequence
+
+from gpuwheel.core import process
+from gpuwheel.core.platforms import Python, this_platform
+from gpuwheel.gpus.toolkit import Toolkit
+from gpuwheel.toolkits import toolchain
+from gpuwheel.toolkits.recipes import Recipe, python_recipe, toolchain_recipe
+from gpuwheel.toolkits.store import obtain
+
+
+def recipe_named(name: str, libraries: Sequence[str] = ()) -> Recipe:
+    """Understand `12.8`, `cuda12.8`, `rocm6.4`, `oneapi2025.3`, `cpu` and `python3.14t`."""
+    if name.lower().startswith("python"):
+        return python_recipe(this_platform(), Python.parse(name[len("python") :]))
+    toolkit = None if name.lower() == "cpu" else Toolkit.named(name)
+    return toolchain_recipe(this_platform(), toolkit, libraries=libraries)
+
+
+def execute(recipe: Recipe, command: Sequence[str]) -> int:
+    prefix = obtain(recipe).prefix
+    if recipe.kind == "python":
+        return process.hand_over(command, env=process.prepend_path(os.environ, prefix / "bin"))
+    return process.hand_over(command, env=toolchain.runtime_environment(recipe, prefix, os.environ))

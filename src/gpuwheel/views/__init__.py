@@ -1,1 +1,0 @@
-"""Renders results for people. Names and messages are untrusted text in every view."""

@@ -1,0 +1,133 @@
+"""Finds the baseline's commit, and gets its files without touching the user's checkout."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from gpuwheel.core.ci_event import in_actions
+from gpuwheel.core.errors import InputError, UnavailableError
+from gpuwheel.core.process import CommandError
+from gpuwheel.core.source_tree import git, git_succeeds, repository_of
+from gpuwheel.wheels.config.release import ReleaseSettings
+from gpuwheel.wheels.config.tags import commit_of, version_in, version_text
+
+DEFAULT_TAG = ReleaseSettings().tag
+_FETCH_ALL = "Run `git fetch --unshallow --tags`, or give actions/checkout `fetch-depth: 0`."
+_CHOICES = "Give --against release, merge-base, index, a git ref, a wheel or name==version."
+_USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    title: str
+
+
+@dataclass(frozen=True)
+class NoBaseline:
+    reason: str
+
+
+def find_commit(project: Path, against: str, tag_pattern: str) -> Commit | NoBaseline:
+    if repository_of(project) is None:
+        if against == "release":
+            return NoBaseline("this is not a git checkout, so it has no release tag")
+        raise InputError(
+            f"is not in a git checkout, so there is no {against!r} to compare with",
+            where=str(project),
+            remedy="Give --against index, a wheel or name==version.",
+        )
+    if against in ("release", "merge-base") and not commit_of(project, "HEAD"):
+        return NoBaseline("the repository has no commit yet")
+    if against == "release":
+        return _last_release(project, tag_pattern)
+    if against == "merge-base":
+        return _merge_base(project)
+    if commit := commit_of(project, against):
+        return Commit(commit, against)
+    raise InputError(f"{against!r} is no commit of this repository", remedy=_CHOICES)
+
+
+def check_out(project: Path, commit: str, destination: Path) -> Path:
+    """Clone the repository at a commit, with history and tags, and return the project's folder in the clone."""
+    root = repository_of(project)
+    assert root is not None
+    try:
+        _clone(root, commit, destination)
+    except CommandError as error:
+        raise UnavailableError(
+            f"git cannot check out {commit[:12]}",
+            detail=error.detail,
+            remedy="Fetch that commit and its submodules in full, or give its wheel with --against.",
+        ) from error
+    return destination / project.relative_to(root)
+
+
+def _clone(root: Path, commit: str, destination: Path) -> None:
+    git(root, "clone", "--quiet", "--shared", "--no-checkout", "--", str(root), str(destination))
+    if not commit_of(destination, commit):  # A shallow repository shares nothing, and hands over only its branches.
+        git(destination, "fetch", "--quiet", "--update-shallow", "origin", commit)
+    git(destination, "checkout", "--quiet", "--detach", commit)
+    entries = git(destination, "ls-tree", "-r", "-z", commit)
+    for pinned, path in re.findall(r"(?:^|\0)160000 commit (\w+)\t([^\0]+)", entries):
+        local = root / path
+        if (local / ".git").exists() and commit_of(local, pinned):
+            _clone(local, pinned, destination / path)
+            git_succeeds(destination, "submodule", "init", "--", path)
+        elif (local / ".git").exists() or not local.exists():  # One that today's build does without is left out.
+            git(destination, "submodule", "update", "--init", "--recursive", "--", path)
+
+
+def _last_release(project: Path, pattern: str) -> Commit | NoBaseline:
+    tags = set(git(project, "tag", "--no-column", "--merged", "HEAD").split())
+    own = set(git(project, "tag", "--no-column", "--points-at", "HEAD").split()) if _is_head(project) else set()
+    named, bare = _versions(tags - own, pattern), _versions(tags - own, "{version}")
+    releases = bare | named if pattern == DEFAULT_TAG else named or bare
+    if releases:
+        # Users upgrade from a final release, so a break must not slip in by way of a release candidate.
+        tag = max(releases, key=lambda tag: (not releases[tag].is_prerelease, releases[tag], tag))
+        return Commit(git(project, "rev-parse", f"refs/tags/{tag}^{{commit}}").strip(), tag)
+    _refuse_shallow(project, "the last release")
+    return NoBaseline(f"no commit before HEAD has a release tag ({pattern})")
+
+
+def _versions(tags: Iterable[str], pattern: str) -> dict[str, Version]:
+    # Without a prefix, a plain number is more likely a date or a build.
+    shape = r"\d+\." if pattern.startswith("{version}") else r"\d"
+    fitting = (tag for tag in tags if re.match(shape, version_text(tag, pattern) or ""))
+    return {tag: version for tag in fitting if (version := version_in(tag, pattern))}
+
+
+def _merge_base(project: Path) -> Commit | NoBaseline:
+    named = os.environ.get("GITHUB_BASE_REF")
+    candidates = (f"origin/{named}", named) if named else _USUAL_BASES
+    base = next((each for each in candidates if commit_of(project, each)), None)
+    if base is None:
+        raise InputError(
+            f"the base branch is not in this checkout; tried {', '.join(candidates)}",
+            remedy="Fetch it (`fetch-depth: 0` in actions/checkout), or give a git ref with --against.",
+        )
+    try:
+        commit = git(project, "merge-base", "HEAD", base).strip()
+    except CommandError:
+        _refuse_shallow(project, f"the merge base with {base}")
+        return NoBaseline(f"HEAD shares no history with {base}")
+    if commit == commit_of(project, "HEAD") and _is_head(project):
+        return NoBaseline(f"HEAD is already part of {base}")
+    return Commit(commit, f"the merge base with {base}")
+
+
+def _is_head(project: Path) -> bool:
+    """Say whether the sources stand for HEAD itself, not for uncommitted work on top of it."""
+    if in_actions():
+        return True  # A job's edits, such as a stamped version, are part of building that commit.
+    return not git(project, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no", "--", ".")
+
+
+def _refuse_shallow(project: Path, wanted: str) -> None:
+    if git(project, "rev-parse", "--is-shallow-repository").strip() == "true":
+        raise UnavailableError(f"this clone is shallow, so {wanted} cannot be found", remedy=_FETCH_ALL)

@@ -1,0 +1,150 @@
+"""The API check: find the new wheels and the baseline's, and compare them."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.core import progress
+from gpuwheel.core.errors import InputError, UnavailableError
+from gpuwheel.core.folders import cache_folder
+from gpuwheel.core.platforms import Python, this_platform
+from gpuwheel.wheels.api_check import published
+from gpuwheel.wheels.api_check.building import Likeness, build_wheels, is_project, wheels_of_commit
+from gpuwheel.wheels.api_check.compare import compare
+from gpuwheel.wheels.api_check.history import DEFAULT_TAG, Commit, NoBaseline, find_commit
+from gpuwheel.wheels.api_check.report import Report
+from gpuwheel.wheels.api_check.wheels import Wheel, one_of_each, project_of
+from gpuwheel.wheels.config.api import ApiSettings
+from gpuwheel.wheels.config.load import Config
+
+Wheels = dict[str, Wheel]
+"""By project."""
+Source = Commit | Wheel | None
+"""Where the baseline comes from. None stands for the index, where it depends on the new wheels."""
+
+
+@dataclass(frozen=True)
+class Request:
+    project: Path
+    config: Config | None
+    folder: Path
+    """Where the new wheels are, unless they are named."""
+    wheels: tuple[Path, ...] = ()
+    against: str | None = None
+    accept: tuple[str, ...] = ()
+
+
+def check_api(request: Request) -> Report:
+    config = request.config
+    settings = config.table.api if config else ApiSettings()
+    against = request.against or settings.against
+    accept = tuple(dict.fromkeys([*settings.accept, *request.accept]))
+    with tempfile.TemporaryDirectory(dir=cache_folder("builds"), ignore_cleanup_errors=True) as folder:
+        scratch = Path(folder)
+        # Whatever can be wrong with the input comes before anything is built.
+        given = _given_wheels(request)
+        source = _find_baseline(request, against, scratch)
+        if isinstance(source, NoBaseline):
+            return Report(against, None, reason=source.reason)
+        new = given if request.wheels else _completed(request, given, scratch / "new")
+        title, old = _baseline_wheels(request, source, new, scratch)
+        commit = source.id if isinstance(source, Commit) else None
+        if not old:
+            return Report(against, None, commit, f"{title} has no wheel of {', '.join(new)}")
+        old, new = _paired(request, source, title, old, new)
+        packages = tuple(compare(old, new, accept, scratch))
+    breaks = [each for package in packages for each in package.breaks]
+    unused = tuple(glob for glob in accept if not any(each.matches(glob) for each in breaks))
+    return Report(against, title, commit, "", packages, unused)
+
+
+def _find_baseline(request: Request, against: str, scratch: Path) -> Source | NoBaseline:
+    if against == "index":
+        return None
+    if against.endswith(".whl"):
+        return Wheel.open(Path(against))
+    if "==" in against:
+        return published.download(against, scratch)
+    release = request.config.table.release if request.config else None
+    return find_commit(request.project, against, release.tag if release else DEFAULT_TAG)
+
+
+def _baseline_wheels(request: Request, source: Source, new: Wheels, scratch: Path) -> tuple[str, Wheels]:
+    if isinstance(source, Wheel):
+        return source.path.name, {source.project: source}
+    if source is None:
+        found = {project: published.last_published(wheel, scratch) for project, wheel in new.items()}
+        return "the index", {project: wheel for project, wheel in found.items() if wheel}
+    if foreign := [wheel for wheel in new.values() if not wheel.runs_here]:
+        raise UnavailableError(
+            f"{foreign[0].path.name} is not for this machine, so no baseline like it can be built here",
+            remedy=f"Give wheels for {this_platform()}, or a wheel with --against.",
+        )
+    files = wheels_of_commit(request.project, source, request.config, _likeness(new, request.config))
+    return source.title, one_of_each(map(Wheel.open, files))
+
+
+def _paired(request: Request, source: Source, title: str, old: Wheels, new: Wheels) -> tuple[Wheels, Wheels]:
+    """Keep the wheels of both sides that are to be compared."""
+    is_commit, config = isinstance(source, Commit), request.config
+    may_be_renamed = not (is_commit and config and config.table.packages)
+    if may_be_renamed and len(old) == len(new) == 1:
+        old = dict(zip(new, old.values(), strict=True))
+    if not is_commit and old.keys().isdisjoint(new):
+        raise InputError(f"{title} is none of {', '.join(new)}", remedy="Name the one wheel to compare with it.")
+    if isinstance(source, Wheel):
+        new = {project: new[project] for project in old}
+    # Only where both sides hold every package does one that is missing count as removed.
+    if is_commit and config and not request.wheels:
+        return old, new
+    return {project: wheel for project, wheel in old.items() if project in new}, new
+
+
+def _given_wheels(request: Request) -> Wheels:
+    wheels = list(map(Wheel.open, request.wheels or sorted(request.folder.glob("*.whl"))))
+    names = [package.name for package in request.config.packages] if request.config else []
+    if request.wheels or not wheels or not names or None in names:
+        return one_of_each(wheels)
+    projects = {project_of(name) for name in names if name}
+    if own := [wheel for wheel in wheels if wheel.project in projects]:
+        return one_of_each(own)
+    raise InputError(
+        f"holds no wheel of {', '.join(sorted(projects))}",
+        where=str(request.folder),
+        remedy="Name the folder of this project's wheels with --from.",
+    )
+
+
+def _completed(request: Request, given: Wheels, out: Path) -> Wheels:
+    """Build the wheels that the folder lacks."""
+    config = request.config
+    packages = config.packages if config else ()
+    lacking = [each.label for each in packages if each.name and project_of(each.name) not in given]
+    if given and not lacking:
+        return given
+    if config is None and not is_project(request.project):
+        raise InputError(
+            f"{request.folder}/ holds no wheel, and this folder is no project to build one from",
+            remedy="Name a wheel, or run gpuwheel in the project's folder.",
+        )
+    progress.say(f"{request.folder}/ lacks wheels to check, so they are built from the working tree")
+    built = build_wheels(request.project, config, _likeness(given, config), out, lacking if given else None)
+    if not (built or given):
+        raise UnavailableError(f"no wheel is planned for {this_platform()}", remedy="Run this on another platform.")
+    return one_of_each(map(Wheel.open, built)) | given
+
+
+def _likeness(wheels: Mapping[str, Wheel], config: Config | None) -> Likeness:
+    toolkits = {wheel.stamp.toolkit for wheel in wheels.values() if wheel.stamp and wheel.stamp.toolkit}
+    return Likeness(_python_for(wheels, config), tuple(sorted(toolkits)))
+
+
+def _python_for(wheels: Mapping[str, Wheel], config: Config | None) -> Python:
+    """A wheel that is tied to one Python has the first say."""
+    for wheel in sorted(wheels.values(), key=lambda wheel: all(tag.abi == "none" for tag in wheel.name.tags)):
+        if wheel.python:
+            return wheel.python
+    if config and Python.running() not in config.pythons:
+        return config.pythons[0]
+    return Python.running()

@@ -1,0 +1,152 @@
+"""A wheel as the check sees it: whose it is, where it runs, and its modules and libraries."""
+
+import re
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from packaging.tags import platform_tags
+from packaging.version import Version
+
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.platforms import Python
+from gpuwheel.gpus.libraries import is_driver, library_of, other_gpu_stack
+from gpuwheel.wheels.config.packages import normalised
+from gpuwheel.wheels.formats import zips
+from gpuwheel.wheels.formats.exports import Exports, read_exports
+from gpuwheel.wheels.formats.model import MalformedError
+from gpuwheel.wheels.formats.wheels import WheelName, installed_path
+from gpuwheel.wheels.products import installs_on
+from gpuwheel.wheels.stamp import Stamp, read_stamp
+
+_VARIANT = re.compile(r"(-(cu|cuda|rocm|oneapi)-?\d+x?)?(-torch\d+)?$")
+_LIBRARY = re.compile(r".+\.(so(\.\d+)*|dll|pyd|dylib)", re.IGNORECASE)
+_VENDORED = re.compile(r"(^|/)[^/]*\.(libs|dylibs)/")
+_RUNTIME = re.compile(r"(lib)?(stdc\+\+|c\+\+(abi)?|gcc_s|[gi]?omp5?|gfortran|quadmath|msvcp\d+|vcruntime\d+)[-._]")
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
+
+
+def project_of(name: str) -> str:
+    """Return what all of a project's wheels have in common, whatever their toolkit and PyTorch."""
+    return _VARIANT.sub("", normalised(name))
+
+
+@dataclass(frozen=True)
+class Wheel:
+    path: Path
+    name: WheelName
+
+    @classmethod
+    def open(cls, path: Path) -> "Wheel":
+        remedy = "Give a wheel, with the file name that it was built with."
+        if not path.is_file():
+            raise InputError("there is no such file", where=str(path), remedy=remedy)
+        if (name := WheelName.parse(path.name)) is None:
+            raise InputError("is not named like a wheel", where=str(path), remedy=remedy)
+        wheel = cls(path.resolve(), name)
+        if not any(member.endswith(".dist-info/METADATA") for member in wheel.files):
+            raise InputError("has no metadata, so it is no wheel", where=str(path), remedy=remedy)
+        return wheel
+
+    @property
+    def project(self) -> str:
+        return project_of(self.name.project)
+
+    @cached_property
+    def stamp(self) -> Stamp | None:
+        return read_stamp(self.path)
+
+    @cached_property
+    def files(self) -> dict[str, zipfile.ZipInfo]:
+        """The members, by their paths below site-packages."""
+        try:
+            return {installed_path(each.filename): each for each in zips.list_members(self.path) if not each.is_dir()}
+        except MalformedError as error:
+            raise self._damaged(error) from error
+
+    def read(self, file: str) -> bytes:
+        try:
+            return b"".join(zips.member_chunks(self.path, self.files[file]))
+        except MalformedError as error:
+            raise self._damaged(error) from error
+
+    @property
+    def runs_here(self) -> bool:
+        return not {"any", *platform_tags()}.isdisjoint(self.name.platforms)
+
+    @property
+    def python(self) -> Python | None:
+        """The CPython to import it with: the running one if the wheel allows, or else the oldest that it names."""
+        built_for = list(map(Python.parse, self.stamp.pythons)) if self.stamp else []
+        tags = [tag.abi if tag.abi.startswith("cp") else tag.interpreter for tag in self.name.tags]
+        tagged = sorted(Python.parse(tag) for tag in tags if re.fullmatch(r"cp3([89]|\d\dt?)", tag))
+        running = Python.running()
+        candidates = [*(built_for if running not in built_for else ()), running, *tagged]
+        return next((each for each in candidates if installs_on(self.path, each)), None)
+
+    @property
+    def has_headers(self) -> bool:
+        return any(file.endswith(_HEADERS) for file in self.files)
+
+    @cached_property
+    def libraries(self) -> dict[str, Exports | MalformedError]:
+        """Its own shared libraries and extension modules."""
+        found: dict[str, Exports | MalformedError] = {}
+        for file, member in self.files.items():
+            if _LIBRARY.fullmatch(file) and not self._is_vendored(file):
+                try:
+                    found[file] = read_exports(member.file_size, zips.member_chunks(self.path, member))
+                except MalformedError as error:
+                    found[file] = error
+        return found
+
+    @cached_property
+    def extensions(self) -> dict[str, str]:
+        """The file of each compiled module. A library that is only named like one has no entry point."""
+        modules = {}
+        for file, exports in self.libraries.items():
+            if file.endswith((".so", ".pyd")) and (module := module_of(file)):
+                stem = module.rpartition(".")[2]
+                entries = {f"PyInit_{stem}", f"PyModExport_{stem}"}
+                is_damaged = isinstance(exports, MalformedError) and not stem.startswith("lib")
+                if is_damaged or (isinstance(exports, Exports) and entries & exports.symbols.keys()):
+                    modules[module] = file
+        return modules
+
+    def modules(self, suffix: str) -> dict[str, str]:
+        """Return the file of each module that has one with this suffix."""
+        files = (file for file in self.files if file.endswith(suffix) and "__pycache__" not in file)
+        return {module: file for file in files if (module := module_of(file))}
+
+    def _is_vendored(self, file: str) -> bool:
+        name = file.rpartition("/")[2]
+        is_vendors = (library_of(name) or is_driver(name) or other_gpu_stack(name)) and not self._is_named_for(name)
+        return bool(_VENDORED.search(file) or _RUNTIME.match(name.lower()) or is_vendors)
+
+    def _is_named_for(self, library: str) -> bool:
+        return normalised(library.removeprefix("lib").partition(".")[0]) in self.project
+
+    def _damaged(self, error: MalformedError) -> InputError:
+        return InputError(error.message, where=str(self.path), remedy="Build or download the wheel again.")
+
+
+def module_of(file: str) -> str | None:
+    *folders, name = file.split("/")
+    stem = name.partition(".")[0]
+    parts = folders if stem == "__init__" else [*folders, stem]
+    return ".".join(parts) if parts and all(part.isidentifier() for part in parts) else None
+
+
+def one_of_each(wheels: Iterable[Wheel]) -> dict[str, Wheel]:
+    """Choose a wheel for each project, preferring what this machine can import."""
+    chosen: dict[str, Wheel] = {}
+    for wheel in sorted(wheels, key=lambda each: (not each.runs_here, each.python != Python.running(), each.path)):
+        first = chosen.setdefault(wheel.project, wheel)
+        if Version(first.name.version).public != Version(wheel.name.version).public:
+            raise InputError(
+                f"{first.path.name} and {wheel.path.name} are two versions of one package",
+                remedy="Keep only the new one. The baseline goes after --against.",
+            )
+    return chosen

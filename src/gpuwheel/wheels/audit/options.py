@@ -1,0 +1,67 @@
+"""What an audit holds a file to."""
+
+from dataclasses import dataclass, replace
+
+from gpuwheel.gpus.cuda import Version
+from gpuwheel.gpus.models import Gpu
+from gpuwheel.wheels.audit.findings import check_waivers
+from gpuwheel.wheels.config.decode import located
+from gpuwheel.wheels.config.schema import Settings
+from gpuwheel.wheels.config.values import parse_size
+from gpuwheel.wheels.plan.cells import BuildCell, Plan
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    gpus: tuple[Gpu, ...] = ()
+    """The promise. Without one, verdicts are shown for common GPUs and none of them is an error."""
+    driver: int | None = None
+    cuda: Version | None = None
+    """The toolkit that the file must have been built with."""
+    native: tuple[Gpu, ...] = ()
+    """The promised GPUs for which machine code was planned, so that PTX alone means that the build ignored the plan."""
+    alternatives: tuple[str, ...] | None = None
+    """Globs, each of one group of libraries. None means the groups that file names suggest."""
+    waivers: tuple[str, ...] = ()
+    max_size: int | None = None
+    system_libraries: tuple[str, ...] = ()
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> "AuditOptions":
+        return cls(
+            alternatives=settings.audit.alternatives,
+            waivers=settings.audit.waive,
+            max_size=parse_size(settings.audit.max_size) if settings.audit.max_size else None,
+            system_libraries=settings.wheel.system_libraries,
+        )
+
+    @classmethod
+    def for_cell(cls, cell: BuildCell) -> "AuditOptions":
+        options = cls.from_settings(cell.settings)
+        as_planned = [f"gpu-jit-only:{gpu.name}" for gpu in cell.gpus if gpu.vendor == "intel"]
+        as_planned += [] if cell.settings.kernels else ["no-device-code"]
+        return replace(
+            options,
+            waivers=(*options.waivers, *as_planned),
+            gpus=cell.gpus,
+            driver=min((code.driver for code in cell.shipped_code if code.driver), default=None),
+            cuda=cell.cuda.version if cell.cuda else None,
+            native=cell.code.native_gpus if cell.code else (),
+        )
+
+    def overlaid_with(self, given: "AuditOptions") -> "AuditOptions":
+        """Return these options with those that the user gave on top. Waivers and system libraries add up."""
+        return replace(
+            self,
+            gpus=given.gpus or self.gpus,
+            driver=given.driver or self.driver,
+            alternatives=self.alternatives if given.alternatives is None else given.alternatives,
+            waivers=self.waivers + given.waivers,
+            max_size=given.max_size or self.max_size,
+            system_libraries=self.system_libraries + given.system_libraries,
+        )
+
+
+def check_table_waivers(plan: Plan) -> None:
+    with located(plan.config.where("audit.waive")):
+        check_waivers(waiver for cell in plan.builds for waiver in cell.settings.audit.waive)

@@ -1,0 +1,79 @@
+"""What PyPI would refuse to take, apart from size. Other indexes may not mind, so these are warnings."""
+
+import re
+from collections.abc import Iterator
+
+from gpuwheel.core.limits import MIB
+from gpuwheel.core.wording import some_of
+from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.formats.contents import Contents
+from gpuwheel.wheels.formats.wheels import WheelMetadata, WheelName
+
+_MAX_EXPANSION = 50
+_EXPANSION_ALLOWANCE = 64 * MIB
+
+_LINUX_MACHINES = "x86_64|i686|aarch64|armv7l|ppc64le|s390x"
+_PLATFORMS = re.compile(
+    r"any|win32|win_(amd64|arm64|ia64)|linux_armv[67]l|(ios|android|pyemscripten)_.+"
+    rf"|manylinux(1|2010)_(x86_64|i686)|manylinux2014_({_LINUX_MACHINES}|ppc64)"
+    rf"|(many|musl)linux_\d+_\d+_({_LINUX_MACHINES}|riscv64)|manylinux_\d+_\d+_ppc64"
+    r"|macosx_(10_\d+|\d+_0)_(x86_64|arm64|universal2?|intel|i386|ppc(64)?|fat(3|64)?)"
+)
+_REPACK = "Repack it with `wheel unpack` and `wheel pack`."
+
+Refusal = tuple[str, str]
+"""What is refused, and the remedy."""
+
+
+def check_pypi(contents: Contents, wheel: WheelMetadata, name: WheelName) -> Iterator[Finding]:
+    refusals = [*_of_name(contents, wheel, name), *_of_metadata(contents, wheel), *_of_zip(contents)]
+    for what, remedy in refusals:
+        yield Finding("pypi-refuses", "warning", f"PyPI would refuse {what}", remedy=remedy)
+
+
+def _of_name(contents: Contents, wheel: WheelMetadata, name: WheelName) -> Iterator[Refusal]:
+    if "+" in name.version:
+        yield f"the local version {name.version}", "For PyPI, put the toolkit in the name, as in -cu12."
+    for platform in name.platforms:
+        if not _PLATFORMS.fullmatch(platform):
+            yield f"the tag {platform}", _better_tag(platform)
+
+    project, version, _ = contents.path.name.split("-", 2)
+    normalised = name.project.replace("-", "_")
+    remedy = "Build it with a current release of the build backend."
+    if project != normalised:
+        yield f"a file name that starts with {project}, and not {normalised}", remedy
+    elif len(wheel.dist_infos) == 1 and wheel.dist_infos[0] != f"{project}-{version}.dist-info":
+        yield f"the folder {wheel.dist_infos[0]}, which is not spelt like the file's name", remedy
+
+
+def _better_tag(platform: str) -> str:
+    if platform.startswith("linux_"):
+        return "Give it a manylinux tag, with auditwheel repair or gpuwheel build."
+    if platform.startswith("macosx_"):
+        return "From macOS 11 on, the minor version of a tag is 0, as in macosx_14_0_arm64."
+    return "Publish it on another index."
+
+
+def _of_metadata(contents: Contents, wheel: WheelMetadata) -> Iterator[Refusal]:
+    for requirement in wheel.requirements:
+        if requirement.url:
+            yield f"the direct URL of the dependency {requirement.name}", "Depend on a released version."
+    for classifier in wheel.fields("Classifier"):
+        if classifier.startswith("Private ::"):
+            yield f"the classifier {classifier}", "Remove it when the package is meant to be public."
+
+    # Before metadata 2.4, License-File was no standard field, and had no fixed folder.
+    if any(version >= "2.4" for version in wheel.fields("Metadata-Version")):
+        present = {member.name for member in contents.members}
+        wanted = [f"{wheel.dist_infos[0]}/licenses/{file}" for file in wheel.fields("License-File")]
+        if absent := [path for path in wanted if path not in present]:
+            yield f"a wheel that lacks the License-File {some_of(absent)}", "Put it there, or take it out of METADATA."
+
+
+def _of_zip(contents: Contents) -> Iterator[Refusal]:
+    for oddity in contents.zip_oddities:
+        yield f"a zip with {oddity}", _REPACK
+    unpacked = sum(member.size for member in contents.members)
+    if unpacked > max(_EXPANSION_ALLOWANCE, _MAX_EXPANSION * contents.size):
+        yield f"a zip that unpacks to over {_MAX_EXPANSION} times its size", "Leave out its padding, or compress less."

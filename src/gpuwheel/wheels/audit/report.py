@@ -1,0 +1,134 @@
+"""The result of an audit."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuwheel.gpus.cuda import dotted
+from gpuwheel.gpus.models import Gpu
+from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.audit.verdicts import Verdict, driver_floor
+from gpuwheel.wheels.formats.model import Binary
+
+
+@dataclass(frozen=True)
+class BinaryReport:
+    binary: Binary
+    verdicts: dict[str, Verdict]
+    """By GPU name."""
+
+    @property
+    def path(self) -> str:
+        return self.binary.path
+
+    @property
+    def sass(self) -> list[str]:
+        return self._target_names("sm")
+
+    @property
+    def ptx(self) -> list[str]:
+        return self._target_names("compute")
+
+    @property
+    def amdgpu(self) -> list[str]:
+        return self.binary.amdgpu
+
+    @property
+    def spirv(self) -> bool:
+        return self.binary.spirv
+
+    @property
+    def needed(self) -> list[str]:
+        return sorted(set(self.binary.needed))
+
+    @property
+    def gpus(self) -> dict[str, str]:
+        return {name: verdict.status for name, verdict in self.verdicts.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        binary = self.binary
+        isa = max((code.isa for each in binary.containers for code in each.code if code.isa), default=None)
+        return {
+            "path": self.path,
+            "format": binary.format,
+            "size": binary.size,
+            "readable": not binary.problems,
+            "sass": self.sass,
+            "ptx": self.ptx,
+            "ptx_isa": dotted(isa) if isa else None,
+            "lto": self._target_names("lto"),
+            "family": str(binary.family) if binary.family else None,
+            "amdgpu": self.amdgpu,
+            "spirv": self.spirv,
+            "intel": binary.intel_devices,
+            "cuda": dotted(binary.cuda) if binary.cuda else None,
+            "min_driver": driver_floor(binary),
+            "machines": list(binary.host.machines) if binary.host else [],
+            "needed": self.needed,
+            "rpaths": list(binary.host.rpaths) if binary.host else [],
+            "gpus": self.gpus,
+        }
+
+    def _target_names(self, kind: str) -> list[str]:
+        return sorted(map(str, self.binary.targets(kind)))
+
+
+@dataclass(frozen=True)
+class FileReport:
+    path: str
+    findings: tuple[Finding, ...]
+    size: int = 0
+    binaries: tuple[BinaryReport, ...] = ()
+    judged: tuple[Gpu, ...] = ()
+    """The promised GPUs, or common ones of the vendors that the file has code for."""
+    is_promise: bool = False
+    driver: int | None = None
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    """For the file as a whole, by GPU name."""
+    min_driver: int | None = None
+    alternatives: tuple[tuple[str, ...], ...] = ()
+    bytes_by_architecture: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def gpus(self) -> dict[str, str]:
+        return {name: verdict.status for name, verdict in self.verdicts.items()}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": self.path,
+            "size": self.size,
+            "promised": [gpu.name for gpu in self.judged if self.is_promise],
+            "driver": self.driver,
+            "gpus": self.gpus,
+            "verdicts": {name: _verdict_json(verdict) for name, verdict in self.verdicts.items()},
+            "min_driver": self.min_driver,
+            "alternatives": self.alternatives,
+            "bytes_by_architecture": self.bytes_by_architecture,
+            "binaries": [binary.to_json() for binary in self.binaries],
+            "findings": [vars(finding) for finding in self.findings],
+        }
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    files: tuple[FileReport, ...]
+    strict: bool = False
+    """Whether warnings fail too."""
+
+    @property
+    def ok(self) -> bool:
+        fatal = ("error", "warning") if self.strict else ("error",)
+        return not any(finding.severity in fatal for file in self.files for finding in file.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "conclusion": "success" if self.ok else "failure",
+            "files": [each.to_json() for each in self.files],
+        }
+
+
+def _verdict_json(verdict: Verdict) -> dict[str, Any]:
+    return {key: getattr(verdict, key) for key in ("status", "reason", "error", "remedy", "driver")}

@@ -1,0 +1,81 @@
+"""Has the project's own build backend make a wheel or a source distribution."""
+
+import codecs
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import build
+
+from gpuwheel.core import process
+from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.toolkits.layout import MESON_FILE
+from gpuwheel.wheels.build.workspace import Workspace, own_requirements
+
+
+def check_backend_can_read(pyproject: Path) -> None:
+    """Taking the mark out of our copy would hide that nobody else can build the project."""
+    if pyproject.is_file() and pyproject.read_bytes().startswith(codecs.BOM_UTF8):
+        raise InputError(
+            "starts with a byte order mark, which pip and build backends refuse",
+            where=str(pyproject),
+            remedy='Save it as "UTF-8", not as "UTF-8 with BOM".',
+        )
+
+
+def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel") -> Path:
+    """The environment is ours, not a throw-away one, so that the repair can see which wheels were linked."""
+    venv = workspace.venv
+    assert venv is not None
+
+    def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+        process.run(cmd, env={**workspace.env, **(extra_environ or {})}, cwd=Path(cwd or "."), log=workspace.log)
+
+    settings: dict[str, str | list[str]] = {
+        key: workspace.fill(value) if isinstance(value, str) else list(map(workspace.fill, value))
+        for key, value in workspace.cell.settings.build.config_settings.items()
+    }
+    if workspace.build_system == "meson":
+        settings = _for_meson(workspace, settings)
+    try:
+        builder = build.ProjectBuilder(workspace.project, str(venv.python), run_hook)
+        workspace.install([*sorted(builder.build_system_requires), *own_requirements(workspace.cell)])
+        _check_torch(workspace, venv.site_packages / "torch" / "version.py")
+        with warnings.catch_warnings(record=True) as caught:
+            workspace.install(sorted(builder.get_requires_for_build(kind, settings)))
+            built = Path(builder.build(kind, workspace.scratch / "raw", settings))
+        with workspace.log.open("a", encoding="utf-8") as log:
+            log.writelines(f"warning: {each.message}\n" for each in caught)
+        return built
+    except build.BuildBackendException as error:
+        if isinstance(error.exception, process.CommandError):
+            error.exception.message = "the build backend failed"
+            raise error.exception from None
+        raise GpuwheelError(f"the build backend failed: {error}", remedy="Check [build-system].") from error
+    except build.BuildException as error:
+        raise GpuwheelError(f"cannot start the build backend: {error}", remedy="Check [build-system].") from error
+
+
+def _for_meson(workspace: Workspace, theirs: dict[str, str | list[str]]) -> dict[str, str | list[str]]:
+    """meson-python reads none of the variables that others do."""
+    ours = {"compile-args": [f"-j{workspace.env['MAX_JOBS']}"]}
+    if workspace.recipe and workspace.recipe.cross_target:
+        ours["setup-args"] = [workspace.fill(f"--cross-file={{toolchain}}/{MESON_FILE}")]
+    settings: dict[str, str | list[str]] = {"build-dir": workspace.placeholders["build"], **theirs}
+    for key, words in ours.items():
+        given = theirs.get(key, [])
+        settings[key] = [*words, *([given] if isinstance(given, str) else given)]
+    return settings
+
+
+def _check_torch(workspace: Workspace, version_file: Path) -> None:
+    cuda = workspace.cell.cuda
+    text = version_file.read_text(encoding="utf-8") if version_file.is_file() else ""
+    built_with = re.search(r"""^cuda\b.*= *['"]((\d+)\.\d+)""", text, re.MULTILINE)
+    if cuda and built_with and int(built_with[2]) != cuda.major:
+        raise GpuwheelError(
+            f"the torch of the build requirements is for CUDA {built_with[1]}, and this cell is for {cuda}",
+            remedy=f'Set cuda = ["{built_with[1]}"], or name a release for it in `torch`.',
+        )

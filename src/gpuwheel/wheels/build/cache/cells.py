@@ -1,0 +1,172 @@
+"""Whole cells in the cache. Each has a short list of earlier builds, with the facts under which they were made."""
+
+import importlib.metadata
+import re
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+import gpuwheel
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.folders import file_digest, make_empty, short_digest, unpack_tar
+from gpuwheel.core.wording import some_of
+from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.build.cache.inputs import FILE, HISTORY, NAMES, OUTSIDE, Sources
+from gpuwheel.wheels.build.cache.sealed import unseal, write_sealed
+from gpuwheel.wheels.build.cache.store import CacheStore
+from gpuwheel.wheels.plan.cells import BuildCell
+
+_BUILDS_KEPT = 20
+_REQUIREMENT = "the build requirement "
+
+
+class Entry(msgspec.Struct, frozen=True):
+    facts: dict[str, str]
+    requirements: tuple[str, ...]
+    """As they were asked for."""
+    versions: dict[str, str]
+    """What they came to."""
+    output: str
+    findings: tuple[Finding, ...] = ()
+    seconds: float = 0
+    """What it would take to build with an empty cache."""
+    objects: str = ""
+    """For a shared cache, all of the build's object files in one."""
+
+
+@dataclass(frozen=True)
+class CellCache:
+    store: CacheStore
+    sources: Sources
+    cell: BuildCell
+    settled: Mapping[str, str]
+    """The facts that are known before the build."""
+    resolve: Callable[[Sequence[str]], dict[str, str]]
+    """Returns the versions that requirements come to today."""
+
+    def restore(self, out: Path) -> Entry | str:
+        """Fill `out` from an earlier build that still holds, or else say why there is none."""
+        reasons: list[tuple[int, str]] = []
+        for shared in (False, True):
+            entries = [entry for note in self.store.notes(self._name, shared=shared) for entry in _decoded(note)]
+            for entry in entries:
+                changed = self._changes_since(entry)
+                if not changed and _unpack(self.store.blob(entry.output), out):
+                    if shared:
+                        self._add(entry, shared=False)
+                    return entry
+                reason = f"changed: {some_of(changed, 3)}" if changed else "its entry is damaged or gone"
+                reasons.append((len(changed), reason))
+            if shared and entries:
+                self._fetch_objects(entries[0].objects)
+        # The build that differs least explains it best.
+        _, reason = min(reasons, key=lambda each: each[0], default=(0, "it has not been built before"))
+        return reason
+
+    def save(self, entry: Entry, out: Path, objects: Sequence[str]) -> None:
+        files = {file.relative_to(out).as_posix(): file for file in sorted(out.rglob("*")) if file.is_file()}
+        entry = msgspec.structs.replace(entry, facts={**self.settled, **entry.facts}, output=self._pack(files))
+        self._add(entry, shared=False)
+        if self.store.is_shared:
+            found = {
+                name: folder / name for name in objects for folder in self.store.readable if (folder / name).exists()
+            }
+            self._add(msgspec.structs.replace(entry, objects=self._pack(found)), shared=True)
+
+    @property
+    def _name(self) -> str:
+        return f"cells/{short_digest(self.cell.package.name or '', self.cell.id)}"
+
+    def _changes_since(self, entry: Entry) -> list[str]:
+        """The cheap facts come first."""
+        tracked = {fact for fact in entry.facts if fact.startswith((FILE, OUTSIDE)) or fact in (NAMES, HISTORY)}
+        fixed = sorted(entry.facts.keys() - tracked | self.settled.keys())
+        changed = [fact for fact in fixed if self.settled.get(fact) != entry.facts.get(fact)]
+        changed += [
+            fact.removeprefix(FILE) for fact in sorted(tracked) if self.sources.value_of(fact) != entry.facts[fact]
+        ]
+        if changed or not entry.requirements:
+            return changed
+        today = self.resolve(entry.requirements)
+        return [
+            _REQUIREMENT + name
+            for name in sorted(today | entry.versions)
+            if today.get(name) != entry.versions.get(name)
+        ]
+
+    def _add(self, entry: Entry, *, shared: bool) -> None:
+        others = _decoded(self.store.own_note(self._name, shared=shared) or b"[]")
+        kept = [each for each in others if (each.facts, each.versions) != (entry.facts, entry.versions)]
+        self.store.put_note(self._name, msgspec.json.encode([entry, *kept][:_BUILDS_KEPT]), shared=shared)
+
+    def _pack(self, files: Mapping[str, Path]) -> str:
+        self.store.writable.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.store.writable) as scratch:
+            with tarfile.open(Path(scratch, "blob"), "w") as archive:
+                for name, file in files.items():
+                    archive.add(file, name)
+            return self.store.put_blob(Path(scratch, "blob"))
+
+    def _fetch_objects(self, digest: str) -> None:
+        """Most of what another machine compiled for a like build serves this one too."""
+        if digest and (blob := self.store.blob(digest)):
+            with tarfile.open(blob) as archive:
+                for member in archive:
+                    stream = archive.extractfile(member) if re.fullmatch(r"objects/\w+/\w+", member.name) else None
+                    if stream and (content := unseal(member.name, stream.read())) is not None:
+                        write_sealed(str(self.store.writable), member.name, content)
+
+
+def settled_facts(
+    cell: BuildCell, toolchains: Sequence[str], inputs: Mapping[str, Path], variables: Mapping[str, str]
+) -> dict[str, str]:
+    """`inputs` are the files from other cells, and `variables` those of the caller that the build gets."""
+    settings = msgspec.to_builtins(cell.settings)
+    # Only a wheel records how it is tested.
+    relevant = {
+        key: value for key, value in settings.items() if key != "audit" and (key != "test" or cell.kind == "wheel")
+    }
+    relevant["build"] = {
+        key: value for key, value in settings.get("build", {}).items() if key not in ("jobs", "memory-per-job")
+    }
+    facts = {f"the setting {key}": short_digest(repr(value)) for key, value in relevant.items()}
+    facts["the plan"] = short_digest(
+        cell.variant, *(repr((each.toolkit, list(each.reasons), each.gpus)) for each in cell.shipped_code)
+    )
+    facts["the toolchain"] = short_digest(*toolchains)
+    facts["gpuwheel"] = _own_code()
+    facts |= {f"the output {name}": file_digest(file) for name, file in inputs.items()}
+    return facts | {f"the variable {name}": short_digest(value) for name, value in variables.items()}
+
+
+@cache
+def _own_code() -> str:
+    """A version number does not tell one commit of gpuwheel from the next."""
+    root = Path(gpuwheel.__file__).parent
+    files = sorted(file for pattern in ("*.py", "*.toml") for file in root.rglob(pattern))
+    repairer = {"win32": "delvewheel", "darwin": "delocate"}.get(sys.platform, "auditwheel")
+    return short_digest(importlib.metadata.version(repairer), *map(file_digest, files))
+
+
+def _decoded(note: bytes) -> list[Entry]:
+    try:
+        entries = msgspec.json.decode(note, type=list[Entry])
+    except msgspec.DecodeError:
+        return []
+    return [each for each in entries if re.fullmatch("[0-9a-f]{64}([0-9a-f]{64})?", each.output + each.objects)]
+
+
+def _unpack(blob: Path | None, out: Path) -> bool:
+    if blob is None:
+        return False
+    try:
+        unpack_tar(blob, make_empty(out))
+    except (GpuwheelError, OSError):
+        return False
+    return True

@@ -1,0 +1,108 @@
+"""Puts the wrapper in front of a build's compilers, and reads afterwards what it did."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import gpuwheel
+from gpuwheel.core.folders import cache_dir, cache_folder
+from gpuwheel.core.process import prepend_path
+from gpuwheel.wheels.build.cache.store import CacheStore
+from gpuwheel.wheels.build.cache.wrapper import INSIDE
+
+_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "amdclang++", "hipcc", "icx", "icpx")
+_VARIABLES = ("CC", "CXX", "CUDACXX", "HIPCXX")
+# Build systems try the compiler on many tiny programs, in folders of random names.
+_TRIALS = "*/CMakeScratch/*|*/CMakeTmp*|*/CompilerId*|*/meson-private/*"
+
+
+@dataclass(frozen=True)
+class Journal:
+    compiled: tuple[str, ...] = ()
+    reused: tuple[str, ...] = ()
+    entries: tuple[str, ...] = ()
+    """The names of the build's objects in the cache."""
+    outside: tuple[str, ...] = ()
+    """The files and folders that compilers were given from outside the copy of the sources and the toolchain."""
+    saved_seconds: float = 0
+
+    @classmethod
+    def read(cls, scratch: Path) -> "Journal":
+        file = scratch / "compilers" / "journal"
+        lines = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()] if file.exists() else []
+
+        def sources(outcome: str) -> tuple[str, ...]:
+            paths = (path for line in lines if line["outcome"] == outcome for path in line["sources"])
+            return tuple(sorted(Path(path).name for path in paths))
+
+        entries = tuple(line["entry"] for line in lines if line["entry"])
+        outside = tuple(sorted({each for line in lines for each in line["outside"]}))
+        return cls(sources("compiled"), sources("reused"), entries, outside, sum(line["saved"] for line in lines))
+
+
+def wrap_compilers(
+    env: Mapping[str, str], scratch: Path, prefix: Path, store: CacheStore | None, jobs: int
+) -> dict[str, str]:
+    """Return `env` with scripts in place of the compilers. Windows cannot run a script as a program."""
+    if sys.platform == "win32":
+        return dict(env)
+    home = scratch / "compilers"
+    stand_in = home / "toolchain"
+    scripts = stand_in / "bin"
+    scripts.mkdir(parents=True)
+    toolchains = [str(cache_folder("toolkits")), *_linked_folders(prefix)]
+    settings = {
+        "read": [str(folder) for folder in store.readable] if store else [],
+        "write": str(store.writable) if store else "",
+        "toolchain": prefix.name + env.get("GPUWHEEL_COMPILER", ""),
+        "toolchains": [*toolchains, str(scratch / "venv"), *filter(None, [env.get("SDKROOT")])],
+        "own": [*toolchains, str(scratch) + os.sep, *filter(None, [env.get("SDKROOT")])],
+        "cache": str(cache_dir()),
+        "temp": env["TMPDIR"],
+        "journal": str(home / "journal"),
+        "slots": str(cache_folder("slots")),
+        "jobs": jobs,
+    }
+    (home / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
+
+    programs = {name: found for name in _COMPILERS if (found := shutil.which(name, path=env["PATH"]))}
+    programs |= {Path(env[name]).name: env[name] for name in _VARIABLES if name in env}
+    for name, program in programs.items():
+        _write_script(scripts / name, program, home / "settings.json")
+    wrapped = {name: str(scripts / Path(env[name]).name) for name in _VARIABLES if name in env}
+    if toolkit := env.get("CUDA_HOME"):
+        _complete_toolkit(stand_in, Path(toolkit))
+        wrapped |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"), str(stand_in))
+    return prepend_path({**env, **wrapped}, scripts)
+
+
+def _complete_toolkit(stand_in: Path, toolkit: Path) -> None:
+    """Link the rest of a toolkit around the scripts: builds look for nvcc in CUDA_HOME, and for CUDA beside nvcc."""
+    for part in [*toolkit.iterdir(), *(toolkit / "bin").iterdir()]:
+        link = stand_in / part.relative_to(toolkit)
+        if not link.exists():
+            link.symlink_to(part)
+
+
+def _linked_folders(prefix: Path) -> list[str]:
+    """An installed toolkit lies elsewhere, and is part of the toolchain's identity."""
+    return [str(part.resolve()) for part in prefix.glob("toolkit/*") if part.is_symlink()]
+
+
+def _write_script(path: Path, program: str, settings: Path) -> None:
+    start = "import sys; sys.path.append(sys.argv.pop(1)); from gpuwheel.wheels.build.cache.wrapper import main; main()"
+    wrapper = [sys.executable, "-I", "-S", "-c", start, str(Path(gpuwheel.__file__).parents[1]), str(settings), program]
+    path.write_text(
+        f"""#!/bin/sh
+case "${INSIDE} $PWD/ $*" in
+  1*|{_TRIALS}|*" --version"*|*" -print-"*) export {INSIDE}=1; exec {shlex.quote(program)} "$@";;
+esac
+exec {shlex.join(wrapper)} "$@"
+"""
+    )
+    path.chmod(0o755)

@@ -1,0 +1,125 @@
+"""Which toolchain and interpreter each cell gets, and the lock that pins them."""
+
+from dataclasses import dataclass
+
+from gpuwheel.core import process
+from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.core.platforms import Platform, builder_of, find_platform, this_platform
+from gpuwheel.toolkits.lockfile import Environment, Lock, read_lock, write_lock
+from gpuwheel.toolkits.recipes import Origin, Recipe, python_recipe, toolchain_recipe
+from gpuwheel.toolkits.store import Installed, identity, obtain, solve_once
+from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.config.project import ProjectFacts, inspect_project
+from gpuwheel.wheels.config.values import parse_manylinux
+from gpuwheel.wheels.plan.cells import BuildCell, Plan
+
+
+class Environments:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.table_folder = plan.config.file.resolve().parent
+        self._facts: dict[Package, ProjectFacts] = {}
+        self._lock = read_lock(plan.config.lock_file)
+
+    def facts_of(self, package: Package) -> ProjectFacts:
+        if package not in self._facts:
+            self._facts[package] = inspect_project(package.folder)
+        return self._facts[package]
+
+    def recipes_of(self, cell: BuildCell, machine: Platform | None = None) -> list[Recipe]:
+        """Return the toolchain, and then the Python if it needs one. A pure wheel needs neither."""
+        if cell.abi == "pure":
+            return []
+        toolchain = self._toolchain_of(cell, machine)
+        # Builds use conda-forge's Python even if the machine has one: its headers suit the old sysroot.
+        python = python_recipe(toolchain.platform, cell.python or self._plan.config.pythons[0])
+        return [toolchain, *([python] if cell.kind == "wheel" or cell.settings.build.requires else [])]
+
+    def install(self, recipe: Recipe) -> Installed:
+        return obtain(recipe, self.locked(recipe))
+
+    def identity_of(self, recipe: Recipe) -> str:
+        """This does not install it."""
+        return identity(recipe, self.locked(recipe) or solve_once(recipe))
+
+    def locked(self, recipe: Recipe) -> Environment | None:
+        """Return what the lock pins for a recipe. A lock that is out of date is an error, never ignored."""
+        if self._lock is None or not self._is_lockable(recipe):
+            return None
+        if found := self._lock.find(recipe):
+            return found
+        raise InputError(
+            f"is out of date: it has no {recipe.name} for {recipe.platform} with {' '.join(recipe.specs)}",
+            where=str(self._plan.config.lock_file),
+            remedy="Run `gpuwheel lock`.",
+        )
+
+    def lockable(self) -> list[Recipe]:
+        """Return the recipes for building natively, and for cross-compiling where that can be done."""
+        machines = (
+            (cell, each) for cell in self._plan.builds for each in (cell.platform, find_platform("linux-x86_64"))
+        )
+        recipes = (recipe for cell, machine in machines for recipe in self.recipes_of(cell, machine))
+        return list({(each.platform, each.specs): each for each in recipes if self._is_lockable(each)}.values())
+
+    def _toolchain_of(self, cell: BuildCell, machine: Platform | None) -> Recipe:
+        settings, toolkit = cell.settings.toolchain, cell.code.toolkit if cell.code else None
+        version = {"version": toolkit.version if toolkit else ""}
+        path, image = (text and process.fill(text, version) for text in (settings.path, settings.image))
+        return toolchain_recipe(
+            cell.platform,
+            toolkit,
+            machine=machine,
+            manylinux=parse_manylinux(cell.settings.manylinux),
+            gcc=settings.gcc,
+            static_libstdcxx=settings.libstdcxx == "static",
+            libraries=self.facts_of(cell.package).cuda_libraries if settings.libraries is None else settings.libraries,
+            packages=settings.packages,
+            origin=Origin(settings.providers, path, image),
+        )
+
+    def _is_lockable(self, recipe: Recipe) -> bool:
+        # A Python that the table does not name differs from machine to machine.
+        return recipe.kind == "toolchain" or bool(self._plan.config.table.python)
+
+
+@dataclass(frozen=True)
+class LockResult:
+    lock: Lock
+    changed: bool
+    unlocked: tuple[str, ...] = ()
+    """What other machines need and could not be solved from here, with why."""
+
+
+def update_lock(plan: Plan, *, upgrade: bool = False) -> LockResult:
+    """Solve what the lock lacks, or everything, and drop what no cell uses. A failure leaves it as it was."""
+    from gpuwheel.toolkits import providers
+
+    old = read_lock(plan.config.lock_file)
+    environments, unlocked = [], []
+    for recipe in Environments(plan).lockable():
+        kept = old.find(recipe) if old else None
+        try:
+            environments.append(kept if kept and not upgrade else providers.solve(recipe))
+        except GpuwheelError as error:
+            if recipe.platform == recipe.target == this_platform():
+                raise
+            environments += [kept] if kept else []
+            unlocked.append(f"{recipe.name} on {recipe.platform}: {error.message}")
+    new = Lock(tuple(environments))
+    if new != old:
+        write_lock(plan.config.lock_file, new)
+    return LockResult(new, new != old, tuple(unlocked))
+
+
+def check_lock(plan: Plan) -> LockResult:
+    """Every cell must be locked for some machine, and those of this platform for this one."""
+    lock = read_lock(plan.config.lock_file)
+    if lock is None:
+        raise InputError("does not exist", where=str(plan.config.lock_file), remedy="Run `gpuwheel lock`.")
+    environments = Environments(plan)
+    for cell in plan.builds:
+        is_native = all(map(lock.find, environments.recipes_of(cell, cell.platform)[:1]))
+        for recipe in environments.recipes_of(cell, cell.platform if is_native else builder_of(cell.platform)):
+            environments.locked(recipe)
+    return LockResult(lock, changed=False)

@@ -1,0 +1,201 @@
+"""Builds one toolkit's shared libraries, and puts those of all toolkits into one wheel."""
+
+import filecmp
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.folders import file_digest, make_empty
+from gpuwheel.gpus.cuda import parse_version
+from gpuwheel.gpus.libraries import is_driver, library_of, other_gpu_stack
+from gpuwheel.toolkits.layout import OWN_FOLDER
+from gpuwheel.toolkits.lockfile import Environment
+from gpuwheel.wheels.build.variables import architecture_variables
+from gpuwheel.wheels.build.workspace import Workspace
+from gpuwheel.wheels.config.schema import LibrarySettings
+from gpuwheel.wheels.formats.reader import read_file
+from gpuwheel.wheels.formats.wheel_tree import WheelTree
+from gpuwheel.wheels.plan.cells import BuildCell
+
+_MANIFEST = "gpuwheel-cell.json"
+_EVERY_SYSTEMS = ("libstdc++.so.6", "libgcc_s.so.1")
+_TRIAL_FOLDERS = {"CMakeFiles", "meson-private"}
+
+
+@dataclass(frozen=True)
+class BuiltLibraries:
+    """One cell's folder, which holds all that another machine needs in order to put the libraries into a wheel."""
+
+    cell: BuildCell
+    files: tuple[Path, ...]
+    toolchain: Environment
+    runtime_folder: Path
+    """Those of the toolchain's libraries that the files need."""
+
+    @property
+    def all_files(self) -> list[Path]:
+        return [*self.files, *sorted(self.runtime_folder.glob("*"))]
+
+    @classmethod
+    def read(cls, cell: BuildCell, folder: Path) -> "BuiltLibraries | None":
+        if not (folder / _MANIFEST).is_file():
+            return None
+        remedy = "Build that cell again."
+        try:
+            manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=_Manifest)
+        except msgspec.DecodeError as error:
+            raise GpuwheelError(f"cannot be read: {error}", where=str(folder / _MANIFEST), remedy=remedy) from error
+        if manifest.cell != cell.id or manifest.files != _digests(folder):
+            raise GpuwheelError(f"does not hold what {cell.id} made", where=str(folder), remedy=remedy)
+        files = tuple(folder / name for name in manifest.files if "/" not in name)
+        return cls(cell, files, manifest.toolchain, folder / "lib")
+
+
+class _Manifest(msgspec.Struct):
+    cell: str
+    files: dict[str, str]
+    toolchain: Environment
+
+
+def build_libraries(workspace: Workspace, out: Path) -> None:
+    settings = _settings(workspace.cell)
+    build = Path(workspace.placeholders["build"])
+    build.mkdir(exist_ok=True)
+    before = {file: file.stat().st_mtime_ns for file in _matching(settings, workspace.scratch / "source")}
+    if settings.command:
+        workspace.run_script(settings.command)
+    else:
+        _run_cmake(workspace, settings, build)
+
+    found = [*_matching(settings, workspace.scratch / "source"), *_matching(settings, build)]
+    fresh = [file for file in found if before.get(file) != file.stat().st_mtime_ns]
+    if not fresh:
+        raise GpuwheelError(
+            f"the build made no file that matches {', '.join(settings.files)}",
+            remedy="Build a SHARED library below the project or {build}, or correct library.files.",
+        )
+    make_empty(out)
+    for file in fresh:
+        # Wheels cannot hold links, so a library goes in under the name that was asked for.
+        shutil.copy(file, out / file.name)
+    assert workspace.toolchain is not None
+    files = tuple(sorted(out.iterdir()))
+    strip(workspace, files)
+    for folder in dict.fromkeys([workspace.runtime_folder, workspace.toolchain.prefix / OWN_FOLDER / "lib"]):
+        _copy_needs(files, folder, out / "lib")
+    manifest = _Manifest(workspace.cell.id, _digests(out), workspace.toolchain.environment)
+    (out / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
+
+
+def strip(workspace: Workspace, files: Sequence[Path]) -> None:
+    """nvcc leaves the names of its temporary files among the symbols, which would make every build differ."""
+    if workspace.cell.settings.wheel.strip and workspace.cell.platform.system == "linux":
+        for file in files:
+            if (binary := read_file(file, file.name)) and binary.format == "elf" and binary.host:
+                workspace.run(["strip", "--strip-debug", file])
+
+
+def _copy_needs(files: Sequence[Path], source: Path, target: Path) -> None:
+    """Copy the toolchain's libraries that may have to be bundled. GPU vendors' never are."""
+    waiting = list(files)
+    for file in waiting:
+        binary = read_file(file, file.name)
+        for name in binary.needed if binary else ():
+            is_vendors = library_of(name) or is_driver(name) or other_gpu_stack(name)
+            if (source / name).is_file() and not (is_vendors or name in _EVERY_SYSTEMS or (target / name).exists()):
+                target.mkdir(exist_ok=True)
+                waiting.append(Path(shutil.copy(source / name, target / name)))
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    files = (file for file in sorted(folder.rglob("*")) if file.is_file() and file.name != _MANIFEST)
+    return {file.relative_to(folder).as_posix(): file_digest(file) for file in files}
+
+
+def assemble(tree: WheelTree, cell: BuildCell, built: Sequence[BuiltLibraries]) -> dict[str, BuiltLibraries]:
+    """Add the libraries to the package, and return where each came from, by its path in the wheel."""
+    _drop_stale_libraries(tree, cell)
+    origins: dict[str, BuiltLibraries] = {}
+    for libraries in built:
+        package = PurePosixPath(_settings(libraries.cell).package)
+        if not (tree.root / package.parts[0]).is_dir():
+            tops = sorted(path.name for path in tree.root.iterdir() if path.is_dir() and "." not in path.name)
+            raise GpuwheelError(
+                f"the wheel has no package {package.parts[0]!r} to hold the libraries",
+                remedy=f"Set library.package to a folder of the wheel: {', '.join(tops) or 'it has none'}.",
+            )
+        (tree.root / package).mkdir(parents=True, exist_ok=True)
+        for file in libraries.files:
+            path = str(package / file.name)
+            if path in origins and not filecmp.cmp(file, tree.root / path, shallow=False):
+                raise GpuwheelError(
+                    f"{origins[path].cell.id} and {libraries.cell.id} both make {file.name}",
+                    remedy="Put the toolkit into the library's name, as in libname_cuda128.so. "
+                    "The variables GPUWHEEL_BACKEND and GPUWHEEL_CUDA tell the build which it is.",
+                )
+            shutil.copy(file, tree.root / path)
+            origins[path] = libraries
+    _retag(tree, cell)
+    return origins
+
+
+def _settings(cell: BuildCell) -> LibrarySettings:
+    assert cell.settings.library is not None
+    return cell.settings.library
+
+
+def _run_cmake(workspace: Workspace, settings: LibrarySettings, build: Path) -> None:
+    source = workspace.project / settings.source
+    if not (source / "CMakeLists.txt").is_file():
+        raise GpuwheelError(
+            f"there is no CMakeLists.txt in {settings.source!r}",
+            remedy="Name its folder in library.source, or give another way to build in library.command.",
+        )
+    options = ["-G", "Ninja", "--no-warn-unused-cli", "-DCMAKE_BUILD_TYPE=Release"]
+    options += architecture_variables(workspace.cell, "cmake").get("CMAKE_ARGS", "").split()
+    workspace.run(["cmake", "-S", source, "-B", build, *options, *map(workspace.fill, settings.cmake_args)])
+    workspace.run(["cmake", "--build", build])
+
+
+def _matching(settings: LibrarySettings, root: Path) -> Iterator[Path]:
+    for pattern in settings.files:
+        for file in sorted(root.rglob(pattern)):
+            if file.is_file() and _TRIAL_FOLDERS.isdisjoint(file.relative_to(root).parts):
+                yield file
+
+
+def _drop_stale_libraries(tree: WheelTree, cell: BuildCell) -> None:
+    """Kernels left in the package's folder by an earlier build by hand belong to no cell."""
+    settings = _settings(cell)
+    for file in list(_matching(settings, tree.root / settings.package)):
+        binary = read_file(file, file.name)
+        if binary and binary.vendors:
+            file.unlink()
+
+
+def _retag(tree: WheelTree, cell: BuildCell) -> None:
+    if tied := tree.modules_of_one_python():
+        raise GpuwheelError(
+            f"{tied[0]} ties the wheel to one Python, but the library shape makes one wheel for all",
+            remedy="Build that module for the stable ABI, or remove [tool.gpuwheel.library] to get a wheel per Python.",
+        )
+    stable = [tag.rpartition("-")[0] for tag in tree.fields("WHEEL", "Tag") if "-abi3-" in tag]
+    tree.set_fields("WHEEL", "Tag", [f"{stable[0] if stable else 'py3-none'}-{platform_tag(cell)}"])
+    tree.set_fields("WHEEL", "Root-Is-Purelib", ["false"])
+
+
+def platform_tag(cell: BuildCell) -> str:
+    """Return the tag of a wheel that has not been repaired."""
+    system, machine = cell.platform.system, cell.platform.machine
+    if system == "windows":
+        return "win_amd64" if machine == "x86_64" else "win_arm64"
+    if system == "linux":
+        return f"linux_{machine}"
+    major, minor = parse_version(cell.settings.macos)[:2]
+    if major >= 11 and minor:  # From 11 on, installers know only major versions, so the next is the first that is true.
+        major, minor = major + 1, 0
+    return f"macosx_{major}_{minor}_{machine}"

@@ -1,0 +1,194 @@
+"""Gets one cell's files into a folder: from the cache, or by building them."""
+
+import shutil
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from gpuwheel.core import process, progress
+from gpuwheel.core.folders import cache_folder, exclusive, make_empty, remove_tree
+from gpuwheel.core.platforms import Python
+from gpuwheel.core.resources import GIB, require_space
+from gpuwheel.toolkits.pythons import resolve_versions
+from gpuwheel.toolkits.system_compilers import system_compiler
+from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.build.backend import run_backend
+from gpuwheel.wheels.build.cache.cells import CellCache, Entry, settled_facts
+from gpuwheel.wheels.build.cache.compilers import Journal
+from gpuwheel.wheels.build.cache.inputs import Sources, UncacheableError, Watch, date_files, paths_in_settings
+from gpuwheel.wheels.build.cache.store import CacheStore
+from gpuwheel.wheels.build.diagnose import explain
+from gpuwheel.wheels.build.environments import Environments
+from gpuwheel.wheels.build.library import BuiltLibraries, build_libraries
+from gpuwheel.wheels.build.parallelism import usual_jobs, was_short_of_memory
+from gpuwheel.wheels.build.sdist import unpack_sdist
+from gpuwheel.wheels.build.variables import declared_variables
+from gpuwheel.wheels.build.wheel import make_extras, make_wheel
+from gpuwheel.wheels.build.workspace import Site, Workspace, prepare
+from gpuwheel.wheels.config.packages import Package, name_in, normalised
+from gpuwheel.wheels.plan.cells import BuildCell, Plan
+from gpuwheel.wheels.products import with_siblings
+
+_ROOM_TO_BUILD = GIB // 2
+_ROOM_FOR_TORCH = 8 * GIB
+
+
+@dataclass(frozen=True)
+class Made:
+    findings: Sequence[Finding]
+    miss: str = ""
+    """Why it was built. Empty if it came from the cache."""
+    journal: Journal = field(default_factory=Journal)
+
+
+@dataclass
+class Maker:
+    plan: Plan
+    environments: Environments
+    store: CacheStore | None
+    sdists_folder: Path | None = None
+    """If set, each package is first made into an sdist there, and built from that."""
+    sdists: dict[Package, Path] = field(default_factory=dict)
+    _resolved: dict[tuple[object, ...], dict[str, str]] = field(default_factory=dict)
+
+    def make(
+        self, cell: BuildCell, libraries: Sequence[BuiltLibraries], siblings: Mapping[str, Path], out: Path, log: Path
+    ) -> Made:
+        # The same path wherever the project is, and for every Python: nvcc hashes it into the names of kernels.
+        id_without_python = cell.id.replace(f"-py{cell.python}-", "-")
+        scratch = cache_folder("builds") / normalised(cell.package.name or "project") / id_without_python
+        settings = cell.settings.build
+        site = Site(cell, scratch, log, siblings, self.store if settings.cache else None, usual_jobs(settings))
+        cache = self._cache_of(site, libraries)
+        why_unused = "it is built from the sdist" if site.store else "the cache is off"
+        found = cache.restore(out) if cache else why_unused
+        if isinstance(found, Entry):
+            return Made(found.findings, journal=Journal(saved_seconds=found.seconds))
+        progress.say(f"{cell.id}: not cached; {found}")
+        require_space(scratch, _ROOM_FOR_TORCH if cell.torch else _ROOM_TO_BUILD, f"building {cell.id}")
+        with exclusive(scratch, f"building {cell.id}"):
+            findings, journal = self._build_within_memory(site, libraries, out, cache)
+            remove_tree(scratch)  # A failed cell's files stay, to be looked at.
+        return Made(findings, found, journal)
+
+    def _build_within_memory(
+        self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None
+    ) -> tuple[list[Finding], Journal]:
+        while True:
+            try:
+                return self._build(site, libraries, out, cache)
+            except process.CommandError as error:
+                if not was_short_of_memory(error):
+                    raise explain(error, site.scratch / "source", self._sources.tree.empty_submodules()) from None
+                if site.jobs == 1:
+                    error.message = "a compiler was killed, probably for lack of memory, even when it ran alone"
+                    error.remedy = "Use a machine with more memory, or split the file."
+                    raise
+            site = replace(site, jobs=site.jobs // 2)
+            progress.say(
+                f"{site.cell.id}: a compiler was killed, probably for lack of memory; trying {site.jobs} at a time"
+            )
+
+    def _build(
+        self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None
+    ) -> tuple[list[Finding], Journal]:
+        cell, config = site.cell, self.plan.config
+        project = self._copy_sources(site)
+        watch = Watch(self._sources, site.scratch / "source")
+        workspace = prepare(site, self.environments, project)
+        started = time.monotonic()
+        findings: list[Finding] = []
+        if cell.kind == "library":
+            with progress.task(f"{cell.id}: compiling"):
+                build_libraries(workspace, out)
+        else:
+            pythons = tuple(map(str, config.pythons)) if config.table.python else ()
+            wheel, findings = make_wheel(workspace, libraries, pythons, out)
+        versions = _installed_versions(workspace)
+        if cell.kind == "wheel":
+            make_extras(workspace, wheel, out / cell.id)
+        journal = Journal.read(site.scratch)
+        if cache:
+            seconds = time.monotonic() - started + journal.saved_seconds
+            try:
+                _check_have_versions(workspace.requirements)
+                facts = watch.facts([*journal.outside, *self._paths_in_settings(cell)])
+                entry = Entry(facts, tuple(workspace.requirements), versions, "", tuple(findings), seconds)
+                cache.save(entry, out, journal.entries)
+            except (UncacheableError, OSError) as error:
+                progress.say(f"{cell.id}: not kept in the cache: {error}")
+        return findings, journal
+
+    def _copy_sources(self, site: Site) -> Path:
+        """Return the package's folder in the copy. An sdist takes the same place, so that its objects are the same."""
+        package, tree = site.cell.package, self._sources.tree
+        folder = site.scratch / "source" / package.folder.relative_to(tree.root)
+        if self.sdists_folder and package not in self.sdists:
+            tree.copy(make_empty(site.scratch) / "source")
+            wheel_site = replace(site, cell=next(each for each in self.plan.wheels if each.package == package))
+            with progress.task(f"{site.cell.id}: making the sdist"):
+                sdist = run_backend(prepare(wheel_site, self.environments, folder), "sdist")
+            self.sdists[package] = Path(shutil.move(sdist, self.sdists_folder))
+        make_empty(site.scratch)
+        if package in self.sdists:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            date_files(unpack_sdist(self.sdists[package], site.scratch / "sdist").rename(folder))
+        else:
+            tree.copy(site.scratch / "source")
+        return folder
+
+    @cached_property
+    def _sources(self) -> Sources:
+        return Sources(self.plan.config.project)
+
+    def _cache_of(self, site: Site, libraries: Sequence[BuiltLibraries]) -> CellCache | None:
+        if site.store is None or self.sdists_folder:
+            return None
+        cell, config = site.cell, self.plan.config
+        recipes = self.environments.recipes_of(cell)
+        toolchains = [self.environments.identity_of(recipe) for recipe in recipes] or [str(Python.running())]
+        if recipes and sys.platform != "linux":
+            toolchains.append(system_compiler(cell.platform, {})["GPUWHEEL_COMPILER"])
+        toolchains += config.table.python if cell.kind == "wheel" else ()  # The wheel records them.
+        inputs = {f"{each.cell.id}/{file.name}": file for each in libraries for file in each.all_files}
+        facts = settled_facts(cell, toolchains, {**inputs, **site.siblings}, declared_variables(cell.settings.build))
+        facts["the package's folder"] = cell.package.folder.relative_to(config.project).as_posix()
+        return CellCache(site.store, self._sources, cell, facts, partial(self._resolve, site))
+
+    def _resolve(self, site: Site, requirements: Sequence[str]) -> dict[str, str]:
+        cell = site.cell
+        python = Python.running() if cell.abi == "pure" else cell.python or self.plan.config.pythons[0]
+        key = (python, *site.index_options, *with_siblings(requirements, site.siblings))
+        if key not in self._resolved:
+            versions = resolve_versions(with_siblings(requirements, site.siblings), python, site.index_options)
+            self._resolved[key] = _without(versions, site.siblings)
+        return self._resolved[key]
+
+    def _paths_in_settings(self, cell: BuildCell) -> list[str]:
+        """Look through all that the table and the caller tell a build."""
+        text = repr((cell.settings.build, cell.settings.library, declared_variables(cell.settings.build)))
+        return paths_in_settings(text, self.environments.table_folder)
+
+
+def _check_have_versions(requirements: Sequence[str]) -> None:
+    for requirement in requirements:
+        is_url_or_path = "@" in requirement or "/" in requirement.partition(";")[0]
+        if is_url_or_path:
+            raise UncacheableError(f"no version tells what {requirement} holds")
+
+
+def _installed_versions(workspace: Workspace) -> dict[str, str]:
+    folders = workspace.venv.site_packages.glob("*.dist-info") if workspace.venv else ()
+    return _without(
+        {name_in(each.stem.rpartition("-")[0]): each.stem.rpartition("-")[2] for each in folders},
+        workspace.site.siblings,
+    )
+
+
+def _without(versions: Mapping[str, str], siblings: Mapping[str, Path]) -> dict[str, str]:
+    """The repository's own wheels count by their content."""
+    own = {name_in(wheel.name.partition("-")[0]) for wheel in siblings.values()}
+    return {name_in(name): version for name, version in versions.items() if name_in(name) not in own}

@@ -1,0 +1,123 @@
+"""Makes a raw wheel fit for PyPI. A library that is left out is declared and made loadable in the same step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.gpus.libraries import cuda_major_of, is_driver, library_of, other_gpu_stack
+from gpuwheel.wheels.build import bundling, suppliers
+from gpuwheel.wheels.build.library import BuiltLibraries, strip
+from gpuwheel.wheels.build.suppliers import Supplier
+from gpuwheel.wheels.build.workspace import Workspace
+from gpuwheel.wheels.formats.model import Binary
+from gpuwheel.wheels.formats.reader import read_file
+from gpuwheel.wheels.formats.wheel_tree import WheelTree
+from gpuwheel.wheels.formats.wheels import parse_requirement
+
+
+def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLibraries]) -> WheelTree:
+    """`origins` are the cells that made some of the wheel's files, by path. The workspace's own cell made the rest."""
+    binaries = _host_binaries(tree)
+    if not binaries:
+        return tree  # Perhaps it holds only cubins. If not, the audit says so.
+    strip(workspace, [tree.root / binary.path for binary in binaries if binary.path not in origins])
+    needs = _Needs(workspace, origins)
+    system = bundling.for_cell(workspace.cell, workspace.scratch, workspace.log)
+    from_wheels = needs.of_other_wheels(binaries)
+    wanted = {name for binary in binaries for name in binary.needed}
+    outside = [name for name in sorted(wanted) if is_driver(name) or library_of(name) or needs.is_users_own(name)]
+    exclude = [*outside, *from_wheels, *workspace.cell.settings.wheel.system_libraries]
+    tree = system.bundle(tree, binaries, exclude, needs.folders)
+
+    binaries = _host_binaries(tree)
+    used = {binary.path: needs.suppliers_of(binary, binaries, from_wheels) for binary in binaries}
+    system.make_loadable(tree, binaries, used)
+    needs.declare(tree, [supplier for own in used.values() for supplier in own], binaries)
+    return tree
+
+
+@dataclass(frozen=True)
+class _Needs:
+    workspace: Workspace
+    origins: Mapping[str, BuiltLibraries]
+
+    @property
+    def folders(self) -> list[Path]:
+        """Where libraries are bundled from."""
+        of_other_cells = (each.runtime_folder for each in self.origins.values())
+        return list(dict.fromkeys([self.workspace.runtime_folder, *of_other_cells]))
+
+    def is_users_own(self, name: str) -> bool:
+        """ROCm's and oneAPI's libraries have to match the rest of the user's installation."""
+        declared = self.workspace.cell.settings.wheel.system_libraries
+        return bool(other_gpu_stack(name)) or any(fnmatchcase(name, pattern) for pattern in declared)
+
+    def of_other_wheels(self, binaries: list[Binary]) -> dict[str, Supplier]:
+        assert self.workspace.venv is not None
+        offered = suppliers.libraries_of_wheels(self.workspace.venv.site_packages)
+        needed = (name for binary in binaries for name in binary.needed)
+        wanted = {name.rpartition("/")[2] for name in needed} - {binary.name for binary in binaries}
+        return {
+            name: offered[name]
+            for name in sorted(wanted & offered.keys())
+            if not library_of(name) and not any((folder / name).exists() for folder in self.folders)
+        }
+
+    def suppliers_of(
+        self, binary: Binary, binaries: list[Binary], from_wheels: Mapping[str, Supplier]
+    ) -> list[Supplier]:
+        assert self.workspace.toolchain is not None
+        origin = self.origins.get(binary.path)
+        cuda = (origin or self.workspace).cell.cuda
+        toolchain = origin.toolchain if origin else self.workspace.toolchain.environment
+        ceilings = suppliers.floor_ceilings(cuda, (name for each in binaries for name in each.needed))
+        found: list[Supplier] = []
+        for name in (each.rpartition("/")[2] for each in binary.needed):
+            if name in from_wheels:
+                found.append(from_wheels[name])
+            elif not (self.is_users_own(name) or any(name == other.name for other in binaries)):
+                major = cuda.major if cuda else cuda_major_of(name)
+                if (library := library_of(name)) and major:
+                    found += suppliers.nvidia_suppliers(library, major, toolchain, ceilings)
+        return found
+
+    def declare(self, tree: WheelTree, used: list[Supplier], binaries: list[Binary]) -> None:
+        # Libraries built with 12.4 and with 12.8 share one runtime. Users of the older must be able to install.
+        oldest: dict[str, Supplier] = {}
+        for supplier in used:
+            floors = [each.floor for each in used if each.project == supplier.project and each.floor]
+            oldest[supplier.project] = replace(supplier, floor=min(floors, default=None))
+
+        as_extras = self.workspace.cell.settings.wheel.cuda_dependencies == "extras"
+        for _, supplier in sorted(oldest.items()):
+            _check_agrees(supplier, tree.fields("METADATA", "Requires-Dist"))
+            # PyTorch pins NVIDIA's wheels exactly, and perhaps to an older minor version than the toolkit's.
+            requirement = supplier.requirement(any_minor="torch" in oldest)
+            if as_extras and supplier.cuda_major:
+                tree.add_fields("METADATA", "Provides-Extra", [f"cu{supplier.cuda_major}"])
+                requirement += f'; extra == "cu{supplier.cuda_major}"'
+            tree.add_fields("METADATA", "Requires-Dist", [requirement])
+        needs = sorted(name for binary in binaries for name in binary.needed if self.is_users_own(name))
+        tree.add_fields("METADATA", "Requires-External", needs)
+
+
+def _check_agrees(supplier: Supplier, declared: list[str]) -> None:
+    """NVIDIA's wheels may be pinned to any later version. Others must allow the one that was linked."""
+    if supplier.cuda_major or not supplier.floor:
+        return
+    for requirement in filter(None, map(parse_requirement, declared)):
+        is_same = canonicalize_name(requirement.name) == canonicalize_name(supplier.project) and not requirement.marker
+        if is_same and not requirement.specifier.contains(supplier.floor, prereleases=True):
+            raise GpuwheelError(
+                f"it was built against {supplier.project} {supplier.floor}, but requires {requirement}",
+                remedy=f'Put "{requirement}" into build.requires.',
+            )
+
+
+def _host_binaries(tree: WheelTree) -> list[Binary]:
+    binaries = (read_file(file, path) for path, file in sorted(tree.files().items()))
+    return [binary for binary in binaries if binary and binary.format in ("elf", "pe", "macho") and binary.host]

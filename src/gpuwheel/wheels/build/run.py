@@ -1,0 +1,258 @@
+"""The build stage: one sequence for both shapes."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from gpuwheel.core import progress
+from gpuwheel.core.errors import GpuwheelError, InputError, UnavailableError
+from gpuwheel.core.folders import (
+    cache_folder,
+    cache_path_advice,
+    exclusive,
+    log_folder,
+    make_empty,
+    remove_tree,
+    replacing,
+)
+from gpuwheel.core.platforms import this_platform, why_not_here
+from gpuwheel.core.process import check_time
+from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.audit.inspection import audit_file
+from gpuwheel.wheels.audit.options import AuditOptions, check_table_waivers
+from gpuwheel.wheels.build.backend import check_backend_can_read
+from gpuwheel.wheels.build.cache.store import CacheStore
+from gpuwheel.wheels.build.environments import Environments
+from gpuwheel.wheels.build.library import BuiltLibraries
+from gpuwheel.wheels.build.making import Made, Maker
+from gpuwheel.wheels.config.packages import normalised
+from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan
+from gpuwheel.wheels.products import find_wheels, installs_on
+from gpuwheel.wheels.results import CellResult, Outcome
+from gpuwheel.wheels.test.run import try_wheel
+from gpuwheel.wheels.test.session import TestOptions
+
+Trial = Literal["none", "load", "test"]
+"""How far a new wheel is tried."""
+
+
+def build(plan: Plan, out: Path, *, trial: Trial = "test", reuse: Path | None = None, cache: bool = True) -> Outcome:
+    """Build every cell that this machine can. Only what passes all its checks reaches `out`.
+
+    `reuse` is the `out` of earlier builds of the same sources, from which cells are taken as they are.
+    """
+    return _Run(plan, _maker(plan, out, cache=cache), out.resolve(), trial, reuse and reuse.resolve()).build_all()
+
+
+def build_sdists(plan: Plan, out: Path, *, trial: Trial = "test", cache: bool = True) -> Outcome:
+    """Make each package's source distribution, and prove it by building one wheel from it. The wheel is not kept."""
+    sample = plan.sample(this_platform())
+    if not sample.builds:
+        raise UnavailableError(
+            f"no wheel is planned for {this_platform()}, so no sdist can be tried here",
+            remedy=f"Use a machine of one of these: {', '.join(map(str, plan.config.platforms))}.",
+        )
+    with tempfile.TemporaryDirectory(dir=cache_folder("builds")) as scratch:
+        maker = replace(_maker(sample, out, cache=cache), sdists_folder=Path(scratch))
+        outcome = _Run(sample, maker, Path(scratch), trial, None).build_all()
+        good = {cell.id for cell in outcome.cells if cell.is_good}
+        made = {
+            cell.id: _deliver(maker.sdists[cell.package], out.resolve()) for cell in sample.wheels if cell.id in good
+        }
+    cells = (replace(cell, files=(made[cell.id],)) if cell.id in made else cell for cell in outcome.cells)
+    return Outcome(tuple(cells), outcome.tests, (), tuple(made.values()))
+
+
+def _maker(plan: Plan, out: Path, *, cache: bool) -> Maker:
+    """Find the mistakes that would show only after a long build."""
+    environments = Environments(plan)
+    check_table_waivers(plan)
+    for cell in plan.wheels:
+        check_backend_can_read(cell.package.folder / "pyproject.toml")
+    nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"wheels cannot be written to {out}", remedy="Name another folder with --out.")
+    if advice := cache_path_advice():
+        progress.say(advice)
+    for cell in plan.builds:
+        for recipe in environments.recipes_of(cell) if not _why_not_here(cell) else ():
+            environments.locked(recipe)
+    return Maker(plan, environments, CacheStore(plan.config.table.cache) if cache else None)
+
+
+@dataclass
+class _Run:
+    plan: Plan
+    maker: Maker
+    out: Path
+    trial: Trial
+    reuse: Path | None
+    libraries: dict[str, BuiltLibraries] = field(default_factory=dict)
+    wheels: dict[str, Path] = field(default_factory=dict)
+    statuses: dict[str, str] = field(default_factory=dict)
+
+    def build_all(self) -> Outcome:
+        project = self.plan.config.project
+        logs = log_folder("logs", project)
+        with exclusive(logs, f"building {project.name}"):
+            cells = tuple(self._build_cell(cell, logs / cell.id) for cell in self.plan.builds)
+        if self.maker.store and any(cell.status != "cached" for cell in cells):
+            self.maker.store.trim()
+        made = (file for cell in cells if cell.is_good for file in cell.files if file.suffix == ".whl")
+        return Outcome(cells, tuple(test for cell in cells for test in cell.tests), tuple(dict.fromkeys(made)))
+
+    def _build_cell(self, cell: BuildCell, home: Path) -> CellResult:
+        started = time.monotonic()
+        log = make_empty(home) / "build.log"
+        log.touch()
+        try:
+            result = self._obtain(cell, log)
+        except UnavailableError as error:
+            result = CellResult(cell.id, "not-run", error.message)
+        except GpuwheelError as error:
+            result = CellResult(cell.id, "failed", error=error)
+        except OSError as error:
+            problem = GpuwheelError(str(error), remedy="Check the free space and the permissions there.")
+            result = CellResult(cell.id, "failed", error=problem)
+        self.statuses[cell.id] = result.status
+        if result.status == "not-run":
+            return result
+        result = replace(result, log=log, seconds=time.monotonic() - started)
+        progress.say(f"{cell.id}: {result.status} in {result.seconds:.0f} s")
+        return result
+
+    def _obtain(self, cell: BuildCell, log: Path) -> CellResult:
+        if reused := self._reused(cell):
+            return reused
+        if reason := _why_not_here(cell):
+            return CellResult(cell.id, "not-run", reason)
+        for need in (*cell.libraries, *cell.siblings):
+            if need.id not in self.libraries | self.wheels:
+                fate = "failed" if self.statuses[need.id] == "failed" else "did not run"
+                return CellResult(cell.id, "not-run", f"needs {need.id}, which {fate}")
+        if shared := find_wheels([cell], self.wheels.values()).get(cell.id):
+            other = next(name for name, wheel in self.wheels.items() if wheel == shared)
+            self.wheels[cell.id] = shared
+            result = CellResult(cell.id, "cached", f"the wheel of {other} serves this Python too", files=(shared,))
+            return self._tried(cell, result, log)
+
+        check_time()
+        needed = (each for sibling in cell.siblings for each in sibling.with_needs() if each.id in self.wheels)
+        siblings = {normalised(each.package.name or ""): self.wheels[each.id] for each in needed}
+        kept = log.with_name("out")
+        made = self.maker.make(cell, [self.libraries[each.id] for each in cell.libraries], siblings, kept, log)
+        if cell.kind == "library":
+            result = self._check_libraries(cell, kept)
+        else:
+            result = self._check_wheel(cell, kept, made, log)
+        result = replace(result, miss=made.miss, compiled=made.journal.compiled, reused=made.journal.reused)
+        result = replace(result, saved_seconds=made.journal.saved_seconds)
+        return replace(result, status="cached") if result.is_good and not made.miss else result
+
+    def _reused(self, cell: BuildCell) -> CellResult | None:
+        if self.reuse is None:
+            return None
+        if cell.kind == "library" and (built := BuiltLibraries.read(cell, self.reuse / cell.id)):
+            self.libraries[cell.id] = built
+            return CellResult(cell.id, "cached", "taken from --reuse", files=built.files)
+        if wheel := find_wheels([cell], self.reuse.glob("*.whl")).get(cell.id):
+            self.wheels[cell.id] = wheel
+            return CellResult(cell.id, "cached", "taken from --reuse")
+        return None
+
+    def _check_libraries(self, cell: BuildCell, kept: Path) -> CellResult:
+        built = BuiltLibraries.read(cell, kept)
+        assert built is not None
+        result = _audited(cell, kept, built.files)
+        if not result.is_good:
+            return result
+        self.libraries[cell.id] = built
+        if any(each.id == cell.id for wheel in self.plan.wheels for each in wheel.libraries):
+            return result
+        delivered = _deliver(kept, self.out, cell.id)
+        return replace(result, files=tuple(delivered / file.name for file in built.files))
+
+    def _check_wheel(self, cell: BuildCell, kept: Path, made: Made, log: Path) -> CellResult:
+        wheel = next(kept.glob("*.whl"))
+        result = _audited(cell, wheel, (wheel,), made.findings)
+        if not result.is_good:
+            return result
+        if self.trial == "load" and cell.abi == "python":
+            self._check_serves_no_other_job(cell, wheel)
+        result = self._tried(cell, result, log)
+        if not result.is_good:
+            return result
+        if twins := [name for name, other in self.wheels.items() if other.name == wheel.name]:
+            raise GpuwheelError(
+                f"{twins[0]} has already made a wheel named {wheel.name}",
+                remedy="Give the two cells wheels of different names or tags, or skip one of them.",
+            )
+        if (kept / cell.id).exists():
+            _deliver(kept / cell.id, self.out)
+        self.wheels[cell.id] = _deliver(wheel, self.out)
+        return replace(result, files=(self.wheels[cell.id],))
+
+    def _check_serves_no_other_job(self, cell: BuildCell, wheel: Path) -> None:
+        """Two jobs would upload files of one name, and the one that is released might not be the tested one."""
+        built_here = {each.python for each in self.plan.wheels if each.package == cell.package}
+        others = [each for each in self.plan.config.pythons if each not in built_here and installs_on(wheel, each)]
+        if others and cell.settings.wheel.abi == "auto" and not cell.package.declares_stable_abi:
+            raise GpuwheelError(
+                f"{wheel.name} also serves Python {others[0]}, for which another job builds it again",
+                remedy='Set wheel.abi = "stable".',
+            )
+
+    def _tried(self, cell: BuildCell, result: CellResult, log: Path) -> CellResult:
+        config = self.plan.config
+        pythons = (cell.python,) if cell.python else config.pythons
+        later = set(cell.package.run_needs) - {each.package.label for each in cell.siblings}
+        if self.trial == "none" or later:
+            return result  # What needs a package that is built after it can only be tried by `test`.
+        companions = self.plan.companions(cell, Environment(cell.platform, pythons[0], cell.toolkit, torch=cell.torch))
+        options = TestOptions(
+            config.project,
+            config,
+            pythons,
+            others=tuple(self.wheels.values()) if companions else (),
+            promised_only=True,
+            load_only=self.trial == "load",
+        )
+        tests = tuple(try_wheel(result.files[0], options, log.parent))
+        if failed := next((test for test in tests if test.status == "failed"), None):
+            return replace(result, status="failed", reason=f"{failed.id} failed", tests=tests)
+        return replace(result, tests=tests)
+
+
+def _why_not_here(cell: BuildCell) -> str:
+    if cell.torch and cell.platform != this_platform():
+        return f"needs a {cell.platform} machine, since PyTorch extensions are not cross-compiled"
+    return "" if cell.abi == "pure" else why_not_here(cell.platform)
+
+
+def _deliver(made: Path, out: Path, name: str = "") -> Path:
+    if not out.exists():
+        out.mkdir(parents=True)
+        (out / ".gitignore").write_text("*\n")
+    target = out / (name or made.name)
+    if made.is_dir():
+        remove_tree(target)
+        return Path(shutil.copytree(made, target))
+    with replacing(target) as scratch:
+        shutil.move(made, scratch)
+    return target
+
+
+def _audited(cell: BuildCell, path: Path, files: tuple[Path, ...], known: Sequence[Finding] = ()) -> CellResult:
+    options = AuditOptions.for_cell(cell)
+    if cell.kind == "library":
+        # Each library answers for its own toolkit. Its RPATH is mended when the wheel is made.
+        options = replace(options, waivers=(*options.waivers, "rpath-absolute", "rpath-stubs"))
+    report = audit_file(path, options, known=known)
+    if report.errors:
+        return CellResult(cell.id, "failed", "the audit found errors", files=files, audit=report)
+    return CellResult(cell.id, "built", files=files, audit=report)

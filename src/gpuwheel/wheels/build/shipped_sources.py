@@ -1,0 +1,41 @@
+"""Finds sources that a package compiles at run time, and that its wheel has left out."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from gpuwheel.core.source_tree import walk_sources
+from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.formats.wheel_tree import WheelTree
+
+_SOURCES = (".cu", ".cuh", ".hip", ".cl", ".ptx", ".h", ".hh", ".hpp", ".inl", ".c", ".cc", ".cpp")
+_QUOTED_NAME = re.compile(r"""["'/]([\w.+-]+\.[a-z]{1,3})["']""")
+_INCLUDE = re.compile(r'^\s*#\s*include\s*"(?:[^"]*/)?([^"/]+)"', re.MULTILINE)
+
+
+def missing_sources(tree: WheelTree, project: Path) -> Iterator[Finding]:
+    """Such a file lies in the package's folder, and is named by its Python code or included by a source that is."""
+    shipped = tree.files()
+    in_wheel = {PurePosixPath(path).name for path in shipped}
+    tops = {path.partition("/")[0] for path in shipped}
+    left_out = {
+        file.name: file.relative_to(project).as_posix()
+        for root in (project, project / "src", project / "python")
+        for top in sorted(tops)
+        if (root / top).is_dir()
+        for file in walk_sources(root / top)
+        if file.suffix in _SOURCES and file.name not in in_wheel
+    }
+    if not left_out:
+        return
+    sources = {file.name: path for path, file in shipped.items() if file.suffix in _SOURCES}
+    waiting = [path for path in sorted(shipped) if path.endswith(".py") and not path.endswith("setup.py")]
+    for path in waiting:
+        pattern = _QUOTED_NAME if path.endswith(".py") else _INCLUDE
+        for name in dict.fromkeys(pattern.findall(shipped[path].read_text(encoding="utf-8", errors="replace"))):
+            if name in sources:
+                waiting.append(sources.pop(name))
+            elif name in left_out:
+                remedy = "If it is compiled at run time, add it to the package's data. If not, waive this."
+                message = f"names {left_out.pop(name)}, which the wheel does not hold"
+                yield Finding("source-missing", "error", message, path, remedy)

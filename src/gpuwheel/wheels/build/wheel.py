@@ -1,0 +1,97 @@
+"""Takes one wheel from the backend to its final bytes, and makes the files that go beside it."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuwheel.core import progress
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.folders import make_empty
+from gpuwheel.wheels import stamp
+from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.build.backend import run_backend
+from gpuwheel.wheels.build.library import BuiltLibraries, assemble, platform_tag
+from gpuwheel.wheels.build.repair import repair
+from gpuwheel.wheels.build.shipped_sources import missing_sources
+from gpuwheel.wheels.build.workspace import Workspace
+from gpuwheel.wheels.config.packages import name_in, normalised
+from gpuwheel.wheels.formats.wheel_tree import WheelTree
+from gpuwheel.wheels.plan.cells import BuildCell
+
+
+def make_wheel(
+    workspace: Workspace, libraries: Sequence[BuiltLibraries], pythons: tuple[str, ...], out: Path
+) -> tuple[Path, list[Finding]]:
+    """Return the wheel, and what an audit could not find without the sources."""
+    cell = workspace.cell
+    with progress.task(f"{cell.id}: building"):
+        tree = WheelTree.unpack(run_backend(workspace), workspace.scratch / "wheel")
+    findings = list(missing_sources(tree, cell.package.folder))
+    with progress.task(f"{cell.id}: repairing"):
+        if cell.abi == "pure":
+            _check_pure(tree)
+        else:
+            tag_for_python(tree, cell)
+            tree = repair(workspace, tree, assemble(tree, cell, libraries) if libraries else {})
+        if cell.torch:  # Headers alone tie it to a release, even if it links none of PyTorch's libraries.
+            tree.add_fields("METADATA", "Requires-Dist", [f"torch=={cell.torch}.*"])
+        mark_variant(tree, cell)
+        (tree.dist_info / stamp.FILE_NAME).write_bytes(stamp.Stamp.of(cell, pythons).encode())
+        return tree.pack(out), findings
+
+
+def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
+    """Run `build.extra-command` with the wheel installed, and keep `build.extra-files`."""
+    settings = workspace.cell.settings.build
+    if settings.extra_command:
+        assert workspace.venv is not None
+        with progress.task(f"{workspace.cell.id}: running build.extra-command"):
+            workspace.venv.install([wheel, *workspace.site.siblings.values()])
+            workspace.run_script(settings.extra_command)
+    if settings.extra_files:
+        make_empty(out)
+    for pattern in settings.extra_files:
+        files = [file for file in workspace.project.glob(pattern) if file.is_file()]
+        if not files:
+            raise GpuwheelError(f"the build made no file that matches {pattern}", remedy="Correct build.extra-files.")
+        for file in files:
+            shutil.copy(file, out / file.name)
+
+
+def _check_pure(tree: WheelTree) -> None:
+    if tied := [tag for tag in tree.fields("WHEEL", "Tag") if not tag.endswith("-none-any")]:
+        raise GpuwheelError(
+            f"it was planned as a pure wheel, but its backend tagged it {tied[0]}",
+            remedy='Set wheel.abi = "python" for this package.',
+        )
+
+
+def tag_for_python(tree: WheelTree, cell: BuildCell) -> None:
+    """A backend that only packs files tags its wheel for every Python, whatever modules are among them."""
+    is_for_any_python = all("-none-" in tag for tag in tree.fields("WHEEL", "Tag"))
+    if cell.python and cell.abi == "python" and is_for_any_python and tree.modules_of_one_python():
+        tree.set_fields("WHEEL", "Tag", [f"cp3{cell.python.minor}-{cell.python.abi_tag}-{platform_tag(cell)}"])
+
+
+def mark_variant(tree: WheelTree, cell: BuildCell) -> None:
+    """Put the toolkit into the name or the version, and have the requirements follow."""
+    (name,), (version,) = tree.fields("METADATA", "Name"), tree.fields("METADATA", "Version")
+    variant = cell.variant
+    is_named_for_it = name.replace("_", "-").endswith(variant)
+    if variant.startswith("+"):
+        tree.rename(name, f"{version}.{variant[1:]}" if "+" in version else version + variant)
+    else:
+        # Even with no suffix: an old backend does not normalise the file's name, and indexes then refuse it.
+        tree.rename(name if is_named_for_it else name + variant, version)
+
+    # A wheel for one toolkit needs its siblings' wheels for the same one.
+    suffixes = {normalised(each.package.name or ""): each.variant for each in cell.siblings if "-" in each.variant}
+    if variant.startswith("-"):
+        # An extra may require the package's other extras, and the old name would come from an index.
+        suffixes[normalised(name)] = "" if is_named_for_it else variant
+    requirements = []
+    for line in tree.fields("METADATA", "Requires-Dist"):
+        needed = name_in(line)
+        requirements.append(re.sub(r"^[\w.-]+", needed + suffixes[needed], line) if needed in suffixes else line)
+    tree.set_fields("METADATA", "Requires-Dist", requirements)

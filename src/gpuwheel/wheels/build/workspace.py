@@ -1,0 +1,143 @@
+"""One cell's copy of the source, its toolchain, and the environment in which its commands run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuwheel.core import process, progress
+from gpuwheel.core.platforms import Python
+from gpuwheel.toolkits import layout, toolchain
+from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter, interpreter_in
+from gpuwheel.toolkits.recipes import Recipe
+from gpuwheel.toolkits.store import Installed
+from gpuwheel.wheels.build import variables
+from gpuwheel.wheels.build.cache.compilers import wrap_compilers
+from gpuwheel.wheels.build.cache.store import CacheStore
+from gpuwheel.wheels.build.environments import Environments
+from gpuwheel.wheels.build.parallelism import knobs
+from gpuwheel.wheels.config.project import BuildSystem
+from gpuwheel.wheels.plan.cells import BuildCell
+from gpuwheel.wheels.products import with_siblings
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where one attempt at a cell takes place, and with what."""
+
+    cell: BuildCell
+    scratch: Path
+    log: Path
+    siblings: Mapping[str, Path]
+    """The wheels of the repository's other packages, by their normalised names."""
+    store: CacheStore | None
+    jobs: int
+
+    @property
+    def index_options(self) -> list[str]:
+        return [f"--torch-backend={self.cell.torch_backend}"] if self.cell.torch_backend else []
+
+
+@dataclass(frozen=True)
+class Workspace:
+    site: Site
+    project: Path
+    """The package's folder in the copy."""
+    recipe: Recipe | None
+    toolchain: Installed | None
+    """None for a pure wheel."""
+    venv: VirtualEnv | None
+    env: dict[str, str]
+    placeholders: dict[str, str]
+    build_system: BuildSystem
+    requirements: list[str] = field(default_factory=list)
+    """All that has been installed."""
+
+    @property
+    def cell(self) -> BuildCell:
+        return self.site.cell
+
+    @property
+    def scratch(self) -> Path:
+        return self.site.scratch
+
+    @property
+    def log(self) -> Path:
+        return self.site.log
+
+    @property
+    def runtime_folder(self) -> Path:
+        assert self.recipe is not None
+        assert self.toolchain is not None
+        return layout.runtime_folder(self.recipe, self.toolchain.prefix)
+
+    def install(self, requirements: Sequence[str]) -> None:
+        assert self.venv is not None
+        self.venv.install(with_siblings(requirements, self.site.siblings), self.site.index_options)
+        self.requirements.extend(each for each in requirements if each not in self.requirements)
+
+    def run(self, command: process.Command) -> None:
+        process.run(command, env=self.env, cwd=self.project, log=self.log)
+
+    def run_script(self, script: str) -> None:
+        self.run(process.shell(script, self.placeholders))
+
+    def fill(self, text: str) -> str:
+        return process.fill(text, self.placeholders)
+
+
+def own_requirements(cell: BuildCell) -> list[str]:
+    return [*cell.settings.build.requires, *([f"torch=={cell.torch}.*"] if cell.torch else [])]
+
+
+def prepare(site: Site, environments: Environments, project: Path) -> Workspace:
+    """`project` is the package's folder in a copy of the sources, below the site's scratch folder."""
+    cell, scratch, settings = site.cell, site.scratch, site.cell.settings.build
+    env = variables.base_variables(settings, scratch)
+    recipes = environments.recipes_of(cell)
+    recipe = recipes[0] if recipes else None
+    installed = environments.install(recipe) if recipe else None
+    if recipe and installed:
+        env = toolchain.environment(recipe, installed.prefix, env)
+        env = wrap_compilers(env, scratch, installed.prefix, site.store, site.jobs)
+        env |= variables.platform_variables(cell, is_cross=bool(recipe.cross_target))
+    venv = None
+    if len(recipes) != 1:  # A library without build requirements has a toolchain alone.
+        if recipes:
+            interpreter = interpreter_in(environments.install(recipes[1]))
+        else:
+            interpreter = find_interpreter(Python.running())
+        venv = VirtualEnv.create(scratch / "venv", interpreter, site.log)
+        env = venv.activated(env)
+
+    described = variables.description(cell)
+    folders = {"project": project, "build": scratch / "build", "table": environments.table_folder}
+    folders |= {"toolchain": installed.prefix} if installed else {}
+    placeholders = described | {name: str(folder) for name, folder in folders.items()}
+    system = _build_system(cell, environments.facts_of(cell.package).build_system)
+
+    env |= {f"GPUWHEEL_{name.upper()}": value for name, value in described.items()}
+    # A backend would take a folder of a random name, which ends up in what it builds.
+    env |= {"GPUWHEEL_CELL": cell.id, "SKBUILD_BUILD_DIR": str(scratch / "build")}
+    env |= variables.with_users(variables.architecture_variables(cell, system), variables.passed_flags(settings))
+    parallel = knobs(site.jobs, settings)
+    from_table = {name: process.fill(text, placeholders) for name, text in settings.env.items()}
+    env = variables.with_users(env | parallel, from_table)
+    env["NVCC_THREADS"] = parallel["NVCC_THREADS"]
+
+    workspace = Workspace(site, project, recipe, installed, venv, env, placeholders, system)
+    if venv and (requirements := own_requirements(cell)):
+        with progress.task(f"{cell.id}: installing {', '.join(requirements)}"):
+            workspace.install(requirements)
+    if settings.before:
+        with progress.task(f"{cell.id}: running build.before"):
+            workspace.run_script(settings.before)
+    return workspace
+
+
+def _build_system(cell: BuildCell, of_backend: BuildSystem) -> BuildSystem:
+    library = cell.settings.library
+    if cell.kind == "wheel" or library is None:
+        return of_backend
+    if library.command is None or "cmake" in library.command:
+        return "cmake"
+    return "meson" if "meson" in library.command else "plain"

@@ -1,0 +1,129 @@
+"""Turns TOML values into the schema's types, with errors that name the key."""
+
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect as types
+
+from gpuwheel.core import limits
+from gpuwheel.core.errors import InputError, suggest
+
+T = TypeVar("T")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = _text_of(path)
+    try:
+        # Floats stay as written, so that a bare 3.10 is not taken for 3.1.
+        return tomllib.loads(text, parse_float=str)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        line, column = "", 0
+        if place := re.search(r"at line (\d+), column (\d+)", str(error)):
+            line, column = text.split("\n")[int(place[1]) - 1], int(place[2]) - 1
+        raise InputError(
+            f"is not valid TOML: {error}", where=str(path), detail=line.strip()[:200], remedy=_remedy(line, column)
+        ) from error
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            text = file.read(limits.TOML_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"cannot be read: {error.strerror}",
+            where=str(path),
+            remedy="Run gpuwheel in the project's folder, or name that folder with -C.",
+        ) from error
+    except UnicodeDecodeError as error:
+        raise InputError("is not UTF-8 text", where=str(path), remedy="Save it as UTF-8.") from error
+    if len(text) > limits.TOML_BYTES:
+        raise InputError(f"is over {limits.TOML_BYTES >> 20} MiB", where=str(path), remedy="Is it the right file?")
+    return text
+
+
+def _remedy(line: str, column: int) -> str:
+    """The parser says only where it stopped. These are the usual reasons."""
+    if not (odd := line[column : column + 1]).isascii():
+        return f"Replace the {unicodedata.name(odd, 'odd character').lower()} in that line with plain ASCII."
+    if re.search(r"= *(True|False|TRUE|FALSE)\b", line):
+        return "Write true and false in small letters."
+    if re.search(r"[=,\[] *\d+\.\d+[.a-z]", line):
+        return 'Put the version in quotes, as in "3.14t".'
+    return "Correct the syntax."
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Give a place to errors that were raised without one."""
+    try:
+        yield
+    except InputError as error:
+        error.where = error.where or where
+        raise
+
+
+def normalise(value: Any, schema: type, where: str) -> Any:
+    """Reject unknown keys and wrong types, and accept a bare number for text or one item for a list."""
+    return _normalise(value, types.type_info(schema), where)
+
+
+def convert(value: Any, schema: type[T], where: str) -> T:
+    """Build the schema's types from normalised values."""
+    try:
+        return msgspec.convert(value, schema)
+    except msgspec.ValidationError as error:
+        cause, _, path = str(error).partition(" - at `$")
+        missing = re.search(r"missing required field `(.+)`", cause)
+        raise InputError(
+            f"the key {missing[1]!r} is missing" if missing else cause,
+            where=where + path.rstrip("`"),
+            remedy="Add it." if missing else "See docs/configuration.md for the values of this key.",
+        ) from error
+
+
+def _normalise(value: Any, kind: types.Type, where: str) -> Any:
+    match kind:
+        case types.UnionType(types=members):
+            options = [member for member in members if not isinstance(member, types.NoneType)]
+            return _normalise(value, options[-1] if isinstance(value, list) else options[0], where)
+        case types.StructType(fields=fields):
+            return _normalise_table(value, {field.encode_name: field.type for field in fields}, where)
+        case types.DictType(value_type=item):
+            _expect(isinstance(value, dict), value, "a table", '{ NAME = "value" }', where)
+            return {key: _normalise(each, item, f"{where}.{key}") for key, each in value.items()}
+        case types.VarTupleType(item_type=item):
+            items = value if isinstance(value, list) else [value]
+            return [_normalise(each, item, f"{where}[{index}]") for index, each in enumerate(items)]
+        case types.LiteralType(values=choices):
+            choice = value.lower() if isinstance(value, str) else value
+            _expect(choice in choices, value, "one of " + ", ".join(map(repr, choices)), repr(choices[0]), where)
+            return choice
+        case types.StrType():
+            _expect(type(value) in (str, int), value, "text", '"text" in quotes', where)
+            return str(value)
+        case types.BoolType():
+            _expect(isinstance(value, bool), value, "true or false", "true, without quotes", where)
+        case types.IntType():
+            _expect(type(value) is int, value, "a whole number", "4, without quotes", where)
+    return value
+
+
+def _normalise_table(value: Any, fields: dict[str, types.Type], where: str) -> dict[str, Any]:
+    _expect(isinstance(value, dict), value, "a table", f"{{ {next(iter(fields))} = ... }}", where)
+    for key in value:
+        if key not in fields:
+            keys = f"The keys here are {', '.join(fields)}."
+            raise InputError("unknown key", where=f"{where}.{key}", remedy=suggest(key, fields, otherwise=keys))
+    return {key: _normalise(each, fields[key], f"{where}.{key}") for key, each in value.items()}
+
+
+def _expect(holds: bool, value: Any, wanted: str, example: str, where: str) -> None:
+    if not holds:
+        raise InputError(f"expected {wanted}, not {value!r}", where=where, remedy=f"For example: {example}.")

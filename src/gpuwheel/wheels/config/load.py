@@ -1,0 +1,138 @@
+"""Reads a project's table, and answers what the settings of a cell are."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.platforms import Platform, Python, find_platform, this_platform
+from gpuwheel.gpus.models import Gpu, find_gpu
+from gpuwheel.gpus.toolkit import BACKENDS, Toolkit
+from gpuwheel.wheels.config.decode import convert, located, normalise, read_toml
+from gpuwheel.wheels.config.packages import Package, read_packages
+from gpuwheel.wheels.config.schema import Settings, Table
+from gpuwheel.wheels.config.values import check_pipeline, check_settings, parse_each
+
+
+@dataclass(frozen=True)
+class Config:
+    project: Path
+    """The folder that holds the sources."""
+    file: Path
+    table: Table
+    platforms: tuple[Platform, ...]
+    pythons: tuple[Python, ...]
+    toolkits: tuple[Toolkit, ...]
+    packages: tuple[Package, ...]
+    values: dict[str, Any]
+    """The table as written. Overrides are merged at this level, where an absent key is still absent."""
+
+    @property
+    def lock_file(self) -> Path:
+        return self.file.with_name("gpuwheel.lock")
+
+    def package_named(self, name: str | None) -> Package | None:
+        return next((package for package in self.packages if package.name == name), None)
+
+    def gpu(self, name: str) -> Gpu:
+        return find_gpu(name, self.table.catalogue)
+
+    def where(self, key: str = "") -> str:
+        return _where(self.file, key)
+
+    def settings_for(self, cell_id: str) -> Settings:
+        values = self.values
+        for override in self.values.get("overrides", ()):
+            if any(fnmatchcase(cell_id, pattern) for pattern in override["select"]):
+                values = _merged(values, override)
+        return convert(values, Settings, self.where())
+
+    def skips(self, cell_id: str) -> bool:
+        return any(fnmatchcase(cell_id, pattern) for pattern in self.table.skip)
+
+    def gpus(self, settings: Settings) -> tuple[Gpu, ...]:
+        return tuple(dict.fromkeys(map(self.gpu, settings.gpus)))
+
+
+def load_config(project: Path, file: Path | None = None) -> Config:
+    """Read `[tool.gpuwheel]` from `file`, by default the project's pyproject.toml."""
+    file = file or project / "pyproject.toml"
+    document = read_toml(file)
+    values = _table_in(document)
+    if values is None:
+        near = _misspelt_table(document)
+        remedy = f"Rename [{near}] to that." if near else "Run `gpuwheel init` to add one."
+        raise InputError("there is no [tool.gpuwheel] table", where=str(file), remedy=remedy)
+    return _parse(project.resolve(), file, values)
+
+
+def load_config_if_any(project: Path, file: Path | None = None) -> Config | None:
+    """As `load_config`, for commands that also work where there is no table."""
+    default = project / "pyproject.toml"
+    if file in (None, default) and not (default.is_file() and _table_in(read_toml(default)) is not None):
+        return None
+    return load_config(project, file)
+
+
+def _table_in(document: dict[str, Any]) -> Any:
+    tools = document.get("tool")
+    return tools.get("gpuwheel") if isinstance(tools, dict) else None
+
+
+def _misspelt_table(document: dict[str, Any]) -> str | None:
+    names = list(document)
+    names += [f"{outer}.{inner}" for outer, table in document.items() if isinstance(table, dict) for inner in table]
+    return next((name for name in names if re.fullmatch(r"(?i)(tools?\.)?gpu[-_]?wheels?", name)), None)
+
+
+def _parse(project: Path, file: Path, written: Any) -> Config:
+    values = normalise(written, Table, _where(file))
+    base = {key: value for key, value in values.items() if key != "overrides"}
+    table = convert(base, Table, _where(file))
+    parse_each(table.catalogue, lambda name: find_gpu(name, table.catalogue), _where(file, "catalogue"))
+    check_settings(table, table.catalogue, _where(file))
+    for index, override in enumerate(values.get("overrides", ())):
+        _check_override(override, base, table, _where(file, f"overrides[{index}]"))
+
+    check_pipeline(table, _where(file))
+
+    with located(_where(file, "packages")):
+        packages = read_packages(project, table.packages)
+    toolkits = (parse_each(getattr(table, key), partial(Toolkit.parse, key), _where(file, key)) for key in BACKENDS)
+    return Config(
+        project=project,
+        file=file,
+        table=table,
+        platforms=parse_each(table.platforms, find_platform, _where(file, "platforms")) or (this_platform(),),
+        pythons=parse_each(table.python, Python.parse, _where(file, "python")) or (Python.running(),),
+        toolkits=tuple(toolkit for listed in toolkits for toolkit in listed),
+        packages=packages,
+        values=values,
+    )
+
+
+def _check_override(override: dict[str, Any], base: dict[str, Any], table: Table, where: str) -> None:
+    if not override.get("select"):
+        raise InputError("selects no cells", where=where, remedy='Add a glob, such as select = "*cuda12*".')
+    if "library" in override and table.library is None and not table.packages:
+        raise InputError(
+            "an override cannot change the shape of the package",
+            where=f"{where}.library",
+            remedy="Add a [tool.gpuwheel.library] table first.",
+        )
+    check_settings(convert(_merged(base, override), Settings, where), table.catalogue, where)
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Merge tables key by key. Anything else, lists included, is replaced."""
+    merged = dict(base)
+    for key, value in changes.items():
+        merged[key] = _merged(base.get(key, {}), value) if isinstance(value, dict) else value
+    return merged
+
+
+def _where(file: Path, key: str = "") -> str:
+    return f"{file}: tool.gpuwheel" + (f".{key}" if key else "")

@@ -1,0 +1,237 @@
+"""The keys of `[tool.gpuwheel]`.
+
+scripts/reference.py makes docs/configuration.md and the JSON Schema from these types and their docstrings.
+"""
+
+from typing import Literal
+
+from gpuwheel.wheels.config.api import ApiSettings
+from gpuwheel.wheels.config.pipeline import CheckSettings, MatrixSettings, WorkflowSettings
+from gpuwheel.wheels.config.release import ReleaseSettings
+from gpuwheel.wheels.config.section import Positive, Section
+
+
+class ToolchainSettings(Section, frozen=True):
+    """The compilers and libraries to build with. See [toolkits](toolkits.md)."""
+
+    libraries: tuple[str, ...] | None = None
+    """CUDA libraries to build against: `cublas`, `cufft`, `curand`, `cusparse`, `cusparselt`, `cusolver`, `nvrtc`,
+    `nvjitlink`, `nvjpeg`, `npp`, `cufile`, `cupti`, `nvtx`, `cudnn`, `nccl`, `nvml`, `profiler`.
+
+    Default: those that the sources include or link.
+    """
+    packages: tuple[str, ...] = ()
+    """More conda-forge packages, such as `"fftw"` or `"cmake<4"`."""
+    gcc: str | None = None
+    """A gcc version. One that the toolkit does not support is refused.
+
+    Default: 13, or the newest that the toolkit takes.
+    """
+    libstdcxx: Literal["static", "shared"] = "static"
+    """`"shared"` links the system's; most C++ then needs a much newer `manylinux`."""
+    providers: tuple[Literal["conda", "pypi", "nvidia"], ...] = ("conda", "pypi", "nvidia")
+    """The [providers](toolkits.md#providers) to ask, in order."""
+    path: str | None = None
+    """An installed toolkit to use instead, such as `"/usr/local/cuda-{version}"`."""
+    image: str | None = None
+    """A container image to take it from instead. It may have `{version}` too."""
+
+
+class BuildSettings(Section, frozen=True):
+    """What a build sees and does. See [building](building.md)."""
+
+    env: dict[str, str] = {}
+    """Variables to set. `CMAKE_ARGS`, `CUFLAGS`, `NVCC_APPEND_FLAGS` and search paths add to gpuwheel's own."""
+    pass_env: tuple[str, ...] = ()
+    """Globs of the caller's variables to let through."""
+    requires: tuple[str, ...] = ()
+    """Python packages that the build needs and `[build-system]` does not list."""
+    config_settings: dict[str, str | tuple[str, ...]] = {}
+    """Settings for the build backend. Quote keys with dots: `{ "cmake.define.FOO" = "ON" }`."""
+    before: str | None = None
+    """A shell command to run first, in the copy of the project."""
+    jobs: Positive | None = None
+    """How many compilers run at once.
+
+    Default: as many as cores and memory allow.
+    """
+    memory_per_job: str = "3 GiB"
+    """What one compiler is expected to need."""
+    cache: bool = True
+    """`false` for a build with inputs that [the cache](caching.md#what-it-cannot-see) cannot see."""
+    extra_command: str | None = None
+    """A shell command to run last, with the wheel installed, as to compile tests."""
+    extra_files: tuple[str, ...] = ()
+    """Globs of files to keep beside the wheel. Tests find them in `{extras}`."""
+
+
+class LibrarySettings(Section, frozen=True):
+    """This table selects the [library shape](building.md#two-shapes)."""
+
+    package: str
+    """The folder of the wheel that gets the libraries."""
+    cpu: bool = True
+    """Whether there is a cell without a toolkit."""
+    source: str = "."
+    """The folder of `CMakeLists.txt`."""
+    cmake_args: tuple[str, ...] = ()
+    """Arguments for CMake's configure step."""
+    command: str | None = None
+    """A shell command to run in place of CMake."""
+    files: tuple[str, ...] = ("*.so", "*.dll", "*.dylib")
+    """Which of the files that the build wrote, in the project or in `{build}`, to take."""
+
+
+class WheelSettings(Section, frozen=True):
+    """The names, tags and dependencies of the wheels. See [building](building.md)."""
+
+    abi: Literal["auto", "python", "stable", "pure"] = "auto"
+    """`"python"`: a wheel for each Python. `"stable"`: one `abi3` or `py3` wheel serves all, so one job builds them.
+    `"pure"`: one for all platforms. `"auto"` reads scikit-build-core's and meson-python's settings, and takes one of
+    `packages` without compiled sources to be pure.
+    """
+    naming: Literal["auto", "suffix", "local"] = "auto"
+    """How extension-shape wheels of different toolkits differ. `"suffix"`: `name-cu12`, or `name-cu128` where two share
+    a major version. `"local"`: version `1.0+cu128`, which PyPI refuses. `"auto"`: a suffix if there are several
+    toolkits.
+    """
+    cuda_dependencies: Literal["required", "extras"] = "required"
+    """`"extras"` puts NVIDIA's wheels under the extras `cu12` and `cu13`, so that a wheel with several toolkits does
+    not install them all.
+    """
+    system_libraries: tuple[str, ...] = ()
+    """Globs of libraries that users have themselves. They are neither bundled nor depended on, and are recorded as
+    `Requires-External`.
+    """
+    strip: bool = True
+    """Whether debug information is removed on Linux. Without this, nvcc's output differs each time."""
+
+
+class AuditSettings(Section, frozen=True):
+    """What the [audit](audit.md) accepts."""
+
+    waive: tuple[str, ...] = ()
+    """[Findings](audit.md#findings) to accept, as `CODE` or `CODE:GLOB`."""
+    max_size: str | None = None
+    """The largest wheel allowed.
+
+    Default: `"100 MiB"`.
+    """
+    alternatives: tuple[str, ...] | None = None
+    """Globs, each of libraries of which only one has to run.
+
+    Default: detected by name.
+    """
+
+
+class TestSettings(Section, frozen=True):
+    """How a wheel is [tested](testing.md)."""
+
+    command: str | None = None
+    """A shell command. Without one, wheels are only loaded."""
+    requires: tuple[str, ...] = ()
+    """Python packages that it needs."""
+    env: dict[str, str] = {}
+    """Variables to set."""
+    pass_env: tuple[str, ...] = ()
+    """Globs of the caller's variables to let through."""
+    needs_gpu: bool = False
+    """Whether the command is pointless without a GPU."""
+    imports: tuple[str, ...] | None = None
+    """What the load check imports.
+
+    Default: the top-level modules.
+    """
+
+
+class CacheSettings(Section, frozen=True):
+    """The [build cache](caching.md)."""
+
+    shared: str | None = None
+    """A folder or a bucket's URL, [shared](caching.md#sharing) between machines."""
+    max_size: str = "5 GiB"
+    """The size of the build cache."""
+
+
+class Settings(Section, frozen=True):
+    """What may differ from cell to cell."""
+
+    gpus: tuple[str, ...] = ()
+    """The GPUs that every platform's wheels must run on."""
+    min_driver: str | None = None
+    """The oldest NVIDIA driver that they must run on.
+
+    Default: what each toolkit needs.
+    """
+    architectures: tuple[str, ...] | None = None
+    """An explicit list, such as `["sm_80", "sm_90a", "compute_80", "gfx11-generic"]`. It must keep the promise.
+
+    Default: derived.
+    """
+    ptx: bool = True
+    """Whether a derived list ends with PTX for later GPUs."""
+    kernels: bool = True
+    """`false` for bindings and for kernels compiled at run time: no architectures are asked for."""
+    manylinux: str = "2_28"
+    """The oldest glibc: `2_17`, `2_28`, `2_34` or `2_39`."""
+    macos: str = "11.0"
+    """The oldest macOS."""
+    toolchain: ToolchainSettings = ToolchainSettings()
+    build: BuildSettings = BuildSettings()
+    library: LibrarySettings | None = None
+    wheel: WheelSettings = WheelSettings()
+    audit: AuditSettings = AuditSettings()
+    test: TestSettings = TestSettings()
+
+
+class Override(Settings, frozen=True):
+    """Other settings for some cells."""
+
+    select: tuple[str, ...] = ()
+    """Globs of the ids of the cells to change."""
+
+
+class Table(Settings, frozen=True):
+    """The whole table: the axes of the matrix, and the settings that cells start from."""
+
+    platforms: tuple[str, ...] = ()
+    """`linux-x86_64`, `linux-aarch64`, `windows-x86_64`, `windows-arm64`, `macos-x86_64`, `macos-arm64`. Those without
+    CUDA get CPU cells.
+
+    Default: this machine's.
+    """
+    python: tuple[str, ...] = ()
+    """CPython versions from 3.8; `3.14t` is free-threaded.
+
+    Default: the running one.
+    """
+    cuda: tuple[str, ...] = ()
+    """CUDA versions to build with, as major.minor."""
+    rocm: tuple[str, ...] = ()
+    """ROCm versions, for AMD GPUs. A platform gets those toolkits that exist for it."""
+    oneapi: tuple[str, ...] = ()
+    """oneAPI versions, for Intel GPUs."""
+    torch: tuple[str, ...] = ()
+    """[PyTorch releases](building.md#pytorch-extensions) to build against, as major.minor."""
+    packages: tuple[str, ...] = ()
+    """The folders of [several packages](building.md#several-packages).
+
+    Default: the project itself.
+    """
+    skip: tuple[str, ...] = ()
+    """Globs of cell ids to leave out. The cells that remain must still keep the promise."""
+    catalogue: dict[str, str] = {}
+    """More [GPU names](gpus.md), as `name = "9.0"`."""
+    overrides: tuple[Override, ...] = ()
+    """Other settings for some cells. See [Overrides](#overrides)."""
+    test_matrix: MatrixSettings = MatrixSettings()
+    checks: dict[str, CheckSettings] = {}
+    """[Your own jobs](pipeline.md#checks-and-benchmarks), by name, each with the keys of [checks.NAME](#checksname)."""
+    benchmarks: dict[str, CheckSettings] = {}
+    """The same, for jobs that report and cannot fail the gate."""
+    runners: dict[str, tuple[str, ...]] = {}
+    """[Runner labels](pipeline.md#runners) for GitHub."""
+    workflow: WorkflowSettings = WorkflowSettings()
+    cache: CacheSettings = CacheSettings()
+    api: ApiSettings = ApiSettings()
+    release: ReleaseSettings | None = None

@@ -1,0 +1,144 @@
+"""Checks of the values whose type says too little."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.platforms import MANYLINUX_TARGETS, Python
+from gpuwheel.gpus.cuda import parse_driver, parse_version
+from gpuwheel.gpus.libraries import find_library
+from gpuwheel.gpus.models import find_gpu
+from gpuwheel.gpus.targets import Target
+from gpuwheel.gpus.torch import cuda_builds_of
+from gpuwheel.wheels.config.schema import Settings, Table
+
+T = TypeVar("T")
+_Check = tuple[str, Iterable[str | None], Callable[[str], object]]
+"""A key, its values, and what raises an error for a wrong one."""
+
+_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _UNITS:
+        raise InputError(f"{text!r} is not a size", remedy='Write it like "100 MiB" or "1.5 GB".')
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def parse_manylinux(text: str) -> str:
+    target = text.lower().removeprefix("manylinux").lstrip("_").replace(".", "_").replace("2014", "2_17")
+    target = re.sub(r"^2(?=\d\d$)", "2_", target)  # TOML reads a bare 2_28 as the number 228.
+    if target not in MANYLINUX_TARGETS:
+        choices = ", ".join(f'"{choice}"' for choice in MANYLINUX_TARGETS)
+        raise InputError(f"cannot build for manylinux {text!r}", remedy=f"Choose one of {choices}.")
+    return target
+
+
+def parse_each(texts: Iterable[str], parse: Callable[[str], T], where: str) -> tuple[T, ...]:
+    """Parse a list's items, and drop repeats."""
+    parsed = []
+    for text in texts:
+        try:
+            parsed.append(parse(text))
+        except InputError as error:
+            error.where = error.where or where
+            if re.fullmatch(r"[\w. -]+(,[\w. -]+)+", text):
+                items = ", ".join(f'"{item.strip()}"' for item in text.split(","))
+                error.remedy = f"Several values make a list: [{items}]."
+            raise
+    return tuple(dict.fromkeys(parsed))
+
+
+def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str) -> None:
+    library = settings.library
+    checks: list[_Check] = [
+        ("gpus", settings.gpus, lambda name: find_gpu(name, gpu_names)),
+        ("min-driver", [settings.min_driver], parse_driver),
+        ("architectures", settings.architectures or (), _check_architecture),
+        ("manylinux", [settings.manylinux], parse_manylinux),
+        ("toolchain.libraries", settings.toolchain.libraries or (), find_library),
+        ("toolchain.gcc", [settings.toolchain.gcc], _check_gcc),
+        ("build.requires", settings.build.requires, check_requirement),
+        ("build.memory-per-job", [settings.build.memory_per_job], parse_size),
+        ("macos", [settings.macos], parse_version),
+        ("build.env", settings.build.env, _check_variable),
+        ("library.package", [library.package] if library else [], _check_folder),
+        ("audit.max-size", [settings.audit.max_size], parse_size),
+        ("test.requires", map(_with_any_values, settings.test.requires), check_requirement),
+        ("test.env", settings.test.env, _check_variable),
+    ]
+    _apply(checks, where)
+    if not settings.toolchain.providers:
+        raise InputError("is empty", where=f"{where}.toolchain.providers", remedy="Remove the key.")
+
+
+def check_pipeline(table: Table, where: str) -> None:
+    checks: list[_Check] = [("test-matrix.axes", table.test_matrix.axes, _check_name)]
+    checks += [("cache.max-size", [table.cache.max_size], parse_size), ("torch", table.torch, cuda_builds_of)]
+    for kind, listed in (("checks", table.checks), ("benchmarks", table.benchmarks)):
+        checks.append((kind, listed, _check_job_name))
+        for name, check in listed.items():
+            checks += [
+                (f"{kind}.{name}.requires", check.requires, check_requirement),
+                (f"{kind}.{name}.env", check.env, _check_variable),
+                (f"{kind}.{name}.python", [check.python], Python.parse),
+                (f"{kind}.{name}.gpu", [check.gpu], lambda gpu: find_gpu(gpu, table.catalogue)),
+            ]
+    _apply(checks, where)
+    if twins := table.checks.keys() & table.benchmarks.keys():
+        raise InputError("is also the name of a check", where=f"{where}.benchmarks.{min(twins)}", remedy="Rename one.")
+
+
+def _apply(checks: Iterable[_Check], where: str) -> None:
+    for key, values, parse in checks:
+        parse_each((value for value in values if value is not None), parse, f"{where}.{key}")
+
+
+def _with_any_values(requirement: str) -> str:
+    return re.sub(r"\{[a-z-]+\}", "0", requirement)
+
+
+def _check_name(text: str) -> None:
+    if not re.fullmatch(r"[a-z]+(-[a-z]+)*", text):
+        raise InputError(f"{text!r} cannot be a name here", remedy="Use small letters and hyphens.")
+
+
+def _check_job_name(text: str) -> None:
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", text):
+        raise InputError(f"{text!r} cannot name a job", remedy="Use small letters, digits and hyphens.")
+
+
+def _check_architecture(text: str) -> None:
+    if not re.fullmatch(r"gfx[0-9a-z-]+(:(xnack|sramecc)[+-])*", text):
+        Target.parse(text)
+
+
+def _check_gcc(text: str) -> None:
+    if not re.fullmatch(r"\d+(\.\d+)*", text):
+        raise InputError(f"{text!r} is not a gcc version", remedy='Write it like "13".')
+
+
+def check_requirement(text: str) -> None:
+    try:
+        Requirement(text)
+    except InvalidRequirement as error:
+        raise InputError(f"{text!r} is not a requirement", remedy='Write it like "pytest>=8".') from error
+
+
+def _check_variable(name: str) -> None:
+    if not name or "=" in name or "\0" in name:
+        raise InputError(f"{name!r} cannot name a variable", remedy="Use letters, digits and underscores.")
+
+
+def _check_folder(text: str) -> None:
+    path = PurePosixPath(text)
+    if not path.parts or path.is_absolute() or ".." in path.parts:
+        raise InputError(
+            f"{text!r} is not a folder inside the wheel",
+            remedy='Name the package that loads the libraries, such as "mypackage" or "mypackage/lib".',
+        )

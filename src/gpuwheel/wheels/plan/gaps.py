@@ -1,0 +1,32 @@
+"""What a plan ships without testing it."""
+
+from gpuwheel.gpus.models import Gpu
+from gpuwheel.gpus.targets import amd_warp_width
+from gpuwheel.wheels.plan.cells import Plan
+
+
+def untested_gpus(plan: Plan) -> list[Gpu]:
+    """Return the promised GPUs whose architecture no test runs on."""
+    tested = {test.environment.gpu.architecture for test in plan.tests if test.environment.gpu}
+    promised = dict.fromkeys(gpu for cell in plan.wheels for gpu in cell.gpus)
+    return [gpu for gpu in promised if gpu.architecture not in tested]
+
+
+def untested_warp_widths(plan: Plan) -> list[str]:
+    """Each vendor's code is compiled apart, so a test on one vendor's 32 lanes says nothing of another's."""
+    tested = {_warp(test.environment.gpu) for test in plan.tests if test.environment.gpu}
+    shipped = dict.fromkeys(_warp(gpu) for cell in plan.wheels for gpu in cell.gpus if gpu.vendor != "intel")
+    return [warp for warp in shipped if warp not in tested]
+
+
+def _warp(gpu: Gpu) -> str:
+    if gpu.vendor == "amd":
+        return f"{amd_warp_width(gpu.architecture)} lanes on AMD"
+    return f"32 lanes on {gpu.vendor.upper()}"
+
+
+def untested_builds(plan: Plan) -> list[str]:
+    """Return the cells with device code that no GPU test runs."""
+    tested = {(test.build.id, test.environment.toolkit) for test in plan.tests if test.environment.gpu}
+    with_code = ((wheel, cell) for wheel in plan.wheels for cell in (wheel, *wheel.libraries) if cell.code)
+    return [cell.id for wheel, cell in with_code if (wheel.id, cell.toolkit) not in tested]

@@ -1,0 +1,161 @@
+"""Expands the table into build and test cells."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.platforms import Platform, this_platform
+from gpuwheel.gpus.toolkit import Toolkit
+from gpuwheel.gpus.torch import cuda_builds_of, torch_backend
+from gpuwheel.wheels.config.decode import located
+from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.plan.architectures import check_promise, device_code
+from gpuwheel.wheels.plan.cells import Abi, BuildCell, Plan
+from gpuwheel.wheels.plan.test_matrix import plan_tests
+
+
+def make_plan(config: Config) -> Plan:
+    if not config.toolkits:
+        raise InputError(
+            "names no toolkit", where=config.where("cuda"), remedy='Add one, such as cuda = ["12.8", "13.0"].'
+        )
+    if config.table.torch and config.table.library:
+        raise InputError(
+            "needs a wheel for each release, which the library shape does not make",
+            where=config.where("torch"),
+            remedy="Remove `library`, or name one PyTorch in build.requires.",
+        )
+    builds: list[BuildCell] = []
+    for package in config.packages:
+        builds += [_with_siblings(config, cell, builds) for cell in _cells_of(config, package, builds)]
+    if not builds:
+        raise InputError("leaves nothing to build", where=config.where("skip"), remedy="Narrow its globs.")
+    return Plan(config, tuple(builds), *plan_tests(config, [cell for cell in builds if cell.kind == "wheel"]))
+
+
+def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) -> Iterator[BuildCell]:
+    pure_id = package.id_of("wheel", "any")
+    settings = config.settings_for(pure_id)
+    is_guessed = settings.wheel.abi == "auto" and package.label and not settings.library
+    if settings.wheel.abi == "pure" or (is_guessed and not package.has_compiled_code()):
+        if any(cell.abi != "pure" and cell.package.label in package.build_needs for cell in earlier):
+            raise InputError(
+                f"{package.name} is built once for all platforms, but its build needs a compiled package",
+                where=config.where("packages"),
+                remedy=f'In an override for "*-{package.label}-*", set wheel.abi = "stable" and kernels = false.',
+            )
+        if not config.skips(pure_id):
+            yield BuildCell(pure_id, "wheel", package, this_platform(), settings, "pure")
+        return
+    for platform in config.platforms:
+        is_library = config.settings_for(package.id_of("wheel", platform)).library
+        yield from (_library_shape if is_library else _extension_shape)(config, package, platform)
+
+
+def _library_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
+    wheel_id = package.id_of("wheel", platform)
+    if config.skips(wheel_id):
+        return
+    settings = config.settings_for(wheel_id)
+    assert settings.library is not None
+    toolkits = [*([None] if settings.library.cpu else []), *_toolkits_on(config, platform)]
+    libraries = _cells(config, "library", package.id_of("lib", platform), package, platform, toolkits)
+    if not libraries:
+        raise InputError(
+            f"the wheel for {platform} would hold no library",
+            where=config.where("platforms"),
+            remedy="Set library.cpu = true, or leave that platform out.",
+        )
+    yield from libraries
+    yield BuildCell(wheel_id, "wheel", package, platform, settings, libraries=tuple(libraries))
+
+
+def _extension_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
+    toolkits = _toolkits_on(config, platform) or [None]
+    torches: Sequence[str | None] = config.table.torch or [None]
+    for python, torch in itertools.product(config.pythons, torches):
+        prefix = package.id_of("wheel", platform, f"py{python}", torch and f"torch{torch}")
+        matched = [each for each in toolkits if not torch or torch_backend(torch, each, platform) is not None]
+        if torch and not matched and not config.skips(f"{prefix}-{toolkits[0]}"):
+            raise InputError(
+                f"PyTorch {torch} has no build for the major version of any toolkit in `cuda`",
+                where=config.where("torch"),
+                remedy=f"Add one of {', '.join(cuda_builds_of(torch))} to `cuda`.",
+            )
+        for cell in _cells(config, "wheel", prefix, package, platform, matched):
+            yield replace(cell, python=python, torch=torch, abi=_abi(cell), variant=_variant(config, cell, torch))
+
+
+def _toolkits_on(config: Config, platform: Platform) -> list[Toolkit | None]:
+    return [toolkit for toolkit in config.toolkits if toolkit.backend in platform.backends]
+
+
+def _cells(
+    config: Config,
+    kind: Literal["library", "wheel"],
+    prefix: str,
+    package: Package,
+    platform: Platform,
+    toolkits: Sequence[Toolkit | None],
+) -> list[BuildCell]:
+    """Make one cell for each toolkit. Together they must keep the promise."""
+    cells = []
+    for toolkit in toolkits:
+        cell_id = f"{prefix}-{toolkit or 'cpu'}"
+        if not config.skips(cell_id):
+            settings = config.settings_for(cell_id)
+            code = device_code(config, toolkit, settings) if toolkit else None
+            cells.append(BuildCell(cell_id, kind, package, platform, settings, code=code))
+    with located(config.where("gpus")):
+        check_promise([(cell.code, cell.settings) for cell in cells if cell.code])
+    return cells
+
+
+def _abi(cell: BuildCell) -> Abi:
+    if cell.settings.wheel.abi == "auto":
+        return "stable" if cell.package.declares_stable_abi else "python"
+    return "stable" if cell.settings.wheel.abi == "stable" else "python"
+
+
+def _variant(config: Config, cell: BuildCell, torch: str | None) -> str:
+    mark = _toolkit_mark(config, cell)
+    if torch is None or len(config.table.torch) == 1:
+        return mark
+    if cell.settings.wheel.naming == "local":
+        return f"{mark or '+'}torch{torch.replace('.', '')}"
+    return f"{mark}-torch{torch.replace('.', '')}"
+
+
+def _toolkit_mark(config: Config, cell: BuildCell) -> str:
+    naming = cell.settings.wheel.naming
+    if cell.code is None or (naming == "auto" and len(config.toolkits) == 1):
+        return ""
+    toolkit = cell.code.toolkit
+    (major, minor), stem = toolkit.numbers, "cu" if toolkit.cuda else toolkit.backend
+    if naming == "local":
+        return f"+cu{major}{minor}" if toolkit.cuda else f"+{toolkit}"
+    sharing_major = [each for each in config.toolkits if (each.backend, each.numbers[0]) == (toolkit.backend, major)]
+    return f"-{stem}{major}{minor}" if len(sharing_major) > 1 else f"-{stem}{major}"
+
+
+def _with_siblings(config: Config, cell: BuildCell, earlier: Sequence[BuildCell]) -> BuildCell:
+    package = cell.package
+    if cell.kind == "library":
+        return cell
+    siblings = []
+    for label in dict.fromkeys([*package.build_needs, *package.run_needs]):
+        wheels = [each for each in earlier if each.kind == "wheel" and each.package.label == label]
+        python = cell.python or config.pythons[0]
+        fitting = [each for each in wheels if each.suits(cell.platform, python, cell.toolkit, cell.torch)]
+        if label in package.build_needs and not fitting:
+            raise InputError(
+                f"{cell.id} needs a wheel of {label} to build, and none is planned for it",
+                where=config.where("skip"),
+                remedy="Skip both, or neither.",
+            )
+        # A pure wheel is built before all that are not, even if it needs them in order to run.
+        siblings += [each for each in fitting[:1] if cell.abi != "pure" or each.abi == "pure"]
+    return replace(cell, siblings=tuple(siblings))

@@ -1,0 +1,239 @@
+"""Which tests run: one on the CPU for each wheel and Python, and the rows of the test matrix on GPUs."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from msgspec import structs
+
+from gpuwheel.core import limits
+from gpuwheel.core.errors import InputError, suggest
+from gpuwheel.core.platforms import Platform, Python
+from gpuwheel.gpus.toolkit import BACKENDS, Toolkit
+from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.matrix import Axes, MatrixTable
+from gpuwheel.wheels.plan.architectures import device_code
+from gpuwheel.wheels.plan.cells import BuildCell, DeviceCode, Environment, PairCoverage, TestCell
+from gpuwheel.wheels.plan.cover import Row, combinations_in, cover, varying_axes
+
+_STRENGTHS = {"each": 1, "pairwise": 2}
+
+
+def plan_tests(config: Config, wheels: Sequence[BuildCell]) -> tuple[tuple[TestCell, ...], tuple[PairCoverage, ...]]:
+    table = MatrixTable.read(config)
+    tests: list[TestCell] = []
+    coverage = []
+    refusals: dict[int, str] = {}
+    placed: set[int] = set()
+    for package, platform in itertools.product(config.packages, config.platforms):
+        own = [cell for cell in wheels if cell.package == package and cell.suits(platform, None, None)]
+        matrix = _Matrix(config, table, platform, own)
+        given = []
+        for index, row in enumerate(table.rows):
+            if row.get("platform", platform.name) == platform.name:
+                found = matrix.complete(row)
+                if isinstance(found, str):
+                    refusals.setdefault(index, found)
+                else:
+                    given.append(found)
+                    placed.add(index)
+        on_gpus, pairs = matrix.select(given, package.id_of("test", platform))
+        tests += [*matrix.cpu_tests(), *on_gpus]
+        coverage += [pairs] if on_gpus else []
+
+    for index in sorted(set(range(len(table.rows))) - placed):
+        raise InputError(
+            f"cannot run: {refusals.get(index, 'its platform is not in `platforms`')}",
+            where=config.where(f"test-matrix.rows[{index}]"),
+            remedy="Change or remove the row.",
+        )
+    _check_used(config, table, tests)
+    _check_selections(config, table, tests)
+    return tuple(tests), tuple(coverage)
+
+
+class _Matrix:
+    """The tests of one package on one platform."""
+
+    def __init__(self, config: Config, table: MatrixTable, platform: Platform, wheels: Sequence[BuildCell]) -> None:
+        self._config, self._table, self._platform, self._wheels = config, table, platform, wheels
+        self._code = {cell.id: self._code_to_test(cell) for cell in wheels}
+        self._tests: dict[Row, TestCell] = {}
+
+    def cpu_tests(self) -> Iterator[TestCell]:
+        first_values = tuple((axis, values[0]) for axis, values in self._table.own_axes.items())
+        for cell, python in itertools.product(self._wheels, self._config.pythons):
+            plain = Environment(self._platform, python, cell.toolkit, torch=cell.torch, axes=first_values)
+            with_sycl = (replace(plain, toolkit=str(code.toolkit)) for code in cell.shipped_code)
+            for environment in dict.fromkeys([plain, *(each for each in with_sycl if each.is_on_cpu_device)]):
+                if cell.python in (None, python) and self._is_wanted(test := TestCell(cell, environment)):
+                    yield test
+
+    def complete(self, given: Mapping[str, str]) -> Row | str:
+        """Return the first row that has some values, or else why there is none."""
+        refusal = "the platform has no wheel for its toolkit"
+        if "driver-mode" in given and self._platform.system != "windows":
+            return "only Windows has driver modes"
+        named = [backend for backend in BACKENDS if backend in given]
+        for axes in self._axes(()):
+            if all(backend in axes for backend in named):
+                narrowed = axes | {axis: (value,) for axis, value in given.items() if axis != "platform"}
+                for row in self._product(narrowed):
+                    if not (refusal := self._refusal(row)):
+                        return row
+        return refusal
+
+    def select(self, given: Sequence[Row], name: str) -> tuple[list[TestCell], PairCoverage]:
+        given = [row for row in dict.fromkeys(given) if self._is_wanted(self._tests[row])]
+        listed = given if self._table.select == "rows" else ()
+        possible = (row for axes in self._axes(listed) for row in self._product(axes) if not self._is_excluded(row))
+        allowed = [row for row in possible if not self._refusal(row) and self._is_wanted(self._tests[row])]
+        if strength := _STRENGTHS.get(self._table.select):
+            order = {row: index for index, row in enumerate(allowed)}
+            chosen = sorted(cover(allowed, strength, given), key=lambda row: order.get(row, -1))
+        else:
+            chosen = given if self._table.select == "rows" else list(dict.fromkeys([*given, *allowed]))
+
+        fewer = self._for_pull_requests(chosen)
+        tests = [replace(self._tests[row], on_pull_requests=row in fewer) for row in chosen]
+        axes = varying_axes(allowed)
+        pairs = {pair for row in allowed for pair in combinations_in(row, axes, 2) if len(pair) == 2}
+        missing = pairs.difference(*(combinations_in(row, axes, 2) for row in chosen))
+        texts = (" with ".join(f"{axis} {value}" for axis, value in pair) for pair in sorted(missing))
+        return tests, PairCoverage(name, len(tests), len(pairs), tuple(texts))
+
+    def _for_pull_requests(self, chosen: Sequence[Row]) -> set[Row]:
+        rows: set[Row] = set()
+        for word in self._config.table.test_matrix.pull_request:
+            if word in _STRENGTHS:
+                rows.update(cover(chosen, _STRENGTHS[word]))
+            else:
+                rows.update(row for row in chosen if word == "all" or fnmatchcase(self._tests[row].id, word))
+        return rows
+
+    def _code_to_test(self, cell: BuildCell) -> Sequence[DeviceCode]:
+        """A pure package has no code of its own, and is tested with every toolkit."""
+        if cell.abi != "pure" or not cell.settings.gpus:
+            return cell.shipped_code
+        toolkits = (toolkit for toolkit in self._config.toolkits if toolkit.backend in self._platform.backends)
+        return [
+            device_code(self._config, toolkit, structs.replace(cell.settings, kernels=False)) for toolkit in toolkits
+        ]
+
+    def _pythons(self) -> tuple[str, ...]:
+        return self._table.axes.get("python") or tuple(map(str, self._config.pythons))
+
+    def _axes(self, rows: Sequence[Row]) -> Iterator[Axes]:
+        """Yield the axes of each back end. One that the table does not list has the values of `rows`, if any."""
+        table, codes = self._table, [code for each in self._code.values() for code in each]
+        for backend in dict.fromkeys(code.toolkit.backend for code in codes):
+            own = [code for code in codes if code.toolkit.backend == backend]
+            usual: Axes = {"python": self._pythons(), backend: tuple(code.toolkit.version for code in own)}
+            if torches := tuple(cell.torch for cell in self._wheels if cell.torch):
+                usual["torch"] = torches
+            usual |= {"source": ("wheels",)} if backend == "cuda" else {}
+            usual |= {"gpu": tuple(gpu.name for code in own for gpu in code.gpus), "gpu-count": ("1",)}
+            usual |= {"driver-mode": ("",)} if (backend, self._platform.system) == ("cuda", "windows") else {}
+            axes = {}
+            for axis, values in (usual | table.own_axes).items():
+                in_rows = [value for row in rows for name, value in row if name == axis]
+                listed = table.axes.get(axis) or table.own_axes.get(axis)
+                axes[axis] = tuple(dict.fromkeys(listed or in_rows or values))
+            yield axes
+
+    def _product(self, axes: Axes) -> Iterator[Row]:
+        if (size := math.prod(map(len, axes.values()))) > limits.TEST_COMBINATIONS:
+            raise InputError(
+                f"has {size:,} combinations, and at most {limits.TEST_COMBINATIONS:,} are considered",
+                where=self._config.where("test-matrix"),
+                remedy="Drop an axis, or some of its values.",
+            )
+        return itertools.product(*([(axis, value) for value in values] for axis, values in axes.items()))
+
+    def _is_excluded(self, row: Row) -> bool:
+        values = {*row, ("platform", self._platform.name)}
+        return any(values.issuperset(excluded.items()) for excluded in self._table.exclude)
+
+    def _is_wanted(self, test: TestCell) -> bool:
+        settings = self._config.settings_for(test.id).test
+        can_run = test.environment.gpu or test.environment.is_on_cpu_device or not settings.needs_gpu
+        return bool(settings.command and can_run) and not self._config.skips(test.id)
+
+    def _refusal(self, row: Row) -> str:
+        """Say why a row cannot run. If it can, remember its test."""
+        values = dict(row)
+        python, gpu = Python.parse(values["python"]), self._config.gpu(values["gpu"])
+        runtime = next(Toolkit(backend, values[backend]) for backend in BACKENDS if backend in values)
+        if gpu.vendor != runtime.vendor or (runtime.cuda and gpu.capability < min(runtime.cuda.capabilities)):
+            return f"{runtime.title} does not run on {gpu.name}"
+        offered = [
+            (cell, code)
+            for cell in self._wheels
+            for code in self._code[cell.id]
+            if cell.suits(self._platform, python, None, values.get("torch")) and _runs_with(code, runtime)
+        ]
+        serving = [
+            (cell, code) for cell, code in offered if any(each.architecture == gpu.architecture for each in code.gpus)
+        ]
+        if not serving:
+            return f"no wheel for Python {python} runs with {runtime.title}" + (f" on {gpu.name}" if offered else "")
+        # The newest that is not newer than the runtime, or else the oldest.
+        older = [each for each in serving if each[1].toolkit.numbers <= runtime.numbers]
+        cell, code = max(older, key=lambda each: each[1].toolkit.numbers) if older else serving[0]
+        is_named = "cuda" in self._table.axes or any("cuda" in each for each in self._table.rows)
+        environment = Environment(
+            self._platform,
+            python,
+            str(code.toolkit),
+            gpu,
+            runtime=runtime.version if runtime.cuda and is_named else None,
+            source=values.get("source", "wheels"),
+            gpu_count=int(values["gpu-count"]),
+            driver_mode=values.get("driver-mode") or None,
+            torch=cell.torch,
+            axes=tuple((axis, values[axis]) for axis in self._table.own_axes),
+        )
+        self._tests[row] = TestCell(cell, environment)
+        return ""
+
+
+def _runs_with(code: DeviceCode, runtime: Toolkit) -> bool:
+    """CUDA code runs with later runtimes of its major version. Bindings without kernels run with any."""
+    built = code.toolkit
+    if not (built.cuda and runtime.cuda):
+        return built == runtime
+    return not code.reasons or (built.cuda.major == runtime.cuda.major and built.cuda <= runtime.cuda)
+
+
+def _check_used(config: Config, table: MatrixTable, tests: Sequence[TestCell]) -> None:
+    """A value that no row can have is a mistake, unless nothing is tested on a GPU at all."""
+    rows = [test.environment for test in tests if test.environment.gpu]
+    if table.select == "rows" or not (tests or config.table.test.command):
+        return
+    used: dict[str, set[str | None]] = {
+        "python": {str(row.python) for row in rows},
+        "cuda": {row.runtime for row in rows},
+        "gpu": {row.gpu.name for row in rows if row.gpu},
+    }
+    for axis, values in used.items():
+        for value in table.axes.get(axis, ()):
+            if value not in values and all(row.get(axis) != value for row in table.exclude):
+                raise InputError(
+                    f"no test can run with {value}",
+                    where=config.where(f"test-matrix.{axis}"),
+                    remedy="Remove it, or build a wheel for it: a Python must be in `python` and a GPU in `gpus`, and "
+                    "a runtime needs a toolkit in `cuda` of its major version that is not newer.",
+                )
+
+
+def _check_selections(config: Config, table: MatrixTable, tests: Sequence[TestCell]) -> None:
+    """A slip here would leave GPUs untested without a word."""
+    if table.select == "rows" and not table.rows:
+        raise InputError("there are no rows", where=config.where("test-matrix.select"), remedy="List some in `rows`.")
+    words = ("all", *_STRENGTHS)
+    for word in config.table.test_matrix.pull_request:
+        if word not in words and not any(test.environment.gpu and fnmatchcase(test.id, word) for test in tests):
+            remedy = suggest(word, words, otherwise="Write all, pairwise, each, globs of test ids, or [] for no test.")
+            raise InputError(f"{word!r} selects no test", where=config.where("test-matrix.pull-request"), remedy=remedy)

@@ -1,0 +1,139 @@
+"""Holds a folder against the plan: every wheel there and audited, an sdist for each package, and nothing else."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gpuwheel.core import progress
+from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.core.platforms import PLATFORMS, Python
+from gpuwheel.core.wording import some_of
+from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.audit.inspection import audit_file
+from gpuwheel.wheels.audit.options import AuditOptions, check_table_waivers
+from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.packages import Package, normalised
+from gpuwheel.wheels.plan.cells import BuildCell, Plan
+from gpuwheel.wheels.plan.planner import make_plan
+from gpuwheel.wheels.products import find_wheels
+from gpuwheel.wheels.publish.files import ReleaseFile, read_sdist, read_wheel, sdist_project
+from gpuwheel.wheels.stamp import read_stamp
+
+
+@dataclass
+class FileSet:
+    plan: Plan
+    files: list[ReleaseFile] = field(default_factory=list)
+    """In the order of upload: a package after those that it needs, and its sdist after its wheels."""
+    pypi_refusals: dict[str, list[Finding]] = field(default_factory=dict)
+    """By file name. They matter only if PyPI is a destination."""
+    problems: list[GpuwheelError] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def collect(config: Config, folder: Path, *, needs_sdists: bool) -> FileSet:
+    if not folder.is_dir():
+        raise InputError("there is no such folder", where=str(folder), remedy="Name the built files' with --from.")
+    wheels, sdists = (sorted(filter(Path.is_file, folder.glob(glob))) for glob in ("*.whl", "*.tar.gz"))
+    found = FileSet(_plan_for(config, wheels))
+    check_table_waivers(found.plan)
+    _add_wheels(found, wheels)
+    if config.table.workflow.sdist:
+        _add_sdists(found, sdists, are_needed=needs_sdists)
+    else:
+        found.notes += [f"{path.name} is left out, since workflow.sdist is false." for path in sdists]
+    found.files.sort(key=lambda file: config.packages.index(file.package))
+    return found
+
+
+def _plan_for(config: Config, wheels: Sequence[Path]) -> Plan:
+    """A table that names no Python or platform plans for this machine's, and the wheels may come from another."""
+    cells = " ".join(stamp.cell for wheel in wheels if (stamp := read_stamp(wheel)))
+    if not config.table.platforms:
+        platforms = tuple(platform for name, platform in PLATFORMS.items() if f"-{name}" in cells)
+        config = replace(config, platforms=platforms or config.platforms)
+    if not config.table.python:
+        built = sorted(set(re.findall(r"-py(3\.\d+t?)-", cells)))
+        config = replace(config, pythons=tuple(map(Python.parse, built)) or config.pythons)
+    return make_plan(config)
+
+
+def _add_wheels(found: FileSet, wheels: Sequence[Path]) -> None:
+    try:
+        paths = find_wheels(found.plan.wheels, wheels)
+    except InputError as twins:
+        found.problems.append(twins)
+        return
+    if missing := [cell.id for cell in found.plan.wheels if cell.id not in paths]:
+        found.problems.append(
+            GpuwheelError(
+                f"{len(missing)} of {len(found.plan.wheels)} planned wheels missing: {some_of(missing, 20)}",
+                remedy="Part of a release is never published. Build the rest, or take it out of the plan with `skip`.",
+            )
+        )
+    for path in wheels:
+        if path not in paths.values():
+            is_stamped = read_stamp(path) is not None
+            cause = "is the wheel of no planned cell" if is_stamped else "is damaged, or gpuwheel did not build it"
+            found.problems.append(GpuwheelError(cause, where=path.name, remedy="Remove it, or build it again."))
+
+    served: dict[Path, list[BuildCell]] = {}
+    for cell in found.plan.wheels:
+        if cell.id in paths:
+            served.setdefault(paths[cell.id], []).append(cell)
+    for path, cells in served.items():
+        stamp = read_stamp(path)
+        maker = next((cell for cell in cells if stamp and cell.id == stamp.cell), cells[0])
+        _add_wheel(found, read_wheel(path, maker), maker)
+
+
+def _add_wheel(found: FileSet, file: ReleaseFile, cell: BuildCell) -> None:
+    found.files.append(file)
+    with progress.task(f"Auditing {file.name}"):
+        report = audit_file(file.path, AuditOptions.for_cell(cell))
+    for finding in report.errors:
+        where = f"{file.name}: {finding.binary}" if finding.binary else file.name
+        found.problems.append(GpuwheelError(f"{finding.message} [{finding.code}]", where=where, remedy=finding.remedy))
+    found.pypi_refusals[file.name] = [each for each in report.findings if each.code == "pypi-refuses"]
+    if not _is_named_as_planned(file, cell):
+        found.problems.append(
+            GpuwheelError(f"is not named as {cell.id} would be now", where=file.name, remedy="Build it again.")
+        )
+
+
+def _is_named_as_planned(file: ReleaseFile, cell: BuildCell) -> bool:
+    """A wheel from before a change of toolkits or of `wheel.naming` would go to the wrong project."""
+    if cell.variant.startswith("+") and file.package_version == file.version:
+        return False
+    suffix = normalised(cell.variant) if cell.variant.startswith("-") else ""
+    own = normalised(cell.package.name or file.project)
+    return file.project == (own if own.endswith(suffix) else f"{own}-{suffix}")
+
+
+def _add_sdists(found: FileSet, sdists: Sequence[Path], *, are_needed: bool) -> None:
+    unclaimed = list(sdists)
+    for package in dict.fromkeys(cell.package for cell in found.plan.wheels):
+        own = [path for path in sdists if _is_sdist_of(path, package, found.files)]
+        for path in own:
+            unclaimed.remove(path)
+            try:
+                found.files.append(read_sdist(path, package))
+            except GpuwheelError as problem:
+                found.problems.append(problem)
+        lack = f"{package.name or 'the package'} has no sdist"
+        if not own and are_needed:
+            remedy = "Make it with `gpuwheel build --sdist`, or set workflow.sdist = false."
+            found.problems.append(GpuwheelError(lack, remedy=remedy))
+        elif not own:
+            found.notes.append(f"{lack}. To add one, run `gpuwheel build --sdist` and publish again.")
+    for path in unclaimed:
+        found.problems.append(GpuwheelError("is the sdist of no planned package", where=path.name, remedy="Remove it."))
+
+
+def _is_sdist_of(path: Path, package: Package, files: Sequence[ReleaseFile]) -> bool:
+    project = sdist_project(path)
+    if package.name:
+        return project == normalised(package.name)
+    # Where only the backend knows the name, the wheels tell it.
+    return any(project in (file.project, file.project.removesuffix(file.cell.variant)) for file in files if file.cell)

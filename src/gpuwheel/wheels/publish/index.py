@@ -1,0 +1,188 @@
+"""A package index: what it would refuse, what it has already, the upload, and the proof."""
+
+import os
+import shlex
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+from gpuwheel.core import progress, web
+from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.core.wording import size_text, some_of
+from gpuwheel.wheels.audit.package import PYPI_FILE_LIMIT
+from gpuwheel.wheels.config.release import ReleaseSettings
+from gpuwheel.wheels.config.values import parse_each, parse_size
+from gpuwheel.wheels.publish import uploader
+from gpuwheel.wheels.publish.destination import Destination, conflict
+from gpuwheel.wheels.publish.file_set import FileSet
+from gpuwheel.wheels.publish.files import ReleaseFile
+from gpuwheel.wheels.publish.settings import PYPI, check_url
+from gpuwheel.wheels.publish.simple import Listed, SimpleIndex
+
+PYPI_PROJECT_LIMIT = 10 * 2**30
+
+_CHECK_URL_REMEDY = "Set release.check-url, or --check-url, to the URL that pip takes as --index-url."
+
+
+class Index(Destination):
+    def __init__(self, found: FileSet, settings: ReleaseSettings) -> None:
+        self._found, self._settings = found, settings
+        self._is_pypi = settings.index == PYPI
+        # `pypi` is uv's default, which uv's own variables can move.
+        self._upload_url = _url_in("UV_PUBLISH_URL") if self._is_pypi else settings.index
+        self._check_url = settings.check_url or (_url_in("UV_PUBLISH_CHECK_URL") if self._is_pypi else None)
+        if self._is_pypi and os.environ.get("UV_PUBLISH_INDEX"):
+            remedy = "Unset it, or give that index's upload URL with --index."
+            raise InputError("names an index, but the destination is PyPI", where="UV_PUBLISH_INDEX", remedy=remedy)
+
+        is_split = self._is_pypi and settings.static_index
+        elsewhere = [file for file in found.files if is_split and file.version != file.package_version]
+        super().__init__("index", self._upload_url or "PyPI", [file for file in found.files if file not in elsewhere])
+        if elsewhere:
+            names = some_of(file.name for file in elsewhere)
+            self.notes.append(f"PyPI takes no local versions, so it does not get {names}.")
+
+    def check(self) -> Iterator[GpuwheelError]:
+        for file in self.files:
+            # PyPI refuses such a file. uv from 0.12 passes it over, for any index, and reports success.
+            if file.name != file.normal_name:
+                remedy = "Build it with a newer version of the build backend."
+                yield GpuwheelError(f"has to be named {file.normal_name} on an index", where=file.name, remedy=remedy)
+            if file.cell is None:
+                yield from self._check_sdist(file)
+            elif self._is_pypi:
+                for finding in self._found.pypi_refusals[file.name]:
+                    yield GpuwheelError(finding.message, where=file.name, remedy=finding.remedy)
+        for project in self._projects:
+            yield from self._check_quota(project, {})
+
+    def survey(self) -> Iterator[GpuwheelError]:
+        with progress.task(f"Reading {self._simple.url}"):
+            listings = self._listings()
+        is_guessed = self._upload_url and not self._check_url
+        if is_guessed and not any(listings.values()) and not self._simple.exists():
+            yield GpuwheelError(
+                "is no index, so uploads could not be verified", where=self._simple.url, remedy=_CHECK_URL_REMEDY
+            )
+        for file in self.files:
+            if listed := listings[file.project].get(file.name):
+                if self._simple.has_same(listed, file):
+                    self.statuses[file.name] = "present"
+                else:
+                    yield conflict(file, "the index")
+        for project, listing in listings.items():
+            yield from self._check_quota(project, listing)
+        new = [project for project, listing in listings.items() if not listing]
+        if self._is_pypi and len(new) > 1 and uploader.uses_trusted_publishing():
+            self.notes.append(
+                f"{some_of(new)} are new on PyPI, where a workflow can be the pending publisher of one project at a "
+                "time. After each refusal, register the next one and run this again."
+            )
+
+    def send(self) -> None:
+        for file in self.unsent:
+            self.statuses[file.name] = "failed"
+            try:
+                with progress.task(f"Uploading {file.name}"):
+                    uploader.upload(file.path, self._upload_url)
+            except GpuwheelError:
+                if not self._has_arrived(file):
+                    raise
+            self.statuses[file.name] = "sent"
+        with progress.task("Verifying the index"):
+            self._verify()
+
+    def install_lines(self) -> list[str]:
+        source = f" --extra-index-url {shlex.quote(self._simple.url)}" if self._upload_url else ""
+        pins = dict.fromkeys(f"{file.project}=={file.version}" for file in self.files if file.cell)
+        return [f"pip install {shlex.quote(pin)}{source}" for pin in pins]
+
+    @property
+    def _projects(self) -> list[str]:
+        return list(dict.fromkeys(file.project for file in self.files))
+
+    @cached_property
+    def _simple(self) -> SimpleIndex:
+        if self._upload_url is None:
+            return SimpleIndex((self._check_url or uploader.default_index()).rstrip("/") + "/", {})
+        url = self._check_url or self._upload_url.rstrip("/").removesuffix("/legacy") + "/simple"
+        credentials = uploader.authorization() if web.is_same_server(self._upload_url, url) else {}
+        return SimpleIndex(url.rstrip("/") + "/", credentials)
+
+    def _listings(self) -> dict[str, dict[str, Listed]]:
+        return {project: self._simple.files_of(project) for project in self._projects}
+
+    def _limit(self, stated: str | None, on_pypi: int) -> int | None:
+        if stated:
+            return parse_size(stated)
+        return on_pypi if self._is_pypi else None
+
+    def _check_sdist(self, file: ReleaseFile) -> Iterator[GpuwheelError]:
+        """The audit does the same for wheels."""
+        if self._is_pypi and file.version.local:
+            message = f"PyPI would refuse the local version {file.version}"
+            yield GpuwheelError(message, where=file.name, remedy="Build from a clean checkout of the tag.")
+        limit = self._limit(self._found.plan.config.table.audit.max_size, PYPI_FILE_LIMIT)
+        if limit and file.size > limit:
+            yield GpuwheelError(
+                f"is {size_text(file.size)}, over the limit of {size_text(limit)}",
+                where=file.name,
+                remedy="Leave files out of it, or set audit.max-size if the project's limit is higher.",
+            )
+
+    def _check_quota(self, project: str, listing: Mapping[str, Listed]) -> Iterator[GpuwheelError]:
+        quota = self._limit(self._settings.quota, PYPI_PROJECT_LIMIT)
+        adding = sum(file.size for file in self.unsent if file.project == project)
+        if quota is None or not adding:
+            return
+        sizes = [self._simple.size_of(listed) for listed in listing.values()]
+        if None in sizes:
+            self.notes.append(
+                f"The index hides the size of some files of {project}, so its quota is not fully checked."
+            )
+        used = sum(filter(None, sizes))
+        if used + adding > quota:
+            held = f" to the {size_text(used)} there" if used else ""
+            yield GpuwheelError(
+                f"adding {size_text(adding)}{held} would pass the quota of {size_text(quota)}",
+                where=project,
+                remedy="Delete old releases, or have the index raise the limit and set release.quota to it.",
+            )
+
+    def _has_arrived(self, file: ReleaseFile) -> bool:
+        """An index may store a file and lose its answer, or have got it from a run beside this one."""
+        with suppress(GpuwheelError):
+            listed = self._simple.files_of(file.project).get(file.name)
+            return listed is not None and self._simple.has_same(listed, file)
+        return False
+
+    def _verify(self) -> None:
+        deadline, pause = time.monotonic() + self._settings.verify_seconds, 0.5
+        while absent := self._absent():
+            if (left := deadline - time.monotonic()) <= 0:
+                raise GpuwheelError(
+                    f"does not list {some_of(absent)} after {self._settings.verify_seconds} s",
+                    where=self._simple.url,
+                    remedy=f"If the index is slow, raise release.verify-seconds and try again. {_CHECK_URL_REMEDY}",
+                )
+            time.sleep(min(pause, left))
+            pause = min(2 * pause, 10)
+
+    def _absent(self) -> list[str]:
+        listings = self._listings()
+        absent = []
+        for file in self.files:
+            listed = listings[file.project].get(file.name)
+            if listed is None:
+                absent.append(file.name)
+            elif not self._simple.has_same(listed, file):
+                self.statuses[file.name] = "failed"
+                raise conflict(file, "after the upload, the index")
+        return absent
+
+
+def _url_in(variable: str) -> str | None:
+    if url := os.environ.get(variable):
+        parse_each([url], check_url, variable)
+    return url or None

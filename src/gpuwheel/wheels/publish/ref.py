@@ -1,0 +1,66 @@
+"""What is being published, a tag or a branch, and whether this run may publish at all."""
+
+import os
+from dataclasses import dataclass
+
+from gpuwheel.core.ci_event import event_field, in_actions, in_own_engine
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.source_tree import ask_git
+from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.tags import commit_of
+
+_PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target")
+
+
+@dataclass(frozen=True)
+class Ref:
+    commit: str | None
+    tags: tuple[str, ...] = ()
+    """A commit may have several, such as a candidate's and the release's."""
+    branch: str | None = None
+    is_default_branch: bool = False
+
+    def __str__(self) -> str:
+        if self.branch:
+            return f"the branch {self.branch}"
+        return f"the tag {self.tags[0]}" if self.tags else "this checkout"
+
+
+def is_rehearsal() -> bool:
+    """Say whether this is a job of `gpuwheel run` that was not allowed to publish."""
+    return in_own_engine() and os.environ.get("GPUWHEEL_ALLOW_PUBLISH") != "true"
+
+
+def refuse_pull_requests() -> None:
+    # A workflow that follows a pull request's run has the default branch as its ref, and that run's files.
+    events = (os.environ.get("GITHUB_EVENT_NAME", ""), event_field("workflow_run.event"))
+    if any(event in _PULL_REQUEST_EVENTS for event in events) or os.getenv("GITHUB_REF", "").startswith("refs/pull/"):
+        raise GpuwheelError("a pull request never publishes", remedy="Run this job for tags and pushes only.")
+
+
+def is_behind(config: Config, ref: Ref, tag: str) -> bool:
+    """Say whether a tag in this checkout is at a later commit. The runs of two pushes may end in either order."""
+    tagged = commit_of(config.project, f"refs/tags/{tag}")
+    if tagged is None or ref.commit in (None, tagged):
+        return False
+    return ask_git(config.project, "merge-base", tagged, str(ref.commit)) == ref.commit
+
+
+def find_ref(config: Config, tag: str | None) -> Ref:
+    """`tag` is the user's word for what this is, whatever git or the workflow says."""
+    project = config.project
+    commit = (os.environ.get("GITHUB_SHA") if in_actions() else None) or commit_of(project, "HEAD")
+    if tag:
+        return Ref(commit_of(project, f"refs/tags/{tag}") or commit, (tag,))
+    if in_actions() and (name := os.environ.get("GITHUB_REF")):
+        if name.startswith("refs/tags/") or os.environ.get("GITHUB_REF_TYPE") == "tag":
+            return Ref(commit, (name.removeprefix("refs/tags/"),))
+        tags: tuple[str, ...] = ()
+        branch, default = name.removeprefix("refs/heads/"), event_field("repository.default_branch")
+    else:
+        tags = tuple(ask_git(project, "tag", "--points-at", "HEAD", "--no-column").split())
+        branch = ask_git(project, "symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
+        remote_head = ask_git(project, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD")
+        default = remote_head.removeprefix("refs/remotes/origin/")
+    default = default or next(iter(config.table.workflow.branches), "main")
+    return Ref(commit, tags, branch or None, branch == default)

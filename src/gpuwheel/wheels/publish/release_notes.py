@@ -1,0 +1,37 @@
+"""The text of a GitHub release, and its checksums."""
+
+from collections.abc import Sequence
+
+from gpuwheel.wheels.publish.files import ReleaseFile
+
+SUMS = "SHA256SUMS"
+
+_START, _END = "<!-- gpuwheel -->", "<!-- /gpuwheel -->"
+_MOST_LINKS = 200  # GitHub bounds the length of a release's text.
+
+
+def checksums(files: Sequence[ReleaseFile]) -> bytes:
+    """In the form that `sha256sum --check` reads."""
+    return "".join(f"{file.sha256}  {file.name}\n" for file in sorted(files, key=lambda file: file.name)).encode()
+
+
+def with_notes(body: str, commit: str, by_name: Sequence[str], by_link: Sequence[str]) -> str:
+    """Put our part into a release's text, and keep what a person wrote around it."""
+    lines = [_START, "## Install"]
+    if by_name:
+        lines += ["", "Choose the line for your package and toolkit:", *code_block(by_name)]
+    lines += ["", "From this page, choose the wheel for your platform, Python and toolkit:"]
+    lines += code_block(by_link[:_MOST_LINKS])
+    if len(by_link) > _MOST_LINKS:
+        lines += ["", "The other wheels are among the assets."]
+    lines += ["", f"Commit {commit}. Check a download with `sha256sum --check --ignore-missing {SUMS}`.", _END]
+    before, start, rest = body.partition(_START)
+    _, end, after = rest.partition(_END)
+    if start and end:
+        return before + "\n".join(lines) + after
+    return (f"{body}\n\n" if body else "") + "\n".join(lines)
+
+
+def code_block(commands: Sequence[str]) -> list[str]:
+    """Each command is one line that starts with a program's name, so none can close the fence."""
+    return ["", "```sh", *commands, "```"]

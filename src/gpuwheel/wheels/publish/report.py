@@ -1,0 +1,57 @@
+"""The result of publishing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.wheels.publish.destination import Destination
+from gpuwheel.wheels.publish.files import ReleaseFile
+
+Conclusion = Literal["success", "failure", "planned", "skipped"]
+
+
+@dataclass(frozen=True)
+class PublishReport:
+    conclusion: Conclusion
+    reason: str = ""
+    """Why nothing was sent, where nothing failed."""
+    tag: str | None = None
+    commit: str | None = None
+    files: Sequence[ReleaseFile] = ()
+    destinations: Sequence[Destination] = ()
+    problems: Sequence[GpuwheelError] = ()
+    notes: Sequence[str] = ()
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.conclusion == "failure" else 0
+
+    @property
+    def install_lines(self) -> list[str]:
+        return [line for each in self.destinations if each.is_verified for line in each.install_lines()]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "conclusion": self.conclusion,
+            "reason": self.reason,
+            "tag": self.tag,
+            "commit": self.commit,
+            "files": [
+                {
+                    "name": file.name,
+                    "project": file.project,
+                    "version": str(file.version),
+                    "size": file.size,
+                    "sha256": file.sha256,
+                }
+                for file in self.files
+            ],
+            "destinations": [
+                {"kind": each.kind, "where": each.where, "verified": each.is_verified, "files": each.statuses}
+                for each in self.destinations
+            ],
+            "install": self.install_lines,
+            "problems": [problem.to_json() for problem in self.problems],
+            "notes": list(self.notes),
+        }

@@ -1,0 +1,73 @@
+"""Runs one of the user's own checks, in an environment of its own."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpuwheel.core import process, progress
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.folders import cache_folder, exclusive, log_folder, make_empty
+from gpuwheel.core.source_tree import copy_project
+from gpuwheel.gpus.detect import detect_hardware, driver_search_path, only_these
+from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter
+from gpuwheel.wheels.formats.contents import read_contents
+from gpuwheel.wheels.plan.cells import Plan
+from gpuwheel.wheels.plan.checks import Check
+from gpuwheel.wheels.products import find_wheels
+from gpuwheel.wheels.results import Outcome, TestResult
+from gpuwheel.wheels.test.load import hide_sources
+from gpuwheel.wheels.test.reports import judged, with_report
+from gpuwheel.wheels.test.schedule import place
+
+
+def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
+    run = place(check.environment, detect_hardware()) if check.environment.gpu else None
+    result = TestResult(check.id, "check", "", "not-run")
+    if run and run.obstacle:
+        return Outcome((), (replace(result, reason=run.obstacle),), ())
+    found = find_wheels(check.wheels, map(Path.resolve, files))
+    if missing := [cell.id for cell in check.wheels if cell.id not in found]:
+        raise InputError(
+            f"{check.name} needs the wheel of {missing[0]}",
+            remedy=f"Run `gpuwheel build --only {missing[0]}`, or name its folder with --from.",
+        )
+
+    project, settings = plan.config.project, check.settings
+    logs = log_folder("tests", project / check.id)
+    with exclusive(logs, f"running {check.name}"), tempfile.TemporaryDirectory(dir=cache_folder("tests")) as scratch:
+        log, report = make_empty(logs) / f"{check.id}.log", logs / f"{check.id}.xml"
+        folder = copy_project(project, Path(scratch, "project")) if found else project
+        for cell in check.wheels:
+            hide_sources(
+                folder / cell.package.folder.relative_to(project), read_contents(found[cell.id]), Path(scratch)
+            )
+        values = {"project": str(folder), "junit": str(report)}
+        failure = None
+        try:
+            with progress.task(f"{check.id}: running"):
+                venv = VirtualEnv.create(Path(scratch, "venv"), find_interpreter(check.environment.python), log)
+                venv.install([*found.values(), *settings.requires], ["--link-mode", "copy"])
+                env = venv.activated(process.clean_environment(["CI"]) | driver_search_path())
+                env |= only_these(run.devices if run else ())
+                env |= {"GPUWHEEL_GPU": check.environment.gpu.name} if check.environment.gpu else {}
+                env |= {name: process.fill(text, values) for name, text in settings.env.items()}
+                env = with_report(env, settings.command, report)
+                output = process.run(process.shell(settings.command, values), env=env, cwd=folder, log=log)
+        except process.CommandError as error:
+            failure, output = error, error.output
+        result = judged(replace(result, log=log), failure, output, report, Path(scratch), on_gpu=bool(run))
+        if folder != project:
+            _bring_back(folder, project, settings.artifact)
+    return Outcome((), (result,), ())
+
+
+def _bring_back(copy: Path, project: Path, patterns: Sequence[str]) -> None:
+    for made in (path for pattern in patterns if not Path(pattern).is_absolute() for path in copy.glob(pattern)):
+        target = project / made.relative_to(copy)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if made.is_dir():
+            shutil.copytree(made, target, dirs_exist_ok=True)
+        else:
+            shutil.copy(made, target)

@@ -1,0 +1,74 @@
+"""The rows of an audit's grid, shared by its views."""
+
+from dataclasses import dataclass
+
+from gpuwheel.core.wording import some_of
+from gpuwheel.wheels.audit.report import BinaryReport, FileReport
+from gpuwheel.wheels.audit.verdicts import Verdict
+
+# From this many binaries with the same code on, they share one row.
+_CROWD = 4
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    code: str
+    statuses: list[str]
+    """One for each judged GPU; empty where the binary is not for that vendor."""
+
+
+def grid_rows(report: FileReport) -> list[Row]:
+    alike: dict[tuple[str, tuple[str, ...]], list[BinaryReport]] = {}
+    for each in report.binaries:
+        binary = each.binary
+        if binary.vendors or binary.problems:
+            statuses = tuple(
+                _label(each.verdicts[gpu.name]) if gpu.vendor in binary.vendors or binary.problems else ""
+                for gpu in report.judged
+            )
+            alike.setdefault((_code(each), statuses), []).append(each)
+
+    names = [each.binary.name for group in alike.values() for each in group]
+    unique = len(set(names)) == len(names)
+    rows = []
+    for (code, statuses), group in alike.items():
+        labels = [each.binary.name if unique else each.path for each in group]
+        if len(group) >= _CROWD and group[0].binary.is_loose:
+            labels = [f"{len(group)} {group[0].binary.format} files"]
+        elif len(group) >= _CROWD:
+            labels = [some_of(labels, 1)]
+        rows += [Row(label, code, list(statuses)) for label in labels]
+    if len(rows) > 1:
+        rows.append(Row("as a whole", "", list(map(_label, report.verdicts.values()))))
+    return rows
+
+
+def driver_sentence(report: FileReport) -> str:
+    parts = [f"Lowest NVIDIA driver: {report.min_driver}."] if report.min_driver else []
+    jit = {name: each.driver for name, each in report.verdicts.items() if each.status == "jit" and each.driver}
+    for driver in sorted(set(jit.values())):
+        if driver > (report.min_driver or 0):
+            parts.append(f"JIT on {', '.join(name for name in jit if jit[name] == driver)} needs {driver}.")
+    if report.driver:
+        parts.append(f"Judged for driver {report.driver}.")
+    return " ".join(parts)
+
+
+def _label(verdict: Verdict) -> str:
+    return f"r{verdict.cured_by_driver}+" if verdict.cured_by_driver else verdict.status
+
+
+def _code(each: BinaryReport) -> str:
+    binary = each.binary
+    if binary.problems:
+        return "unreadable"
+    kinds = {"sm": "sm", "compute": "ptx", "lto": "lto"}
+    # nvcc's link step adds an empty container for its default architecture.
+    loaded = [alike.example for alike in binary.alike_containers if alike.example.has_kernels]
+    targets = sorted({code.target for container in loaded for code in container.code})
+    numbers = {label: [target.number for target in targets if target.kind == kind] for kind, label in kinds.items()}
+    parts = [" ".join([label, *found]) for label, found in numbers.items() if found]
+    parts += [" ".join(binary.amdgpu), "spirv" if binary.spirv else ""]
+    parts += [f"intel {' '.join(binary.intel_devices)}"] if binary.intel_devices else []
+    return ", ".join(filter(None, parts))
