@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from gpuwheel.core.folders import cache_folder
+from gpuwheel.core.locations import cache_folder
 
 PAIRS = [
     ("bitsandbytes==0.49.2", "manylinux_2_24_x86_64", ["auditwheel", "show"]),

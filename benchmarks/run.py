@@ -21,7 +21,7 @@ import time
 from fcntl import ioctl
 from pathlib import Path
 
-from gpuwheel.core.folders import cache_dir
+from gpuwheel.core.locations import cache_dir
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.toolkits.recipes import tool_recipe
 from gpuwheel.toolkits.store import obtain

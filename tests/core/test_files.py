@@ -1,6 +1,6 @@
 import os
 
-from gpuwheel.core.folders import evict
+from gpuwheel.core.files import evict
 
 
 def test_the_least_recently_used_entries_go_with_their_labels(tmp_path):

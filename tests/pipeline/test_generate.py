@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpuwheel.core.folders import file_digest
+from gpuwheel.core.digests import file_digest
 from gpuwheel.toolkits.programs import conda_program, uv_program
 from support.cli import REPOSITORY, git, gpuwheel, write_files
 from support.projects import TABLE, pyproject

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwheel.core.folders import cache_folder
+from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.toolkits.recipes import tool_recipe
 from gpuwheel.toolkits.store import obtain

@@ -2,7 +2,7 @@
 
 import zipfile
 
-from gpuwheel.core.folders import cache_folder
+from gpuwheel.core.locations import cache_folder
 from gpuwheel.wheels.audit.sources import resolve
 
 WINDOWS = ("bcrypt==4.2.0", "bcrypt-4.2.0-cp39-abi3-win_amd64.whl")

@@ -8,7 +8,7 @@ import tomllib
 
 import pytest
 
-from gpuwheel.core.folders import cache_dir
+from gpuwheel.core.locations import cache_dir
 from gpuwheel.toolkits.recipes import Origin
 from support.cli import gpuwheel, write_files
 from support.compilers import kernel, tools

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from gpuwheel.core.folders import cache_dir
+from gpuwheel.core.locations import cache_dir
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.gpus.cuda import releases
 from gpuwheel.gpus.toolkit import Toolkit

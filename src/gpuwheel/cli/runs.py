@@ -27,7 +27,7 @@ _rate_option = click.option(
 
 
 def _store() -> "Store":
-    from gpuwheel.core.folders import data_dir
+    from gpuwheel.core.locations import data_dir
     from gpuwheel.runner.store.runs import Store
 
     return Store(data_dir())

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpuwheel.core.ci_event import event_field
-from gpuwheel.core.source_tree import ask_git, repository_of
+from gpuwheel.core.git import ask_git, repository_of
 from gpuwheel.wheels.config.load import Config
 
 Extent = Literal["code", "docs", "nothing"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from gpuwheel.core.source_tree import repository_of
+from gpuwheel.core.git import repository_of
 from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.gate import variable_of
 from gpuwheel.pipeline.jobs import BUILD_JOBS, is_gated, plan_jobs

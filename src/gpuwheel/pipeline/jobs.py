@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from gpuwheel.core import limits, process
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.source_tree import repository_of
+from gpuwheel.core.git import repository_of
 from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.runners import Labels, Runners
 from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell

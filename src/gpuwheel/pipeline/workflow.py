@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.folders import replacing
-from gpuwheel.core.source_tree import repository_of
+from gpuwheel.core.files import replacing
+from gpuwheel.core.git import repository_of
 from gpuwheel.pipeline.document import Document
 from gpuwheel.pipeline.yaml_text import to_yaml
 from gpuwheel.wheels.config.load import Config

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from gpuwheel.core.errors import InputError, suggest
-from gpuwheel.core.source_tree import ask_git
+from gpuwheel.core.git import ask_git
 from gpuwheel.runner.language.model import Workflow
 from gpuwheel.runner.language.schema import EVENTS
 from gpuwheel.runner.language.triggers import activity_types

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.source_tree import repository_of
+from gpuwheel.core.git import repository_of
 
 # One line of a .env file: empty, a comment, or a variable. Only a value in quotes may span lines.
 _ENTRY = r"""(?x)

@@ -12,8 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuwheel.core.errors import InputError, suggest
-from gpuwheel.core.folders import data_dir, remove_tree
-from gpuwheel.core.source_tree import history_folders
+from gpuwheel.core.files import remove_tree
+from gpuwheel.core.git import history_folders
+from gpuwheel.core.locations import data_dir
 from gpuwheel.runner import github
 from gpuwheel.runner.context import RunContext
 from gpuwheel.runner.events import Listener, RunStarted

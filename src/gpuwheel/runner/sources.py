@@ -8,10 +8,14 @@ from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from pathlib import Path
 
+from gpuwheel.core.digests import short_digest
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import cache_folder, exclusive, make_empty, short_digest
+from gpuwheel.core.files import make_empty
+from gpuwheel.core.git import git
+from gpuwheel.core.locations import cache_folder
+from gpuwheel.core.locks import exclusive
 from gpuwheel.core.process import CommandError
-from gpuwheel.core.source_tree import copy_project, git
+from gpuwheel.core.source_tree import copy_project
 from gpuwheel.runner.github import server_url
 from gpuwheel.runner.request import Request
 

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwheel.core.folders import cache_dir, cache_path_advice
+from gpuwheel.core.locations import cache_dir, cache_path_advice
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.core.resources import usable_cores, usable_memory
 from gpuwheel.gpus.cuda import releases

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import replacing
+from gpuwheel.core.files import replacing
 from gpuwheel.toolkits.recipes import Recipe
 
 VERSION = "2"

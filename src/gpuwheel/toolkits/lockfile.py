@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.folders import replacing
+from gpuwheel.core.files import replacing
 from gpuwheel.toolkits.recipes import Recipe
 
 FORMAT = 1

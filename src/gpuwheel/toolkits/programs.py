@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from gpuwheel.core import process
-from gpuwheel.core.folders import cache_dir
+from gpuwheel.core.locations import cache_dir
 
 RECEIPT = "gpuwheel-receipt.toml"
 """Written last. A prefix without it was interrupted, and is made again."""

@@ -4,8 +4,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwheel.core.digests import short_digest, tree_state
 from gpuwheel.core.errors import InputError, UnavailableError
-from gpuwheel.core.folders import cache_dir, cache_folder, exclusive, make_empty, short_digest, tree_state
+from gpuwheel.core.files import make_empty
+from gpuwheel.core.locations import cache_dir, cache_folder
+from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import why_not_here
 from gpuwheel.core.resources import require_space
 from gpuwheel.gpus.libraries import CudaLibrary

@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.folders import replacing
+from gpuwheel.core.files import replacing
 from gpuwheel.wheels.config.load import load_config, load_config_if_any
 from gpuwheel.wheels.config.packages import name_in, normalised, read_pyproject, value_at
 from gpuwheel.wheels.config.project import ProjectFacts, inspect_project

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from gpuwheel.core.folders import cache_folder
+from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.runner.actions.tools import _choose_python
 from gpuwheel.toolkits.recipes import tool_recipe

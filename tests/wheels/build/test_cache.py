@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwheel.core import folders
+import gpuwheel as package
 from gpuwheel.wheels.build.cache.compile_command import CompileCommand
 from support.cli import gpuwheel, write_files
 from support.libraries import build_library, library_project
@@ -131,8 +131,8 @@ def test_entries_unpack_on_a_python_whose_tarfile_has_no_filters(tmp_path):
     if sys.version_info[:2] != (3, 11) or not python.exists():
         pytest.skip("needs a system Python 3.11 that can use this environment's packages")
     archive = shutil.make_archive(tmp_path / "entry", "tar", write_files(tmp_path / "in", TWO_FILES))
-    script = "import sys, pathlib, gpuwheel.core.folders as f; f.unpack_tar(*map(pathlib.Path, sys.argv[1:]))"
-    packages = [str(Path(folders.__file__).parents[2]), sysconfig.get_path("platlib")]
+    script = "import sys, pathlib, gpuwheel.core.files as f; f.unpack_tar(*map(pathlib.Path, sys.argv[1:]))"
+    packages = [str(Path(package.__file__).parents[1]), sysconfig.get_path("platlib")]
     subprocess.run(
         [python, "-c", script, archive, tmp_path / "out"], env={"PYTHONPATH": ":".join(packages)}, check=True
     )

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gpuwheel.core.folders import cache_dir
+from gpuwheel.core.locations import cache_dir
 from gpuwheel.core.resources import usable_cores, usable_memory
 from support.cli import COMMAND, environment, write_files
 from support.libraries import GCC, build_library, library_project

@@ -4,8 +4,10 @@ import json
 import tarfile
 from pathlib import Path
 
+from gpuwheel.core.digests import short_digest
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import cache_folder, evict, replacing, short_digest, unpack_tar
+from gpuwheel.core.files import evict, replacing, unpack_tar
+from gpuwheel.core.locations import cache_folder
 from gpuwheel.runner.actions import globs
 from gpuwheel.runner.actions.call import Call
 

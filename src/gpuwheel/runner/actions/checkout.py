@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.folders import remove_tree
-from gpuwheel.core.source_tree import empty_submodules, git, git_succeeds
+from gpuwheel.core.files import remove_tree
+from gpuwheel.core.git import empty_submodules, git, git_succeeds
 from gpuwheel.runner.actions.call import Call
 from gpuwheel.runner.sources import fetch
 

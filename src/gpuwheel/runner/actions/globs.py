@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuwheel.core.folders import file_digest
+from gpuwheel.core.digests import file_digest
 from gpuwheel.runner.context import JobContext
 from gpuwheel.runner.language.expressions.values import to_text
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import remove_tree
+from gpuwheel.core.files import remove_tree
 from gpuwheel.gpus.detect import Device, driver_search_path, only_these
 from gpuwheel.runner.context import Cancellation, JobContext, JobSpec, RunContext
 from gpuwheel.runner.events import Output, StepStarted

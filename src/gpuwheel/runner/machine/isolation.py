@@ -14,7 +14,8 @@ from msgspec import Struct
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, UnavailableError
-from gpuwheel.core.folders import cache_dir, cache_folder, data_dir, remove_tree
+from gpuwheel.core.files import remove_tree
+from gpuwheel.core.locations import cache_dir, cache_folder, data_dir
 from gpuwheel.gpus.detect import Device
 from gpuwheel.runner.request import Request
 from gpuwheel.toolkits.programs import conda_program

@@ -11,7 +11,7 @@ import jinja2
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from gpuwheel.core.folders import short_digest
+from gpuwheel.core.digests import short_digest
 from gpuwheel.core.terminal import without_controls
 from gpuwheel.core.wording import counted, duration, size_text, timestamp
 from gpuwheel.runner.insight.causes import causes_of, failures_of

@@ -13,8 +13,9 @@ from typing import IO
 
 import msgspec
 
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.folders import file_digest, replacing
+from gpuwheel.core.files import replacing
 from gpuwheel.runner.store.database import Database
 from gpuwheel.runner.store.records import Artifact, RunRecord, StoredFile
 

@@ -11,7 +11,7 @@ from rattler import exceptions
 
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.folders import cache_dir, cache_folder
+from gpuwheel.core.locations import cache_dir, cache_folder
 from gpuwheel.core.platforms import PLATFORMS
 from gpuwheel.toolkits.lockfile import Environment, Package
 from gpuwheel.toolkits.recipes import Recipe

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuwheel.core import process, progress
 from gpuwheel.core.errors import GpuwheelError, InputError, UnavailableError
-from gpuwheel.core.folders import make_empty
+from gpuwheel.core.files import make_empty
 from gpuwheel.toolkits.programs import container_engine
 from gpuwheel.toolkits.recipes import Recipe
 

@@ -13,8 +13,10 @@ from typing import Any
 import msgspec
 
 from gpuwheel.core import progress, web
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import cache_folder, file_digest, replacing, unpack_tar
+from gpuwheel.core.files import replacing, unpack_tar
+from gpuwheel.core.locations import cache_folder
 from gpuwheel.gpus.libraries import find_library
 from gpuwheel.toolkits.lockfile import Archive
 from gpuwheel.toolkits.providers.offer import Lack

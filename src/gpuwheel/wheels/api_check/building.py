@@ -9,10 +9,14 @@ from pathlib import Path
 
 from gpuwheel import __version__
 from gpuwheel.core import process, progress
+from gpuwheel.core.digests import short_digest
 from gpuwheel.core.errors import GpuwheelError, InputError, UnavailableError
-from gpuwheel.core.folders import cache_folder, evict, exclusive, make_empty, remove_tree, replacing, short_digest
+from gpuwheel.core.files import evict, make_empty, remove_tree, replacing
+from gpuwheel.core.git import git
+from gpuwheel.core.locations import cache_folder
+from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import Python, this_platform
-from gpuwheel.core.source_tree import copy_project, git
+from gpuwheel.core.source_tree import copy_project
 from gpuwheel.toolkits.programs import uv_environment, uv_program
 from gpuwheel.toolkits.pythons import find_interpreter
 from gpuwheel.wheels.api_check.history import Commit, check_out

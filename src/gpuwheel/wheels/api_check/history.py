@@ -10,10 +10,10 @@ from packaging.version import Version
 
 from gpuwheel.core.ci_event import in_actions
 from gpuwheel.core.errors import InputError, UnavailableError
+from gpuwheel.core.git import commit_of, git, git_succeeds, repository_of
 from gpuwheel.core.process import CommandError
-from gpuwheel.core.source_tree import git, git_succeeds, repository_of
 from gpuwheel.wheels.config.release import ReleaseSettings
-from gpuwheel.wheels.config.tags import commit_of, version_in, version_text
+from gpuwheel.wheels.config.tags import version_in, version_text
 
 DEFAULT_TAG = ReleaseSettings().tag
 _FETCH_ALL = "Run `git fetch --unshallow --tags`, or give actions/checkout `fetch-depth: 0`."

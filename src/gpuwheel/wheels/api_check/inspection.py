@@ -10,7 +10,7 @@ import msgspec
 
 from gpuwheel.core import process, progress
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import make_empty
+from gpuwheel.core.files import make_empty
 from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter
 from gpuwheel.wheels.api_check.wheels import Wheel
 from gpuwheel.wheels.formats.wheels import read_metadata

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuwheel.core import progress
 from gpuwheel.core.errors import InputError, UnavailableError
-from gpuwheel.core.folders import cache_folder
+from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.wheels.api_check import published
 from gpuwheel.wheels.api_check.building import Likeness, build_wheels, is_project, wheels_of_commit

@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 from packaging.tags import sys_tags
 
 from gpuwheel.core import limits, progress
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.folders import file_digest
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.audit.findings import matches_glob
 from gpuwheel.wheels.formats.access import CHUNK

@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import file_digest, make_empty
+from gpuwheel.core.files import make_empty
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.gpus.libraries import is_driver, library_of, other_gpu_stack
 from gpuwheel.toolkits.layout import OWN_FOLDER

@@ -9,7 +9,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from gpuwheel.core import process, progress
-from gpuwheel.core.folders import cache_folder, exclusive, make_empty, remove_tree
+from gpuwheel.core.files import make_empty, remove_tree
+from gpuwheel.core.locations import cache_folder
+from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import Python
 from gpuwheel.core.resources import GIB, require_space
 from gpuwheel.toolkits.pythons import resolve_versions

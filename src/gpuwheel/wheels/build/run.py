@@ -11,15 +11,9 @@ from typing import Literal
 
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError, InputError, UnavailableError
-from gpuwheel.core.folders import (
-    cache_folder,
-    cache_path_advice,
-    exclusive,
-    log_folder,
-    make_empty,
-    remove_tree,
-    replacing,
-)
+from gpuwheel.core.files import make_empty, remove_tree, replacing
+from gpuwheel.core.locations import cache_folder, cache_path_advice, log_folder
+from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import this_platform, why_not_here
 from gpuwheel.core.process import check_time
 from gpuwheel.wheels.audit.findings import Finding

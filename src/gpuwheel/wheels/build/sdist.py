@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import make_empty, unpack_tar
+from gpuwheel.core.files import make_empty, unpack_tar
 
 
 def unpack_sdist(sdist: Path, folder: Path) -> Path:

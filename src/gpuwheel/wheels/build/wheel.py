@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import make_empty
+from gpuwheel.core.files import make_empty
 from gpuwheel.wheels import stamp
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend

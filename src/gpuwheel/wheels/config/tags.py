@@ -1,15 +1,8 @@
-"""The commits that refs name, and the versions that tags do."""
+"""Reads the version out of a release's tag."""
 
 import re
-from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
-
-from gpuwheel.core.source_tree import ask_git
-
-
-def commit_of(folder: Path, ref: str) -> str | None:
-    return ask_git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}") or None
 
 
 def version_text(tag: str, pattern: str) -> str | None:

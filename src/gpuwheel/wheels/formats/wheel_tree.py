@@ -14,7 +14,7 @@ from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import make_empty
+from gpuwheel.core.files import make_empty
 from gpuwheel.wheels.formats.wheels import encode_digest
 
 

@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
 from gpuwheel.core import limits
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import file_digest
 from gpuwheel.wheels.config.packages import Package
 from gpuwheel.wheels.formats import zips
 from gpuwheel.wheels.formats.wheels import read_metadata

@@ -12,7 +12,7 @@ import msgspec
 
 from gpuwheel.core import web
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.source_tree import ask_git
+from gpuwheel.core.git import ask_git
 from gpuwheel.wheels.config.values import parse_each
 from gpuwheel.wheels.publish.settings import check_url
 

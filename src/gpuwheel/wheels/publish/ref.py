@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from gpuwheel.core.ci_event import event_field, in_actions, in_own_engine
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.source_tree import ask_git
+from gpuwheel.core.git import ask_git, commit_of
 from gpuwheel.wheels.config.load import Config
-from gpuwheel.wheels.config.tags import commit_of
 
 _PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target")
 

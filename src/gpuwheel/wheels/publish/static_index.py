@@ -8,8 +8,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gpuwheel.core import progress, web
+from gpuwheel.core.digests import file_digest, short_digest
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.folders import cache_folder, exclusive, file_digest, replacing, short_digest
+from gpuwheel.core.files import replacing
+from gpuwheel.core.locations import cache_folder
+from gpuwheel.core.locks import exclusive
 from gpuwheel.gpus.toolkit import Toolkit
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.publish import static_pages

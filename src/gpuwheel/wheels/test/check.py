@@ -8,7 +8,9 @@ from pathlib import Path
 
 from gpuwheel.core import process, progress
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.folders import cache_folder, exclusive, log_folder, make_empty
+from gpuwheel.core.files import make_empty
+from gpuwheel.core.locations import cache_folder, log_folder
+from gpuwheel.core.locks import exclusive
 from gpuwheel.core.source_tree import copy_project
 from gpuwheel.gpus.detect import detect_hardware, driver_search_path, only_these
 from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter

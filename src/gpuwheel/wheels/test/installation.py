@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import UnavailableError
-from gpuwheel.core.folders import make_empty
+from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.gpus.cuda import CudaRelease, find_release
 from gpuwheel.gpus.detect import driver_search_path

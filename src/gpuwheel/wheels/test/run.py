@@ -10,7 +10,9 @@ from pathlib import Path
 from packaging.tags import platform_tags
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.folders import cache_folder, exclusive, log_folder, make_empty
+from gpuwheel.core.files import make_empty
+from gpuwheel.core.locations import cache_folder, log_folder
+from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import PLATFORMS, Platform, Python, this_platform, why_not_here
 from gpuwheel.gpus.detect import detect_hardware
 from gpuwheel.wheels.formats.contents import Contents, read_contents

@@ -10,7 +10,7 @@ import msgspec
 
 from gpuwheel.core import process, progress
 from gpuwheel.core.errors import GpuwheelError, UnavailableError
-from gpuwheel.core.folders import make_empty
+from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.core.source_tree import copy_project
 from gpuwheel.gpus.detect import driver_search_path, only_these

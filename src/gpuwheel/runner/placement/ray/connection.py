@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from gpuwheel.core.errors import InputError, UnavailableError
-from gpuwheel.core.folders import data_dir
+from gpuwheel.core.locations import data_dir
 
 USUAL_PORT = 6379
 

@@ -15,8 +15,10 @@ import msgspec
 import ray
 from msgspec.structs import replace
 
-from gpuwheel.core.folders import cache_folder, data_dir, replacing, short_digest
-from gpuwheel.core.source_tree import git
+from gpuwheel.core.digests import short_digest
+from gpuwheel.core.files import replacing
+from gpuwheel.core.git import git
+from gpuwheel.core.locations import cache_folder, data_dir
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import JobChanged, Output, StepStarted
 from gpuwheel.runner.machine.capacity import Pool, Share

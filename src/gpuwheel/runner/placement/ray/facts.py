@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from gpuwheel import __version__
-from gpuwheel.core.folders import file_digest, short_digest
+from gpuwheel.core.digests import file_digest, short_digest
 from gpuwheel.core.platforms import Platform
 from gpuwheel.gpus.detect import Hardware
 from gpuwheel.runner.machine.capacity import Machine

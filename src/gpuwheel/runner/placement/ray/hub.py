@@ -5,8 +5,8 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import file_digest
 from gpuwheel.core.junit import Case
 from gpuwheel.runner.store.records import Artifact, JobRecord
 from gpuwheel.runner.store.runs import Store

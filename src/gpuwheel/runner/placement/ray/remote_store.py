@@ -6,9 +6,11 @@ from typing import Any
 
 import ray
 
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import evict, exclusive, file_digest, replacing
+from gpuwheel.core.files import evict, replacing
 from gpuwheel.core.junit import Case
+from gpuwheel.core.locks import exclusive
 from gpuwheel.runner.placement.ray.connection import fleet_folder
 from gpuwheel.runner.placement.ray.hub import PIECE
 from gpuwheel.runner.store.artifacts import Artifacts, is_expired

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import remove_tree, unpack_tar
+from gpuwheel.core.files import remove_tree, unpack_tar
 from gpuwheel.gpus.detect import Device, detect_hardware
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import Event, Output, StepStarted

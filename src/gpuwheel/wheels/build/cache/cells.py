@@ -13,8 +13,9 @@ from pathlib import Path
 import msgspec
 
 import gpuwheel
+from gpuwheel.core.digests import file_digest, short_digest
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.folders import file_digest, make_empty, short_digest, unpack_tar
+from gpuwheel.core.files import make_empty, unpack_tar
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.cache.inputs import FILE, HISTORY, NAMES, OUTSIDE, Sources

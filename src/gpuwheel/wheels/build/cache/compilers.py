@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import gpuwheel
-from gpuwheel.core.folders import cache_dir, cache_folder
+from gpuwheel.core.locations import cache_dir, cache_folder
 from gpuwheel.core.process import prepend_path
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.cache.wrapper import INSIDE

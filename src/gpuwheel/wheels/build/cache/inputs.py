@@ -9,9 +9,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from gpuwheel.core.folders import file_digest, short_digest, tree_state
+from gpuwheel.core.digests import file_digest, short_digest, tree_state
+from gpuwheel.core.git import git
 from gpuwheel.core.process import CommandError
-from gpuwheel.core.source_tree import SourceTree, git
+from gpuwheel.core.source_tree import SourceTree
 
 FILE, OUTSIDE, HISTORY, NAMES = "the file ", "the path ", "the git history", "the list of files"
 

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from gpuwheel.core import progress
-from gpuwheel.core.folders import cache_folder, evict, file_digest, replacing, short_digest
+from gpuwheel.core.digests import file_digest, short_digest
+from gpuwheel.core.files import evict, replacing
+from gpuwheel.core.locations import cache_folder
 from gpuwheel.wheels.build.cache.sealed import read_sealed, seal, unseal, write_sealed
 from gpuwheel.wheels.config.schema import CacheSettings
 from gpuwheel.wheels.config.values import parse_size

@@ -1,0 +1,63 @@
+"""Runs git, and answers the usual questions about a checkout."""
+
+from pathlib import Path
+
+from gpuwheel.core import process
+from gpuwheel.core.errors import InputError
+
+_SUBMODULE_MODE = "160000 "
+
+
+def git(folder: Path, *arguments: str) -> str:
+    return process.capture(
+        ["git", *arguments], env=process.clean_environment(["GIT_CONFIG_*"]) | {"LC_ALL": "C"}, cwd=folder
+    )
+
+
+def ask_git(folder: Path, *arguments: str) -> str:
+    """Return an empty answer where git has none, as outside a checkout."""
+    try:
+        return git(folder, *arguments).rstrip("\n")
+    except process.CommandError:
+        return ""
+
+
+def git_succeeds(folder: Path, *arguments: str) -> bool:
+    try:
+        git(folder, *arguments)
+    except process.CommandError:
+        return False
+    return True
+
+
+def repository_of(project: Path) -> Path | None:
+    try:
+        root = Path(git(project, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+    except process.CommandError as error:
+        if error.status == 127 or "not a git repository" in error.output:
+            return None
+        # Going on would quietly build without the history, and with the ignored files.
+        raise InputError(
+            "git refuses this checkout", where=str(project), detail=error.detail, remedy="Do as it says."
+        ) from error
+    # An unpacked sdist in an ignored folder has nothing to do with the repository around it.
+    return None if root != project and git_succeeds(project, "check-ignore", "--quiet", ".") else root
+
+
+def empty_submodules(repository: Path) -> list[str]:
+    """Return those that are not checked out, and so are missing from a copy."""
+    entries = git(repository, "ls-files", "-z", "--stage").split("\0")
+    submodules = (entry.partition("\t")[2] for entry in entries if entry.startswith(_SUBMODULE_MODE))
+    return [name for name in submodules if not any((repository / name).glob("*"))]
+
+
+def history_folders(project: Path) -> list[Path]:
+    """Return the folder from which copies of a project borrow their git objects, if there is one."""
+    try:
+        return [(project / git(project, "rev-parse", "--git-path", "objects").rstrip("\n")).resolve()]
+    except process.CommandError:
+        return []
+
+
+def commit_of(folder: Path, ref: str) -> str | None:
+    return ask_git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}") or None
