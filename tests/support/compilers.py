@@ -8,10 +8,10 @@ from pathlib import Path
 from gpuwheel.core import process
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.gpus.targets import Target
-from gpuwheel.gpus.toolkit import Toolkit
 from gpuwheel.toolkits import toolchain
 from gpuwheel.toolkits.recipes import toolchain_recipe
 from gpuwheel.toolkits.store import obtain
+from gpuwheel.toolkits.toolkit import Toolkit
 
 KERNEL = """
 __global__ void kernel_NAME(int* out) { *out = 42; }

@@ -9,8 +9,8 @@ import pytest
 from gpuwheel.core.locations import cache_dir
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.gpus.cuda import releases
-from gpuwheel.gpus.toolkit import Toolkit
 from gpuwheel.toolkits.recipes import toolchain_recipe
+from gpuwheel.toolkits.toolkit import Toolkit
 from support.cli import COMMAND, environment, gpuwheel, write_files
 from support.compilers import kernel, make, tools
 from support.projects import TABLE, make_project

@@ -6,7 +6,7 @@ from typing import Literal
 
 from gpuwheel.core.platforms import Platform, Python, builder_of
 from gpuwheel.gpus.libraries import find_library
-from gpuwheel.gpus.toolkit import Toolkit
+from gpuwheel.toolkits.toolkit import Toolkit
 
 # The newest gcc that most CUDA versions take, so that their toolchains share one download.
 PREFERRED_GCC = 13

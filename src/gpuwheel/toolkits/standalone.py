@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from gpuwheel.core import process
 from gpuwheel.core.platforms import Python, this_platform
-from gpuwheel.gpus.toolkit import Toolkit
 from gpuwheel.toolkits import toolchain
 from gpuwheel.toolkits.recipes import Recipe, python_recipe, toolchain_recipe
 from gpuwheel.toolkits.store import obtain
+from gpuwheel.toolkits.toolkit import Toolkit
 
 
 def recipe_named(name: str, libraries: Sequence[str] = ()) -> Recipe:

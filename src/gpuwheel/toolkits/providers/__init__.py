@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.gpus.cuda import parse_version
-from gpuwheel.gpus.toolkit import Toolkit
 from gpuwheel.toolkits.lockfile import Environment
 from gpuwheel.toolkits.providers import conda, local, nvidia, pypi
 from gpuwheel.toolkits.providers.offer import Lack
 from gpuwheel.toolkits.recipes import Recipe
+from gpuwheel.toolkits.toolkit import Toolkit
 
 _TITLES = {"conda": "conda-forge", "pypi": "NVIDIA's wheels", "nvidia": "NVIDIA's archives"}
 

@@ -9,12 +9,12 @@ from gpuwheel.wheels.audit.compare import compare
 from gpuwheel.wheels.audit.coverage import Coverage, check_promise
 from gpuwheel.wheels.audit.device_code import check_device_code
 from gpuwheel.wheels.audit.findings import Finding, settle
+from gpuwheel.wheels.audit.frameworks import check_torch
 from gpuwheel.wheels.audit.linkage import check_linkage
 from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.audit.pypi import check_pypi
 from gpuwheel.wheels.audit.report import BinaryReport, FileReport
 from gpuwheel.wheels.audit.tags import check_tags
-from gpuwheel.wheels.audit.torch_pin import check_torch
 from gpuwheel.wheels.formats.contents import Contents, read_contents
 from gpuwheel.wheels.formats.model import MalformedError
 

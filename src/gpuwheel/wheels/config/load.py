@@ -10,7 +10,7 @@ from typing import Any
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform, Python, find_platform, this_platform
 from gpuwheel.gpus.models import Gpu, find_gpu
-from gpuwheel.gpus.toolkit import BACKENDS, Toolkit
+from gpuwheel.toolkits.toolkit import BACKENDS, Toolkit
 from gpuwheel.wheels.config.decode import convert, located, normalise, read_toml
 from gpuwheel.wheels.config.packages import Package, read_packages
 from gpuwheel.wheels.config.schema import Settings, Table

@@ -8,7 +8,7 @@ from typing import get_args
 
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Python, find_platform
-from gpuwheel.gpus.toolkit import BACKENDS, Backend, Toolkit
+from gpuwheel.toolkits.toolkit import BACKENDS, Backend, Toolkit
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.pipeline import DriverMode, Source

@@ -13,8 +13,8 @@ from gpuwheel.gpus.cuda import parse_driver, parse_version
 from gpuwheel.gpus.libraries import find_library
 from gpuwheel.gpus.models import find_gpu
 from gpuwheel.gpus.targets import Target
-from gpuwheel.gpus.torch import cuda_builds_of
 from gpuwheel.wheels.config.schema import Settings, Table
+from gpuwheel.wheels.frameworks.torch import cuda_builds_of
 
 T = TypeVar("T")
 _Check = tuple[str, Iterable[str | None], Callable[[str], object]]

@@ -6,7 +6,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.gpus.cuda import CudaRelease, dotted, driver_for_gpu, driver_for_ptx, parse_driver, releases
 from gpuwheel.gpus.models import Gpu
 from gpuwheel.gpus.targets import Target, amd_target_runs_on
-from gpuwheel.gpus.toolkit import TITLES, VENDORS, Toolkit
+from gpuwheel.toolkits.toolkit import TITLES, VENDORS, Toolkit
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.schema import Settings

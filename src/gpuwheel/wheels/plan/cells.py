@@ -10,11 +10,11 @@ from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.gpus.cuda import CudaRelease, driver_for_cuda, parse_version
 from gpuwheel.gpus.models import Gpu
 from gpuwheel.gpus.targets import Target
-from gpuwheel.gpus.toolkit import Toolkit
-from gpuwheel.gpus.torch import torch_backend
+from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package
 from gpuwheel.wheels.config.schema import Settings
+from gpuwheel.wheels.frameworks.torch import torch_backend
 
 Abi = Literal["python", "stable", "pure"]
 """What a wheel is tied to: one Python, only its platform, or nothing."""

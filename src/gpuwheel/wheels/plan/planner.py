@@ -7,11 +7,11 @@ from typing import Literal
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform, this_platform
-from gpuwheel.gpus.toolkit import Toolkit
-from gpuwheel.gpus.torch import cuda_builds_of, torch_backend
+from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.frameworks.torch import cuda_builds_of, torch_backend
 from gpuwheel.wheels.plan.architectures import check_promise, device_code
 from gpuwheel.wheels.plan.cells import Abi, BuildCell, Plan
 from gpuwheel.wheels.plan.test_matrix import plan_tests

@@ -11,7 +11,7 @@ from msgspec import structs
 from gpuwheel.core import limits
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Platform, Python
-from gpuwheel.gpus.toolkit import BACKENDS, Toolkit
+from gpuwheel.toolkits.toolkit import BACKENDS, Toolkit
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix import Axes, MatrixTable
 from gpuwheel.wheels.plan.architectures import device_code

@@ -13,7 +13,7 @@ from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.files import replacing
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.locks import exclusive
-from gpuwheel.gpus.toolkit import Toolkit
+from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.publish import static_pages
 from gpuwheel.wheels.publish.destination import Destination, conflict

@@ -15,12 +15,12 @@ from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.gpus.cuda import CudaRelease, find_release
 from gpuwheel.gpus.detect import driver_search_path
 from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries
-from gpuwheel.gpus.toolkit import Toolkit
 from gpuwheel.toolkits import toolchain
 from gpuwheel.toolkits.emulation import emulated_environment
 from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter
 from gpuwheel.toolkits.recipes import toolchain_recipe
 from gpuwheel.toolkits.store import obtain
+from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.formats.contents import Contents, read_contents
 from gpuwheel.wheels.plan.cells import Environment

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gpuwheel.core.platforms import this_platform, why_not_here
 from gpuwheel.gpus.detect import Device, Hardware
 from gpuwheel.gpus.models import Gpu, gpu_of_architecture
-from gpuwheel.gpus.toolkit import Toolkit
+from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.plan.cells import Environment
 
 Promise = Mapping[str, Mapping[str, str]]

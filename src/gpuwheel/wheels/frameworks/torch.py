@@ -6,7 +6,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.cuda import parse_version
-from gpuwheel.gpus.toolkit import Toolkit
+from gpuwheel.toolkits.toolkit import Toolkit
 
 
 def cuda_builds_of(torch: str) -> tuple[str, ...]:

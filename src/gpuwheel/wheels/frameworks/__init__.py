@@ -1,0 +1,1 @@
+"""The frameworks that extensions are built against."""
