@@ -135,10 +135,10 @@ def test(
     if only and python:
         raise click.UsageError("A test's id names its Python, so --only does not go with --python.")
     parse_each(requires, check_requirement, "--requires")
+    pythons = parse_each(python, Python.parse, "--python")
     options = TestOptions(
         project=Path.cwd(),
         config=load_config_if_any(Path(), context.config_file),
-        pythons=parse_each(python, Python.parse, "--python"),
         command=command,
         requires=requires,
         sources=Sources(offline, find_links),
@@ -150,7 +150,7 @@ def test(
             cells = [cell for cell in plan.tests if cell.id in chosen]
             outcome = run_planned_tests(plan, cells, wheels or built_wheels(), options)
         else:
-            outcome = run_tests(wheels or built_wheels(), options)
+            outcome = run_tests(wheels or built_wheels(), pythons, options)
     for result in outcome.tests:
         if junit and result.cases:
             write_report(junit / f"{result.id}.xml", result.id, result.cases)

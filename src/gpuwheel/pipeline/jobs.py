@@ -11,7 +11,8 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.git import repository_of
 from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.runners import Labels, Runners
-from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
+from gpuwheel.wheels.frameworks import versions_by_framework
+from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan, TestCell
 from gpuwheel.wheels.plan.checks import Check, main_platform, plan_checks
 
 MOST_IN_OUTPUTS = 500_000
@@ -148,7 +149,7 @@ def _first_builds(cells: Sequence[BuildCell], runners: Runners) -> Iterator[Entr
 def _wheel_builds(cells: Sequence[BuildCell], runners: Runners, artifacts: _Artifacts) -> Iterator[Entry]:
     for group in _sharing_a_job(cells):
         first, ids = group[0], tuple(cell.id for cell in group)
-        name = "wheel" + first.id.removeprefix(first.package.id_of("wheel"))
+        name = f"wheel-{first.coordinates}"
         needs = artifacts.holding(each for cell in group for each in cell.with_needs())
         yield Entry(name, runners.on_cpu(ids, first.platform), ids, needs, axes=_axes_of(first))
 
@@ -158,10 +159,10 @@ def _sharing_a_job(cells: Sequence[BuildCell]) -> list[list[BuildCell]]:
     ids = {cell.id for cell in cells}
     groups: list[tuple[set[Hashable], list[BuildCell]]] = []
     for cell in cells:
-        ties: set[Hashable] = {cell.id, (cell.platform, cell.python, cell.torch, cell.toolkit)}
+        ties: set[Hashable] = {cell.id, cell.coordinates}
         ties |= {sibling.id for sibling in cell.siblings} & ids
         if cell.abi == "stable":
-            ties.add((cell.package, cell.platform, cell.torch, cell.toolkit))
+            ties.add((cell.package, replace(cell.coordinates, python=None)))
         members, apart = [], []
         for other_ties, others in groups:
             if other_ties & ties:
@@ -191,15 +192,16 @@ def _tests(plan: Plan, tests: Sequence[TestCell], runners: Runners, artifacts: _
     for name, cells in rows.items():
         ids, row = tuple(cell.id for cell in cells), cells[0].environment
         wheels = (each for cell in cells for each in (cell.build, *plan.companions(cell.build, row)))
-        axes = {"platform": row.platform, "python": row.python, "torch": row.torch, "toolkit": row.toolkit}
+        axes = _axes_of(row)
         if row.gpu:
             axes |= {"runtime": row.runtime, "source": row.source, "gpu": row.gpu.name, "gpu-count": str(row.gpu_count)}
             axes |= {"driver-mode": row.driver_mode, **{f"axis-{axis}": value for axis, value in row.axes}}
         yield Entry(f"test-{name}", runners.for_environment(ids, row), ids, artifacts.holding(wheels), axes=axes)
 
 
-def _axes_of(cell: BuildCell) -> dict[str, object]:
-    return {"platform": cell.platform, "python": cell.python, "torch": cell.torch, "toolkit": cell.toolkit}
+def _axes_of(cell: BuildCell | Environment) -> dict[str, object]:
+    frameworks = versions_by_framework(cell.framework)
+    return {"platform": cell.platform, "python": cell.python, **frameworks, "toolkit": cell.toolkit}
 
 
 def _check(plan: Plan, check: Check, runners: Runners, artifacts: _Artifacts) -> Entry:

@@ -1,6 +1,7 @@
 """Finds the files that a plan's cells have made."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.tags import compatible_tags, cpython_tags
@@ -19,7 +20,7 @@ def find_wheels(cells: Iterable[BuildCell], files: Iterable[Path]) -> dict[str, 
     found = {}
     for cell in cells:
         fitting = [file for file, stamp in stamps.items() if _serves(file, stamp, cell)]
-        own = [file for file in fitting if stamps[file].cell == cell.id] or fitting[:1]
+        own = [file for file in fitting if stamps[file].coordinates == cell.coordinates] or fitting[:1]
         if len(own) > 1:
             raise InputError(
                 f"{own[0].name} and {own[1].name} are both wheels of {cell.id}",
@@ -46,12 +47,9 @@ def _serves(wheel: Path, stamp: Stamp, cell: BuildCell) -> bool:
     if stamp.project != cell.package.name or cell.kind != "wheel":
         return False
     if cell.python is None:
-        return stamp.cell == cell.id
-    before, _, after = cell.id.rpartition(f"-py{cell.python}-")
-    is_same_build = (
-        stamp.cell.startswith(f"{before}-py") and stamp.cell.rpartition("-py3.")[2].partition("-")[2] == after
-    )
-    return is_same_build and installs_on(wheel, cell.python)
+        return stamp.coordinates == cell.coordinates
+    differs_only_by_python = replace(stamp.coordinates, python=cell.python) == cell.coordinates
+    return stamp.python is not None and differs_only_by_python and installs_on(wheel, cell.python)
 
 
 def with_siblings(requirements: Sequence[str], siblings: Mapping[str, Path]) -> list[str | Path]:

@@ -1,13 +1,11 @@
 """The audit stage."""
 
-import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.platforms import Python
 from gpuwheel.gpus.models import Gpu, find_gpu
 from gpuwheel.wheels.audit.findings import check_waivers
 from gpuwheel.wheels.audit.inspection import audit_file
@@ -68,9 +66,10 @@ def _options_from(table: Path | None, path: Path) -> AuditOptions:
     config = _config(table) if stamp else None
     if stamp and config and config.package_named(stamp.project):
         # A table that names no Python plans for the running one, and the wheel may come from another.
-        pythons = [Python.parse(text) for text in re.findall(r"-py(3\.\d+t?)-", stamp.cell)]
-        for cell in make_plan(replace(config, pythons=(*config.pythons, *pythons))).builds:
-            if cell.id == stamp.cell:
+        if python := stamp.coordinates.python:
+            config = replace(config, pythons=(*config.pythons, python))
+        for cell in make_plan(config).wheels:
+            if (cell.package.name, cell.coordinates) == (stamp.project, stamp.coordinates):
                 check_waivers(cell.settings.audit.waive)
                 return AuditOptions.for_cell(cell)
     return AuditOptions()

@@ -25,11 +25,10 @@ from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.library import BuiltLibraries
 from gpuwheel.wheels.build.making import Made, Maker
 from gpuwheel.wheels.config.packages import normalised
-from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan
+from gpuwheel.wheels.plan.cells import BuildCell, Plan
 from gpuwheel.wheels.products import find_wheels, installs_on
 from gpuwheel.wheels.results import CellResult, Outcome
-from gpuwheel.wheels.test.run import try_wheel
-from gpuwheel.wheels.test.session import TestOptions
+from gpuwheel.wheels.test.run import try_new_wheel
 
 Trial = Literal["none", "load", "test"]
 """How far a new wheel is tried."""
@@ -202,29 +201,19 @@ class _Run:
             )
 
     def _tried(self, cell: BuildCell, result: CellResult, log: Path) -> CellResult:
-        config = self.plan.config
-        pythons = (cell.python,) if cell.python else config.pythons
-        later = set(cell.package.run_needs) - {each.package.label for each in cell.siblings}
-        if self.trial == "none" or later:
-            return result  # What needs a package that is built after it can only be tried by `test`.
-        companions = self.plan.companions(cell, Environment(cell.platform, pythons[0], cell.toolkit, torch=cell.torch))
-        options = TestOptions(
-            config.project,
-            config,
-            pythons,
-            others=tuple(self.wheels.values()) if companions else (),
-            promised_only=True,
-            load_only=self.trial == "load",
-        )
-        tests = tuple(try_wheel(result.files[0], options, log.parent))
+        if self.trial == "none" or cell.needs_later_package:
+            return result
+        load_only = self.trial == "load"
+        tests = tuple(try_new_wheel(self.plan, cell, result.files[0], self.wheels, log.parent, load_only=load_only))
         if failed := next((test for test in tests if test.status == "failed"), None):
             return replace(result, status="failed", reason=f"{failed.id} failed", tests=tests)
         return replace(result, tests=tests)
 
 
 def _why_not_here(cell: BuildCell) -> str:
-    if cell.torch and cell.platform != this_platform():
-        return f"needs a {cell.platform} machine, since PyTorch extensions are not cross-compiled"
+    if cell.framework and cell.platform != this_platform():
+        title = cell.framework.framework.title
+        return f"needs a {cell.platform} machine, since {title} extensions are not cross-compiled"
     return "" if cell.abi == "pure" else why_not_here(cell.platform)
 
 

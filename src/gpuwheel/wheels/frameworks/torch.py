@@ -1,34 +1,79 @@
-"""Which build of PyTorch goes with a toolkit."""
+"""PyTorch: which of its builds goes with a toolkit, and how to recognise its extensions."""
 
 import re
+from collections.abc import Sequence
+from pathlib import Path
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform
+from gpuwheel.core.resources import GIB
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.cuda import parse_version
+from gpuwheel.gpus.libraries import _stem as library_stem
 from gpuwheel.toolkits.toolkit import Toolkit
 
-
-def cuda_builds_of(torch: str) -> tuple[str, ...]:
-    known = sorted(catalogue().torch, key=parse_version)
-    older = [each for each in known if re.fullmatch(r"\d+\.\d+", torch) and parse_version(each) <= parse_version(torch)]
-    if not older:
-        raise InputError(f"{torch!r} is not a PyTorch release", remedy=f'Write major.minor, from "{known[0]}" on.')
-    return catalogue().torch[older[-1]]
+_BUILDS_AGAINST_IT = re.compile(r"torch\.utils(\.| import )cpp_extension|find_package\s*\(\s*Torch\b")
+_LIBRARY = re.compile(r"(torch|c10)(_(cpu|cuda|hip|xpu|python))?")
+# Mangled names in the namespaces at, c10 and torch, for GCC and for MSVC. The stable ABI is plain C.
+_CPP_SYMBOL = re.compile(r"_Z(?:T[VIS])?NK?(?:2at|3c10|5torch)\d|\?.*@(?:at|c10|torch)@@")
 
 
-def torch_backend(torch: str, toolkit: Toolkit | None, platform: Platform) -> str | None:
-    """Return uv's name for the index of PyTorch's that has the build, "" for PyPI, or None if there is no build.
+class Torch:
+    name = "torch"
+    title = "PyTorch"
+    disk_bytes = 8 * GIB
+    cuda_libraries = frozenset({"cublas", "cusparse", "cusolver"})
+    build_requirements: tuple[str, ...] = ("numpy",)
 
-    An extension needs only the major version of CUDA to agree.
-    """
-    if toolkit is None:
-        return ""
-    if toolkit.backend != "cuda":
-        return str(toolkit) if toolkit.backend == "rocm" else "xpu"
-    builds = cuda_builds_of(torch)
-    alike = [each for each in builds if parse_version(each)[0] == toolkit.numbers[0]]
-    if builds[0] in alike and platform.name == "linux-x86_64":
-        return ""
-    nearest = min(alike, key=lambda each: abs(parse_version(each)[1] - toolkit.numbers[1]), default=None)
-    return nearest and "cu" + nearest.replace(".", "")
+    def versions(self) -> Sequence[str]:
+        return sorted(catalogue().torch, key=parse_version, reverse=True)
+
+    def cuda_builds(self, version: str) -> Sequence[str]:
+        """A release that is newer than the catalogue is taken to have the builds of the newest known one."""
+        if re.fullmatch(r"\d+\.\d+", version):
+            for known in self.versions():
+                if parse_version(known) <= parse_version(version):
+                    return catalogue().torch[known]
+        raise InputError(
+            f"{version!r} is not a PyTorch release", remedy=f'Write major.minor, from "{self.versions()[-1]}" on.'
+        )
+
+    def index_for(self, version: str, toolkit: Toolkit | None, platform: Platform) -> str | None:
+        """The names are those of uv's --torch-backend. An extension needs only the major version of CUDA to agree."""
+        if toolkit is None:
+            return ""
+        if toolkit.vendor == "amd":
+            return str(toolkit)
+        if toolkit.vendor == "intel":
+            return "xpu"
+        major, minor = toolkit.numbers
+        builds = self.cuda_builds(version)
+        of_same_major = [cuda for cuda in builds if parse_version(cuda)[0] == major]
+        if not of_same_major:
+            return None
+        if builds[0] in of_same_major and platform.name == "linux-x86_64":
+            return ""
+        nearest = min(of_same_major, key=lambda cuda: abs(parse_version(cuda)[1] - minor))
+        return "cu" + nearest.replace(".", "")
+
+    def index_options(self, index: str) -> list[str]:
+        return [f"--torch-backend={index}"]
+
+    def installed_cuda(self, site_packages: Path) -> str | None:
+        file = site_packages / "torch" / "version.py"
+        if not file.is_file():
+            return None
+        assignment = re.search(r"""^cuda\b.*= *['"](\d+\.\d+)""", file.read_text(encoding="utf-8"), re.MULTILINE)
+        return assignment[1] if assignment else None
+
+    def is_used_by(self, build_script: str) -> bool:
+        return bool(_BUILDS_AGAINST_IT.search(build_script))
+
+    def owns_library(self, file_name: str) -> bool:
+        return bool(_LIBRARY.fullmatch(library_stem(file_name)))
+
+    def is_unstable_symbol(self, symbol: str) -> bool:
+        return bool(_CPP_SYMBOL.match(symbol))
+
+
+cuda_builds_of = Torch().cuda_builds

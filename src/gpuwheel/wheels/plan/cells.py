@@ -13,8 +13,8 @@ from gpuwheel.gpus.targets import Target
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package
-from gpuwheel.wheels.config.schema import Settings
-from gpuwheel.wheels.frameworks.torch import torch_backend
+from gpuwheel.wheels.config.schema import Settings, TestSettings
+from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 
 Abi = Literal["python", "stable", "pure"]
 """What a wheel is tied to: one Python, only its platform, or nothing."""
@@ -44,8 +44,29 @@ class DeviceCode:
 
 
 @dataclass(frozen=True)
+class Coordinates:
+    """A build cell's place in its package's matrix. As text, it is the last part of the cell's id."""
+
+    platform: Platform | None
+    """None for a pure wheel, which is the same on every platform."""
+    python: Python | None = None
+    """None for a library, and for a wheel that is built once for all Pythons."""
+    framework: str | None = None
+    """The framework's name and release, such as `torch2.9`."""
+    toolkit: str | None = None
+    """Such as `cuda12.8`, or `cpu`. None for a wheel that assembles several toolkits' libraries."""
+
+    def __str__(self) -> str:
+        if self.platform is None:
+            return "any"
+        parts = [self.platform.name, self.python and f"py{self.python}", self.framework, self.toolkit]
+        return "-".join(part for part in parts if part)
+
+
+@dataclass(frozen=True)
 class BuildCell:
     id: str
+    """For people, artifact names and globs. Code reads the other fields, and never takes the id apart."""
     kind: Literal["library", "wheel"]
     package: Package
     platform: Platform
@@ -58,7 +79,7 @@ class BuildCell:
     """The cells whose output this one assembles."""
     siblings: tuple["BuildCell", ...] = ()
     """The wheels of the repository's other packages that building or loading this one needs."""
-    torch: str | None = None
+    framework: FrameworkRelease | None = None
     variant: str = ""
     """What tells this wheel from those of other toolkits: `-cu12` after the name or `+cu128` after the version."""
 
@@ -74,9 +95,30 @@ class BuildCell:
         return self.code.toolkit.cuda if self.code else None
 
     @property
+    def coordinates(self) -> Coordinates:
+        platform = None if self.abi == "pure" else self.platform
+        return Coordinates(platform, self.python, _name_of(self.framework), self.toolkit)
+
+    @property
+    def id_without_python(self) -> str:
+        """The name that this cell shares with those that build the same for other Pythons."""
+        if self.python is None:
+            return self.id
+        return self.package.id_of("wheel", replace(self.coordinates, python=None))
+
+    @property
+    def needs_later_package(self) -> bool:
+        """Whether loading it needs a package that is built after it, so that its own build cannot try it."""
+        built_before = {sibling.package.label for sibling in self.siblings}
+        return not built_before.issuperset(self.package.run_needs)
+
+    @property
+    def torch(self) -> str | None:
+        return self.framework.version if self.framework else None
+
+    @property
     def torch_backend(self) -> str | None:
-        """uv's name for the index that has this cell's PyTorch. Empty for the usual one."""
-        return self.torch and torch_backend(self.torch, self.code.toolkit if self.code else None, self.platform)
+        return self.framework.index if self.framework else None
 
     @property
     def shipped_code(self) -> tuple[DeviceCode, ...]:
@@ -91,13 +133,15 @@ class BuildCell:
         for cell in (*self.libraries, *self.siblings):
             yield from cell.with_needs()
 
-    def suits(self, platform: Platform, python: Python | None, toolkit: str | None, torch: str | None = None) -> bool:
+    def suits(
+        self, platform: Platform, python: Python | None, toolkit: str | None, framework: FrameworkRelease | None = None
+    ) -> bool:
         """Say whether this wheel goes into an environment. None and `cpu` stand for any."""
         any_toolkit = (None, "cpu")
         return (
             (self.abi == "pure" or self.platform == platform)
             and (python is None or self.python in (None, python))
-            and (torch is None or self.torch in (None, torch))
+            and (framework is None or _name_of(self.framework) in (None, str(framework)))
             and (toolkit in any_toolkit or self.toolkit in (*any_toolkit, toolkit))
         )
 
@@ -116,7 +160,7 @@ class Environment:
     source: str = "wheels"
     gpu_count: int = 1
     driver_mode: str | None = None
-    torch: str | None = None
+    framework: FrameworkRelease | None = None
     axes: tuple[tuple[str, str], ...] = ()
     """The user's own, with their values."""
 
@@ -136,17 +180,30 @@ class Environment:
 
     @property
     def name(self) -> str:
+        """The last part of the id of a test that runs here."""
+        return f"{self._software}-{self._device}"
+
+    @property
+    def load_name(self) -> str:
+        """The last part of the id of the load check that comes before that test."""
+        return self.name if self.gpu else self._software
+
+    @property
+    def _device(self) -> str:
+        return self.gpu.name.replace(":", "-") if self.gpu else "cpu"
+
+    @property
+    def _software(self) -> str:
         parts = [
             self.platform.name,
             f"py{self.python}",
-            f"torch{self.torch}" if self.torch else None,
+            _name_of(self.framework),
             self.toolkit if self.toolkit != "cpu" else None,
             f"rt{self.runtime}" if self.runtime else None,
             self.source if self.source != "wheels" else None,
             self.driver_mode,
             *(axis + value for axis, value in self.axes if self.gpu),
             f"{self.gpu_count}x" if self.gpu_count > 1 else None,
-            self.gpu.name.replace(":", "-") if self.gpu else "cpu",
         ]
         return "-".join(filter(None, parts))
 
@@ -156,6 +213,7 @@ class TestCell:
     build: BuildCell
     """The cell that makes the wheel."""
     environment: Environment
+    settings: TestSettings
     on_pull_requests: bool = True
 
     @property
@@ -215,12 +273,16 @@ class Plan:
                 each
                 for each in self.wheels
                 if each.package.label == label
-                and each.suits(environment.platform, environment.python, environment.toolkit, environment.torch)
+                and each.suits(environment.platform, environment.python, environment.toolkit, environment.framework)
             )
             if label not in found and (other := next(fitting, None)):
                 found[label] = other
                 waiting += other.package.run_needs
         return list(found.values())[1:]
+
+
+def _name_of(release: FrameworkRelease | None) -> str | None:
+    return str(release) if release else None
 
 
 def matching(ids: Sequence[str], patterns: Sequence[str]) -> set[str]:

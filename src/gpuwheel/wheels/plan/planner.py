@@ -11,9 +11,10 @@ from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package
-from gpuwheel.wheels.frameworks.torch import cuda_builds_of, torch_backend
+from gpuwheel.wheels.frameworks import FRAMEWORKS
+from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 from gpuwheel.wheels.plan.architectures import check_promise, device_code
-from gpuwheel.wheels.plan.cells import Abi, BuildCell, Plan
+from gpuwheel.wheels.plan.cells import Abi, BuildCell, Coordinates, Plan
 from gpuwheel.wheels.plan.test_matrix import plan_tests
 
 
@@ -22,11 +23,12 @@ def make_plan(config: Config) -> Plan:
         raise InputError(
             "names no toolkit", where=config.where("cuda"), remedy='Add one, such as cuda = ["12.8", "13.0"].'
         )
-    if config.table.torch and config.table.library:
+    if _releases(config) and config.table.library:
+        framework = _releases(config)[0].framework
         raise InputError(
             "needs a wheel for each release, which the library shape does not make",
-            where=config.where("torch"),
-            remedy="Remove `library`, or name one PyTorch in build.requires.",
+            where=config.where(framework.name),
+            remedy=f"Remove `library`, or name one {framework.title} in build.requires.",
         )
     builds: list[BuildCell] = []
     for package in config.packages:
@@ -37,7 +39,7 @@ def make_plan(config: Config) -> Plan:
 
 
 def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) -> Iterator[BuildCell]:
-    pure_id = package.id_of("wheel", "any")
+    pure_id = package.id_of("wheel", Coordinates(None))
     settings = config.settings_for(pure_id)
     is_guessed = settings.wheel.abi == "auto" and package.label and not settings.library
     if settings.wheel.abi == "pure" or (is_guessed and not package.has_compiled_code()):
@@ -51,18 +53,18 @@ def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) ->
             yield BuildCell(pure_id, "wheel", package, this_platform(), settings, "pure")
         return
     for platform in config.platforms:
-        is_library = config.settings_for(package.id_of("wheel", platform)).library
+        is_library = config.settings_for(package.id_of("wheel", Coordinates(platform))).library
         yield from (_library_shape if is_library else _extension_shape)(config, package, platform)
 
 
 def _library_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
-    wheel_id = package.id_of("wheel", platform)
+    wheel_id = package.id_of("wheel", Coordinates(platform))
     if config.skips(wheel_id):
         return
     settings = config.settings_for(wheel_id)
     assert settings.library is not None
     toolkits = [*([None] if settings.library.cpu else []), *_toolkits_on(config, platform)]
-    libraries = _cells(config, "library", package.id_of("lib", platform), package, platform, toolkits)
+    libraries = _cells(config, "library", package, Coordinates(platform), toolkits)
     if not libraries:
         raise InputError(
             f"the wheel for {platform} would hold no library",
@@ -75,18 +77,34 @@ def _library_shape(config: Config, package: Package, platform: Platform) -> Iter
 
 def _extension_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
     toolkits = _toolkits_on(config, platform) or [None]
-    torches: Sequence[str | None] = config.table.torch or [None]
-    for python, torch in itertools.product(config.pythons, torches):
-        prefix = package.id_of("wheel", platform, f"py{python}", torch and f"torch{torch}")
-        matched = [each for each in toolkits if not torch or torch_backend(torch, each, platform) is not None]
-        if torch and not matched and not config.skips(f"{prefix}-{toolkits[0]}"):
+    releases: Sequence[FrameworkRelease | None] = _releases(config) or [None]
+    for python, release in itertools.product(config.pythons, releases):
+        place = Coordinates(platform, python, str(release) if release else None)
+        usable = [toolkit for toolkit in toolkits if not release or _build_of(release, toolkit, platform)]
+        if release and not usable and not config.skips(_cell_id("wheel", package, place, toolkits[0])):
+            framework = release.framework
             raise InputError(
-                f"PyTorch {torch} has no build for the major version of any toolkit in `cuda`",
-                where=config.where("torch"),
-                remedy=f"Add one of {', '.join(cuda_builds_of(torch))} to `cuda`.",
+                f"{framework.title} {release.version} has no build for the major version of any toolkit in `cuda`",
+                where=config.where(framework.name),
+                remedy=f"Add one of {', '.join(framework.cuda_builds(release.version))} to `cuda`.",
             )
-        for cell in _cells(config, "wheel", prefix, package, platform, matched):
-            yield replace(cell, python=python, torch=torch, abi=_abi(cell), variant=_variant(config, cell, torch))
+        for cell in _cells(config, "wheel", package, place, usable):
+            build = _build_of(release, cell.code.toolkit if cell.code else None, platform) if release else None
+            yield replace(cell, python=python, framework=build, abi=_abi(cell), variant=_variant(config, cell, release))
+
+
+def _releases(config: Config) -> list[FrameworkRelease]:
+    """Return the releases of frameworks that the table asks to build against."""
+    releases = []
+    for name, framework in FRAMEWORKS.items():
+        releases += [FrameworkRelease(framework, version) for version in getattr(config.table, name)]
+    return releases
+
+
+def _build_of(release: FrameworkRelease, toolkit: Toolkit | None, platform: Platform) -> FrameworkRelease | None:
+    """Return the release with the index that has its build for a toolkit, or None if there is no such build."""
+    index = release.framework.index_for(release.version, toolkit, platform)
+    return None if index is None else replace(release, index=index)
 
 
 def _toolkits_on(config: Config, platform: Platform) -> list[Toolkit | None]:
@@ -96,22 +114,27 @@ def _toolkits_on(config: Config, platform: Platform) -> list[Toolkit | None]:
 def _cells(
     config: Config,
     kind: Literal["library", "wheel"],
-    prefix: str,
     package: Package,
-    platform: Platform,
+    place: Coordinates,
     toolkits: Sequence[Toolkit | None],
 ) -> list[BuildCell]:
     """Make one cell for each toolkit. Together they must keep the promise."""
+    assert place.platform is not None
     cells = []
     for toolkit in toolkits:
-        cell_id = f"{prefix}-{toolkit or 'cpu'}"
+        cell_id = _cell_id(kind, package, place, toolkit)
         if not config.skips(cell_id):
             settings = config.settings_for(cell_id)
             code = device_code(config, toolkit, settings) if toolkit else None
-            cells.append(BuildCell(cell_id, kind, package, platform, settings, code=code))
+            cells.append(BuildCell(cell_id, kind, package, place.platform, settings, code=code))
     with located(config.where("gpus")):
         check_promise([(cell.code, cell.settings) for cell in cells if cell.code])
     return cells
+
+
+def _cell_id(kind: Literal["library", "wheel"], package: Package, place: Coordinates, toolkit: Toolkit | None) -> str:
+    prefix = "lib" if kind == "library" else "wheel"
+    return package.id_of(prefix, replace(place, toolkit=str(toolkit or "cpu")))
 
 
 def _abi(cell: BuildCell) -> Abi:
@@ -120,13 +143,14 @@ def _abi(cell: BuildCell) -> Abi:
     return "stable" if cell.settings.wheel.abi == "stable" else "python"
 
 
-def _variant(config: Config, cell: BuildCell, torch: str | None) -> str:
+def _variant(config: Config, cell: BuildCell, release: FrameworkRelease | None) -> str:
     mark = _toolkit_mark(config, cell)
-    if torch is None or len(config.table.torch) == 1:
+    if release is None or len(_releases(config)) == 1:
         return mark
+    release_mark = str(release).replace(".", "")
     if cell.settings.wheel.naming == "local":
-        return f"{mark or '+'}torch{torch.replace('.', '')}"
-    return f"{mark}-torch{torch.replace('.', '')}"
+        return (mark or "+") + release_mark
+    return f"{mark}-{release_mark}"
 
 
 def _toolkit_mark(config: Config, cell: BuildCell) -> str:
@@ -149,7 +173,7 @@ def _with_siblings(config: Config, cell: BuildCell, earlier: Sequence[BuildCell]
     for label in dict.fromkeys([*package.build_needs, *package.run_needs]):
         wheels = [each for each in earlier if each.kind == "wheel" and each.package.label == label]
         python = cell.python or config.pythons[0]
-        fitting = [each for each in wheels if each.suits(cell.platform, python, cell.toolkit, cell.torch)]
+        fitting = [each for each in wheels if each.suits(cell.platform, python, cell.toolkit, cell.framework)]
         if label in package.build_needs and not fitting:
             raise InputError(
                 f"{cell.id} needs a wheel of {label} to build, and none is planned for it",

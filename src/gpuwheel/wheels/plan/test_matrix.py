@@ -14,6 +14,7 @@ from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.toolkits.toolkit import BACKENDS, Toolkit
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix import Axes, MatrixTable
+from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.plan.architectures import device_code
 from gpuwheel.wheels.plan.cells import BuildCell, DeviceCode, Environment, PairCoverage, TestCell
 from gpuwheel.wheels.plan.cover import Row, combinations_in, cover, varying_axes
@@ -54,6 +55,19 @@ def plan_tests(config: Config, wheels: Sequence[BuildCell]) -> tuple[tuple[TestC
     return tuple(tests), tuple(coverage)
 
 
+def settings_of_test(config: Config, wheel_id: str, test_id: str) -> TestSettings:
+    """Return a test's settings. A test that `skip` leaves out has no command."""
+    if config.skips(test_id):
+        return TestSettings()
+    return config.settings_for(test_id).test
+
+
+def is_worth_running(settings: TestSettings, environment: Environment) -> bool:
+    """Say whether there is a command, and a device if the command needs one."""
+    has_device = environment.gpu is not None or environment.is_on_cpu_device
+    return bool(settings.command) and (has_device or not settings.needs_gpu)
+
+
 class _Matrix:
     """The tests of one package on one platform."""
 
@@ -65,10 +79,10 @@ class _Matrix:
     def cpu_tests(self) -> Iterator[TestCell]:
         first_values = tuple((axis, values[0]) for axis, values in self._table.own_axes.items())
         for cell, python in itertools.product(self._wheels, self._config.pythons):
-            plain = Environment(self._platform, python, cell.toolkit, torch=cell.torch, axes=first_values)
+            plain = Environment(self._platform, python, cell.toolkit, framework=cell.framework, axes=first_values)
             with_sycl = (replace(plain, toolkit=str(code.toolkit)) for code in cell.shipped_code)
             for environment in dict.fromkeys([plain, *(each for each in with_sycl if each.is_on_cpu_device)]):
-                if cell.python in (None, python) and self._is_wanted(test := TestCell(cell, environment)):
+                if cell.python in (None, python) and self._is_wanted(test := self._test(cell, environment)):
                     yield test
 
     def complete(self, given: Mapping[str, str]) -> Row | str:
@@ -131,8 +145,8 @@ class _Matrix:
         for backend in dict.fromkeys(code.toolkit.backend for code in codes):
             own = [code for code in codes if code.toolkit.backend == backend]
             usual: Axes = {"python": self._pythons(), backend: tuple(code.toolkit.version for code in own)}
-            if torches := tuple(cell.torch for cell in self._wheels if cell.torch):
-                usual["torch"] = torches
+            for release in (cell.framework for cell in self._wheels if cell.framework):
+                usual[release.name] = (*usual.get(release.name, ()), release.version)
             usual |= {"source": ("wheels",)} if backend == "cuda" else {}
             usual |= {"gpu": tuple(gpu.name for code in own for gpu in code.gpus), "gpu-count": ("1",)}
             usual |= {"driver-mode": ("",)} if (backend, self._platform.system) == ("cuda", "windows") else {}
@@ -156,10 +170,12 @@ class _Matrix:
         values = {*row, ("platform", self._platform.name)}
         return any(values.issuperset(excluded.items()) for excluded in self._table.exclude)
 
+    def _test(self, cell: BuildCell, environment: Environment) -> TestCell:
+        test_id = cell.package.id_of("test", environment.name)
+        return TestCell(cell, environment, settings_of_test(self._config, cell.id, test_id))
+
     def _is_wanted(self, test: TestCell) -> bool:
-        settings = self._config.settings_for(test.id).test
-        can_run = test.environment.gpu or test.environment.is_on_cpu_device or not settings.needs_gpu
-        return bool(settings.command and can_run) and not self._config.skips(test.id)
+        return is_worth_running(test.settings, test.environment)
 
     def _refusal(self, row: Row) -> str:
         """Say why a row cannot run. If it can, remember its test."""
@@ -172,7 +188,7 @@ class _Matrix:
             (cell, code)
             for cell in self._wheels
             for code in self._code[cell.id]
-            if cell.suits(self._platform, python, None, values.get("torch")) and _runs_with(code, runtime)
+            if cell.suits(self._platform, python, None) and _has_release(cell, values) and _runs_with(code, runtime)
         ]
         serving = [
             (cell, code) for cell, code in offered if any(each.architecture == gpu.architecture for each in code.gpus)
@@ -192,11 +208,17 @@ class _Matrix:
             source=values.get("source", "wheels"),
             gpu_count=int(values["gpu-count"]),
             driver_mode=values.get("driver-mode") or None,
-            torch=cell.torch,
+            framework=cell.framework,
             axes=tuple((axis, values[axis]) for axis in self._table.own_axes),
         )
-        self._tests[row] = TestCell(cell, environment)
+        self._tests[row] = self._test(cell, environment)
         return ""
+
+
+def _has_release(cell: BuildCell, row: Mapping[str, str]) -> bool:
+    """Say whether a wheel is built against the framework's release that a row names, if it names one."""
+    release = cell.framework
+    return release is None or row.get(release.name, release.version) == release.version
 
 
 def _runs_with(code: DeviceCode, runtime: Toolkit) -> bool:

@@ -1,13 +1,12 @@
 """Holds a folder against the plan: every wheel there and audited, an sdist for each package, and nothing else."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.platforms import PLATFORMS, Python
+from gpuwheel.core.platforms import PLATFORMS
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.audit.inspection import audit_file
@@ -49,13 +48,13 @@ def collect(config: Config, folder: Path, *, needs_sdists: bool) -> FileSet:
 
 def _plan_for(config: Config, wheels: Sequence[Path]) -> Plan:
     """A table that names no Python or platform plans for this machine's, and the wheels may come from another."""
-    cells = " ".join(stamp.cell for wheel in wheels if (stamp := read_stamp(wheel)))
-    if not config.table.platforms:
-        platforms = tuple(platform for name, platform in PLATFORMS.items() if f"-{name}" in cells)
-        config = replace(config, platforms=platforms or config.platforms)
-    if not config.table.python:
-        built = sorted(set(re.findall(r"-py(3\.\d+t?)-", cells)))
-        config = replace(config, pythons=tuple(map(Python.parse, built)) or config.pythons)
+    built = [stamp.coordinates for stamp in map(read_stamp, wheels) if stamp]
+    platforms = [each for each in PLATFORMS.values() if any(place.platform == each for place in built)]
+    pythons = sorted({place.python for place in built if place.python})
+    if platforms and not config.table.platforms:
+        config = replace(config, platforms=tuple(platforms))
+    if pythons and not config.table.python:
+        config = replace(config, pythons=tuple(pythons))
     return make_plan(config)
 
 
@@ -84,7 +83,7 @@ def _add_wheels(found: FileSet, wheels: Sequence[Path]) -> None:
             served.setdefault(paths[cell.id], []).append(cell)
     for path, cells in served.items():
         stamp = read_stamp(path)
-        maker = next((cell for cell in cells if stamp and cell.id == stamp.cell), cells[0])
+        maker = next((cell for cell in cells if stamp and cell.coordinates == stamp.coordinates), cells[0])
         _add_wheel(found, read_wheel(path, maker), maker)
 
 

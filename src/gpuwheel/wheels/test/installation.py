@@ -56,10 +56,8 @@ class Installation:
         interpreter = find_interpreter(python, offline=sources.offline)
         return cls(VirtualEnv.create(folder / "venv", interpreter, log), python, sources)
 
-    def add_wheel(
-        self, contents: Contents, companions: Sequence[Path], environment: Environment, torch_backend: str | None
-    ) -> None:
-        self._flags = [f"--torch-backend={torch_backend}"] if torch_backend else []
+    def add_wheel(self, contents: Contents, companions: Sequence[Path], environment: Environment) -> None:
+        self._flags = environment.framework.index_options if environment.framework else []
         if environment.is_on_cpu_device:
             self._use_local_toolkit(Toolkit.named(str(environment.toolkit)), (), environment)
         wheels = [each.wheel for each in (contents, *map(read_contents, companions)) if each.wheel]

@@ -1,31 +1,45 @@
-"""Which of this machine's GPUs a test runs on."""
+"""Decides which of this machine's GPUs each test runs on, or why it cannot run here."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from gpuwheel.core.platforms import this_platform, why_not_here
 from gpuwheel.gpus.detect import Device, Hardware
-from gpuwheel.gpus.models import Gpu, gpu_of_architecture
-from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.plan.cells import Environment
-
-Promise = Mapping[str, Mapping[str, str]]
-"""For each toolkit, GPU names with their architectures."""
+from gpuwheel.wheels.test.groups import ANY_GPU, Test
 
 
 @dataclass(frozen=True)
-class TestRun:
-    environment: Environment
+class Placement:
     devices: tuple[Device, ...] = ()
     obstacle: str = ""
-    """Why it cannot run here."""
+    """Why the test cannot run here."""
 
 
-def place(environment: Environment, hardware: Hardware) -> TestRun:
-    """A device stands for any GPU of its own architecture."""
+def schedule(tests: Sequence[Test], hardware: Hardware) -> list[tuple[Test, Placement]]:
+    """Place the tests that share an installation, so that none repeats another.
+
+    A device runs the command once for each toolkit, under the promised name that is closest to its own. If the command
+    runs on a GPU, that covers the run on the CPU, which is left out.
+    """
+    placed = []
+    for test in tests:
+        placement = place(test.environment, hardware)
+        if placement.devices and test is not _closest_to(placement.devices[0], _alike(test, tests)):
+            placement = Placement(obstacle="no such GPU here")
+        placed.append((test, placement))
+    if any(placement.devices for _, placement in placed):
+        return [(test, placement) for test, placement in placed if test.environment.gpu]
+    return placed
+
+
+def place(environment: Environment, hardware: Hardware) -> Placement:
+    """Find the devices for one environment. A device stands for any GPU of its own architecture."""
     gpu, count, mode = environment.gpu, environment.gpu_count, environment.driver_mode
     if gpu is None:
-        return TestRun(environment, obstacle=why_not_here(environment.platform))
+        return Placement(obstacle=why_not_here(environment.platform))
+    if gpu == ANY_GPU:
+        return Placement(obstacle=hardware.absence)
     devices = [device for device in hardware.devices if device.architecture == gpu.architecture.partition(":")[0]]
     in_mode = [device for device in devices if mode in (None, device.driver_mode)]
     needed = environment.oldest_driver
@@ -38,39 +52,26 @@ def place(environment: Environment, hardware: Hardware) -> TestRun:
     elif gpu.vendor == "nvidia" and hardware.driver and hardware.driver < needed:
         obstacle = f"needs driver {needed}, and this machine has {hardware.driver}"
     else:
-        return TestRun(environment, tuple(in_mode[:count]))
-    return TestRun(environment, obstacle=obstacle)
+        return Placement(tuple(in_mode[:count]))
+    return Placement(obstacle=obstacle)
 
 
-def promised_runs(
-    on_cpu: Environment, promise: Promise, hardware: Hardware, *, promised_only: bool
-) -> Iterator[TestRun]:
-    """Here a device stands for one promised GPU only. Other devices get a run under their architecture's name."""
-    devices = {device.architecture: device for device in reversed(hardware.devices)}
-    for toolkit, gpus in promise.items():
-        for name, architecture in gpus.items():
-            run = place(replace(on_cpu, toolkit=toolkit, gpu=_gpu(name, architecture)), hardware)
-            alike = [other for other in gpus if gpus[other] == architecture]
-            if run.devices and name != _closest_name(run.devices[0], alike):
-                run = TestRun(run.environment, obstacle="no such GPU here")
-            yield run
+def _alike(test: Test, tests: Sequence[Test]) -> list[Test]:
+    """Return the tests that would run the same toolkit's code on the same architecture as this one."""
 
-    promised = {architecture for gpus in promise.values() for architecture in gpus.values()}
-    for architecture in sorted(devices.keys() - promised) if not promised_only else ():
-        toolkits: list[str | None] = [
-            each for each in promise if Toolkit.named(each).vendor == devices[architecture].vendor
-        ]
-        for each in toolkits if promise else [None]:
-            yield place(replace(on_cpu, toolkit=each, gpu=_gpu(architecture, architecture)), hardware)
-    if not promise and not devices:
-        yield TestRun(replace(on_cpu, gpu=Gpu("gpu", "nvidia", "")), obstacle=hardware.absence)
+    def code_and_architecture(each: Test) -> tuple[str | None, str | None]:
+        gpu = each.environment.gpu
+        return each.environment.toolkit, gpu.architecture if gpu else None
+
+    return [other for other in tests if code_and_architecture(other) == code_and_architecture(test)]
 
 
-def _gpu(name: str, architecture: str) -> Gpu:
-    known = gpu_of_architecture(architecture)
-    return Gpu(name, known.vendor if known else "nvidia", architecture)
+def _closest_to(device: Device, tests: Sequence[Test]) -> Test:
+    """Return the test whose GPU has the longest name that is part of the device's, or else the first."""
+    model = device.name.lower().replace(" ", "")
 
+    def matching_length(test: Test) -> int:
+        gpu = test.environment.gpu
+        return len(gpu.name) if gpu and gpu.name in model else 0
 
-def _closest_name(device: Device, names: list[str]) -> str:
-    spelt = device.name.lower().replace(" ", "")
-    return max(names, key=lambda name: len(name) if name in spelt else 0)
+    return max(tests, key=matching_length)

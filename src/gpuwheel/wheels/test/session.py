@@ -6,104 +6,70 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-import msgspec
-
 from gpuwheel.core import process, progress
 from gpuwheel.core.errors import GpuwheelError, UnavailableError
 from gpuwheel.core.files import make_empty
-from gpuwheel.core.platforms import Python, this_platform
+from gpuwheel.core.platforms import this_platform
 from gpuwheel.core.source_tree import copy_project
-from gpuwheel.gpus.detect import driver_search_path, only_these
+from gpuwheel.gpus.detect import Device, driver_search_path, only_these
 from gpuwheel.gpus.libraries import vendor_of_library
 from gpuwheel.wheels.config.load import Config
-from gpuwheel.wheels.config.packages import Package
 from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.plan.cells import Environment
 from gpuwheel.wheels.results import TestResult
-from gpuwheel.wheels.stamp import Stamp
+from gpuwheel.wheels.test.groups import Test, TestGroup, with_command
 from gpuwheel.wheels.test.installation import Installation, Sources
 from gpuwheel.wheels.test.load import Loaded, hide_sources, load, top_level_modules
 from gpuwheel.wheels.test.reports import judged, with_report
-from gpuwheel.wheels.test.schedule import TestRun
+from gpuwheel.wheels.test.schedule import Placement
 
 
 @dataclass(frozen=True)
 class TestOptions:
     project: Path
     config: Config | None = None
-    """Its settings win over those that the wheel recorded."""
-    pythons: tuple[Python, ...] = ()
     command: str | None = None
+    """A command to run in place of the one in the settings."""
     requires: tuple[str, ...] = ()
+    """Requirements to install besides those in the settings."""
     sources: Sources = field(default_factory=Sources)
-    others: tuple[Path, ...] = ()
-    """Wheels among which those of the repository's other packages are looked for."""
-    promised_only: bool = False
-    """Whether to leave alone a GPU that the wheel does not promise."""
-    load_only: bool = False
-    is_planned: bool = False
-    """Whether the runs are rows of the test matrix, and not all that this machine can do."""
 
 
 @dataclass
 class Session:
+    group: TestGroup
     contents: Contents
-    stamp: Stamp | None
-    environment: Environment
-    """Decides the Python and the CUDA runtime of all the runs."""
-    companions: Sequence[Path]
     options: TestOptions
     scratch: Path
     logs: Path
 
-    def settings(self, environment: Environment) -> TestSettings:
-        config, options, test_id = self.options.config, self.options, self._id(environment)
-        if config and (self.stamp is None or self._package):
-            settings = TestSettings() if config.skips(test_id) else config.settings_for(test_id).test
-        else:
-            settings = self.stamp.test if self.stamp else TestSettings()
-        requires = (*settings.requires, *options.requires)
-        return msgspec.structs.replace(settings, command=options.command or settings.command, requires=requires)
-
-    def run(self, runs: Sequence[TestRun]) -> Iterator[TestResult]:
+    def run(self, tests: Sequence[tuple[Test, Placement]]) -> Iterator[TestResult]:
         loading, installation = self._install_and_load()
         yield loading
-        for run in runs:
-            if installation and not run.obstacle:
-                yield self._run_command(installation, run)
+        for test, placement in tests:
+            if placement.obstacle:
+                yield self._not_run(test, placement.obstacle)
+            elif installation:
+                yield self._run_command(installation, test, placement.devices)
             else:
-                hint = "; test.needs-gpu leaves this test out" if loading.reason and not run.environment.gpu else ""
-                yield self.not_run(run, (loading.reason or "the wheel does not load") + hint)
+                hint = "; test.needs-gpu leaves this test out" if loading.reason and not test.environment.gpu else ""
+                yield self._not_run(test, (loading.reason or "the wheel does not load") + hint)
 
-    def not_run(self, run: TestRun, reason: str = "") -> TestResult:
-        environment, wheel = run.environment, self.contents.path.name
-        return TestResult(
-            self._id(environment), "gpu" if environment.gpu else "cpu", wheel, "not-run", run.obstacle or reason
-        )
-
-    @cached_property
-    def _package(self) -> Package | None:
-        config = self.options.config
-        return config.package_named(self.stamp.project) if config and self.stamp else None
-
-    def _id(self, environment: Environment) -> str:
-        return self._package.id_of("test", environment.name) if self._package else f"test-{environment.name}"
+    def _not_run(self, test: Test, reason: str) -> TestResult:
+        return TestResult(test.id, "gpu" if test.environment.gpu else "cpu", self.contents.path.name, "not-run", reason)
 
     def _install_and_load(self) -> tuple[TestResult, Installation | None]:
         """Return an installation only if tests can run in it."""
-        load_id = "load" + self._id(self.environment).removeprefix("test").removesuffix("-cpu")
+        load_id, environment, settings = self.group.load_id, self.group.environment, self.group.settings
         log = self.logs / f"{load_id}.log"
         result = TestResult(load_id, "load", self.contents.path.name, "passed", log=log)
-        settings = self.settings(self.environment)
         modules = top_level_modules(self.contents) if settings.imports is None else settings.imports
         try:
             with progress.task(f"{load_id}: installing and loading"):
-                installation = Installation.create(self.scratch, self.environment, self.options.sources, log)
-                installation.add_wheel(
-                    self.contents, self.companions, self.environment, self.stamp.torch_backend if self.stamp else None
-                )
-                values = self._values(self.environment) | {"project": str(self.options.project)}
+                installation = Installation.create(self.scratch, environment, self.options.sources, log)
+                installation.add_wheel(self.contents, self.group.companions, environment)
+                values = self._values(environment) | {"project": str(self.options.project)}
                 env = _variables(installation, settings, values)
                 loaded = load(self.contents, installation.venv, modules, env, installation.local_toolkit)
         except UnavailableError as error:
@@ -120,9 +86,9 @@ class Session:
 
     def _can_do_without(self, loaded: Loaded) -> bool:
         """A row of the test matrix answers only for the libraries of its own GPU's vendor."""
-        gpu = self.environment.gpu
+        gpu = self.group.environment.gpu
         lacks_own = gpu is not None and gpu.vendor in map(vendor_of_library, loaded.lacking)
-        is_one_row = self.options.is_planned or self.environment.is_on_cpu_device
+        is_one_row = self.group.is_matrix_row or self.group.environment.is_on_cpu_device
         return is_one_row and loaded.imported and not lacks_own
 
     def _values(self, environment: Environment) -> dict[str, str]:
@@ -131,24 +97,26 @@ class Session:
         firsts = {name: values[0] for name, values in config.table.test_matrix.axes.items() if values} if config else {}
         return firsts | dict(environment.axes) | {"python": str(environment.python), "cuda": environment.cuda}
 
-    def _run_command(self, installation: Installation, run: TestRun) -> TestResult:
-        environment, settings = run.environment, self.settings(run.environment)
+    def _run_command(self, installation: Installation, test: Test, devices: Sequence[Device]) -> TestResult:
+        environment, settings = test.environment, with_command(test.settings, self.options.command)
         assert settings.command is not None
         emulated = "under qemu" if environment.platform != this_platform() else ""
-        result = self.not_run(run, f"on {run.devices[0].name}" if run.devices else emulated)
+        result = self._not_run(test, f"on {devices[0].name}" if devices else emulated)
         log, report = self.logs / f"{result.id}.log", self.logs / f"{result.id}.xml"
         values = self._values(environment) | {"project": str(self._project), "wheel": str(self.contents.path)}
         values |= {"junit": str(report), "extras": str(self._extras)}
 
         env = with_report(_variables(installation, settings, values), settings.command, report)
-        env |= only_these(run.devices)
+        env |= only_these(devices)
         if environment.gpu or environment.is_on_cpu_device:
             env["GPUWHEEL_GPU"] = environment.gpu.name if environment.gpu else "cpu"
             env["GPUWHEEL_TOOLKIT"] = environment.toolkit or ""
         folder, failure = make_empty(self.scratch / "cwd"), None
         try:
             with progress.task(f"{result.id}: testing"):
-                installation.add([process.fill(each, values) for each in settings.requires], log)
+                installation.add(
+                    [process.fill(each, values) for each in (*settings.requires, *self.options.requires)], log
+                )
                 output = process.run(process.shell(settings.command, values), env=env, cwd=folder, log=log)
         except process.CommandError as error:
             failure, output = error, error.output
@@ -156,14 +124,15 @@ class Session:
                 error.message = f"the test command exited with status {error.status}"
                 advice = "If these tests cannot pass without a GPU, set test.needs-gpu = true."
                 error.remedy = "" if environment.gpu else advice
-        return judged(replace(result, log=log), failure, output, report, folder, on_gpu=bool(run.devices))
+        return judged(replace(result, log=log), failure, output, report, folder, on_gpu=bool(devices))
 
     @cached_property
     def _extras(self) -> Path:
         """A copy of the files that were built beside the wheel. Artifacts lose the right to be run."""
-        built, copy = self.contents.path.parent / (self.stamp.cell if self.stamp else ""), self.scratch / "extras"
+        stamp = self.group.wheel.stamp
+        built, copy = self.contents.path.parent / (stamp.cell if stamp else ""), self.scratch / "extras"
         copy.mkdir()
-        for file in built.iterdir() if self.stamp and built.is_dir() else ():
+        for file in built.iterdir() if stamp and built.is_dir() else ():
             Path(shutil.copy(file, copy)).chmod(0o755)
         return copy
 
@@ -171,7 +140,8 @@ class Session:
     def _project(self) -> Path:
         """A copy of the project in which the package cannot be imported, so that tests get the installed one."""
         project = self.options.project.resolve()
-        folder = self._package.folder if self._package else project
+        package = self.group.wheel.package
+        folder = package.folder if package else project
         if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
             return folder
         copy = copy_project(project, self.scratch / "project") / folder.relative_to(project)

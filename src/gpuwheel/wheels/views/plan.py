@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuwheel.core.terminal import bold, show, show_table, status
 from gpuwheel.core.wording import some_of
+from gpuwheel.wheels.frameworks import versions_by_framework
 from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
 from gpuwheel.wheels.plan.gaps import untested_builds, untested_gpus, untested_warp_widths
 
@@ -92,7 +93,7 @@ def _build_json(cell: BuildCell) -> dict[str, Any]:
         "platform": "any" if cell.abi == "pure" else cell.platform.name,
         "python": str(cell.python) if cell.python else None,
         "toolkit": cell.toolkit,
-        "torch": cell.torch,
+        **versions_by_framework(cell.framework),
         "architectures": list(code.reasons) if code else [],
         "reasons": code.reasons if code else {},
         "gpus": [gpu.name for gpu in cell.gpus],
@@ -111,7 +112,7 @@ def _test_json(test: TestCell) -> dict[str, Any]:
         "toolkit": row.toolkit,
         "gpu": row.gpu.name if row.gpu else None,
         "build": test.build.id,
-        "torch": row.torch,
+        **versions_by_framework(row.framework),
         "runtime": row.runtime,
         "source": row.source,
         "gpu_count": row.gpu_count if row.gpu else 0,

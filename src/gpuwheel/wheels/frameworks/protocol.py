@@ -1,0 +1,76 @@
+"""What gpuwheel needs to know about a framework that extensions are compiled against."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from gpuwheel.core.platforms import Platform
+from gpuwheel.toolkits.toolkit import Toolkit
+
+
+class Framework(Protocol):
+    """A Python package, such as PyTorch, whose headers and libraries an extension is built with."""
+
+    name: str
+    """Its name on an index. This is also its key in the table, and its axis in the test matrix."""
+    title: str
+    """Its name in messages."""
+    disk_bytes: int
+    """The free space that a build needs when it installs the framework."""
+    cuda_libraries: frozenset[str]
+    """The CUDA libraries that its headers include, whatever an extension itself calls."""
+    build_requirements: tuple[str, ...]
+    """Other packages that a build has to install beside it."""
+
+    def versions(self) -> Sequence[str]:
+        """Return the releases that gpuwheel knows, as major.minor, newest first."""
+
+    def cuda_builds(self, version: str) -> Sequence[str]:
+        """Return the CUDA versions that a release is built for, starting with that of the usual index.
+
+        Raises InputError if `version` is not a release.
+        """
+
+    def index_for(self, version: str, toolkit: Toolkit | None, platform: Platform) -> str | None:
+        """Return the name of the index with the build for a toolkit: "" for the usual index, None if there is none."""
+
+    def index_options(self, index: str) -> list[str]:
+        """Return the options with which uv installs from an index that `index_for` named."""
+
+    def installed_cuda(self, site_packages: Path) -> str | None:
+        """Return the CUDA version that an installed copy was built for, or None if there is no such copy."""
+
+    def is_used_by(self, build_script: str) -> bool:
+        """Say whether the text of a setup.py or a CMakeLists.txt builds against the framework."""
+
+    def owns_library(self, file_name: str) -> bool:
+        """Say whether a shared library is one of the framework's own."""
+
+    def is_unstable_symbol(self, symbol: str) -> bool:
+        """Say whether a binary that imports this symbol works with only one release."""
+
+
+@dataclass(frozen=True)
+class FrameworkRelease:
+    """The release of a framework that one cell is built against."""
+
+    framework: Framework
+    version: str
+    index: str = ""
+    """The index that has its build for the cell's toolkit. Empty for the usual one."""
+
+    @property
+    def name(self) -> str:
+        return self.framework.name
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.name}=={self.version}.*"
+
+    @property
+    def index_options(self) -> list[str]:
+        return self.framework.index_options(self.index) if self.index else []
+
+    def __str__(self) -> str:
+        return self.name + self.version

@@ -1,0 +1,185 @@
+"""Works out what to test: groups of tests, each of which shares one installation of a wheel."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from gpuwheel.core.platforms import Platform, Python
+from gpuwheel.gpus.detect import Hardware
+from gpuwheel.gpus.models import Gpu, gpu_of_architecture
+from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.config.schema import TestSettings
+from gpuwheel.wheels.formats.wheels import WheelName
+from gpuwheel.wheels.plan.cells import BuildCell, Environment, TestCell
+from gpuwheel.wheels.plan.test_matrix import is_worth_running, settings_of_test
+from gpuwheel.wheels.stamp import Stamp, read_stamp
+
+ANY_GPU = Gpu("gpu", "nvidia", "")
+"""Stands for the GPU that a wheel without a promise would be tested on, if this machine had one."""
+
+
+@dataclass(frozen=True)
+class WheelUnderTest:
+    path: Path
+    stamp: Stamp | None
+    """What it was built as. None if gpuwheel did not build it."""
+    package: Package | None
+    """Its package in the table, if there is one."""
+    pythons: tuple[Python, ...]
+    """Those to test it with."""
+
+    @classmethod
+    def made_by(cls, cell: BuildCell, path: Path, config: Config) -> "WheelUnderTest":
+        return cls(path, Stamp.of(cell, ()), cell.package, (cell.python,) if cell.python else config.pythons)
+
+    @classmethod
+    def read(cls, path: Path, config: Config | None, *, offline: bool) -> "WheelUnderTest":
+        """Describe a file from its own name and stamp."""
+        stamp = read_stamp(path)
+        package = config.package_named(stamp.project) if config and stamp else None
+        return cls(path, stamp, package, tuple(_pythons_for(path, stamp, offline=offline)))
+
+    def id_of(self, kind: str, name: str) -> str:
+        return self.package.id_of(kind, name) if self.package else f"{kind}-{name}"
+
+
+@dataclass(frozen=True)
+class Test:
+    id: str
+    environment: Environment
+    settings: TestSettings
+
+
+@dataclass(frozen=True)
+class TestGroup:
+    """One installation of a wheel, and the tests to run in it. Without tests, the wheel is only loaded."""
+
+    wheel: WheelUnderTest
+    environment: Environment
+    """Decides the Python and the CUDA runtime that are installed."""
+    settings: TestSettings
+    """Those of the load check."""
+    tests: tuple[Test, ...]
+    companions: tuple[Path, ...] = ()
+    """The wheels of the repository's other packages that this one needs."""
+    is_matrix_row: bool = False
+    """Whether this is one row of the test matrix, as opposed to all that this machine can do with the wheel."""
+
+    @property
+    def load_id(self) -> str:
+        return self.wheel.id_of("load", self.environment.load_name)
+
+
+@dataclass(frozen=True)
+class TestSelection:
+    """Which tests a wheel gets outside the test matrix."""
+
+    config: Config | None
+    """Its settings win over those that the wheel recorded."""
+    command: str | None = None
+    """A command that the caller will run in place of the one in the settings."""
+    promised_only: bool = False
+    """Whether to leave alone a GPU that the wheel does not promise."""
+    load_only: bool = False
+
+
+def group_of_row(
+    row: TestCell, files: Mapping[str, Path], companions: Sequence[BuildCell], config: Config
+) -> TestGroup:
+    """Return the group of one row of the test matrix. `files` has the wheel of each cell, by id."""
+    wheel = WheelUnderTest.made_by(row.build, files[row.build.id], config)
+    test = Test(row.id, row.environment, row.settings)
+    needed = tuple(files[cell.id] for cell in companions)
+    return TestGroup(wheel, row.environment, row.settings, (test,), needed, is_matrix_row=True)
+
+
+def groups_of_promise(
+    wheel: WheelUnderTest,
+    platform: Platform,
+    selection: TestSelection,
+    hardware: Hardware,
+    companions_in: Callable[[Environment], Sequence[Path]],
+) -> Iterator[TestGroup]:
+    """Yield, for each Python, the tests of a wheel on the CPU and on each GPU that it promises."""
+    stamp = wheel.stamp
+    for python in wheel.pythons:
+        on_cpu = Environment(platform, python, None)
+        if stamp:
+            on_cpu = replace(on_cpu, toolkit=stamp.toolkit, framework=stamp.release)
+        companions = tuple(companions_in(on_cpu))
+        places = [on_cpu, *_on_gpus(on_cpu, stamp, hardware, promised_only=selection.promised_only)]
+        yield _group(wheel, on_cpu, places, companions, selection)
+
+        # SYCL libraries get an installation of their own, with oneAPI's CPU device.
+        for toolkit in stamp.gpus if stamp and not selection.load_only else ():
+            environment = replace(on_cpu, toolkit=toolkit)
+            if environment.is_on_cpu_device and environment != on_cpu:
+                yield _group(wheel, environment, [environment], companions, selection)
+
+
+def _group(
+    wheel: WheelUnderTest,
+    environment: Environment,
+    places: Sequence[Environment],
+    companions: tuple[Path, ...],
+    selection: TestSelection,
+) -> TestGroup:
+    tests = []
+    for place in () if selection.load_only else places:
+        test = _test(wheel, place, selection.config)
+        if is_worth_running(with_command(test.settings, selection.command), place):
+            tests.append(test)
+    return TestGroup(wheel, environment, _test(wheel, environment, selection.config).settings, tuple(tests), companions)
+
+
+def with_command(settings: TestSettings, command: str | None) -> TestSettings:
+    return structs.replace(settings, command=command or settings.command)
+
+
+def _test(wheel: WheelUnderTest, environment: Environment, config: Config | None) -> Test:
+    test_id, stamp = wheel.id_of("test", environment.name), wheel.stamp
+    if config and (stamp is None or wheel.package):
+        settings = settings_of_test(config, stamp.cell if stamp else test_id, test_id)
+    else:
+        settings = stamp.test if stamp else TestSettings()
+    return Test(test_id, environment, settings)
+
+
+def _on_gpus(on_cpu: Environment, stamp: Stamp | None, hardware: Hardware, *, promised_only: bool) -> list[Environment]:
+    """Return an environment for each promised GPU and toolkit, and then for this machine's other GPUs."""
+    vendors_here = {device.architecture: device.vendor for device in hardware.devices}
+    if stamp is None:
+        gpus_here = [_gpu(architecture, architecture) for architecture in sorted(vendors_here)]
+        return [replace(on_cpu, gpu=gpu) for gpu in gpus_here or [ANY_GPU]]
+
+    environments = []
+    for toolkit, gpus in stamp.gpus.items():
+        environments += [replace(on_cpu, toolkit=toolkit, gpu=_gpu(*gpu)) for gpu in gpus.items()]
+    if promised_only:
+        return environments
+    promised = {architecture for gpus in stamp.gpus.values() for architecture in gpus.values()}
+    for architecture in sorted(vendors_here.keys() - promised):
+        for toolkit in stamp.gpus:
+            if Toolkit.named(toolkit).vendor == vendors_here[architecture]:
+                environments.append(replace(on_cpu, toolkit=toolkit, gpu=_gpu(architecture, architecture)))
+    return environments
+
+
+def _gpu(name: str, architecture: str) -> Gpu:
+    known = gpu_of_architecture(architecture)
+    return Gpu(name, known.vendor if known else "nvidia", architecture)
+
+
+def _pythons_for(wheel: Path, stamp: Stamp | None, *, offline: bool) -> list[Python]:
+    name = WheelName.parse(wheel.name)
+    assert name is not None
+    if tied := sorted({tag.abi for tag in name.tags if re.fullmatch(r"cp3\d+t?", tag.abi)}):
+        return [Python.parse(abi) for abi in tied]
+    named = [Python.parse(text) for text in stamp.pythons] if stamp else []
+    # Offline, the named ones may all be missing, while the running one is certainly there.
+    return list(dict.fromkeys([*named, Python.running()])) if offline or not named else named
