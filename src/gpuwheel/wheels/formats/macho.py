@@ -1,29 +1,43 @@
-"""The host side of macOS libraries and programs.
-
-macholib opens files by name and reads every section into memory, so only its structures are used.
-"""
+"""The host side of macOS libraries and programs."""
 
 import struct
 from collections.abc import Iterator
-
-from macholib import mach_o
 
 from gpuwheel.gpus.cuda import Version
 from gpuwheel.wheels.formats.access import Window
 from gpuwheel.wheels.formats.model import Host, MalformedError
 
+# The names are those of Apple's headers: mach-o/fat.h, mach-o/loader.h and mach-o/nlist.h.
+_FAT_MAGIC = 0xCAFEBABE
+_FAT_MAGIC_64 = 0xCAFEBABF
+_MH_MAGIC = 0xFEEDFACE
+_MH_MAGIC_64 = 0xFEEDFACF
+_LC_SEGMENT = 0x1
+_LC_SYMTAB = 0x2
+_LC_LOAD_DYLIB = 0xC
+_LC_ID_DYLIB = 0xD
+_LC_SEGMENT_64 = 0x19
+_LC_VERSION_MIN_MACOSX = 0x24
+_LC_BUILD_VERSION = 0x32
+_LC_LOAD_WEAK_DYLIB = 0x80000018
+_LC_RPATH = 0x8000001C
+_LC_REEXPORT_DYLIB = 0x8000001F
+_N_EXT = 0x1
+_N_SECT = 0xE
+_N_WEAK_DEF = 0x80
+
 _MACHINES = {7: "i686", 0x01000007: "x86_64", 0x0100000C: "aarch64"}
-_HEADER_SIZES = {mach_o.MH_MAGIC: 28, mach_o.MH_MAGIC_64: 32}
-_FAT_SLICES = {mach_o.FAT_MAGIC: (">8xII4x", 20), mach_o.FAT_MAGIC_64: (">8xQQ8x", 32)}
-_SEGMENT_EXTENTS = {mach_o.LC_SEGMENT: ("<II", 32), mach_o.LC_SEGMENT_64: ("<QQ", 40)}
-_VERSION_OFFSETS = {mach_o.LC_VERSION_MIN_MACOSX: 8, mach_o.LC_BUILD_VERSION: 12}
-_LOADS = (mach_o.LC_LOAD_DYLIB, mach_o.LC_LOAD_WEAK_DYLIB, mach_o.LC_REEXPORT_DYLIB)
+_HEADER_SIZES = {_MH_MAGIC: 28, _MH_MAGIC_64: 32}
+_FAT_SLICES = {_FAT_MAGIC: (">8xII4x", 20), _FAT_MAGIC_64: (">8xQQ8x", 32)}
+_SEGMENT_EXTENTS = {_LC_SEGMENT: ("<II", 32), _LC_SEGMENT_64: ("<QQ", 40)}
+_VERSION_OFFSETS = {_LC_VERSION_MIN_MACOSX: 8, _LC_BUILD_VERSION: 12}
+_LOADS = (_LC_LOAD_DYLIB, _LC_LOAD_WEAK_DYLIB, _LC_REEXPORT_DYLIB)
 _MAX_COMMANDS = 10_000
 
 
 def read_macho(window: Window) -> Host:
     machines: list[str] = []
-    names: dict[int, list[str]] = {kind: [] for kind in (*_LOADS, mach_o.LC_RPATH, mach_o.LC_ID_DYLIB)}
+    names: dict[int, list[str]] = {kind: [] for kind in (*_LOADS, _LC_RPATH, _LC_ID_DYLIB)}
     versions: dict[str, Version] = {}
     for image in _slices(window):
         (processor,) = image.unpack("<I", 4)
@@ -40,8 +54,8 @@ def read_macho(window: Window) -> Host:
     return Host(
         machines=tuple(machines),
         needed=tuple(dict.fromkeys(name for kind in _LOADS for name in names[kind])),
-        soname=next(iter(names[mach_o.LC_ID_DYLIB]), None),
-        rpaths=tuple(dict.fromkeys(names[mach_o.LC_RPATH])),
+        soname=next(iter(names[_LC_ID_DYLIB]), None),
+        rpaths=tuple(dict.fromkeys(names[_LC_RPATH])),
         macos_versions=versions,
     )
 
@@ -50,14 +64,14 @@ def macho_exports(window: Window) -> dict[str, bool]:
     """Names are as C spells them, without the linker's leading underscore."""
     exports = {}
     for image in _slices(window):
-        row = struct.Struct("<IBxH8x" if image.unpack("<I", 0) == (mach_o.MH_MAGIC_64,) else "<IBxH4x")
-        for command in (command for kind, command in _commands(image) if kind == mach_o.LC_SYMTAB):
+        row = struct.Struct("<IBxH8x" if image.unpack("<I", 0) == (_MH_MAGIC_64,) else "<IBxH4x")
+        for command in (command for kind, command in _commands(image) if kind == _LC_SYMTAB):
             symbols_at, count, names_at, names_size = command.unpack("<IIII", 8)
             names = image.read(names_at, names_size)
             for name, kind, description in row.iter_unpack(image.read(symbols_at, count * row.size)):
-                if kind == mach_o.N_SECT | mach_o.N_EXT:
+                if kind == _N_SECT | _N_EXT:
                     text = names[name : name + 4096].partition(b"\0")[0].decode(errors="replace")
-                    exports[text.removeprefix("_")] = not description & mach_o.N_WEAK_DEF
+                    exports[text.removeprefix("_")] = not description & _N_WEAK_DEF
     return exports
 
 
