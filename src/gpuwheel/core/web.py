@@ -1,17 +1,19 @@
-"""HTTP requests whose credentials go to one server only."""
+"""HTTP requests, with retries and with errors that never show a secret.
+
+The libraries are imported when the first request is made, so that importing this module costs nothing.
+"""
 
 import hashlib
-import http.client
-import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, TypeVar
 from urllib.parse import urljoin, urlsplit
 
-from gpuwheel import __version__
 from gpuwheel.core.errors import GpuwheelError
+
+if TYPE_CHECKING:
+    from requests import Response
+    from tenacity import RetryCallState
 
 T = TypeVar("T")
 
@@ -19,8 +21,8 @@ _PAUSES = (0.5, 2.0)
 """The seconds between tries, after a fault that may pass."""
 _LONGEST_WAIT = 300
 """A server that asks for more seconds than this is not waited for."""
-_REDIRECTS = (301, 302, 303, 307, 308)
 _TIMEOUT = 120
+_CHUNK_BYTES = 2**20
 
 
 class WebError(GpuwheelError):
@@ -43,13 +45,8 @@ class WebError(GpuwheelError):
         return self.status is None or self.status == 429 or self.status >= 500
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_arguments: Any, **_keywords: Any) -> None:
-        return None
-
-
 def is_same_server(url: str, other: str) -> bool:
-    """A step from http to https stays on the server."""
+    """Say whether two URLs are on one server. A step from http to https stays on the server."""
     one, two = urlsplit(url), urlsplit(other)
     return (one.hostname, one.port) == (two.hostname, two.port) and two.scheme in (one.scheme, "https")
 
@@ -62,92 +59,119 @@ def opened(
     method: str = "GET",
     body: bytes | IO[bytes] | None = None,
     may_leave: bool = True,
-) -> Iterator[http.client.HTTPResponse]:
-    """Yield a good answer. Unless `may_leave`, a redirect to another server is an error with that status."""
+) -> Iterator["Response"]:
+    """Make one request, and yield the response if it is a success. Its body has not been read yet.
+
+    Without an `Authorization` header, credentials come from the URL or the netrc file. Only GET and HEAD follow
+    redirects, and only with `may_leave` to another server. Any other redirect is an error with its status.
+    """
+    from requests.exceptions import InvalidSchema, MissingSchema, TooManyRedirects
+    from urllib3.exceptions import HTTPError
+
+    from gpuwheel.core.web_session import Session
+
     try:
-        with _follow(url, dict(headers), method, body, may_leave) as response:
+        with (
+            Session(has_credentials="Authorization" in headers, may_leave=may_leave) as session,
+            session.request(method, url, headers=dict(headers), data=body, stream=True, timeout=_TIMEOUT) as response,
+        ):
+            if response.status_code >= 300:
+                raise _refusal(response)
             yield response
-    except (OSError, http.client.HTTPException) as error:
-        raise WebError(url, f"no whole answer came: {getattr(error, 'reason', error)}") from error
+    except TooManyRedirects as error:
+        raise WebError(url, "redirects without end", status=400) from error
+    except (InvalidSchema, MissingSchema) as error:
+        raise WebError(url, "is not an http or https URL, or its proxy is not", status=400) from error
     except ValueError as error:
         # Its text can quote a header, and so a token.
         raise WebError(url, "the address or the credentials hold a character that HTTP forbids", status=400) from error
+    except (OSError, HTTPError) as error:
+        raise WebError(url, f"no whole answer came: {_first_cause(error)}") from error
 
 
 def retrying(attempt: Callable[[], T]) -> T:
-    """Try again after a fault that may pass."""
-    for pause in _PAUSES:
-        try:
-            return attempt()
-        except WebError as error:
-            if not error.may_pass:
-                raise
-            time.sleep(max(pause, error.retry_after or 0))
-    return attempt()
+    """Call a function, and call it again after a fault that may pass. It must be safe to repeat."""
+    import tenacity
+
+    retry = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, WebError) and error.may_pass),
+        stop=tenacity.stop_after_attempt(len(_PAUSES) + 1),
+        wait=_pause_after,
+        reraise=True,
+    )
+    return retry(attempt)
 
 
-def fetch(url: str, headers: Mapping[str, str], *, may_leave: bool = True) -> tuple[bytes, http.client.HTTPResponse]:
-    """GET a small document."""
+def fetch(url: str, headers: Mapping[str, str], *, may_leave: bool = True) -> tuple[bytes, "Response"]:
+    """GET a small document, with retries."""
 
-    def attempt() -> tuple[bytes, http.client.HTTPResponse]:
+    def attempt() -> tuple[bytes, "Response"]:
         with opened(url, headers, may_leave=may_leave) as response:
-            return response.read(), response
+            return response.content, response
 
     return retrying(attempt)
 
 
 def download(url: str, headers: Mapping[str, str], into: IO[bytes] | None = None) -> str:
-    """Return the sha256 of what is at a URL."""
-    digest = hashlib.sha256()
-    with opened(url, headers) as response:
-        while chunk := response.read(2**20):
-            digest.update(chunk)
-            if into:
-                into.write(chunk)
-        if response.length:
-            raise WebError(url, "the connection closed early")
-    return digest.hexdigest()
+    """GET a file, with retries, and return its sha256. `into` is an empty file that gets the content."""
+
+    def attempt() -> str:
+        digest = hashlib.sha256()
+        if into:
+            into.seek(0)
+            into.truncate()
+        with opened(url, headers) as response:
+            for chunk in chunks_of(response):
+                digest.update(chunk)
+                if into:
+                    into.write(chunk)
+        return digest.hexdigest()
+
+    return retrying(attempt)
 
 
-def _follow(
-    url: str, headers: dict[str, str], method: str, body: bytes | IO[bytes] | None, may_leave: bool
-) -> http.client.HTTPResponse:
-    opener = urllib.request.build_opener(_NoRedirects)
-    for _ in range(10):
-        if urlsplit(url).scheme not in ("http", "https"):
-            raise WebError(url, "is not an http or https URL", status=400)
-        request = urllib.request.Request(url, body, {"User-Agent": f"gpuwheel/{__version__}", **headers}, method=method)
-        try:
-            response: http.client.HTTPResponse = opener.open(request, timeout=_TIMEOUT)
-        except urllib.error.HTTPError as error:
-            with error:
-                status, location = error.code, error.headers.get("Location")
-                if not (status in _REDIRECTS and location and method in ("GET", "HEAD")):
-                    raise _refusal(url, error) from error
-            target = urljoin(url, location)
-            if not is_same_server(url, target):
-                if not may_leave:
-                    raise WebError(url, f"redirects to {_printable(target)}", status=status) from error
-                headers.pop("Authorization", None)
-            url = target
-        else:
-            return response
-    raise WebError(url, "redirects without end", status=400)
+def chunks_of(response: "Response") -> Iterator[bytes]:
+    """Yield a body as it was sent. Some servers call a `.tar.gz` an encoding, and it must not be unpacked."""
+    yield from response.raw.stream(_CHUNK_BYTES, decode_content=False)
 
 
-def _refusal(url: str, answer: urllib.error.HTTPError) -> WebError:
-    pause = answer.headers.get("Retry-After", "")
+def length_of(response: "Response") -> int | None:
+    """Return the size that the server states for the body."""
+    length = response.headers.get("Content-Length", "")
+    return int(length) if length.isdecimal() else None
+
+
+def _pause_after(state: "RetryCallState") -> float:
+    usual = _PAUSES[min(state.attempt_number, len(_PAUSES)) - 1]
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, WebError)
+    return max(usual, error.retry_after or 0)
+
+
+def _refusal(response: "Response") -> WebError:
+    status = response.status_code
+    if response.is_redirect:
+        target = urljoin(response.url, response.headers["Location"])
+        return WebError(response.url, f"redirects to {_printable(target)}", status=status)
+    pause = response.headers.get("Retry-After", "")
     return WebError(
-        url,
-        f"answered {answer.code} {answer.reason}",
-        status=answer.code,
-        detail=answer.read(1000).decode(errors="replace"),
+        response.url,
+        f"answered {status} {response.reason}",
+        status=status,
+        detail=next(response.iter_content(1000), b"").decode(errors="replace"),
         retry_after=int(pause) if pause.isdecimal() else None,
     )
 
 
+def _first_cause(error: BaseException) -> BaseException:
+    """Return the error that began a chain. Those that wrap it quote the URL's query, which may be a signature."""
+    while isinstance(cause := error.__cause__ or error.__context__, Exception) and not isinstance(cause, GpuwheelError):
+        error = cause
+    return error
+
+
 def _printable(url: str) -> str:
-    """A link from a server may carry a signature or a password."""
+    """Return a URL without the signature or the password that it may carry."""
     scheme, separator, rest = url.partition("?")[0].partition("://")
     server, slash, path = rest.partition("/")
     return scheme + separator + server.rpartition("@")[2] + slash + path

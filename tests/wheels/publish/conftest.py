@@ -1,6 +1,8 @@
 import pytest
 from wheels.publish.github_stand_in import GitHub
-from wheels.publish.loopback import answering, package_index
+from wheels.publish.loopback import package_index
+
+from support.servers import answering
 
 
 @pytest.fixture

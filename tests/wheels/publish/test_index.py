@@ -6,7 +6,6 @@ import json
 import re
 
 import pytest
-from wheels.publish.loopback import answering, self_signed
 from wheels.publish.releases import (
     TOKEN,
     TWO_TOOLKITS,
@@ -20,7 +19,10 @@ from wheels.publish.releases import (
     statuses,
 )
 
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.wheels.publish import uploader
+from gpuwheel.wheels.publish.simple import SimpleIndex
+from support.servers import answering, self_signed
 
 
 def contents(files):
@@ -80,7 +82,7 @@ def test_an_upload_whose_answer_is_lost_counts_once_the_index_has_it(tmp_path, i
     assert index.stored == contents(files)
 
 
-@pytest.mark.parametrize("form", ["json", "no hashes"])
+@pytest.mark.parametrize("form", ["json", "no hashes", "shortened names"])
 def test_other_forms_of_listing_are_understood(tmp_path, index, form):
     project = make_project(tmp_path / "demo", {"index": index.url})
     first = build(project)[0]
@@ -91,6 +93,8 @@ def test_other_forms_of_listing_are_understood(tmp_path, index, form):
             return False
         if form == "no hashes":
             return 200, {}, re.sub(rb"#sha256=\w+", b"", index.forward(method, path, *rest)[2])
+        if form == "shortened names":
+            return 200, {}, re.sub(rb">[^<]+</a>", b">demo-1..&gt;</a>", index.forward(method, path, *rest)[2])
         digests = {name: hashlib.sha256(content).hexdigest() for name, content in index.stored.items()}
         files = [
             {"filename": name, "url": f"/packages/{name}", "hashes": {"sha256": digests[name]}} for name in digests
@@ -99,6 +103,20 @@ def test_other_forms_of_listing_are_understood(tmp_path, index, form):
 
     index.intercept = listing
     assert statuses(publish(project, "--json")) == ["present", "sent", "sent"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "page"),
+    [
+        ("application/json", b"<html>"),
+        ("application/json", b'{"files": [{"filename": 1}]}'),
+        ("text/html", b'<meta name="pypi:repository-version" content="2.0">'),
+    ],
+)
+def test_a_listing_that_cannot_be_understood_is_an_error(kind, page):
+    with answering(lambda *_: (200, {"Content-Type": kind}, page)) as url, pytest.raises(GpuwheelError) as caught:
+        SimpleIndex(f"{url}/", {}).files_of("demo")
+    assert caught.value.message == "is not a list of files"
 
 
 def test_a_redirect_to_another_index_is_not_followed(tmp_path, index):

@@ -11,12 +11,11 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.tags import sys_tags
 
-from gpuwheel.core import limits, progress
+from gpuwheel.core import limits, progress, web
 from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.audit.findings import matches_glob
-from gpuwheel.wheels.formats.access import CHUNK
 from gpuwheel.wheels.formats.contents import files_below
 from gpuwheel.wheels.formats.model import MalformedError
 from gpuwheel.wheels.formats.reader import has_binary_name
@@ -134,32 +133,38 @@ def _from_index(url: str, downloads: Path, sha256: str | None) -> Path:
 
 
 def _download(url: str, downloads: Path, sha256: str | None = None) -> Path:
-    from gpuwheel.core import web
-
-    def failure(cause: str) -> InputError:
-        return InputError(
-            f"cannot be downloaded: {cause}",
-            where=url.rpartition("@")[2].partition("?")[0],
-            remedy="Check the address and the network, or download it yourself and give the file.",
-        )
-
+    path = Path(tempfile.mkdtemp(dir=downloads), _file_name(url))
     try:
-        with web.opened(url, {}) as response:
-            path = Path(tempfile.mkdtemp(dir=downloads), _file_name(url))
-            with path.open("wb") as file, progress.task(f"Downloading {path.name}", response.length) as advance:
-                while chunk := response.read(CHUNK):
-                    file.write(chunk)
-                    advance(file.tell())
-                    # `length` is what the server has announced, and is yet to send.
-                    if file.tell() + (response.length or 0) > limits.DOWNLOAD_BYTES:
-                        raise failure(f"it is larger than the limit of {limits.DOWNLOAD_BYTES // 2**30} GiB")
-            if response.length:
-                raise failure("the connection closed early")
+        web.retrying(lambda: _save(url, path))
     except web.WebError as error:
-        raise failure(error.message) from error
+        raise _download_error(url, error.message) from error
 
     stated = re.search(r"#sha256=(\w+)$", url)
     expected = sha256 or (stated[1] if stated else None)
     if expected and (found := file_digest(path)) != expected.lower():
-        raise failure(f"its sha256 is {found}, not {expected}")
+        raise _download_error(url, f"its sha256 is {found}, not {expected}")
     return path
+
+
+def _save(url: str, path: Path) -> None:
+    with web.opened(url, {}) as response, path.open("wb") as file:
+        length = web.length_of(response)
+        _check_size(url, length or 0)
+        with progress.task(f"Downloading {path.name}", length) as advance:
+            for chunk in web.chunks_of(response):
+                file.write(chunk)
+                advance(file.tell())
+                _check_size(url, file.tell())
+
+
+def _check_size(url: str, size: int) -> None:
+    if size > limits.DOWNLOAD_BYTES:
+        raise _download_error(url, f"it is larger than the limit of {limits.DOWNLOAD_BYTES // 2**30} GiB")
+
+
+def _download_error(url: str, cause: str) -> InputError:
+    return InputError(
+        f"cannot be downloaded: {cause}",
+        where=url.rpartition("@")[2].partition("?")[0],
+        remedy="Check the address and the network, or download it yourself and give the file.",
+    )

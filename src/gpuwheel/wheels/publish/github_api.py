@@ -80,7 +80,7 @@ class Repository:
         url = f"{release.upload_url.partition('{')[0]}?name={quote(name, safe='')}"
         headers = self._headers | {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
         with web.opened(url, headers, method="POST", body=content) as response:
-            return self._decoded(response.read(), Asset)
+            return self._decoded(response.content, Asset)
 
     def delete(self, asset: Asset) -> None:
         self._change("DELETE", f"releases/assets/{asset.id}", None)
@@ -131,7 +131,7 @@ class Repository:
         headers = self._headers | {"Content-Type": "application/json"}
         try:
             with web.opened(f"{self.url}/{path}", headers, method=method, body=body) as response:
-                return response.read()
+                return response.content
         except web.WebError as error:
             if error.status in (403, 404) and error.retry_after is None:
                 error.remedy = "Give GITHUB_TOKEN the permission contents: write, and run the same command again."

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from gpuwheel.core import progress, web
 from gpuwheel.core.errors import GpuwheelError, InputError
@@ -18,7 +19,10 @@ from gpuwheel.wheels.publish.destination import Destination, conflict
 from gpuwheel.wheels.publish.file_set import FileSet
 from gpuwheel.wheels.publish.files import ReleaseFile
 from gpuwheel.wheels.publish.settings import PYPI, check_url
-from gpuwheel.wheels.publish.simple import Listed, SimpleIndex
+from gpuwheel.wheels.publish.simple import SimpleIndex
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
 
 PYPI_PROJECT_LIMIT = 10 * 2**30
 
@@ -110,7 +114,7 @@ class Index(Destination):
         credentials = uploader.authorization() if web.is_same_server(self._upload_url, url) else {}
         return SimpleIndex(url.rstrip("/") + "/", credentials)
 
-    def _listings(self) -> dict[str, dict[str, Listed]]:
+    def _listings(self) -> dict[str, dict[str, "DistributionPackage"]]:
         return {project: self._simple.files_of(project) for project in self._projects}
 
     def _limit(self, stated: str | None, on_pypi: int) -> int | None:
@@ -131,7 +135,7 @@ class Index(Destination):
                 remedy="Leave files out of it, or set audit.max-size if the project's limit is higher.",
             )
 
-    def _check_quota(self, project: str, listing: Mapping[str, Listed]) -> Iterator[GpuwheelError]:
+    def _check_quota(self, project: str, listing: Mapping[str, "DistributionPackage"]) -> Iterator[GpuwheelError]:
         quota = self._limit(self._settings.quota, PYPI_PROJECT_LIMIT)
         adding = sum(file.size for file in self.unsent if file.project == project)
         if quota is None or not adding:

@@ -1,10 +1,12 @@
-"""Reads the simple repository API, as HTML (PEP 503) and as JSON (PEP 691)."""
+"""Reads the simple repository API, as HTML (PEP 503) and as JSON (PEP 691), through pypi-simple."""
+
+from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from html.parser import HTMLParser
-from urllib.parse import unquote, urljoin
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -12,15 +14,19 @@ from gpuwheel.core import web
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.wheels.publish.files import ReleaseFile
 
-_JSON = "application/vnd.pypi.simple.v1+json"
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
+
 _HEADERS = {
-    "Accept": f"{_JSON}, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01",
+    "Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01",
     "Cache-Control": "no-cache",
 }
 
 
 @dataclass(frozen=True)
 class Link:
+    """A link on a page of the static index, as it is written there."""
+
     attributes: dict[str, str | None]
     """Those of an anchor, `href` among them."""
 
@@ -30,7 +36,7 @@ class Link:
 
     @property
     def name(self) -> str:
-        return unquote(self.url.partition("?")[0].rstrip("/").rpartition("/")[2])
+        return _file_name(self.url)
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -38,33 +44,18 @@ class Link:
         return {algorithm: digest.lower()} if digest else {}
 
 
-class Listed(msgspec.Struct, frozen=True):
-    """A file on an index."""
-
-    filename: str
-    url: str
-    hashes: dict[str, str] = {}
-    size: int | None = None
-
-
-class _Project(msgspec.Struct):
-    files: list[Listed]
-
-
-class _Anchors(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.links: list[Link] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag == "a" and dict(attrs).get("href"):
-            self.links.append(Link(dict(attrs)))
+class _JsonPage(msgspec.Struct):
+    files: list[dict[str, Any]]
 
 
 def links_in(page: bytes) -> list[Link]:
-    parser = _Anchors()
-    parser.feed(page.decode(errors="replace"))
-    return parser.links
+    """Return the links of a page that gpuwheel wrote, with every attribute, so that it can be written again."""
+    from pypi_simple import RepositoryPage
+
+    links = []
+    for anchor in RepositoryPage.from_html(page, from_encoding="utf-8").links:
+        links.append(Link({name: value for name, value in anchor.attrs.items() if isinstance(value, str)}))
+    return links
 
 
 @dataclass(frozen=True)
@@ -74,8 +65,10 @@ class SimpleIndex:
     credentials: Mapping[str, str]
     """Headers for this server alone."""
 
-    def files_of(self, project: str) -> dict[str, Listed]:
-        """By file name. A project that the index does not have has none."""
+    def files_of(self, project: str) -> dict[str, DistributionPackage]:
+        """Return a project's files by name. A project that the index does not have has none."""
+        from pypi_simple import UnsupportedRepoVersionError
+
         url = f"{self.url}{project}/"
         try:
             page, response = web.fetch(url, {**_HEADERS, **self.credentials}, may_leave=False)
@@ -84,15 +77,13 @@ class SimpleIndex:
             if error.status and (error.status == 404 or 300 <= error.status < 400):
                 return {}
             raise
-        if response.headers.get_content_type().endswith("json"):
-            try:
-                files = msgspec.json.decode(page, type=_Project).files
-            except msgspec.DecodeError as error:
-                remedy = "Set release.check-url to the URL that pip takes as --index-url."
-                raise GpuwheelError(f"is not a list of files: {error}", where=url, remedy=remedy) from error
-        else:
-            files = [Listed(link.name, link.url, link.hashes) for link in links_in(page)]
-        return {each.filename: msgspec.structs.replace(each, url=urljoin(response.url, each.url)) for each in files}
+        try:
+            if "json" in response.headers.get("Content-Type", ""):
+                return _files_in_json(page, response.url)
+            return _files_in_html(page, response.url)
+        except (ValueError, msgspec.DecodeError, UnsupportedRepoVersionError) as error:
+            remedy = "Set release.check-url to the URL that pip takes as --index-url."
+            raise GpuwheelError("is not a list of files", where=url, detail=str(error), remedy=remedy) from error
 
     def exists(self) -> bool:
         try:
@@ -103,24 +94,45 @@ class SimpleIndex:
                 raise
             return False
 
-    def has_same(self, listed: Listed, file: ReleaseFile) -> bool:
+    def has_same(self, listed: DistributionPackage, file: ReleaseFile) -> bool:
         """Compare by a hash that the index states, or else by downloading."""
-        if "sha256" in listed.hashes:
-            return listed.hashes["sha256"].lower() == file.sha256
-        if algorithm := next((name for name in ("sha512", "sha384", "md5") if name in listed.hashes), None):
+        if "sha256" in listed.digests:
+            return listed.digests["sha256"].lower() == file.sha256
+        if algorithm := next((name for name in ("sha512", "sha384", "md5") if name in listed.digests), None):
             with file.path.open("rb") as stream:
-                return hashlib.file_digest(stream, algorithm).hexdigest() == listed.hashes[algorithm].lower()
+                return hashlib.file_digest(stream, algorithm).hexdigest() == listed.digests[algorithm].lower()
         return web.download(listed.url, self._headers_for(listed)) == file.sha256
 
-    def size_of(self, listed: Listed) -> int | None:
+    def size_of(self, listed: DistributionPackage) -> int | None:
         if listed.size is not None:
             return listed.size
         try:
             with web.opened(listed.url, self._headers_for(listed), method="HEAD") as response:
-                length = response.headers.get("Content-Length", "")
+                return web.length_of(response)
         except web.WebError:
             return None
-        return int(length) if length.isdecimal() else None
 
-    def _headers_for(self, listed: Listed) -> Mapping[str, str]:
+    def _headers_for(self, listed: DistributionPackage) -> Mapping[str, str]:
         return self.credentials if web.is_same_server(self.url, listed.url) else {}
+
+
+def _files_in_json(page: bytes, url: str) -> dict[str, DistributionPackage]:
+    """Read only the list of files, as installers do, so that the rest of the page cannot stop a release."""
+    from pypi_simple import DistributionPackage
+
+    entries = msgspec.json.decode(page, type=_JsonPage).files
+    files = [DistributionPackage.from_json_data(entry, base_url=url) for entry in entries]
+    return {file.filename: file for file in files}
+
+
+def _files_in_html(page: bytes, url: str) -> dict[str, DistributionPackage]:
+    """Name each file after its URL, as installers do. A web server's own listing shortens the text of a link."""
+    from pypi_simple import DistributionPackage, RepositoryPage
+
+    links = RepositoryPage.from_html(page, base_url=url).links
+    files = [DistributionPackage.from_link(link) for link in links]
+    return {_file_name(file.url): file for file in files}
+
+
+def _file_name(url: str) -> str:
+    return unquote(url.partition("?")[0].rstrip("/").rpartition("/")[2])
