@@ -44,11 +44,15 @@ def repository_of(project: Path) -> Path | None:
     return None if root != project and git_succeeds(project, "check-ignore", "--quiet", ".") else root
 
 
-def empty_submodules(repository: Path) -> list[str]:
-    """Return those that are not checked out, and so are missing from a copy."""
+def submodules(repository: Path) -> list[str]:
+    """Return the paths of a repository's submodules."""
     entries = git(repository, "ls-files", "-z", "--stage").split("\0")
-    submodules = (entry.partition("\t")[2] for entry in entries if entry.startswith(_SUBMODULE_MODE))
-    return [name for name in submodules if not any((repository / name).glob("*"))]
+    return [entry.partition("\t")[2] for entry in entries if entry.startswith(_SUBMODULE_MODE)]
+
+
+def empty_submodules(repository: Path) -> list[str]:
+    """Return the submodules that are not checked out, and so are missing from a copy."""
+    return [name for name in submodules(repository) if not any((repository / name).glob("*"))]
 
 
 def history_folders(project: Path) -> list[Path]:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwheel.core.git import empty_submodules, git, git_succeeds, repository_of
+from gpuwheel.core.git import empty_submodules, git, git_succeeds, repository_of, submodules
 
 
-def is_generated(folder: Path) -> bool:
+def _is_generated(folder: Path) -> bool:
     """Say whether a folder is a tool's output or state, and no part of the sources."""
     if folder.name in (".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "wheelhouse"):
         return True
@@ -21,18 +21,13 @@ def is_generated(folder: Path) -> bool:
     return any(os.path.lexists(folder / mark) for mark in marks)
 
 
-def walk_sources(root: Path) -> Iterator[Path]:
-    """Yield the files and links below a folder, without generated folders."""
-    for path in sorted(root.iterdir()):
-        if path.is_symlink() or path.is_file():
-            yield path
-        elif path.is_dir() and not is_generated(path):
-            yield from walk_sources(path)
-
-
 @dataclass(frozen=True)
 class SourceTree:
-    """In a git checkout, the working tree without ignored files: the project's, and the tracked ones around it."""
+    """The files that a build gets. Everything that looks at a project's sources uses this list.
+
+    In a git checkout, they are the repository's tracked files, and the project's untracked files that git does not
+    ignore. Elsewhere, they are the files in the project's folder. Untracked folders that a tool made are left out.
+    """
 
     project: Path
     repository: Path | None
@@ -42,13 +37,8 @@ class SourceTree:
     def of(cls, project: Path) -> "SourceTree":
         root = repository_of(project)
         if root is None:
-            return cls(project, None, tuple(walk_sources(project)))
-        tracked = _listed(root, "--recurse-submodules")
-        untracked = [path for path in _listed(project, "--others", "--exclude-standard") if _is_source(path, project)]
-        # git lists a repository inside the project as one folder.
-        nested = [file for path in untracked if path.is_dir() and not path.is_symlink() for file in walk_sources(path)]
-        present = (file for file in [*tracked, *untracked, *nested] if file.is_symlink() or file.is_file())
-        return cls(project, root, tuple(sorted(set(present))))
+            return cls(project, None, tuple(_walk(project)))
+        return cls(project, root, tuple(sorted(set(_checkout_files(root, project)))))
 
     @property
     def root(self) -> Path:
@@ -71,8 +61,48 @@ def copy_project(project: Path, destination: Path) -> Path:
     return SourceTree.of(project).copy(destination)
 
 
-def _is_source(path: Path, project: Path) -> bool:
-    return not any(is_generated(project / folder) for folder in path.relative_to(project).parents[:-1])
+def project_files(project: Path) -> list[Path]:
+    """Return the files of a project's source tree that are in its own folder, relative to that folder."""
+    folder = project.resolve()
+    return [file.relative_to(folder) for file in SourceTree.of(folder).files if file.is_relative_to(folder)]
+
+
+def _checkout_files(root: Path, project: Path) -> Iterator[Path]:
+    """Yield the tracked files of the repository at `root`, and those of its untracked files that are in `project`."""
+    paths = _listed(root, "--cached")
+    if project.is_relative_to(root):
+        paths += _untracked_sources(project)
+    elif root.is_relative_to(project):
+        paths += _untracked_sources(root)
+
+    for path in paths:
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif path.is_dir():
+            # git lists a submodule, or any other repository inside this one, as one folder.
+            if repository_of(path) == path:
+                yield from _checkout_files(path, project)
+            elif path.relative_to(root).as_posix() in submodules(root):
+                # A copy that `SourceTree.copy` made has a submodule's files without its history.
+                yield from _walk(path)
+
+
+def _untracked_sources(folder: Path) -> list[Path]:
+    sources = []
+    for path in _listed(folder, "--others", "--exclude-standard"):
+        folders_between = path.relative_to(folder).parents[:-1]
+        if not any(_is_generated(folder / each) for each in folders_between):
+            sources.append(path)
+    return sources
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Yield the files and links below a folder that git does not know, without generated folders."""
+    for path in sorted(folder.iterdir()):
+        if path.is_symlink() or path.is_file():
+            yield path
+        elif path.is_dir() and not _is_generated(path):
+            yield from _walk(path)
 
 
 def _listed(folder: Path, *options: str) -> list[Path]:

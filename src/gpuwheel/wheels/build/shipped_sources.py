@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from gpuwheel.core.source_tree import walk_sources
+from gpuwheel.core.source_tree import project_files
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
 
@@ -18,14 +18,12 @@ def missing_sources(tree: WheelTree, project: Path) -> Iterator[Finding]:
     shipped = tree.files()
     in_wheel = {PurePosixPath(path).name for path in shipped}
     tops = {path.partition("/")[0] for path in shipped}
-    left_out = {
-        file.name: file.relative_to(project).as_posix()
-        for root in (project, project / "src", project / "python")
-        for top in sorted(tops)
-        if (root / top).is_dir()
-        for file in walk_sources(root / top)
-        if file.suffix in _SOURCES and file.name not in in_wheel
-    }
+    package_folders = [Path(parent, top) for parent in (".", "src", "python") for top in tops]
+    left_out = {}
+    for file in project_files(project):
+        is_left_out = file.suffix in _SOURCES and file.name not in in_wheel
+        if is_left_out and any(folder in file.parents for folder in package_folders):
+            left_out[file.name] = file.as_posix()
     if not left_out:
         return
     sources = {file.name: path for path, file in shipped.items() if file.suffix in _SOURCES}

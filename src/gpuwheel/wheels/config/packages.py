@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.source_tree import walk_sources
+from gpuwheel.core.source_tree import project_files
 from gpuwheel.wheels.config.decode import read_toml
 
 _COMPILED = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".rs", ".f90"}
@@ -27,10 +27,9 @@ class Package:
     run_needs: tuple[str, ...] = ()
 
     def has_compiled_code(self) -> bool:
-        paths = (path.relative_to(self.folder) for path in walk_sources(self.folder))
         return any(
             path.suffix in _COMPILED or path.name in ("CMakeLists.txt", "meson.build")
-            for path in paths
+            for path in project_files(self.folder)
             if path.parts[0] not in _NOT_SHIPPED
         )
 

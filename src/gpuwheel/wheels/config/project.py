@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.source_tree import walk_sources
+from gpuwheel.core.source_tree import project_files
 from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, library_of, library_of_header
 from gpuwheel.wheels.config.packages import read_pyproject
 
@@ -40,7 +40,8 @@ def inspect_project(root: Path) -> ProjectFacts:
     sources: list[Path] = []
     libraries: set[CudaLibrary | None] = set()
     uses_torch = has_cmake = False
-    for path in walk_sources(root):
+    for relative in project_files(root):
+        path = root / relative
         is_build_file = bool(_BUILD_FILES.fullmatch(path.name))
         if not (path.is_file() and (is_build_file or path.suffix in _CODE_SUFFIXES)):
             continue
@@ -53,7 +54,7 @@ def inspect_project(root: Path) -> ProjectFacts:
         else:
             libraries.update(map(library_of_header, _INCLUDE.findall(text)))
         if path.suffix == ".cu":
-            sources.append(path.relative_to(root))
+            sources.append(relative)
 
     setup = _without_comments(_text_of(root / "setup.py"))
     calls_cmake = has_cmake and bool(re.search("cmake|skbuild", setup, re.IGNORECASE))
