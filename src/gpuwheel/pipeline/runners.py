@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from gpuwheel.core import process
-from gpuwheel.core.errors import InputError, suggest
-from gpuwheel.core.platforms import PLATFORMS, Platform, builder_of
-from gpuwheel.wheels.config.decode import located
+from gpuwheel.core.platforms import Platform, builder_of
 from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.runners import selects_by_id
 from gpuwheel.wheels.plan.cells import Environment, Plan
 from gpuwheel.wheels.plan.checks import plan_checks
 
@@ -24,9 +23,6 @@ HOSTED = {
     "macos-x86_64": "macos-15-intel",
     "macos-arm64": "macos-15",
 }
-_GLOB = re.compile(r"(lib|wheel|test|check|benchmark)-|.*[*?]")
-_OF_A_PLATFORM = ("os", "arch")
-_OF_A_GPU = ("gpu", "count", "several", "driver-mode")
 _USUAL_FOR_GPUS = ("self-hosted", "{os}", "{arch}", "gpu", "{gpu}", "{several}", "{driver-mode}")
 
 
@@ -42,21 +38,6 @@ class Runners:
     is_local: bool = False
     """Whether jobs go to gpuwheel's own engine, which is told what they need and not what runners are called."""
     hosted_only: bool = False
-
-    def __post_init__(self) -> None:
-        for key, labels in self.config.table.runners.items():
-            with located(self.config.where(f"runners.{key}")):
-                _check_labels(key, labels)
-                self._check_key(key)
-
-    def _check_key(self, key: str) -> None:
-        if key in ("gpu", *HOSTED) or _GLOB.match(key):
-            return
-        try:
-            self.config.gpu(key)
-        except InputError:
-            remedy = "Use default, gpu, a platform, a GPU's name, or a glob of cell ids."
-            raise InputError("unknown key", remedy=suggest(key, PLATFORMS, otherwise=remedy)) from None
 
     @property
     def default(self) -> Labels:
@@ -94,18 +75,7 @@ def idle_globs(plan: Plan) -> list[str]:
     """Return the globs among the keys of `runners` that select nothing."""
     ids = [*(cell.id for cell in plan.builds), *(test.id for test in plan.tests), "audit", "sdist", "api"]
     ids += [check.id for check in plan_checks(plan)]
-    return [key for key in plan.config.table.runners if _GLOB.match(key) and not _selects(key, ids)]
-
-
-def _check_labels(key: str, labels: Labels) -> None:
-    if not labels or not all(labels):
-        raise InputError("has an empty label", remedy='Write one like "ubuntu-24.04".')
-    known: tuple[str, ...] = ()
-    if key != "default":
-        known = _OF_A_PLATFORM if key in HOSTED else (*_OF_A_PLATFORM, *_OF_A_GPU)
-    if unknown := set(re.findall(r"\{([a-z-]+)\}", " ".join(labels))).difference(known):
-        remedy = f"Its placeholders are {', '.join(known) or 'none'}."
-        raise InputError(f"{{{min(unknown)}}} stands for nothing here", remedy=remedy)
+    return [key for key in plan.config.table.runners if selects_by_id(key) and not _selects(key, ids)]
 
 
 def _selects(glob: str, ids: Sequence[str]) -> bool:

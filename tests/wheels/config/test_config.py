@@ -44,6 +44,30 @@ HEAD = "[tool.gpuwheel]\n"
         ('overrides = [{ select = "*", cuda = ["13.0"] }]', "overrides[0].cuda", "unknown key"),
         ('overrides = [{ select = "*", gpus = ["q9"] }]', "overrides[0].gpus", "unknown GPU"),
         ('rocm = ["six"]', "rocm", "not a version of ROCm"),
+        ('torch = "2.8"\nlibrary.package = "demo"', "torch", "Remove `library`"),
+        ('toolchain.path = "cuda-{version}"', "toolchain.path", "whole path"),
+        ('build.extra-files = "/tmp/*.bin"', "build.extra-files", "relative to the project"),
+        ('audit.waive = "rpath-absolut:*.so"', "audit.waive", "Did you mean 'rpath-absolute'?"),
+        ('overrides = [{ select = "*", audit.waive = "all" }]', "overrides[0].audit.waive", "no finding has"),
+        ('workflow.source = "gpuwheel==1.0"', "workflow.source", "does not pin"),
+        ('runners.linux-x86 = "big"', "runners.linux-x86", "Did you mean 'linux-x86_64'?"),
+        ("runners.gpu = []", "runners.gpu", "empty label"),
+        ('runners.default = "{os}"', "runners.default", "{os} stands for nothing"),
+        ('runners.linux-x86_64 = "{gpu}"', "runners.linux-x86_64", "are os, arch."),
+        ('test-matrix.select = "rows"', "test-matrix.select", "no rows"),
+        ('test-matrix.gpu = "h1000"', "test-matrix.gpu", "unknown GPU"),
+        ('test-matrix.axes.wheel = "a"', "test-matrix.axes.wheel", "uses itself"),
+        ('test-matrix.rows = [{ pyton = "3.12" }]', "test-matrix.rows[0]", "Did you mean 'python'?"),
+        ('test-matrix.exclude = [{ gpu-count = "many" }]', "test-matrix.exclude[0]", "number of GPUs"),
+        ('release.index = "testpypi"', "release.index", "upload URL"),
+        ('release.check-url = "https://me:secret@example.invalid"', "release.check-url", "UV_PUBLISH_TOKEN"),
+        ('release.quota = "plenty"', "release.quota", "not a size"),
+        ('release.tag = "latest"', "release.tag", "{version}"),
+        ('release.tag-package = "other"', "release.tag-package", "no package is named"),
+        ('release.rolling = "v1.0"', "release.rolling", "must never move"),
+        ('release.static-index = " "', "release.static-index", "cannot name a folder"),
+        ('release.static-index-url = "site"', "release.static-index-url", "not an http"),
+        ('release.files-url = "ftp://example.invalid"', "release.files-url", "not an http"),
     ],
 )
 def test_a_mistake_gets_file_key_cause_and_remedy(tmp_path, line, key, words):
@@ -52,6 +76,46 @@ def test_a_mistake_gets_file_key_cause_and_remedy(tmp_path, line, key, words):
     assert caught.value.where == f"{tmp_path / 'pyproject.toml'}: tool.gpuwheel.{key}"
     assert words in str(caught.value)
     assert caught.value.remedy
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "release = {}",
+        'release.files-url = "https://example.invalid/{tag}"',
+        'workflow.source = ""',
+        'toolchain.path = ""',
+        'toolchain.path = "~/cuda-{version}"',
+        r"toolchain.path = 'C:\CUDA\v{version}'",
+        'catalogue.ours = "9.0"\nrunners.ours = "{os}-{gpu}-{count}"',
+    ],
+)
+def test_an_unusual_but_usable_value_loads(tmp_path, line):
+    config = load_config(write_files(tmp_path, {"pyproject.toml": HEAD + line}))
+    assert line.partition(" ")[0].partition(".")[0] in config.values
+
+
+def test_plan_reports_a_mistake_in_the_release_settings(tmp_path):
+    write_files(tmp_path, {"pyproject.toml": HEAD + 'cuda = "13.0"\ngpus = "t4"\nrelease.tag = "latest"'})
+    error = gpuwheel("plan", "--json", cwd=tmp_path, expect=2).json["error"]
+    assert error["where"] == "pyproject.toml: tool.gpuwheel.release.tag"
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "words"),
+    [
+        ("--index", "testpypi", "neither `pypi` nor a URL"),
+        ("--check-url", "simple", "not an http"),
+        ("--rolling", "release-1.0", "must never move"),
+        ("--static-index", " ", "cannot name a folder"),
+        ("--tag", "two words", "cannot name a tag"),
+    ],
+)
+def test_an_option_of_publish_is_held_to_the_rules_of_the_table(tmp_path, option, value, words):
+    write_files(tmp_path, {"pyproject.toml": HEAD + 'release.tag = "release-{version}"'})
+    error = gpuwheel("publish", option, value, "--json", cwd=tmp_path, expect=2).json["error"]
+    assert error["where"] == option
+    assert words in error["message"]
 
 
 @pytest.mark.parametrize(

@@ -1,53 +1,15 @@
-"""Findings, their stable codes, and waivers. docs/audit.md describes each code."""
+"""Findings, and how waivers apply to them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
-from gpuwheel.core.errors import InputError, suggest
+from gpuwheel.wheels.config.waivers import CODES as CODES
+from gpuwheel.wheels.config.waivers import FindingCode as FindingCode
+from gpuwheel.wheels.config.waivers import check_waivers as check_waivers
 
 Severity = Literal["error", "warning", "note"]
-
-FindingCode = Literal[
-    "file-unreadable",
-    "binary-unreadable",
-    "unknown-device-code",
-    "gpu-unsupported",
-    "gpu-partial",
-    "gpu-jit-only",
-    "driver-too-old",
-    "no-device-code",
-    "warp-widths",
-    "toolkit-mismatch",
-    "driver-bundled",
-    "gpu-library-undeclared",
-    "gpu-library-dlopen",
-    "library-missing",
-    "rpath-absolute",
-    "rpath-stubs",
-    "torch-unpinned",
-    "torch-bundled",
-    "source-missing",
-    "tag-machine",
-    "tag-glibc",
-    "tag-libstdcxx",
-    "tag-macos",
-    "tag-python",
-    "tag-wheel-file",
-    "abi3-violation",
-    "wheel-malformed",
-    "unsafe-path",
-    "record-mismatch",
-    "size-limit",
-    "pypi-refuses",
-    "gpu-lost",
-    "gpu-now-jit",
-    "driver-raised",
-    "glibc-raised",
-    "size-growth",
-]
-CODES: tuple[str, ...] = get_args(FindingCode)
 
 
 @dataclass(frozen=True)
@@ -61,16 +23,6 @@ class Finding:
     gpu: str | None = None
     waived: bool = False
     """A waived finding stays in the report, as a note."""
-
-
-def check_waivers(waivers: Iterable[str]) -> None:
-    for waiver in waivers:
-        code = waiver.partition(":")[0]
-        if code not in CODES:
-            raise InputError(
-                f"cannot waive {code!r}: no finding has that code",
-                remedy=suggest(code, CODES, otherwise="Write CODE or CODE:GLOB, with a code from docs/audit.md."),
-            )
 
 
 def settle(findings: Iterable[Finding], waivers: Sequence[str]) -> tuple[Finding, ...]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 from gpuwheel.gpus.cuda import Version
 from gpuwheel.gpus.models import Gpu
-from gpuwheel.wheels.audit.findings import check_waivers
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.schema import Settings
 from gpuwheel.wheels.config.values import parse_size
+from gpuwheel.wheels.config.waivers import check_waivers
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
 
 

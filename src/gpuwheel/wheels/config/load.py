@@ -12,9 +12,12 @@ from gpuwheel.core.platforms import Platform, Python, find_platform, this_platfo
 from gpuwheel.gpus.models import Gpu, find_gpu
 from gpuwheel.toolkits.toolkit import BACKENDS, Toolkit
 from gpuwheel.wheels.config.decode import convert, located, normalise, read_toml
+from gpuwheel.wheels.config.matrix import MatrixTable
 from gpuwheel.wheels.config.packages import Package, read_packages
+from gpuwheel.wheels.config.release_values import check_release
+from gpuwheel.wheels.config.runners import check_runners
 from gpuwheel.wheels.config.schema import Settings, Table
-from gpuwheel.wheels.config.values import check_pipeline, check_settings, parse_each
+from gpuwheel.wheels.config.values import check_settings, check_table, parse_each
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,10 @@ class Config:
 
 
 def load_config(project: Path, file: Path | None = None) -> Config:
-    """Read `[tool.gpuwheel]` from `file`, by default the project's pyproject.toml."""
+    """Read `[tool.gpuwheel]` from `file`, by default the project's pyproject.toml.
+
+    Every mistake that shows in the table alone is refused here, so the stages do not check its values again.
+    """
     file = file or project / "pyproject.toml"
     document = read_toml(file)
     values = _table_in(document)
@@ -97,12 +103,16 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
     for index, override in enumerate(values.get("overrides", ())):
         _check_override(override, base, table, _where(file, f"overrides[{index}]"))
 
-    check_pipeline(table, _where(file))
+    check_table(table, _where(file))
+    check_runners(table, _where(file))
 
     with located(_where(file, "packages")):
         packages = read_packages(project, table.packages)
+    if table.release:
+        check_release(table.release, packages, prefix=_where(file, "release."))
+
     toolkits = (parse_each(getattr(table, key), partial(Toolkit.parse, key), _where(file, key)) for key in BACKENDS)
-    return Config(
+    config = Config(
         project=project,
         file=file,
         table=table,
@@ -112,6 +122,8 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
         packages=packages,
         values=values,
     )
+    MatrixTable.read(config)  # This raises an error for a wrong matrix.
+    return config
 
 
 def _check_override(override: dict[str, Any], base: dict[str, Any], table: Table, where: str) -> None:

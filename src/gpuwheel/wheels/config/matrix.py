@@ -4,14 +4,16 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Python, find_platform
 from gpuwheel.toolkits.toolkit import BACKENDS, Backend, Toolkit
 from gpuwheel.wheels.config.decode import located
-from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.pipeline import DriverMode, Source
+
+if TYPE_CHECKING:
+    from gpuwheel.wheels.config.load import Config
 
 _PLACEHOLDERS = ("project", "wheel", "junit", "extras")
 
@@ -29,8 +31,12 @@ class MatrixTable:
     exclude: list[dict[str, str]]
 
     @classmethod
-    def read(cls, config: Config) -> "MatrixTable":
+    def read(cls, config: "Config") -> "MatrixTable":
+        """Read the matrix, and refuse every mistake that shows without planning the tests."""
         written = config.table.test_matrix
+        if written.select == "rows" and not written.rows:
+            where = config.where("test-matrix.select")
+            raise InputError("there are no rows", where=where, remedy="List some in `rows`.")
         readers: dict[str, Callable[[str], object]] = {
             "platform": find_platform,
             "python": Python.parse,

@@ -2,6 +2,9 @@
 
 from gpuwheel.wheels.config.section import Positive, Section
 
+PYPI = "pypi"
+"""The value of `index` that stands for uv's default index."""
+
 
 class ReleaseSettings(Section, frozen=True):
     """Where and how releases are [published](publishing.md)."""

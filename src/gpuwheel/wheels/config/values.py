@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import PurePosixPath
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -13,13 +13,16 @@ from gpuwheel.gpus.cuda import parse_driver, parse_version
 from gpuwheel.gpus.libraries import find_library
 from gpuwheel.gpus.models import find_gpu
 from gpuwheel.gpus.targets import Target
+from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.schema import Settings, Table
+from gpuwheel.wheels.config.waivers import check_waivers
 from gpuwheel.wheels.frameworks.torch import cuda_builds_of
 
 T = TypeVar("T")
 _Check = tuple[str, Iterable[str | None], Callable[[str], object]]
 """A key, its values, and what raises an error for a wrong one."""
 
+_PINNED_SOURCE = re.compile(r"git\+\S+@[0-9a-f]{40}(#subdirectory=\S+)?|https://\S+#sha256=[0-9a-f]{64}|\./.*|\.")
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
@@ -63,6 +66,8 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
         ("manylinux", [settings.manylinux], parse_manylinux),
         ("toolchain.libraries", settings.toolchain.libraries or (), find_library),
         ("toolchain.gcc", [settings.toolchain.gcc], _check_gcc),
+        ("toolchain.path", [settings.toolchain.path or None], _check_whole_path),
+        ("build.extra-files", settings.build.extra_files, _check_glob),
         ("build.requires", settings.build.requires, check_requirement),
         ("build.memory-per-job", [settings.build.memory_per_job], parse_size),
         ("macos", [settings.macos], parse_version),
@@ -73,13 +78,20 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
         ("test.env", settings.test.env, _check_variable),
     ]
     _apply(checks, where)
+    with located(f"{where}.audit.waive"):
+        check_waivers(settings.audit.waive)
     if not settings.toolchain.providers:
         raise InputError("is empty", where=f"{where}.toolchain.providers", remedy="Remove the key.")
 
 
-def check_pipeline(table: Table, where: str) -> None:
-    checks: list[_Check] = [("test-matrix.axes", table.test_matrix.axes, _check_name)]
-    checks += [("cache.max-size", [table.cache.max_size], parse_size), ("torch", table.torch, cuda_builds_of)]
+def check_table(table: Table, where: str) -> None:
+    """Check the keys that are the same for every cell."""
+    checks: list[_Check] = [
+        ("test-matrix.axes", table.test_matrix.axes, _check_name),
+        ("cache.max-size", [table.cache.max_size], parse_size),
+        ("torch", table.torch, cuda_builds_of),
+        ("workflow.source", [table.workflow.source or None], _check_pinned),
+    ]
     for kind, listed in (("checks", table.checks), ("benchmarks", table.benchmarks)):
         checks.append((kind, listed, _check_job_name))
         for name, check in listed.items():
@@ -92,6 +104,12 @@ def check_pipeline(table: Table, where: str) -> None:
     _apply(checks, where)
     if twins := table.checks.keys() & table.benchmarks.keys():
         raise InputError("is also the name of a check", where=f"{where}.benchmarks.{min(twins)}", remedy="Rename one.")
+    if table.torch and table.library:
+        raise InputError(
+            "needs a wheel for each release, which the library shape does not make",
+            where=f"{where}.torch",
+            remedy="Remove `library`, or name one PyTorch in build.requires.",
+        )
 
 
 def _apply(checks: Iterable[_Check], where: str) -> None:
@@ -141,4 +159,30 @@ def _check_folder(text: str) -> None:
         raise InputError(
             f"{text!r} is not a folder inside the wheel",
             remedy='Name the package that loads the libraries, such as "mypackage" or "mypackage/lib".',
+        )
+
+
+def _check_whole_path(text: str) -> None:
+    """Accept the path of any system, since the table may be read on another one than the cell is built on."""
+    if not (text.startswith(("/", "~")) or PureWindowsPath(text).is_absolute()):
+        raise InputError(
+            f"{text} is not the whole path of a folder", remedy='Name the toolkit\'s root, such as "/usr/local/cuda".'
+        )
+
+
+def _check_glob(text: str) -> None:
+    path = PurePosixPath(text)
+    if not path.parts or path.is_absolute():
+        raise InputError(
+            f"{text!r} is not a glob of files in the project",
+            remedy='Write it relative to the project\'s folder, like "build/tests/*".',
+        )
+
+
+def _check_pinned(source: str) -> None:
+    if not _PINNED_SOURCE.fullmatch(source):
+        raise InputError(
+            f"{source!r} does not pin gpuwheel, which is not on PyPI",
+            remedy='Write "git+URL@COMMIT" with the whole commit id, a wheel\'s URL ending in "#sha256=...", '
+            'or a path in the repository such as "./tools/gpuwheel".',
         )

@@ -13,8 +13,8 @@ import msgspec
 from gpuwheel.core import web
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.git import ask_git
+from gpuwheel.wheels.config.release_values import check_url
 from gpuwheel.wheels.config.values import parse_each
-from gpuwheel.wheels.publish.settings import check_url
 
 T = TypeVar("T")
 _PAGE = 100

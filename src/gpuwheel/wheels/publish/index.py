@@ -12,13 +12,13 @@ from gpuwheel.core import progress, web
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.wording import size_text, some_of
 from gpuwheel.wheels.audit.package import PYPI_FILE_LIMIT
-from gpuwheel.wheels.config.release import ReleaseSettings
+from gpuwheel.wheels.config.release import PYPI, ReleaseSettings
+from gpuwheel.wheels.config.release_values import check_url
 from gpuwheel.wheels.config.values import parse_each, parse_size
 from gpuwheel.wheels.publish import uploader
 from gpuwheel.wheels.publish.destination import Destination, conflict
 from gpuwheel.wheels.publish.file_set import FileSet
 from gpuwheel.wheels.publish.files import ReleaseFile
-from gpuwheel.wheels.publish.settings import PYPI, check_url
 from gpuwheel.wheels.publish.simple import SimpleIndex
 
 if TYPE_CHECKING:
