@@ -164,7 +164,7 @@ def commands(context=None):
 
 def limits_table():
     rows = []
-    for name, definition in source()["limits"].attributes.items():
+    for name, definition in source()["core.limits"].attributes.items():
         if name != "MIB":
             value = getattr(limits, name)
             shown = size_text(value).replace(".0", "") if name.endswith("_BYTES") else f"{value:,}"

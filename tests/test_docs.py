@@ -13,8 +13,8 @@ import pytest
 
 from gpuwheel import cli
 from gpuwheel.core.errors import InputError
-from gpuwheel.wheels.audit.findings import CODES
 from gpuwheel.wheels.config.load import load_config
+from gpuwheel.wheels.config.waivers import CODES
 from gpuwheel.wheels.plan.planner import make_plan
 from support.cli import REPOSITORY, write_files
 from support.compilers import cuda_library

@@ -25,14 +25,18 @@ def init(context: Context, cuda: tuple[str, ...], gpu: tuple[str, ...], dry_run:
         apply(proposal)
     facts = proposal.facts
     if context.json:
-        print_json({"file": proposal.file.resolve(), "written": not dry_run, "table": proposal.table, **vars(facts)})
+        print_json(
+            {"file": proposal.file.resolve(), "written": not dry_run, "table": proposal.table, **facts.to_json()}
+        )
         return
     found = [
         f"the backend {facts.backend}",
         counted(len(facts.cuda_sources), ".cu file"),
         *facts.cuda_libraries,
     ]
-    show(f"Found {', '.join(found + ['torch'] * facts.uses_torch)}.", stderr=True)
+    if facts.framework:
+        found.append(facts.framework.name)
+    show(f"Found {', '.join(found)}.", stderr=True)
     if not facts.cuda_sources:
         show("Without device code, a build fails its audit.", stderr=True)
     show(proposal.table)
@@ -46,16 +50,12 @@ def init(context: Context, cuda: tuple[str, ...], gpu: tuple[str, ...], dry_run:
 @click.pass_obj
 def plan(context: Context, only: tuple[str, ...]) -> None:
     """Show the cells, the architectures chosen, and why."""
-    from gpuwheel.pipeline.runners import Runners
     from gpuwheel.pipeline.views import show_idle_runners
-    from gpuwheel.wheels.audit.options import check_table_waivers
     from gpuwheel.wheels.plan.checks import plan_checks
     from gpuwheel.wheels.views.plan import plan_json, show_idle_globs, show_plan
 
     whole = context.plan()
-    check_table_waivers(whole)
     plan_checks(whole)
-    Runners(whole.config)
     chosen = whole.only(only)
     if context.json:
         print_json(plan_json(chosen))

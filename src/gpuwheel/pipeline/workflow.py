@@ -17,7 +17,6 @@ from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.plan.cells import Plan
 
 _HEADER = "# Written by `gpuwheel generate`"
-_PINNED = re.compile(r"git\+\S+@[0-9a-f]{40}(#subdirectory=\S+)?|https://\S+#sha256=[0-9a-f]{64}|\./.*|\.")
 
 
 @dataclass(frozen=True)
@@ -65,13 +64,6 @@ def generate(plan: Plan) -> Generated:
 def _source(config: Config) -> str | None:
     """Without a setting, the commit that this gpuwheel was installed from."""
     if source := config.table.workflow.source:
-        if not _PINNED.fullmatch(source):
-            raise InputError(
-                f"{source!r} does not pin gpuwheel, which is not on PyPI",
-                where=config.where("workflow.source"),
-                remedy='Write "git+URL@COMMIT" with the whole commit id, a wheel\'s URL ending in "#sha256=...", '
-                'or a path in the repository such as "./tools/gpuwheel".',
-            )
         return source
     origin = json.loads(importlib.metadata.distribution("gpuwheel").read_text("direct_url.json") or "{}")
     if origin.get("vcs_info", {}).get("vcs") == "git" and re.fullmatch(r"https://[^@]+", origin["url"]):

@@ -12,14 +12,14 @@ from packaging.requirements import Requirement
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import replacing
+from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.wheels.config.load import load_config, load_config_if_any
 from gpuwheel.wheels.config.packages import name_in, normalised, read_pyproject, value_at
 from gpuwheel.wheels.config.project import ProjectFacts, inspect_project
+from gpuwheel.wheels.frameworks.protocol import Framework
 from gpuwheel.wheels.plan.planner import make_plan
 
 _CUDA = ("12.8", "13.0")
-# PyPI has each torch release for one CUDA, whose major version an extension has to match.
-_TORCH_CUDA = {"2.11": "13.0", **dict.fromkeys(("2.10", "2.9", "2.8", "2.7", "2.6", "2.5", "2.4"), "12.8")}
 _GPUS = ("t4", "a100", "h100", "b200", "rtx5090")
 _REQUIREMENT_TABLES = (("project", "optional-dependencies"), ("dependency-groups",))
 
@@ -46,16 +46,20 @@ def propose(project: Path, cuda: Sequence[str] = (), gpus: Sequence[str] = ()) -
     package = _package_that_loads_libraries(project, facts)
     cuda = cuda or _usual_cuda(project, facts, is_library=package is not None)
     lines = ["[tool.gpuwheel]"]
-    if facts.uses_torch:
-        lines.append("# The major version must be the one that the torch in the build environment was built with.")
+    framework = facts.framework
+    if framework:
+        lines.append(
+            f"# The major version must be the one that the {framework.name} in the build environment was built with."
+        )
     elif len(cuda) > 1 and not package:
         lines.append("# With several versions, each wheel's name gets a suffix such as -cu12.")
     lines += [f"cuda = {json.dumps(cuda)}", "# The GPUs that the package promises to run on."]
     lines.append(f"gpus = {json.dumps(gpus or _GPUS)}")
     if facts.cuda_libraries:
         lines += ["", "[tool.gpuwheel.toolchain]", f"libraries = {json.dumps(facts.cuda_libraries)}"]
-    if facts.uses_torch and not facts.declares_torch:
-        lines += ["", "[tool.gpuwheel.build]", f"requires = {json.dumps([facts.torch_requirement, 'numpy'])}"]
+    if framework and not facts.frameworks[framework.name].is_build_requirement:
+        requires = [facts.frameworks[framework.name].requirement, *framework.build_requirements]
+        lines += ["", "[tool.gpuwheel.build]", f"requires = {json.dumps(requires)}"]
     if package:
         lines += ["", "[tool.gpuwheel.library]", "# CMake builds one library for each toolkit. They go here."]
         lines.append(f"package = {json.dumps(package)}")
@@ -107,16 +111,22 @@ def _test_requirements(project: Path) -> list[str]:
 
 
 def _usual_cuda(project: Path, facts: ProjectFacts, *, is_library: bool) -> Sequence[str]:
-    if facts.uses_torch:
-        allowed = Requirement(facts.torch_requirement).specifier
-        if "99" in allowed:  # It has no upper bound, so the newest release is the one installed.
-            return _CUDA[-1:]
-        matching = (cuda for series, cuda in _TORCH_CUDA.items() if any(allowed.filter([f"{series}.0", f"{series}.1"])))
-        return [next(matching, _CUDA[-1])]
+    if facts.framework:
+        return [_cuda_for(facts.framework, facts.frameworks[facts.framework.name].requirement)]
     # Libraries of several toolkits can share a wheel only if the toolkit is in their names.
     if is_library and not re.search(rb"CUDA\w*_VERSION|GPUWHEEL_CUDA", (project / "CMakeLists.txt").read_bytes()):
         return _CUDA[:1]
     return _CUDA
+
+
+def _cuda_for(framework: Framework, requirement: str) -> str:
+    """Return a toolkit of the major version that the newest release which a requirement allows is built for."""
+    allowed = Requirement(requirement).specifier
+    for version in framework.versions():
+        if any(allowed.filter([f"{version}.0", f"{version}.1"])):
+            major = parse_version(framework.cuda_builds(version)[0])[0]
+            return next((cuda for cuda in _CUDA if parse_version(cuda)[0] == major), _CUDA[-1])
+    return _CUDA[-1]
 
 
 def _package_that_loads_libraries(project: Path, facts: ProjectFacts) -> str | None:

@@ -147,3 +147,15 @@ def test_users_extend_the_catalogue(tmp_path):
     document = gpuwheel("-C", tmp_path, "plan", "--json", GPUWHEEL_CATALOGUE=tmp_path / "more.toml").json
     assert document["builds"][0]["architectures"] == ["sm_86", "sm_130", "compute_130"]
     assert "absent.toml" in gpuwheel("-C", tmp_path, "plan", GPUWHEEL_CATALOGUE="absent.toml", expect=2).err
+
+
+def test_an_override_for_wheels_gives_their_tests_a_command(plan):
+    table = 'cuda = ["12.8", "13.0"]\ngpus = ["h100"]\n'
+    planned = plan(table + 'overrides = [{ select = "wheel-*-cuda13.0", test.command = "pytest" }]')
+    assert [test.environment.toolkit for test in planned.tests] == ["cuda13.0", "cuda13.0"]
+
+
+def test_a_later_override_for_a_test_wins_over_one_for_its_wheel(plan):
+    overrides = '{ select = "wheel-*", test.command = "all" }, { select = "test-*-h100", test.command = "hopper" }'
+    planned = plan(f'cuda = ["13.0"]\ngpus = ["h100"]\noverrides = [{overrides}]')
+    assert [test.settings.command for test in planned.tests] == ["all", "hopper"]

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
-from gpuwheel.wheels.config.waivers import CODES as CODES
 from gpuwheel.wheels.config.waivers import FindingCode as FindingCode
-from gpuwheel.wheels.config.waivers import check_waivers as check_waivers
+from gpuwheel.wheels.config.waivers import FrameworkCode
 
 Severity = Literal["error", "warning", "note"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    code: FindingCode
+    code: FindingCode | FrameworkCode
     severity: Severity
     message: str
     binary: str | None = None

@@ -1,45 +1,50 @@
-"""Checks that an extension ties itself to the PyTorch whose C++ symbols it uses."""
+"""Checks that an extension ties itself to the release of the framework whose C++ symbols it uses."""
 
 import re
 from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
 
-from gpuwheel.gpus.libraries import is_torch
 from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.config.waivers import framework_code
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.wheels import WheelMetadata
+from gpuwheel.wheels.frameworks import FRAMEWORKS
+from gpuwheel.wheels.frameworks.protocol import Framework
 
-# Mangled names in the namespaces at, c10 and torch, for GCC and for MSVC. The stable ABI is plain C.
-_CPP_SYMBOL = re.compile(r"_Z(?:T[VIS])?NK?(?:2at|3c10|5torch)\d|\?.*@(?:at|c10|torch)@@")
+
+def check_frameworks(contents: Contents, wheel: WheelMetadata) -> Iterator[Finding]:
+    """Report a wheel that bundles a framework's libraries, or that would break with another release of it."""
+    for framework in FRAMEWORKS.values():
+        is_the_framework_itself = wheel.name and wheel.name.project == framework.name
+        if not is_the_framework_itself:
+            yield from _check(framework, contents, wheel)
 
 
-def check_torch(contents: Contents, wheel: WheelMetadata) -> Iterator[Finding]:
-    if wheel.name and wheel.name.project == "torch":
-        return
-    if copies := [binary for binary in contents.binaries if is_torch(binary.name)]:
-        message = "is a copy of a PyTorch library, which would be loaded beside the user's own"
-        remedy = "Exclude PyTorch's libraries from the repair, and depend on torch."
-        yield Finding("torch-bundled", "warning", message, copies[0].path, remedy)
+def _check(framework: Framework, contents: Contents, wheel: WheelMetadata) -> Iterator[Finding]:
+    name, title = framework.name, framework.title
+    if copies := [binary for binary in contents.binaries if framework.owns_library(binary.name)]:
+        message = f"is a copy of a {title} library, which would be loaded beside the user's own"
+        remedy = f"Exclude {title}'s libraries from the repair, and depend on {name}."
+        yield Finding(framework_code(name, "bundled"), "warning", message, copies[0].path, remedy)
         return
 
     pins = [
-        each.specifier
-        for each in wheel.requirements
-        if each.name.lower() == "torch" and "extra" not in str(each.marker)
+        each.specifier for each in wheel.requirements if each.name.lower() == name and "extra" not in str(each.marker)
     ]
     if any(map(_allows_one_release, pins)):
         return
-    stated = f"requires torch{pins[0]}" if pins else "does not require torch"
+    stated = f"requires {name}{pins[0]}" if pins else f"does not require {name}"
     for binary in contents.binaries:
-        if symbol := next(filter(_CPP_SYMBOL.match, binary.host.imports if binary.host else ()), None):
+        if symbol := next(filter(framework.is_unstable_symbol, binary.host.imports if binary.host else ()), None):
             yield Finding(
-                "torch-unpinned",
+                framework_code(name, "unpinned"),
                 "error",
-                f"uses PyTorch's C++ symbols, such as {symbol[:60]}, but the wheel {stated}; "
+                f"uses {title}'s C++ symbols, such as {symbol[:60]}, but the wheel {stated}; "
                 'with another release, the import fails with "undefined symbol"',
                 binary.path,
-                "Require the release that it was built against, as in torch==2.9.*, or use only the stable ABI.",
+                f"Require the release that it was built against, as in {name}=={framework.versions()[0]}.*, "
+                "or use only the stable ABI.",
             )
 
 

@@ -9,7 +9,7 @@ from gpuwheel.wheels.audit.compare import compare
 from gpuwheel.wheels.audit.coverage import Coverage, check_promise
 from gpuwheel.wheels.audit.device_code import check_device_code
 from gpuwheel.wheels.audit.findings import Finding, settle
-from gpuwheel.wheels.audit.frameworks import check_torch
+from gpuwheel.wheels.audit.frameworks import check_frameworks
 from gpuwheel.wheels.audit.linkage import check_linkage
 from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.audit.pypi import check_pypi
@@ -71,7 +71,7 @@ def _check_wheel(contents: Contents, options: AuditOptions, *, is_published: boo
         return
     yield from package.check_structure(contents.path, wheel)
     yield from package.check_record(contents, wheel)
-    yield from check_torch(contents, wheel)
+    yield from check_frameworks(contents, wheel)
     if wheel.name:
         yield from check_tags(contents, wheel, wheel.name)
         yield from package.check_size(contents, wheel.name, options.max_size, is_published=is_published)

@@ -4,11 +4,9 @@ from dataclasses import dataclass, replace
 
 from gpuwheel.gpus.cuda import Version
 from gpuwheel.gpus.models import Gpu
-from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.schema import Settings
 from gpuwheel.wheels.config.values import parse_size
-from gpuwheel.wheels.config.waivers import check_waivers
-from gpuwheel.wheels.plan.cells import BuildCell, Plan
+from gpuwheel.wheels.plan.cells import BuildCell
 
 
 @dataclass(frozen=True)
@@ -60,8 +58,3 @@ class AuditOptions:
             max_size=given.max_size or self.max_size,
             system_libraries=self.system_libraries + given.system_libraries,
         )
-
-
-def check_table_waivers(plan: Plan) -> None:
-    with located(plan.config.where("audit.waive")):
-        check_waivers(waiver for cell in plan.builds for waiver in cell.settings.audit.waive)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.gpus.models import Gpu, find_gpu
-from gpuwheel.wheels.audit.findings import check_waivers
 from gpuwheel.wheels.audit.inspection import audit_file
 from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.audit.report import AuditReport
 from gpuwheel.wheels.audit.sources import resolve
 from gpuwheel.wheels.config.load import Config, load_config_if_any
 from gpuwheel.wheels.config.values import parse_each
+from gpuwheel.wheels.config.waivers import check_waivers
 from gpuwheel.wheels.formats.contents import Contents, read_contents
 from gpuwheel.wheels.formats.model import MalformedError
 from gpuwheel.wheels.plan.planner import make_plan
@@ -70,7 +70,6 @@ def _options_from(table: Path | None, path: Path) -> AuditOptions:
             config = replace(config, pythons=(*config.pythons, python))
         for cell in make_plan(config).wheels:
             if (cell.package.name, cell.coordinates) == (stamp.project, stamp.coordinates):
-                check_waivers(cell.settings.audit.waive)
                 return AuditOptions.for_cell(cell)
     return AuditOptions()
 

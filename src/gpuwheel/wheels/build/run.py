@@ -18,7 +18,7 @@ from gpuwheel.core.platforms import this_platform, why_not_here
 from gpuwheel.core.process import check_time
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.audit.inspection import audit_file
-from gpuwheel.wheels.audit.options import AuditOptions, check_table_waivers
+from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.build.backend import check_backend_can_read
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
@@ -64,7 +64,6 @@ def build_sdists(plan: Plan, out: Path, *, trial: Trial = "test", cache: bool = 
 def _maker(plan: Plan, out: Path, *, cache: bool) -> Maker:
     """Find the mistakes that would show only after a long build."""
     environments = Environments(plan)
-    check_table_waivers(plan)
     for cell in plan.wheels:
         check_backend_can_read(cell.package.folder / "pyproject.toml")
     nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())

@@ -46,10 +46,11 @@ class Config:
     def where(self, key: str = "") -> str:
         return _where(self.file, key)
 
-    def settings_for(self, cell_id: str) -> Settings:
+    def settings_for(self, *cell_ids: str) -> Settings:
+        """Return the table's settings, changed by each override that selects any of the ids, in their order."""
         values = self.values
         for override in self.values.get("overrides", ()):
-            if any(fnmatchcase(cell_id, pattern) for pattern in override["select"]):
+            if any(fnmatchcase(cell_id, pattern) for cell_id in cell_ids for pattern in override["select"]):
                 values = _merged(values, override)
         return convert(values, Settings, self.where())
 

@@ -11,6 +11,7 @@ from gpuwheel.core.platforms import Python, find_platform
 from gpuwheel.toolkits.toolkit import BACKENDS, Backend, Toolkit
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.pipeline import DriverMode, Source
+from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 if TYPE_CHECKING:
     from gpuwheel.wheels.config.load import Config
@@ -41,7 +42,7 @@ class MatrixTable:
             "platform": find_platform,
             "python": Python.parse,
             **{backend: partial(_version_of, backend) for backend in BACKENDS},
-            "torch": _word,
+            **dict.fromkeys(FRAMEWORKS, _word),
             "source": partial(_one_of, get_args(Source)),
             "gpu": lambda name: config.gpu(name).name,
             "gpu-count": _count,

@@ -3,24 +3,33 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.source_tree import project_files
 from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, library_of, library_of_header
-from gpuwheel.wheels.config.packages import read_pyproject
+from gpuwheel.wheels.config.packages import name_in, read_pyproject
+from gpuwheel.wheels.frameworks import FRAMEWORKS
+from gpuwheel.wheels.frameworks.protocol import Framework
 
-BuildSystem = Literal["cmake", "meson", "torch", "plain"]
-"""What runs nvcc. In a `plain` project, a setup.py or a Makefile calls it directly."""
+BuildSystem = str
+"""What runs nvcc: `cmake`, `meson`, a framework's own helpers under its name, or `plain` for a setup.py or a Makefile
+that calls nvcc directly."""
 
 _CODE_SUFFIXES = {".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".pyx", ".pxd"}
 _BUILD_FILES = re.compile(r"CMakeLists\.txt|.*\.cmake|meson\.build|setup\.py|[Mm]akefile")
 _INCLUDE = re.compile(r'^\s*(?:#\s*include|cdef\s+extern\s+from)\s*[<"]([^>"]+)', re.MULTILINE)
 _LINKED = re.compile(r"""(?:CUDA::|\s-l|["']-?l?)((?:cu|nv|npp|nccl)\w+?)(?:_static)?\b""")
-_USES_TORCH = re.compile(r"torch\.utils(\.| import )cpp_extension|find_package\s*\(\s*Torch\b")
-_TORCH_REQUIREMENT = re.compile(r"""["'](torch *[=~<>!]=?[\d.*,=~<>! ]+)["']""")
-# ATen's CUDA headers include these, whatever the extension itself calls.
-_TORCH_HEADERS_NEED = {"cublas", "cusparse", "cusolver"}
+
+
+@dataclass(frozen=True)
+class FrameworkUse:
+    """What a project's files say about one framework."""
+
+    is_built_against: bool
+    requirement: str
+    """The first requirement on it that names versions, or else its bare name."""
+    is_build_requirement: bool
 
 
 @dataclass(frozen=True)
@@ -29,17 +38,31 @@ class ProjectFacts:
     build_system: BuildSystem
     cuda_sources: tuple[Path, ...]
     cuda_libraries: tuple[str, ...]
-    uses_torch: bool
-    torch_requirement: str
-    declares_torch: bool
-    """Whether torch is among the build requirements."""
+    framework: Framework | None
+    """The one that its extensions are built against."""
+    frameworks: dict[str, FrameworkUse]
+
+    def to_json(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {
+            "backend": self.backend,
+            "build_system": self.build_system,
+            "cuda_sources": self.cuda_sources,
+            "cuda_libraries": self.cuda_libraries,
+        }
+        for name, use in self.frameworks.items():
+            fields[f"uses_{name}"] = use.is_built_against
+            fields[f"{name}_requirement"] = use.requirement
+            fields[f"declares_{name}"] = use.is_build_requirement
+        return fields
 
 
 def inspect_project(root: Path) -> ProjectFacts:
+    """Read a project's sources and build scripts for what its build needs."""
     backend, requires = _build_backend(root / "pyproject.toml")
     sources: list[Path] = []
     libraries: set[CudaLibrary | None] = set()
-    uses_torch = has_cmake = False
+    build_scripts = []
+    has_cmake = False
     for relative in project_files(root):
         path = root / relative
         is_build_file = bool(_BUILD_FILES.fullmatch(path.name))
@@ -48,9 +71,9 @@ def inspect_project(root: Path) -> ProjectFacts:
         text = _text_of(path)
         if is_build_file:
             text = _without_comments(text)
+            build_scripts.append(text)
             has_cmake |= path.name == "CMakeLists.txt"
             libraries.update(library_of(f"lib{stem}.so") for stem in _LINKED.findall(text))
-            uses_torch |= bool(_USES_TORCH.search(text))
         else:
             libraries.update(map(library_of_header, _INCLUDE.findall(text)))
         if path.suffix == ".cu":
@@ -58,16 +81,29 @@ def inspect_project(root: Path) -> ProjectFacts:
 
     setup = _without_comments(_text_of(root / "setup.py"))
     calls_cmake = has_cmake and bool(re.search("cmake|skbuild", setup, re.IGNORECASE))
-    pins = _TORCH_REQUIREMENT.findall("\n".join([*map(repr, requires), _text_of(root / "pyproject.toml"), setup]))
-    names = {library.name for library in libraries if library} | (_TORCH_HEADERS_NEED if uses_torch else set())
+    declarations = "\n".join([*map(repr, requires), _text_of(root / "pyproject.toml"), setup])
+    uses = {name: _use_of(each, build_scripts, requires, declarations) for name, each in FRAMEWORKS.items()}
+    framework = next((FRAMEWORKS[name] for name, use in uses.items() if use.is_built_against), None)
+    names = {library.name for library in libraries if library}
+    if framework:
+        names |= framework.cuda_libraries
     return ProjectFacts(
         backend=backend,
-        build_system=_build_system(backend, requires, calls_cmake=calls_cmake, uses_torch=uses_torch),
+        build_system=_build_system(backend, requires, framework, calls_cmake=calls_cmake),
         cuda_sources=tuple(sources),
         cuda_libraries=tuple(library.name for library in cuda_libraries() if library.name in names - {"cudart"}),
-        uses_torch=uses_torch,
-        torch_requirement=pins[0] if pins else "torch",
-        declares_torch=any(re.match(r"torch\b(?![-_.])", requirement) for requirement in requires),
+        framework=framework,
+        frameworks=uses,
+    )
+
+
+def _use_of(framework: Framework, build_scripts: list[str], requires: list[str], declarations: str) -> FrameworkUse:
+    """`declarations` is the text of the files in which requirements stand, each in quotes."""
+    pin = re.search(rf"""["']({framework.name} *[=~<>!]=?[\d.*,=~<>! ]+)["']""", declarations)
+    return FrameworkUse(
+        is_built_against=any(map(framework.is_used_by, build_scripts)),
+        requirement=pin[1] if pin else framework.name,
+        is_build_requirement=framework.name in map(name_in, requires),
     )
 
 
@@ -90,9 +126,9 @@ def _build_backend(pyproject: Path) -> tuple[str, list[str]]:
     return backend, [str(requirement).lower() for requirement in section.get("requires", ())]
 
 
-def _build_system(backend: str, requires: list[str], *, calls_cmake: bool, uses_torch: bool) -> BuildSystem:
+def _build_system(backend: str, requires: list[str], framework: Framework | None, *, calls_cmake: bool) -> BuildSystem:
     if backend.startswith("mesonpy"):
         return "meson"
     if calls_cmake or any("cmake" in text or "scikit-build" in text.replace("_", "-") for text in [backend, *requires]):
         return "cmake"
-    return "torch" if uses_torch else "plain"
+    return framework.name if framework else "plain"

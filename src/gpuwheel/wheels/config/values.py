@@ -16,7 +16,7 @@ from gpuwheel.gpus.targets import Target
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.schema import Settings, Table
 from gpuwheel.wheels.config.waivers import check_waivers
-from gpuwheel.wheels.frameworks.torch import cuda_builds_of
+from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 T = TypeVar("T")
 _Check = tuple[str, Iterable[str | None], Callable[[str], object]]
@@ -89,9 +89,9 @@ def check_table(table: Table, where: str) -> None:
     checks: list[_Check] = [
         ("test-matrix.axes", table.test_matrix.axes, _check_name),
         ("cache.max-size", [table.cache.max_size], parse_size),
-        ("torch", table.torch, cuda_builds_of),
         ("workflow.source", [table.workflow.source or None], _check_pinned),
     ]
+    checks += [(name, getattr(table, name), framework.cuda_builds) for name, framework in FRAMEWORKS.items()]
     for kind, listed in (("checks", table.checks), ("benchmarks", table.benchmarks)):
         checks.append((kind, listed, _check_job_name))
         for name, check in listed.items():
@@ -104,12 +104,13 @@ def check_table(table: Table, where: str) -> None:
     _apply(checks, where)
     if twins := table.checks.keys() & table.benchmarks.keys():
         raise InputError("is also the name of a check", where=f"{where}.benchmarks.{min(twins)}", remedy="Rename one.")
-    if table.torch and table.library:
-        raise InputError(
-            "needs a wheel for each release, which the library shape does not make",
-            where=f"{where}.torch",
-            remedy="Remove `library`, or name one PyTorch in build.requires.",
-        )
+    for name, framework in FRAMEWORKS.items():
+        if getattr(table, name) and table.library:
+            raise InputError(
+                "needs a wheel for each release, which the library shape does not make",
+                where=f"{where}.{name}",
+                remedy=f"Remove `library`, or name one {framework.title} in build.requires.",
+            )
 
 
 def _apply(checks: Iterable[_Check], where: str) -> None:

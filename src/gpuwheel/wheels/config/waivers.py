@@ -1,9 +1,10 @@
 """The stable codes of the audit's findings, which waivers name. docs/audit.md describes each code."""
 
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import Literal, NewType, get_args
 
 from gpuwheel.core.errors import InputError, suggest
+from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 FindingCode = Literal[
     "file-unreadable",
@@ -22,8 +23,6 @@ FindingCode = Literal[
     "library-missing",
     "rpath-absolute",
     "rpath-stubs",
-    "torch-unpinned",
-    "torch-bundled",
     "source-missing",
     "tag-machine",
     "tag-glibc",
@@ -43,7 +42,19 @@ FindingCode = Literal[
     "glibc-raised",
     "size-growth",
 ]
-CODES: tuple[str, ...] = get_args(FindingCode)
+FrameworkCode = NewType("FrameworkCode", str)
+"""A code that each framework has under its own name, such as `torch-unpinned`."""
+
+
+def framework_code(name: str, fault: Literal["unpinned", "bundled"]) -> FrameworkCode:
+    return FrameworkCode(f"{name}-{fault}")
+
+
+CODES: tuple[str, ...] = (
+    *get_args(FindingCode),
+    *(framework_code(name, "unpinned") for name in FRAMEWORKS),
+    *(framework_code(name, "bundled") for name in FRAMEWORKS),
+)
 
 
 def check_waivers(waivers: Iterable[str]) -> None:

@@ -74,6 +74,3 @@ class Torch:
 
     def is_unstable_symbol(self, symbol: str) -> bool:
         return bool(_CPP_SYMBOL.match(symbol))
-
-
-cuda_builds_of = Torch().cuda_builds

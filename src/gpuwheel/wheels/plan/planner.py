@@ -23,13 +23,6 @@ def make_plan(config: Config) -> Plan:
         raise InputError(
             "names no toolkit", where=config.where("cuda"), remedy='Add one, such as cuda = ["12.8", "13.0"].'
         )
-    if _releases(config) and config.table.library:
-        framework = _releases(config)[0].framework
-        raise InputError(
-            "needs a wheel for each release, which the library shape does not make",
-            where=config.where(framework.name),
-            remedy=f"Remove `library`, or name one {framework.title} in build.requires.",
-        )
     builds: list[BuildCell] = []
     for package in config.packages:
         builds += [_with_siblings(config, cell, builds) for cell in _cells_of(config, package, builds)]

@@ -51,15 +51,15 @@ def plan_tests(config: Config, wheels: Sequence[BuildCell]) -> tuple[tuple[TestC
             remedy="Change or remove the row.",
         )
     _check_used(config, table, tests)
-    _check_selections(config, table, tests)
+    _check_selections(config, tests)
     return tuple(tests), tuple(coverage)
 
 
 def settings_of_test(config: Config, wheel_id: str, test_id: str) -> TestSettings:
-    """Return a test's settings. A test that `skip` leaves out has no command."""
+    """Return a test's settings, with the overrides that select it or its wheel. One that is skipped has no command."""
     if config.skips(test_id):
         return TestSettings()
-    return config.settings_for(test_id).test
+    return config.settings_for(wheel_id, test_id).test
 
 
 def is_worth_running(settings: TestSettings, environment: Environment) -> bool:
@@ -250,10 +250,8 @@ def _check_used(config: Config, table: MatrixTable, tests: Sequence[TestCell]) -
                 )
 
 
-def _check_selections(config: Config, table: MatrixTable, tests: Sequence[TestCell]) -> None:
+def _check_selections(config: Config, tests: Sequence[TestCell]) -> None:
     """A slip here would leave GPUs untested without a word."""
-    if table.select == "rows" and not table.rows:
-        raise InputError("there are no rows", where=config.where("test-matrix.select"), remedy="List some in `rows`.")
     words = ("all", *_STRENGTHS)
     for word in config.table.test_matrix.pull_request:
         if word not in words and not any(test.environment.gpu and fnmatchcase(test.id, word) for test in tests):

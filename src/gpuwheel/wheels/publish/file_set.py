@@ -10,7 +10,7 @@ from gpuwheel.core.platforms import PLATFORMS
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.audit.inspection import audit_file
-from gpuwheel.wheels.audit.options import AuditOptions, check_table_waivers
+from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package, normalised
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
@@ -36,7 +36,6 @@ def collect(config: Config, folder: Path, *, needs_sdists: bool) -> FileSet:
         raise InputError("there is no such folder", where=str(folder), remedy="Name the built files' with --from.")
     wheels, sdists = (sorted(filter(Path.is_file, folder.glob(glob))) for glob in ("*.whl", "*.tar.gz"))
     found = FileSet(_plan_for(config, wheels))
-    check_table_waivers(found.plan)
     _add_wheels(found, wheels)
     if config.table.workflow.sdist:
         _add_sdists(found, sdists, are_needed=needs_sdists)
