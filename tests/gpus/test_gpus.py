@@ -6,7 +6,7 @@ import pytest
 from gpuwheel.core.errors import InputError
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.cuda import driver_for_cuda, driver_for_gpu, driver_for_ptx, find_release, parse_driver
-from gpuwheel.gpus.libraries import cuda_major_of, find_library, is_driver, other_gpu_stack
+from gpuwheel.gpus.libraries import cuda_major_of, find_library, is_driver
 from gpuwheel.gpus.models import find_gpu
 from gpuwheel.gpus.targets import Target, amd_target_runs_on
 from support.cli import environment, gpuwheel
@@ -117,7 +117,6 @@ def test_library_names_tell_their_cuda(name, major):
 def test_library_families():
     assert all(map(is_driver, ["libcuda.so.1", "libcuda-0a1b2c3d.so.550.54.15", "nvcuda.dll", "libnvidia-ml.so.1"]))
     assert not is_driver("libcudart.so.12")
-    assert [other_gpu_stack(name) for name in ("libamdhip64.so.7", "librocksdb.so.8")] == ["ROCm", None]
     cublas, cudnn = find_library("cuBLAS"), find_library("cudnn")
     assert [cublas.project(12), cublas.project(13), cudnn.project(13)] == [
         "nvidia-cublas-cu12",

@@ -13,8 +13,6 @@ from gpuwheel.core.errors import InputError, suggest
 class Platform:
     name: str
     conda_subdir: str
-    cuda_target: str | None
-    """The toolkit's name for this platform; None where CUDA does not exist."""
     backends: tuple[str, ...] = ()
 
     @property
@@ -25,18 +23,6 @@ class Platform:
     def machine(self) -> str:
         return self.name.partition("-")[2]
 
-    @property
-    def triple(self) -> str:
-        """conda-forge's name for a Linux target."""
-        return f"{self.machine}-conda-linux-gnu"
-
-    @property
-    def uv_name(self) -> str:
-        machine = self.machine.replace("arm64", "aarch64")
-        return (
-            machine + {"linux": "-manylinux_2_28", "windows": "-pc-windows-msvc", "macos": "-apple-darwin"}[self.system]
-        )
-
     def __str__(self) -> str:
         return self.name
 
@@ -44,14 +30,16 @@ class Platform:
 PLATFORMS = {
     entry.name: entry
     for entry in (
-        Platform("linux-x86_64", "linux-64", "x86_64-linux", ("cuda", "rocm", "oneapi")),
-        Platform("linux-aarch64", "linux-aarch64", "sbsa-linux", ("cuda",)),
-        Platform("windows-x86_64", "win-64", "x64", ("cuda", "oneapi")),
-        Platform("windows-arm64", "win-arm64", None),
-        Platform("macos-x86_64", "osx-64", None),
-        Platform("macos-arm64", "osx-arm64", None),
+        Platform("linux-x86_64", "linux-64", ("cuda", "rocm", "oneapi")),
+        Platform("linux-aarch64", "linux-aarch64", ("cuda",)),
+        Platform("windows-x86_64", "win-64", ("cuda", "oneapi")),
+        Platform("windows-arm64", "win-arm64"),
+        Platform("macos-x86_64", "osx-64"),
+        Platform("macos-arm64", "osx-arm64"),
     )
 }
+
+_OTHER_SYSTEM_NAMES = {"darwin": "macos", "osx": "macos", "win": "windows"}
 
 MANYLINUX_TARGETS = ("2_17", "2_28", "2_34", "2_39")
 """The glibc versions for which conda-forge has a sysroot."""
@@ -59,7 +47,7 @@ MANYLINUX_TARGETS = ("2_17", "2_28", "2_34", "2_39")
 
 def find_platform(name: str) -> Platform:
     system, _, machine = name.strip().lower().partition("-")
-    system = {"darwin": "macos", "osx": "macos", "win": "windows"}.get(system, system)
+    system = _OTHER_SYSTEM_NAMES.get(system, system)
     if machine in ("amd64", "x64"):
         machine = "x86_64"
     elif machine in ("arm64", "aarch64"):
@@ -68,6 +56,12 @@ def find_platform(name: str) -> Platform:
         return found
     choices = f"Platforms are {', '.join(PLATFORMS)}."
     raise InputError(f"unknown platform {name!r}", remedy=suggest(name, PLATFORMS, otherwise=choices))
+
+
+def this_system() -> str:
+    """Return the name of this machine's operating system, even if no platform has its processor."""
+    system = platform.system().lower()
+    return _OTHER_SYSTEM_NAMES.get(system, system)
 
 
 def this_platform() -> Platform:

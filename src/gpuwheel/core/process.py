@@ -23,6 +23,9 @@ Command = Sequence[str | Path]
 
 _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
+# `${name}` is the shell's own.
+_SCRIPT_PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z-]+)\}")
+
 # What a child needs in order to find its user's folders and to reach package mirrors.
 _INHERITED = (
     *("HOME", "USER", "LOGNAME", "TMPDIR", "TEMP", "TMP", "LANG", "LC_*", "TZ", "XDG_*", "PATH"),
@@ -164,20 +167,29 @@ def hand_over(command: Command, *, env: Mapping[str, str]) -> int:
 
 
 def shell(script: str, placeholders: Mapping[str, str]) -> list[str]:
-    """Return the command that runs a user's script, with each `{name}` standing for its value as one word."""
+    """Return the command that runs a user's script in this system's shell."""
+    if sys.platform == "win32":
+        return cmd_command(script, placeholders)
+    return sh_command(script, placeholders)
+
+
+def sh_command(script: str, placeholders: Mapping[str, str]) -> list[str]:
+    """Return the command that runs a script in sh, with each `{name}` standing for its value as one word."""
 
     def substitute(match: re.Match[str]) -> str:
         if match[1] not in placeholders:
             return match[0]
-        value = placeholders[match[1]]
-        if sys.platform == "win32":
-            return subprocess.list2cmdline([value])
         # Inside the user's own quotes, close them first, so that ours have their usual meaning.
         quote = _open_quote(script[: match.start()])
-        return quote + shlex.quote(value) + quote
+        return quote + shlex.quote(placeholders[match[1]]) + quote
 
-    expanded = re.sub(r"(?<!\$)\{([a-z-]+)\}", substitute, script)
-    return ["cmd", "/c", expanded] if sys.platform == "win32" else ["/bin/sh", "-ec", expanded]
+    return ["/bin/sh", "-ec", _SCRIPT_PLACEHOLDER.sub(substitute, script)]
+
+
+def cmd_command(script: str, placeholders: Mapping[str, str]) -> list[str]:
+    """Return the command that runs a script in cmd, with each `{name}` standing for its value as one word."""
+    quoted = {name: subprocess.list2cmdline([value]) for name, value in placeholders.items()}
+    return ["cmd", "/c", _SCRIPT_PLACEHOLDER.sub(lambda match: quoted.get(match[1], match[0]), script)]
 
 
 def fill(text: str, placeholders: Mapping[str, str]) -> str:

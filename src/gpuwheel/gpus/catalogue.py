@@ -1,6 +1,7 @@
 """Loads the catalogue: the shipped file, and the user's additions."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +11,7 @@ import msgspec
 from gpuwheel.core.errors import InputError
 
 _Version = Annotated[str, msgspec.Meta(pattern=r"^[0-9]+\.[0-9]+$")]
+_RENAMED_TABLES = {"intel-devices": "pci-devices"}
 
 
 class _Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
@@ -34,17 +36,26 @@ class LibraryEntry(_Table, frozen=True):
     offset: int | None = None
 
 
+class VendorEntry(_Table, frozen=True):
+    title: str
+    architectures: re.Pattern[str]
+    visible_devices: str
+    device_files: tuple[str, ...] = ()
+    pci_vendor: str = ""
+
+
 class Catalogue(_Table, frozen=True):
     common: tuple[str, ...]
     tegra: frozenset[int]
     renamed: dict[int, int]
+    vendors: dict[str, VendorEntry]
     gpus: dict[str, str]
     amd_generic: dict[str, tuple[str, ...]]
     oldest_driver: dict[int, int]
     ptx_driver: dict[_Version, int]
     cuda: dict[_Version, ReleaseEntry]
     torch: dict[_Version, tuple[_Version, ...]]
-    intel_devices: dict[str, tuple[str, ...]]
+    pci_devices: dict[str, tuple[str, ...]]
     libraries: dict[str, LibraryEntry]
 
 
@@ -54,9 +65,10 @@ def catalogue() -> Catalogue:
     additions = os.environ.get("GPUWHEEL_CATALOGUE", "")
     try:
         for key, value in (_read(Path(additions).expanduser()) if additions else {}).items():
+            key = _RENAMED_TABLES.get(key, key)
             both_tables = isinstance(value, dict) and isinstance(data.get(key), dict)
             data[key] = data[key] | value if both_tables else value
-        return msgspec.convert(data, Catalogue, str_keys=True)
+        return msgspec.convert(data, Catalogue, str_keys=True, dec_hook=_compile)
     except (OSError, ValueError) as error:
         raise InputError(
             f"cannot read the catalogue: {error}",
@@ -64,6 +76,14 @@ def catalogue() -> Catalogue:
             remedy="GPUWHEEL_CATALOGUE must name a TOML file in UTF-8, in the format of docs/gpus.md. "
             'Versions and capabilities go in quotes, as in cuda."14.0" and gpus.z100 = "13.0".',
         ) from error
+
+
+def _compile(_type: type, text: str) -> re.Pattern[str]:
+    """Read a regular expression, which is the catalogue's only type that msgspec does not know."""
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from error
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuwheel.gpus.models import Vendor
-from gpuwheel.gpus.sysfs import amd_gpus, intel_gpus
-
-_VISIBLE = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES", "intel": "ZE_AFFINITY_MASK"}
+from gpuwheel.gpus.catalogue import catalogue
+from gpuwheel.gpus.models import Vendor, vendor_of_architecture
+from gpuwheel.gpus.sysfs import amd_gpus, pci_gpus
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,7 @@ class Device:
 
     @property
     def vendor(self) -> Vendor:
-        if self.architecture.startswith("sm_"):
-            return "nvidia"
-        return "amd" if self.architecture.startswith("gfx") else "intel"
+        return vendor_of_architecture(self.architecture) or "unknown"
 
 
 @dataclass(frozen=True)
@@ -45,20 +42,26 @@ class Hardware:
 def detect_hardware(sysfs: Path = Path("/sys")) -> Hardware:
     from gpuwheel.gpus import nvml
 
-    nvidia = nvml.survey(os.environ.get(_VISIBLE["nvidia"]))
+    vendors = catalogue().vendors
+    nvidia = nvml.survey(os.environ.get(vendors["nvidia"].visible_devices))
     devices = [Device(card.name, card.architecture, card.cuda_id, card.driver_mode) for card in nvidia.cards]
-    for vendor, found in (("amd", amd_gpus(sysfs)), ("intel", intel_gpus(sysfs))):
+    for vendor, entry in vendors.items():
+        found = amd_gpus(sysfs) if vendor == "amd" else pci_gpus(sysfs, vendor)
         numbered = [Device(name, architecture, str(index)) for index, (name, architecture) in enumerate(found)]
-        devices += _visible(numbered, _VISIBLE[vendor])
+        devices += _visible(numbered, entry.visible_devices)
     return Hardware(tuple(devices), nvidia.driver_version, nvidia.absence)
 
 
 def only_these(devices: Sequence[Device]) -> dict[str, str]:
     """Return the variables that hide all other GPUs."""
-    env = {name: ",".join(each.uuid for each in devices if each.vendor == vendor) for vendor, name in _VISIBLE.items()}
-    if env["ROCR_VISIBLE_DEVICES"]:
+    env = {}
+    for vendor, entry in catalogue().vendors.items():
+        env[entry.visible_devices] = ",".join(device.uuid for device in devices if device.vendor == vendor)
+    if env.get("ROCR_VISIBLE_DEVICES"):
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(devices))))  # HIP obeys this one too.
-    return env | ({} if env["ZE_AFFINITY_MASK"] else {"ONEAPI_DEVICE_SELECTOR": "*:cpu"})
+    if not env.get("ZE_AFFINITY_MASK"):
+        env["ONEAPI_DEVICE_SELECTOR"] = "*:cpu"
+    return env
 
 
 def driver_search_path() -> dict[str, str]:
@@ -69,7 +72,7 @@ def driver_search_path() -> dict[str, str]:
 
 
 def _visible(devices: list[Device], variable: str) -> list[Device]:
-    """Apply a list of numbers that only AMD's or Intel's runtime obeys. Intel's `0.1` is a part of GPU 0."""
+    """Apply a list of numbers that only the vendor's runtime obeys. Intel's `0.1` is a part of GPU 0."""
     setting = os.environ.get(variable)
     if setting is None:
         return devices

@@ -1,4 +1,4 @@
-"""GPU vendors' shared libraries: which is which, and which wheel supplies it."""
+"""NVIDIA's shared libraries: which is which, and which wheel supplies it."""
 
 import re
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ _PE_NAME = re.compile(r"(?P<stem>.+?)(?:(?:64)?_(?P<number>\d+)(?:_\d+)?|64)?(?:
 
 _DRIVER_STEMS = re.compile(r"cuda|nvcuda|nvml|nvidia-.+|nvcuvid|nvoptix|cudadebugger")
 _OTHER_VENDORS = {
-    "ROCm": re.compile(
+    "amd": re.compile(
         r"(hip|roc)(blas|blaslt|fft|rand|solver|sparse|sparselt|rtc|tracer|tx|profiler.*|m_smi)"
         r"|amdhip|rccl|miopen|hsa-runtime|amd_comgr"
     ),
-    "oneAPI": re.compile(r"sycl\d*|ur_loader|ze_loader"),
+    "intel": re.compile(r"sycl\d*|ur_loader|ze_loader"),
 }
 
 
@@ -60,7 +60,7 @@ def find_library(name: str) -> CudaLibrary:
 
 def library_of(file_name: str) -> CudaLibrary | None:
     """Return the CUDA library that a shared library's name belongs to."""
-    return _libraries_by_stem().get(_stem(file_name))
+    return _libraries_by_stem().get(library_stem(file_name))
 
 
 def library_of_header(header: str) -> CudaLibrary | None:
@@ -80,23 +80,18 @@ def cuda_major_of(file_name: str) -> int | None:
 
 def is_driver(file_name: str) -> bool:
     """Say whether a library is part of NVIDIA's driver, which only the user's system may supply."""
-    return bool(_DRIVER_STEMS.fullmatch(_stem(file_name)))
-
-
-def other_gpu_stack(file_name: str) -> str | None:
-    """Return "ROCm" or "oneAPI" for a library of those."""
-    stem = _stem(file_name)
-    return next((stack for stack, pattern in _OTHER_VENDORS.items() if pattern.fullmatch(stem)), None)
+    return bool(_DRIVER_STEMS.fullmatch(library_stem(file_name)))
 
 
 def vendor_of_library(file_name: str) -> str | None:
     if is_driver(file_name) or library_of(file_name):
         return "nvidia"
-    return {"ROCm": "amd", "oneAPI": "intel"}.get(other_gpu_stack(file_name) or "")
+    stem = library_stem(file_name)
+    return next((vendor for vendor, pattern in _OTHER_VENDORS.items() if pattern.fullmatch(stem)), None)
 
 
 def is_torch(file_name: str) -> bool:
-    return bool(re.fullmatch(r"(torch|c10)(_(cpu|cuda|hip|xpu|python))?", _stem(file_name)))
+    return bool(re.fullmatch(r"(torch|c10)(_(cpu|cuda|hip|xpu|python))?", library_stem(file_name)))
 
 
 @cache
@@ -108,6 +103,7 @@ def _match(file_name: str) -> re.Match[str] | None:
     return _ELF_NAME.fullmatch(file_name) or _PE_NAME.fullmatch(file_name)
 
 
-def _stem(file_name: str) -> str:
+def library_stem(file_name: str) -> str:
+    """Return a shared library's name without its prefix, version, hash and suffix: `cublas` for libcublas.so.12."""
     match = _match(file_name)
     return match["stem"].lower().removesuffix("64") if match else ""

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.gpus.catalogue import catalogue
 
-Vendor = Literal["nvidia", "amd", "intel"]
+Vendor = str
+"""A key of the catalogue's [vendors] table."""
 
 _BRANDS = {
     *("nvidia", "geforce", "tesla", "jetson", "agx", "amd", "instinct", "radeon", "intel", "data", "center", "gpu"),
@@ -81,8 +81,14 @@ def gpu_of_architecture(text: str) -> Gpu | None:
         capability = int(match[1] + match[2])
         name = f"sm_{catalogue().renamed.get(capability, capability)}"
         return Gpu(name, "nvidia", name)
-    if re.fullmatch(r"gfx[0-9a-f]{3,4}(:(xnack|sramecc)[+-])*", text):
-        return Gpu(text, "amd", text)
-    if re.fullmatch(r"intel-\d+\.\d+", text):
-        return Gpu(text, "intel", text)
+    vendor = vendor_of_architecture(text)
+    if vendor and vendor != "nvidia":  # Each of NVIDIA's that exists has matched above.
+        return Gpu(text, vendor, text)
+    return None
+
+
+def vendor_of_architecture(architecture: str) -> Vendor | None:
+    for vendor, entry in catalogue().vendors.items():
+        if entry.architectures.fullmatch(architecture):
+            return vendor
     return None

@@ -1,10 +1,11 @@
-"""Finds AMD and Intel GPUs in Linux's sysfs, which needs none of their libraries."""
+"""Finds GPUs in Linux's sysfs, which needs none of their vendors' libraries."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from gpuwheel.gpus.catalogue import catalogue
+from gpuwheel.gpus.models import Vendor, vendor_of_architecture
 
 Found = tuple[str, str]
 """A name, and an architecture."""
@@ -21,10 +22,14 @@ def amd_gpus(root: Path) -> Iterator[Found]:
                 yield f"AMD {architecture}", architecture
 
 
-def intel_gpus(root: Path) -> Iterator[Found]:
+def pci_gpus(root: Path, vendor: Vendor) -> Iterator[Found]:
+    """Yield the GPUs of a vendor whose PCI ids the catalogue lists."""
+    entry = catalogue().vendors[vendor]
     for device in sorted(root.glob("class/drm/renderD*/device")):
         with suppress(OSError):
-            vendor, model = ((device / name).read_text().strip() for name in ("vendor", "device"))
-            for architecture, beginnings in catalogue().intel_devices.items() if vendor == "0x8086" else ():
-                if model.startswith(beginnings):
-                    yield f"Intel GPU {model}", architecture
+            if (device / "vendor").read_text().strip() != entry.pci_vendor:
+                continue
+            model = (device / "device").read_text().strip()
+            for architecture, beginnings in catalogue().pci_devices.items():
+                if model.startswith(beginnings) and vendor_of_architecture(architecture) == vendor:
+                    yield f"{entry.title} GPU {model}", architecture

@@ -9,6 +9,8 @@ from gpuwheel.gpus.catalogue import catalogue
 
 Kind = Literal["sm", "compute", "lto"]
 
+_TARGET = re.compile(r"(sm_?|compute_?)?([3-9]|1\d)\.?(\d)([af]?)")
+
 
 @dataclass(frozen=True, order=True)
 class Target:
@@ -19,9 +21,14 @@ class Target:
     """`a` for one capability alone, `f` for its family."""
     kind: Kind = "sm"
 
+    @staticmethod
+    def is_valid(text: str) -> bool:
+        """Say whether `parse` understands a text."""
+        return bool(_TARGET.fullmatch(text.strip().lower()))
+
     @classmethod
     def parse(cls, text: str) -> "Target":
-        match = re.fullmatch(r"(sm_?|compute_?)?([3-9]|1\d)\.?(\d)([af]?)", text.strip().lower())
+        match = _TARGET.fullmatch(text.strip().lower())
         if not match:
             raise InputError(
                 f"{text!r} is not a CUDA architecture",

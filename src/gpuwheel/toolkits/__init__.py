@@ -1,1 +1,1 @@
-"""Compilers, CUDA toolkits and Python interpreters from conda-forge."""
+"""Compilers, GPU toolkits and Python interpreters, and what differs between vendors and between host systems."""

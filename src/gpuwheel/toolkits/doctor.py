@@ -11,7 +11,9 @@ from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.core.resources import usable_cores, usable_memory
 from gpuwheel.gpus.cuda import releases
 from gpuwheel.gpus.detect import Hardware, detect_hardware
+from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.store import installed_environments
+from gpuwheel.toolkits.vendors import VENDORS
 
 # One toolchain with its downloads.
 _ROOM_FOR_A_TOOLCHAIN = 2 * 2**30
@@ -41,7 +43,7 @@ def examine() -> Machine:
     driver = hardware.driver or 0
 
     advice = list(filter(None, [cache_path_advice()]))
-    if this_platform().system != "linux":
+    if not this_host().runs_workflows:
         advice.append("gpuwheel is untested on this system, and runs no workflows on it.")
     if not hardware.devices:
         advice.append(f"GPU tests will be reported as not run: {hardware.absence}.")
@@ -51,8 +53,9 @@ def examine() -> Machine:
         advice.append("There is no room for another toolchain. Free some, or set GPUWHEEL_CACHE_DIR.")
     if not shutil.which("git"):
         advice.append("Without git, builds also see the files that .gitignore lists.")
-    if nvcc := shutil.which("nvcc"):
-        advice.append(f"Builds do not use {nvcc}, which is on PATH.")
+    for vendor in VENDORS.values():
+        if vendor.ambient_compiler and (compiler := shutil.which(vendor.ambient_compiler)):
+            advice.append(f"Builds do not use {compiler}, which is on PATH.")
     return Machine(
         platform=this_platform().name,
         python=str(Python.running()),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError, UnavailableError
 from gpuwheel.core.platforms import Platform, Python
+from gpuwheel.toolkits.hosts.gcc import triple
 from gpuwheel.toolkits.programs import conda_program
 from gpuwheel.toolkits.pythons import VirtualEnv
 from gpuwheel.toolkits.recipes import python_recipe
@@ -27,7 +28,7 @@ def emulated_environment(root: Path, platform: Platform, python: Python, log: Pa
     venv = VirtualEnv(root, log)
     (root / "lib" / f"python{python}" / "site-packages").mkdir(parents=True)
     (root / "pyvenv.cfg").write_text(f"home = {prefix / 'bin'}\ninclude-system-site-packages = false\n")
-    command = [str(qemu), "-L", str(prefix / platform.triple / "sysroot"), "-E", f"LD_LIBRARY_PATH={prefix / 'lib'}"]
+    command = [str(qemu), "-L", str(prefix / triple(platform) / "sysroot"), "-E", f"LD_LIBRARY_PATH={prefix / 'lib'}"]
     command += ["-0", str(venv.python), str(prefix / "bin" / f"python{python.version}")]
     venv.scripts.mkdir()
     for script in (venv.python, venv.python.with_name("python3")):

@@ -10,9 +10,10 @@ from pathlib import Path
 from gpuwheel.core import process
 from gpuwheel.core.errors import UnavailableError
 from gpuwheel.core.platforms import Python, this_platform
-from gpuwheel.toolkits.programs import ask_uv, uv_environment, uv_program
+from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.recipes import python_recipe
 from gpuwheel.toolkits.store import Installed, installed_environments, obtain
+from gpuwheel.toolkits.uv import ask_uv, uv_environment, uv_program
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,11 @@ class VirtualEnv:
 
     @property
     def scripts(self) -> Path:
-        return self.root / ("Scripts" if sys.platform == "win32" else "bin")
+        return self.root / this_host().scripts_folder
 
     @property
     def python(self) -> Path:
-        return self.scripts / ("python.exe" if sys.platform == "win32" else "python")
+        return self.scripts / this_host().program_name("python")
 
     @property
     def site_packages(self) -> Path:
@@ -47,7 +48,7 @@ class VirtualEnv:
 
 
 def interpreter_in(installed: Installed) -> Path:
-    return installed.prefix / ("python.exe" if sys.platform == "win32" else "bin/python")
+    return this_host().interpreter_in(installed.prefix)
 
 
 def find_interpreter(python: Python, *, offline: bool = False) -> Path:

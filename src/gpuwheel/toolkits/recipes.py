@@ -5,16 +5,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gpuwheel.core.platforms import Platform, Python, builder_of
-from gpuwheel.gpus.libraries import find_library
+from gpuwheel.toolkits.hosts import host_of
+from gpuwheel.toolkits.hosts.base import CompilerRequest
 from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.toolkits.vendors import VENDORS, Vendor
 
-# The newest gcc that most CUDA versions take, so that their toolchains share one download.
-PREFERRED_GCC = 13
 USUAL_PROVIDERS = ("conda", "pypi", "nvidia")
-
-_NEWEST_CROSS_GCC = 14
-# Upstream clang, of about the age of AMD's own from that release on.
-_CLANG_FROM_ROCM = {(0, 0): 19, (7, 0): 20, (7, 2): 22}
 
 
 @dataclass(frozen=True)
@@ -47,6 +43,10 @@ class Recipe:
         return self.cross_target or self.platform
 
     @property
+    def vendor(self) -> Vendor | None:
+        return VENDORS[self.toolkit.backend] if self.toolkit else None
+
+    @property
     def providers(self) -> tuple[str, ...]:
         if self.toolkit is None:
             return ("conda",)
@@ -57,18 +57,9 @@ class Recipe:
     @property
     def toolkit_specs(self) -> tuple[str, ...]:
         """The toolkit as conda-forge's packages."""
-        toolkit, subdir = self.toolkit, self.platform.conda_subdir
-        if toolkit is None:
+        if self.toolkit is None:
             return ()
-        if toolkit.backend == "oneapi":
-            return (f"dpcpp_impl_{subdir}={toolkit.version}", f"intel-opencl-rt={toolkit.version}")
-        if toolkit.backend == "rocm":
-            clang = max(major for first, major in _CLANG_FROM_ROCM.items() if first <= toolkit.numbers)
-            compiler = (f"{package}={clang}" for package in ("clangxx", "clang-tools", "lld"))
-            return (f"hip-devel={toolkit.version}", f"rocm-device-libs={toolkit.numbers[0]}", *compiler)
-        specs = [f"cuda-version={toolkit.version}", "cuda-nvcc-impl", "cuda-cudart-dev"]
-        specs += [f"cuda-driver-dev_{subdir}"] if self.platform.system == "linux" else []
-        return (*specs, *sorted({find_library(name).entry.conda for name in self.libraries}.difference(specs)))
+        return tuple(VENDORS[self.toolkit.backend].conda_specs(self.toolkit.version, self.platform, self.libraries))
 
     @property
     def specs(self) -> tuple[str, ...]:
@@ -94,26 +85,29 @@ def toolchain_recipe(
     origin: Origin | None = None,
 ) -> Recipe:
     """Describe the build tools and at most one toolkit, for use on `machine`. On Linux, gcc and its sysroot as well."""
-    platform, cuda = builder_of(target, machine), toolkit.cuda if toolkit else None
+    host, platform = host_of(target), builder_of(target, machine)
     is_cross = platform != target
-    tools = ["cmake>=3.28", "ninja"]
-    if target.system == "linux":
-        newest = cuda.max_gcc if cuda else _NEWEST_CROSS_GCC
-        # conda-forge keeps fewer cross compilers than native ones.
-        usual = f"<{min(newest, _NEWEST_CROSS_GCC) + 1}" if is_cross else f"={min(newest, PREFERRED_GCC)}"
-        # The `impl` packages are the compilers without conda's activation scripts and the flags in those.
-        compiler = f"gxx_impl_{target.conda_subdir}" + (f"={gcc}" if gcc else usual)
-        tools = [compiler, f"sysroot_{target.conda_subdir}={manylinux.replace('_', '.')}", *tools, "make"]
+    name = "cpu"
+    newest_gcc = None
+    chosen_libraries: tuple[str, ...] = ()
+    if toolkit:
+        vendor = VENDORS[toolkit.backend]
+        name, newest_gcc = str(toolkit), vendor.newest_gcc(toolkit.version)
+        if vendor.has_optional_libraries:
+            chosen_libraries = tuple(libraries)
+    if is_cross:
+        name += f"-{target.machine}"
+    tools = host.build_tools(CompilerRequest(target, is_cross, manylinux, gcc, newest_gcc))
     return Recipe(
-        "toolchain",
-        str(toolkit or "cpu") + (f"-{target.machine}" if is_cross else ""),
-        platform,
-        (*tools, *packages),
-        toolkit,
-        tuple(libraries) if cuda else (),
-        origin or Origin(),
-        target if is_cross else None,
-        static_libstdcxx and target.system == "linux",
+        kind="toolchain",
+        name=name,
+        platform=platform,
+        tools=(*tools, *packages),
+        toolkit=toolkit,
+        libraries=chosen_libraries,
+        origin=origin or Origin(),
+        cross_target=target if is_cross else None,
+        static_libstdcxx=static_libstdcxx and host.links_libstdcxx,
     )
 
 

@@ -14,7 +14,7 @@ from gpuwheel.core.resources import require_space
 from gpuwheel.gpus.libraries import CudaLibrary
 from gpuwheel.toolkits import layout, toolchain
 from gpuwheel.toolkits.lockfile import Environment, Lock, read_lock, write_lock
-from gpuwheel.toolkits.programs import RECEIPT
+from gpuwheel.toolkits.prefix import OWN_FOLDER, RECEIPT
 from gpuwheel.toolkits.recipes import Recipe
 
 # A package takes about four times its download once it is unpacked.
@@ -101,7 +101,7 @@ def _install(recipe: Recipe, environment: Environment, prefix: Path) -> None:
     # A conda prefix holds its own path, so it cannot be built elsewhere and moved.
     make_empty(prefix)
     try:
-        providers.install(recipe, environment, prefix, prefix / layout.OWN_FOLDER)
+        providers.install(recipe, environment, prefix, prefix / OWN_FOLDER)
         if recipe.kind == "toolchain":
             layout.adapt(recipe, prefix)
             toolchain.prove(recipe, prefix)

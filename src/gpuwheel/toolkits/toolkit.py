@@ -1,19 +1,14 @@
 """A vendor's compiler stack at one version."""
 
-import re
 from dataclasses import dataclass
-from typing import Literal, get_args
 
-from gpuwheel.core.errors import InputError
+from gpuwheel.core.platforms import Platform
 from gpuwheel.gpus.cuda import CudaRelease, find_release, parse_version
-from gpuwheel.gpus.models import Vendor
+from gpuwheel.toolkits.vendors import VENDORS
 
-Backend = Literal["cuda", "rocm", "oneapi"]
-BACKENDS: tuple[Backend, ...] = get_args(Backend)
-
-TITLES = {"cuda": "CUDA", "rocm": "ROCm", "oneapi": "oneAPI"}
-VENDORS: dict[Backend, Vendor] = {"cuda": "nvidia", "rocm": "amd", "oneapi": "intel"}
-_EXAMPLES = {"rocm": "6.4", "oneapi": "2025.3"}
+Backend = str
+"""A key of the registry of vendors."""
+BACKENDS = VENDORS.keys()
 
 
 @dataclass(frozen=True)
@@ -23,24 +18,20 @@ class Toolkit:
 
     @classmethod
     def parse(cls, backend: Backend, text: str) -> "Toolkit":
-        if backend == "cuda":
-            return cls(backend, str(find_release(text)))
-        version = text.strip().lower().removeprefix(backend)
-        if not re.fullmatch(r"[0-9]+\.[0-9]+", version):
-            raise InputError(
-                f"{text!r} is not a version of {TITLES[backend]}",
-                remedy=f'Write major.minor, such as "{_EXAMPLES[backend]}".',
-            )
-        return cls(backend, version)
+        return cls(backend, VENDORS[backend].parse_version(text))
 
     @classmethod
     def named(cls, name: str) -> "Toolkit":
         """Understand `rocm6.4` and `cuda12.8`. A bare version is CUDA's."""
-        return cls.parse(next((each for each in BACKENDS if name.lower().startswith(each)), "cuda"), name)
+        for backend in VENDORS:
+            if name.lower().startswith(backend):
+                return cls.parse(backend, name)
+        return cls.parse("cuda", name)
 
     @property
-    def vendor(self) -> Vendor:
-        return VENDORS[self.backend]
+    def vendor(self) -> str:
+        """The vendor of the GPUs that it compiles for."""
+        return VENDORS[self.backend].name
 
     @property
     def cuda(self) -> CudaRelease | None:
@@ -52,7 +43,10 @@ class Toolkit:
 
     @property
     def title(self) -> str:
-        return f"{TITLES[self.backend]} {self.version}"
+        return f"{VENDORS[self.backend].title} {self.version}"
+
+    def exists_for(self, platform: Platform) -> bool:
+        return platform.name in VENDORS[self.backend].platforms
 
     def __str__(self) -> str:
         return self.backend + self.version

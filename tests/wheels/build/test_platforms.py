@@ -11,9 +11,10 @@ from gpuwheel.core.platforms import this_platform
 from gpuwheel.gpus.detect import detect_hardware, only_these
 from gpuwheel.toolkits.recipes import tool_recipe
 from gpuwheel.toolkits.store import obtain
-from gpuwheel.wheels.build import bundling
+from gpuwheel.wheels.build.bundling import Bundler
 from gpuwheel.wheels.build.suppliers import Supplier
 from gpuwheel.wheels.config.load import load_config
+from gpuwheel.wheels.formats.reader import read_file
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.plan.planner import make_plan
 from support.cli import gpuwheel, write_files
@@ -36,7 +37,7 @@ import pkgutil, subprocess, sys
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "pty", "resource", "termios", "tty"]))
 import gpuwheel
 for module in pkgutil.walk_packages(gpuwheel.__path__, "gpuwheel."):
-    if "__main__" not in module.name and ".fleet" not in module.name:
+    if "__main__" not in module.name and ".placement.ray" not in module.name:
         __import__(module.name)
 """
     subprocess.run([sys.executable, "-c", "import psutil, filelock, rattler\n" + script], check=True)
@@ -139,9 +140,13 @@ def test_a_windows_wheel_is_repaired_by_delvewheel(tmp_path):
     )
 
     (cell,) = make_plan(load_config(make_project(tmp_path / "demo", TABLE + 'platforms = "windows-x86_64"'))).builds
-    windows = bundling.for_cell(cell, tmp_path, tmp_path / "log")
-    tree = windows.bundle(WheelTree.unpack(raw, tmp_path / "tree"), [], ["cudart64_13.dll"], [tmp_path])
-    windows.make_loadable(tree, [], {"demo/a.dll": [Supplier("nvidia-cuda-runtime", "nvidia/cu13/lib", None, 13)]})
+    bundler = Bundler(cell, tmp_path, tmp_path / "log")
+    tree = WheelTree.unpack(raw, tmp_path / "tree")
+    binaries = [read_file(tree.root / "demo/a.dll", "demo/a.dll")]
+    bundler.bundle(tree, binaries, ["cudart64_13.dll"], [tmp_path])
+    bundler.make_loadable(
+        tree, binaries, {"demo/a.dll": [Supplier("nvidia-cuda-runtime", "nvidia/cu13/lib", None, 13)]}
+    )
     assert sorted(Path(name).name.partition("-")[0] for name in tree.files() if name.endswith(".dll")) == [
         "a.dll",
         "helper",

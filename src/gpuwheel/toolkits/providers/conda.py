@@ -13,17 +13,12 @@ from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.locations import cache_dir, cache_folder
 from gpuwheel.core.platforms import PLATFORMS
+from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.lockfile import Environment, Package
 from gpuwheel.toolkits.recipes import Recipe
+from gpuwheel.toolkits.vendors import VENDORS
 
 _NETWORK_REMEDY = "Check the network, or name a mirror of conda-forge in GPUWHEEL_CONDA_CHANNEL."
-
-# Solving for a fixed machine, never this one, makes a lock valid on everyone's.
-_VIRTUAL_PACKAGES = {
-    "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
-    "macos": {"__unix": "0", "__osx": "13.0"},
-    "windows": {"__win": "10"},
-}
 
 
 def solve(recipe: Recipe, specs: Sequence[str]) -> tuple[Package, ...]:
@@ -41,7 +36,7 @@ def solve(recipe: Recipe, specs: Sequence[str]) -> tuple[Package, ...]:
 def versions(recipe: Recipe) -> list[str]:
     """Return the versions of the recipe's kind of toolkit whose compiler is there."""
     assert recipe.toolkit is not None
-    package = "cuda-nvcc-impl" if recipe.toolkit.cuda else recipe.toolkit_specs[0].partition("=")[0]
+    package = VENDORS[recipe.toolkit.backend].versioned_package(recipe.toolkit.version, recipe.platform)
     with _explained():
         found = asyncio.run(_gateway().query([_channel()], _subdirs(recipe), [package], recursive=False))
     return [".".join(str(record.version).split(".")[:2]) for records in found for record in records]
@@ -142,7 +137,7 @@ def _subdirs(recipe: Recipe) -> list[rattler.Subdir]:
 async def _solve(recipe: Recipe, specs: Sequence[str]) -> list[rattler.RepoDataRecord]:
     machine = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-        for name, version in _VIRTUAL_PACKAGES[recipe.platform.system].items()
+        for name, version in host_of(recipe.platform).virtual_packages.items()
     ]
     return await rattler.solve(
         [_channel()],

@@ -2,21 +2,16 @@
 
 import json
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 from gpuwheel.core import process, progress
 from gpuwheel.core.errors import GpuwheelError, InputError, UnavailableError
 from gpuwheel.core.files import make_empty
-from gpuwheel.toolkits.programs import container_engine
+from gpuwheel.toolkits.containers import container_engine
+from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.recipes import Recipe
-
-_PLACES = {
-    "cuda": ("/usr/local/cuda-{}", "/usr/local/cuda"),
-    "rocm": ("/opt/rocm",),
-    "oneapi": ("/opt/intel/oneapi/compiler/{}",),
-}
+from gpuwheel.toolkits.vendors import VENDORS
 
 
 def installed_folder(recipe: Recipe) -> Path:
@@ -32,11 +27,7 @@ def link_installed(recipe: Recipe, root: Path) -> None:
     """Link its parts one by one, so that adding to the layout never writes into it."""
     root.mkdir()
     for part in installed_folder(recipe).iterdir():
-        if sys.platform == "win32" and part.is_dir():
-            # A junction, since a link needs a privilege.
-            process.run(["cmd", "/c", "mklink", "/J", root / part.name, part], env=os.environ)
-        elif sys.platform != "win32":
-            (root / part.name).symlink_to(part)
+        host_of(recipe.platform).link_part(root / part.name, part)
 
 
 def pin_image(recipe: Recipe) -> str:
@@ -50,7 +41,8 @@ def pin_image(recipe: Recipe) -> str:
 def copy_from_image(recipe: Recipe, image: str, root: Path) -> None:
     """Nothing in the image is run."""
     assert recipe.toolkit is not None
-    places = [place.format(recipe.toolkit.version) for place in _PLACES[recipe.toolkit.backend]]
+    vendor = VENDORS[recipe.toolkit.backend]
+    places = [folder.format(version=recipe.toolkit.version) for folder in vendor.image_folders]
     container = _with_image(image, "create", image, "none").split()[-1]
     try:
         with progress.task(f"Copying {recipe.name} out of its image"):

@@ -13,10 +13,11 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.platforms import PLATFORMS, Platform
 from gpuwheel.gpus.cuda import releases
 from gpuwheel.gpus.libraries import find_library
+from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.lockfile import Archive
-from gpuwheel.toolkits.programs import ask_uv
 from gpuwheel.toolkits.providers.offer import Lack
 from gpuwheel.toolkits.recipes import Recipe
+from gpuwheel.toolkits.uv import ask_uv
 
 _FIRST_MAJOR = 13
 _COMPILER = ("nvidia-cuda-nvcc", "nvidia-nvvm")
@@ -78,4 +79,5 @@ def _resolve(requirements: Sequence[str], platform: Platform) -> Iterator[Archiv
 
 
 def _uv(arguments: Sequence[str], platform: Platform, folder: Path) -> str:
-    return ask_uv(["pip", *arguments, "--python", sys.executable, "--python-platform", platform.uv_name], folder)
+    for_platform = ["--python-platform", host_of(platform).uv_platform(platform)]
+    return ask_uv(["pip", *arguments, "--python", sys.executable, *for_platform], folder)

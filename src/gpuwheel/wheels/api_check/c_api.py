@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from gpuwheel.core.wording import some_of
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.api_check.inspection import Described
 from gpuwheel.wheels.api_check.report import Break, Finding, Unseen
 from gpuwheel.wheels.api_check.wheels import Wheel
@@ -11,9 +12,6 @@ from gpuwheel.wheels.formats.exports import Exports
 
 # libx-1a2b3c4d.so.1.2, libx.1.dylib, _x.cpython-312-x86_64-linux-gnu.so
 _DECORATION = re.compile(r"(-[0-9a-f]{8,})*\.[^/]*$")
-_TOOLKIT = re.compile(
-    r"[-_/](?P<backend>cuda|cu(?=[-_]?\d)|rocm|hip|oneapi|xpu|sycl|cpu|mps)(?:[-_]?\d+(?:[._]\d+)*x?)?(?=[-_./])"
-)
 # Names that C reserves for compilers and their libraries, and what linkers, nvcc and Python's build tools add.
 _NOISE = re.compile(r"__.*|_[A-Y].*|_(init|fini|end|edata|etext)|Py(Init|InitU|ModExport)_.*|fatbinData")
 _CPP = ("_Z", "?")
@@ -115,11 +113,29 @@ def _formats(wheel: Wheel) -> set[str]:
 
 def _undecorated(file: str) -> str:
     """Return a library's path without its hash, ABI tag and version, but with its toolkit's."""
-    return _DECORATION.sub("", _TOOLKIT.sub(lambda match: match[0].replace(".", ""), file))
+    return _DECORATION.sub("", _toolkit_pattern().sub(lambda match: match[0].replace(".", ""), file))
 
 
 def _family(file: str) -> tuple[str, str]:
     """Return what a library's builds for all toolkits have in common, and this one's back end."""
-    backends = _TOOLKIT.findall(file)
-    backend = backends[-1] if backends else ""
-    return _DECORATION.sub("", _TOOLKIT.sub("", file)), {"cu": "cuda", "hip": "rocm"}.get(backend, backend)
+    pattern = _toolkit_pattern()
+    words = pattern.findall(file)
+    backend = _backend_named(words[-1]) if words else ""
+    return _DECORATION.sub("", pattern.sub("", file)), backend
+
+
+def _toolkit_pattern() -> re.Pattern[str]:
+    """Return the pattern of the part of a library's path that names its back end, such as `_cuda128` or `/hip`."""
+    words = ["cpu", "mps"]
+    for vendor in VENDORS.values():
+        words += [vendor.backend, *vendor.synonyms, *vendor.related_words]
+        if vendor.abbreviation:
+            words.append(rf"{vendor.abbreviation}(?=[-_]?\d)")
+    return re.compile(rf"[-_/]({'|'.join(words)})(?:[-_]?\d+(?:[._]\d+)*x?)?(?=[-_./])")
+
+
+def _backend_named(word: str) -> str:
+    for vendor in VENDORS.values():
+        if word == vendor.abbreviation or word in vendor.synonyms:
+            return vendor.backend
+    return word

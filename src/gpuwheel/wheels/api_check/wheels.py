@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Python
-from gpuwheel.gpus.libraries import is_driver, library_of, other_gpu_stack
+from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.formats import zips
 from gpuwheel.wheels.formats.exports import Exports, read_exports
@@ -21,7 +21,6 @@ from gpuwheel.wheels.formats.wheels import WheelName, installed_path
 from gpuwheel.wheels.products import installs_on
 from gpuwheel.wheels.stamp import Stamp, read_stamp
 
-_VARIANT = re.compile(r"(-(cu|cuda|rocm|oneapi)-?\d+x?)?(-torch\d+)?$")
 _LIBRARY = re.compile(r".+\.(so(\.\d+)*|dll|pyd|dylib)", re.IGNORECASE)
 _VENDORED = re.compile(r"(^|/)[^/]*\.(libs|dylibs)/")
 _RUNTIME = re.compile(r"(lib)?(stdc\+\+|c\+\+(abi)?|gcc_s|[gi]?omp5?|gfortran|quadmath|msvcp\d+|vcruntime\d+)[-._]")
@@ -30,7 +29,8 @@ _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 
 def project_of(name: str) -> str:
     """Return what all of a project's wheels have in common, whatever their toolkit and PyTorch."""
-    return _VARIANT.sub("", normalised(name))
+    words = [*VENDORS, *(vendor.abbreviation for vendor in VENDORS.values() if vendor.abbreviation)]
+    return re.sub(rf"(-({'|'.join(words)})-?\d+x?)?(-torch\d+)?$", "", normalised(name))
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class Wheel:
 
     def _is_vendored(self, file: str) -> bool:
         name = file.rpartition("/")[2]
-        is_vendors = (library_of(name) or is_driver(name) or other_gpu_stack(name)) and not self._is_named_for(name)
+        is_vendors = is_toolkit_library(name) and not self._is_named_for(name)
         return bool(_VENDORED.search(file) or _RUNTIME.match(name.lower()) or is_vendors)
 
     def _is_named_for(self, library: str) -> bool:

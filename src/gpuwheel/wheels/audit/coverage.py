@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuwheel.gpus.models import Gpu
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.audit.findings import Finding, matches_glob
 from gpuwheel.wheels.audit.verdicts import RANK, Verdict, driver_floor, driver_in_effect, judge
 from gpuwheel.wheels.formats.model import Binary
 
-# The part of a path that names a variant: _cuda128, /cu12/, -rocm6.4, _sm90a, _cpu, _cuda118_nocublaslt.
-_VARIANT = re.compile(
-    r"(?<![a-z])(cuda|cu|rocm|hip|xpu|sycl|oneapi|cpu|sm)([_-]?\d+([._]\d+)?[afx]?)?(_no(cu|avx)\w+)?(?![a-z])"
-)
 _LOOSE = "loose kernels"
 _IGNORED_PLAN = (
     "The project sets architectures of its own. Hand it the planned ones with the placeholder {architectures} or "
@@ -133,11 +130,19 @@ def _merit(verdict: Verdict, binary: Binary) -> tuple[int, int, tuple[int, int]]
     return RANK[verdict.status], -(verdict.driver or 0), binary.cuda or (0, 0)
 
 
+def _variant_pattern() -> re.Pattern[str]:
+    """Return the pattern of the part of a path that names a variant: _cuda128, /cu12/, _sm90a, _cuda118_nocublaslt."""
+    words = ["cpu", "sm"]
+    for vendor in VENDORS.values():
+        words += filter(None, [vendor.backend, vendor.abbreviation, *vendor.synonyms, *vendor.related_words])
+    return re.compile(rf"(?<![a-z])({'|'.join(words)})([_-]?\d+([._]\d+)?[afx]?)?(_no(cu|avx)\w+)?(?![a-z])")
+
+
 def _group_of(binary: Binary, alternatives: Sequence[str] | None) -> str:
     if alternatives is not None:
         matches = (glob for glob in alternatives if matches_glob(binary.path, glob) or matches_glob(binary.name, glob))
         return next(matches, binary.path)
     if binary.is_loose:
         return _LOOSE  # A package picks among these at run time.
-    stem, marked = _VARIANT.subn("*", binary.path.lower())
+    stem, marked = _variant_pattern().subn("*", binary.path.lower())
     return re.sub(r"(\.so)[.\d]+$", r"\1", stem) if marked else binary.path

@@ -7,6 +7,7 @@ from gpuwheel.core.wording import some_of
 from gpuwheel.gpus.cuda import dotted
 from gpuwheel.gpus.libraries import cuda_major_of, is_driver, library_of
 from gpuwheel.gpus.targets import amd_warp_width
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.formats.contents import Contents
@@ -14,14 +15,14 @@ from gpuwheel.wheels.formats.model import Binary
 
 # cu12, cuda12x, cu128, cuda12.8, cuda12_8
 _CLAIM = re.compile(r"(?<![a-z])cu(?:da)?[_-]?(1[0-4])(?:[._]?(\d)(?!\d))?(?!\d)")
-_GPU_PROJECT = re.compile(r"^nvidia-|^cuda-|-cu(da)?\d|rocm")
 
 Claim = tuple[int, int | None]
 
 
 def is_gpu_project(name: str) -> bool:
     """Say whether a project's name suggests that it supplies GPU libraries."""
-    return bool(_GPU_PROJECT.search(name.lower().replace("_", "-")))
+    spelling = name.lower().replace("_", "-")
+    return any(vendor.project_hint and vendor.project_hint.search(spelling) for vendor in VENDORS.values())
 
 
 def check_device_code(contents: Contents, options: AuditOptions) -> Iterator[Finding]:

@@ -7,27 +7,18 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core.wording import some_of
-from gpuwheel.gpus.libraries import (
-    CudaLibrary,
-    cuda_libraries,
-    cuda_major_of,
-    is_driver,
-    is_torch,
-    library_of,
-    other_gpu_stack,
-)
+from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, cuda_major_of, is_driver, is_torch, library_of
 from gpuwheel.toolkits.hosts import manylinux
+from gpuwheel.toolkits.hosts.repair import is_relative_rpath, is_stubs_rpath
+from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
 from gpuwheel.wheels.audit.device_code import is_gpu_project
 from gpuwheel.wheels.audit.findings import Finding, Severity, matches_glob
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary, Host
 from gpuwheel.wheels.formats.wheels import WheelMetadata
 
-_RELATIVE_RPATH = re.compile(r"\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path|@rpath")
 # Where the user's own system keeps libraries. Naming these is a choice, and no leftover of the build.
-_STANDARD_RPATH = re.compile(r"(/opt/rocm/lib|(/usr)?/lib(64)?|/usr/lib/swift|/usr/(local/)?lib/python3[.\d]*/.*)/?")
-# The projects that install another vendor's runtime. `rocm` is the name of AMD's own, and has extras for its parts.
-_RUNTIME_PROJECTS = {"oneAPI": re.compile(r"intel-sycl-rt|dpcpp-cpp-rt"), "ROCm": re.compile(r"rocm|rocm-sdk-.+")}
+_STANDARD_RPATH = re.compile(r"((/usr)?/lib(64)?|/usr/lib/swift|/usr/(local/)?lib/python3[.\d]*/.*)/?")
 # Entry points that only the driver's libraries, and stand-ins for them, define.
 _DRIVER_SYMBOLS = {"cu": {"cuInit", "cuLaunchKernel"}, "nvml": {"nvmlInit_v2", "nvmlShutdown"}}
 _DECLARE_SYSTEM_NEED = "To rely on the user's system, say so in Requires-External or wheel.system-libraries."
@@ -42,12 +33,9 @@ def check_linkage(contents: Contents, system_libraries: Sequence[str]) -> Iterat
             yield from supply.check(binary) if supply else ()
 
 
-def is_relative_rpath(entry: str) -> bool:
-    return bool(_RELATIVE_RPATH.match(entry))
-
-
-def is_stubs_rpath(entry: str) -> bool:
-    return "stubs" in entry.split("/")
+def _is_standard_rpath(entry: str) -> bool:
+    is_of_toolkit = any(entry.removesuffix("/") in vendor.standard_rpaths for vendor in VENDORS.values())
+    return is_of_toolkit or bool(_STANDARD_RPATH.fullmatch(entry))
 
 
 def _check_rpaths(binary: Binary, host: Host) -> Iterator[Finding]:
@@ -59,7 +47,7 @@ def _check_rpaths(binary: Binary, host: Host) -> Iterator[Finding]:
         is_unused = binary.format == "macho" and not any(name.startswith("@rpath") for name in host.needed)
         yield Finding(
             "rpath-absolute",
-            "warning" if is_unused or all(map(_STANDARD_RPATH.fullmatch, fixed)) else "error",
+            "warning" if is_unused or all(map(_is_standard_rpath, fixed)) else "error",
             f"searches {some_of(fixed)}, so whatever a user has there gets loaded",
             binary.path,
             "Keep only entries that start with $ORIGIN or @loader_path.",
@@ -93,9 +81,9 @@ class _Supply:
     def check(self, binary: Binary) -> Iterator[Finding]:
         absent = [name for name in binary.needed if not self._is_there(name)]
         yield from self._check_cuda(binary, [name for name in absent if library_of(name)])
-        yield from self._check_other_stacks(binary, absent)
+        yield from self._check_installed_runtimes(binary, absent)
 
-        others = [name for name in absent if not (library_of(name) or other_gpu_stack(name) or is_torch(name))]
+        others = [name for name in absent if not (is_toolkit_library(name) or is_torch(name))]
         if self._policy and binary.format == "elf" and (lost := [n for n in others if not self._policy.provides(n)]):
             message = f"needs {some_of(lost)}, which neither the wheel nor every manylinux system has"
             remedy = "Bundle it, or make sure that a dependency loads it first."
@@ -111,7 +99,8 @@ class _Supply:
         is_declared = any(matches_glob(name, pattern) for pattern in self._system)
         wants_system_cuda = any(pattern.lower() in ("cuda", "cuda-toolkit") for pattern in self._system)
         is_bundled = name.rpartition("/")[2].lower() in self._bundled
-        return is_bundled or is_driver(name) or is_declared or (wants_system_cuda and bool(library_of(name)))
+        is_any_driver = any(vendor.is_driver(name) for vendor in VENDORS.values())
+        return is_bundled or is_any_driver or is_declared or (wants_system_cuda and bool(library_of(name)))
 
     def _check_cuda(self, binary: Binary, absent: list[str]) -> Iterator[Finding]:
         undeclared = [name for name in absent if not self._declarations(name, binary)]
@@ -127,11 +116,13 @@ class _Supply:
         remedy = f"Depend on {self._projects(undeclared, binary)}. {_DECLARE_SYSTEM_NEED}"
         yield Finding("gpu-library-undeclared", severity, message, binary.path, remedy)
 
-    def _check_other_stacks(self, binary: Binary, absent: list[str]) -> Iterator[Finding]:
-        for stack, runtime in _RUNTIME_PROJECTS.items():
-            names = [name for name in absent if other_gpu_stack(name) == stack]
-            if names and not any(runtime.fullmatch(canonicalize_name(each.name)) for each in self._requirements):
-                message = f"needs {some_of(names)}, which users must have from their own {stack} installation"
+    def _check_installed_runtimes(self, binary: Binary, absent: list[str]) -> Iterator[Finding]:
+        projects = [canonicalize_name(each.name) for each in self._requirements]
+        for vendor in VENDORS.values():
+            names = list(filter(vendor.is_installed_runtime, absent))
+            is_required = vendor.runtime_projects and any(map(vendor.runtime_projects.fullmatch, projects))
+            if names and not is_required:
+                message = f"needs {some_of(names)}, which users must have from their own {vendor.title} installation"
                 yield Finding("gpu-library-undeclared", "warning", message, binary.path, _DECLARE_SYSTEM_NEED)
 
     def _declarations(self, name: str, binary: Binary) -> list[Requirement]:

@@ -7,20 +7,19 @@ from packaging.tags import Tag, parse_tag
 
 from gpuwheel.core.wording import some_of
 from gpuwheel.gpus.cuda import Version, dotted
-from gpuwheel.toolkits.hosts import manylinux
+from gpuwheel.toolkits.hosts import HOSTS, manylinux
 from gpuwheel.wheels.audit.findings import Finding, FindingCode
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary, Host
 from gpuwheel.wheels.formats.wheels import WheelMetadata, WheelName
 
-_FORMAT_NAMES = {"elf": "Linux", "pe": "Windows", "macho": "macOS"}
 _MACHINES = {
     "amd64": ["x86_64"],
     "arm64": ["aarch64"],
     "universal2": ["x86_64", "aarch64"],
     "win32": ["i686"],
 }
-_PLATFORM = re.compile(r"(?P<system>(?:many|musl)?linux|macosx|win)(?:_\d+_\d+)?_(?P<machine>.+)")
+_PLATFORM = re.compile(r"(?P<system>[a-z]+)(?:_\d+_\d+)?_(?P<machine>.+)")
 _SHARED_LIBRARY = re.compile(r".*\.(so(\.\d+)*|dll|pyd|dylib)", re.IGNORECASE)
 _EXTENSION = re.compile(r".*\.(?:cpython-|cp)(3\d+t?)-[\w-]+\.(?:so|pyd)", re.IGNORECASE)
 _VERSIONED_PYTHON_DLL = re.compile(r"python3\d+t?\.dll", re.IGNORECASE)
@@ -93,9 +92,9 @@ def _check_machine(natives: list[tuple[Binary, Host]], platform: str) -> Iterato
         return
 
     match = _PLATFORM.fullmatch(platform.replace("win32", "win_win32"))
-    if not match:
+    wanted_format = _format_of_tag(match["system"]) if match else None
+    if not match or not wanted_format:
         return
-    wanted_format = {"macosx": "macho", "win": "pe"}.get(match["system"], "elf")
     wanted = set(_MACHINES.get(match["machine"], [match["machine"]]))
     judged = libraries or natives
     misfits = [
@@ -107,8 +106,17 @@ def _check_machine(natives: list[tuple[Binary, Host]], platform: str) -> Iterato
         yield Finding("tag-machine", "error" if is_essential else "warning", message, binary.path, remedy)
 
 
+def _format_of_tag(tag_name: str) -> str | None:
+    """Return the binary format of the system whose platform tags begin with a word."""
+    for system in HOSTS.values():
+        if tag_name in system.tag_names:
+            return system.binary_format
+    return None
+
+
 def _platform_of(binary: Binary, host: Host) -> str:
-    return f"{_FORMAT_NAMES[binary.format]} on {' and '.join(host.machines)}"
+    system = next(each for each in HOSTS.values() if each.binary_format == binary.format)
+    return f"{system.title} on {' and '.join(host.machines)}"
 
 
 def _is_extension(binary: Binary, host: Host) -> bool:

@@ -7,7 +7,8 @@ from typing import Literal
 from gpuwheel.core.wording import some_of
 from gpuwheel.gpus.cuda import driver_for_cuda, driver_for_gpu, driver_for_ptx, releases
 from gpuwheel.gpus.models import Gpu
-from gpuwheel.gpus.targets import Kind, Target, amd_target_runs_on
+from gpuwheel.gpus.targets import Kind, Target
+from gpuwheel.toolkits.vendors import Vendor, vendor_of_gpu
 from gpuwheel.wheels.formats.model import AlikeContainers, Binary, Code
 from gpuwheel.wheels.formats.sycl import UNKNOWN_DEVICE
 
@@ -58,12 +59,13 @@ def judge(binary: Binary, gpu: Gpu, driver: int | None) -> Verdict:
         return Verdict("none", f"it could not be read: {binary.problems[0]}")
     if gpu.vendor not in binary.vendors:
         return Verdict("none", "it holds no kernels for this vendor's GPUs")
-    if gpu.vendor == "amd":
-        return _judge_amd(binary, gpu)
-    if gpu.vendor == "intel":
-        return _judge_intel(binary, gpu)
-    verdict = _judge_nvidia(binary, gpu, driver_in_effect(gpu, driver))
-    if driver and not verdict.runs and (on_any_driver := _judge_nvidia(binary, gpu, None)).runs:
+    vendor = vendor_of_gpu(gpu)
+    if vendor.code_format == "offload-bundle":
+        return _judge_offload_bundles(binary, gpu, vendor)
+    if vendor.code_format == "sycl-image":
+        return _judge_sycl_images(binary, gpu)
+    verdict = _judge_fatbins(binary, gpu, driver_in_effect(gpu, driver))
+    if driver and not verdict.runs and (on_any_driver := _judge_fatbins(binary, gpu, None)).runs:
         return replace(verdict, cured_by_driver=on_any_driver.driver)
     return verdict
 
@@ -78,7 +80,7 @@ def driver_floor(binary: Binary) -> int | None:
     return max(map(driver_for_cuda, binary.cuda_majors), default=None)
 
 
-def _judge_nvidia(binary: Binary, gpu: Gpu, driver: int | None) -> Verdict:
+def _judge_fatbins(binary: Binary, gpu: Gpu, driver: int | None) -> Verdict:
     floor = driver_floor(binary) or 0
     if driver and driver < floor:
         return Verdict(
@@ -179,9 +181,9 @@ def _names(targets: Iterable[Target]) -> str:
     return some_of(map(str, ordered), 10) or "code of unknown kinds"
 
 
-def _judge_amd(binary: Binary, gpu: Gpu) -> Verdict:
+def _judge_offload_bundles(binary: Binary, gpu: Gpu, vendor: Vendor) -> Verdict:
     bundles = [bundle for bundle in binary.amd_bundles if bundle]
-    foreign = [each for each in bundles if not any(amd_target_runs_on(target, gpu.architecture) for target in each)]
+    foreign = [each for each in bundles if not any(vendor.target_runs_on(target, gpu.architecture) for target in each)]
     failing = [bundle for bundle in foreign if _AMD_SPIRV not in bundle]
     remedy = f"Compile with --offload-arch={gpu.architecture}."
     if not foreign:
@@ -194,7 +196,7 @@ def _judge_amd(binary: Binary, gpu: Gpu) -> Verdict:
     return Verdict("partial", f"{len(failing)} of its {len(bundles)} bundles hold only {held}", _NO_AMD_IMAGE, remedy)
 
 
-def _judge_intel(binary: Binary, gpu: Gpu) -> Verdict:
+def _judge_sycl_images(binary: Binary, gpu: Gpu) -> Verdict:
     version = gpu.architecture.removeprefix("intel-")
     compiled = [image.devices for image in binary.sycl_images if image.devices]
     fitting = [devices for devices in compiled if any(f"{device}.".startswith(f"{version}.") for device in devices)]

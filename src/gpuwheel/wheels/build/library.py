@@ -11,10 +11,11 @@ import msgspec
 from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import make_empty
-from gpuwheel.gpus.cuda import parse_version
-from gpuwheel.gpus.libraries import is_driver, library_of, other_gpu_stack
-from gpuwheel.toolkits.layout import OWN_FOLDER
+from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.lockfile import Environment
+from gpuwheel.toolkits.prefix import OWN_FOLDER
+from gpuwheel.toolkits.vendors import is_toolkit_library
+from gpuwheel.wheels.build.bundling import wheel_target
 from gpuwheel.wheels.build.variables import architecture_variables
 from gpuwheel.wheels.build.workspace import Workspace
 from gpuwheel.wheels.config.schema import LibrarySettings
@@ -93,11 +94,12 @@ def build_libraries(workspace: Workspace, out: Path) -> None:
 
 
 def strip(workspace: Workspace, files: Sequence[Path]) -> None:
-    """nvcc leaves the names of its temporary files among the symbols, which would make every build differ."""
-    if workspace.cell.settings.wheel.strip and workspace.cell.platform.system == "linux":
+    """Remove debug information. nvcc leaves the names of temporary files there, which would make every build differ."""
+    host = host_of(workspace.cell.platform)
+    if workspace.cell.settings.wheel.strip and host.strip_command:
         for file in files:
-            if (binary := read_file(file, file.name)) and binary.format == "elf" and binary.host:
-                workspace.run(["strip", "--strip-debug", file])
+            if (binary := read_file(file, file.name)) and binary.format == host.binary_format and binary.host:
+                workspace.run([*host.strip_command, file])
 
 
 def _copy_needs(files: Sequence[Path], source: Path, target: Path) -> None:
@@ -106,7 +108,7 @@ def _copy_needs(files: Sequence[Path], source: Path, target: Path) -> None:
     for file in waiting:
         binary = read_file(file, file.name)
         for name in binary.needed if binary else ():
-            is_vendors = library_of(name) or is_driver(name) or other_gpu_stack(name)
+            is_vendors = is_toolkit_library(name)
             if (source / name).is_file() and not (is_vendors or name in _EVERY_SYSTEMS or (target / name).exists()):
                 target.mkdir(exist_ok=True)
                 waiting.append(Path(shutil.copy(source / name, target / name)))
@@ -191,12 +193,4 @@ def _retag(tree: WheelTree, cell: BuildCell) -> None:
 
 def platform_tag(cell: BuildCell) -> str:
     """Return the tag of a wheel that has not been repaired."""
-    system, machine = cell.platform.system, cell.platform.machine
-    if system == "windows":
-        return "win_amd64" if machine == "x86_64" else "win_arm64"
-    if system == "linux":
-        return f"linux_{machine}"
-    major, minor = parse_version(cell.settings.macos)[:2]
-    if major >= 11 and minor:  # From 11 on, installers know only major versions, so the next is the first that is true.
-        major, minor = major + 1, 0
-    return f"macosx_{major}_{minor}_{machine}"
+    return host_of(cell.platform).platform_tag(wheel_target(cell))

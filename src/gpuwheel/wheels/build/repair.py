@@ -8,8 +8,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.gpus.libraries import cuda_major_of, is_driver, library_of, other_gpu_stack
-from gpuwheel.wheels.build import bundling, suppliers
+from gpuwheel.gpus.libraries import cuda_major_of, library_of
+from gpuwheel.toolkits.hosts import HOSTS
+from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
+from gpuwheel.wheels.build import suppliers
+from gpuwheel.wheels.build.bundling import Bundler
 from gpuwheel.wheels.build.library import BuiltLibraries, strip
 from gpuwheel.wheels.build.suppliers import Supplier
 from gpuwheel.wheels.build.workspace import Workspace
@@ -26,16 +29,16 @@ def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLib
         return tree  # Perhaps it holds only cubins. If not, the audit says so.
     strip(workspace, [tree.root / binary.path for binary in binaries if binary.path not in origins])
     needs = _Needs(workspace, origins)
-    system = bundling.for_cell(workspace.cell, workspace.scratch, workspace.log)
+    bundler = Bundler(workspace.cell, workspace.scratch, workspace.log)
     from_wheels = needs.of_other_wheels(binaries)
     wanted = {name for binary in binaries for name in binary.needed}
-    outside = [name for name in sorted(wanted) if is_driver(name) or library_of(name) or needs.is_users_own(name)]
+    outside = [name for name in sorted(wanted) if is_toolkit_library(name) or needs.is_users_own(name)]
     exclude = [*outside, *from_wheels, *workspace.cell.settings.wheel.system_libraries]
-    tree = system.bundle(tree, binaries, exclude, needs.folders)
+    bundler.bundle(tree, binaries, exclude, needs.folders)
 
     binaries = _host_binaries(tree)
     used = {binary.path: needs.suppliers_of(binary, binaries, from_wheels) for binary in binaries}
-    system.make_loadable(tree, binaries, used)
+    bundler.make_loadable(tree, binaries, used)
     needs.declare(tree, [supplier for own in used.values() for supplier in own], binaries)
     return tree
 
@@ -52,9 +55,11 @@ class _Needs:
         return list(dict.fromkeys([self.workspace.runtime_folder, *of_other_cells]))
 
     def is_users_own(self, name: str) -> bool:
-        """ROCm's and oneAPI's libraries have to match the rest of the user's installation."""
+        """Say whether a library is left to the user's system, and so belongs in Requires-External."""
+        if any(vendor.is_installed_runtime(name) for vendor in VENDORS.values()):
+            return True
         declared = self.workspace.cell.settings.wheel.system_libraries
-        return bool(other_gpu_stack(name)) or any(fnmatchcase(name, pattern) for pattern in declared)
+        return any(fnmatchcase(name, pattern) for pattern in declared)
 
     def of_other_wheels(self, binaries: list[Binary]) -> dict[str, Supplier]:
         assert self.workspace.venv is not None
@@ -120,4 +125,5 @@ def _check_agrees(supplier: Supplier, declared: list[str]) -> None:
 
 def _host_binaries(tree: WheelTree) -> list[Binary]:
     binaries = (read_file(file, path) for path, file in sorted(tree.files().items()))
-    return [binary for binary in binaries if binary and binary.format in ("elf", "pe", "macho") and binary.host]
+    formats = {host.binary_format for host in HOSTS.values()}
+    return [binary for binary in binaries if binary and binary.format in formats and binary.host]

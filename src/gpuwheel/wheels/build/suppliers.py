@@ -9,11 +9,9 @@ from pathlib import Path, PurePosixPath
 from packaging.version import Version
 
 from gpuwheel.gpus.cuda import CudaRelease
-from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, find_library, library_of
+from gpuwheel.gpus.libraries import CudaLibrary, find_library, library_of
 from gpuwheel.toolkits.lockfile import Environment
 from gpuwheel.toolkits.store import library_version
-
-DRIVER_PATTERNS = ("libcuda.so*", "libnvidia-*", "libnvcuvid.so*", "libnvoptix.so*")
 
 
 @dataclass(frozen=True)
@@ -34,11 +32,6 @@ class Supplier:
             return f"{self.project}=={major}.*"
         # NVIDIA keeps its ABI within a major version. A C++ library such as PyTorch's promises less.
         return self.project + (f">={major}.{minor},<{major + 1}" if self.cuda_major else f"=={major}.{minor}.*")
-
-
-def cuda_patterns() -> list[str]:
-    """Match every version, so that no list has to follow the toolkit."""
-    return [f"lib{stem}.so*" for library in cuda_libraries() for stem in library.entry.stems]
 
 
 def nvidia_suppliers(

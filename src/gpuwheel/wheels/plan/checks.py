@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Platform, Python, find_platform
+from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.wheels.config.pipeline import CheckSettings
 from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan
 
@@ -26,7 +27,9 @@ def main_platform(plan: Plan) -> Platform:
     """Return the platform for work that is done once."""
     built = [each for each in plan.config.platforms if any(cell.suits(each, None, None) for cell in plan.wheels)]
     usual = find_platform("linux-x86_64")
-    return usual if usual in built else next((each for each in built if each.system == "linux"), built[0])
+    if usual in built:
+        return usual
+    return next((each for each in built if host_of(each).runs_workflows), built[0])
 
 
 def plan_checks(plan: Plan) -> list[Check]:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.gpus.libraries import is_driver, library_of, other_gpu_stack
+from gpuwheel.gpus.libraries import library_of
+from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.pythons import VirtualEnv
+from gpuwheel.toolkits.vendors import is_users_library
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.wheels import installed_path
 
-_NOT_FOUND = re.compile(r"([\w.+-]+): cannot open shared object file")
 _NO_METADATA = re.compile(r"No package metadata was found for ([\w.-]+)")
 _MODULE = re.compile(
     r"(?:[^/]+\.data/(?:platlib|purelib)/)?([A-Za-z]\w*|_\w+)(?:/.*\.py|(?:/.*|\.[\w-]+)?\.(?:so|pyd)|\.py)"
@@ -65,7 +66,7 @@ def load(
 
     lacking = []
     for name, error in (found["modules"] | found["libraries"]).items():
-        absent = [each for each in _NOT_FOUND.findall(error) if _is_users_own(each, system_needs)]
+        absent = [each for each in this_host().missing_libraries(error) if _is_users_own(each, system_needs)]
         if not absent:
             raise GpuwheelError(
                 f"{Path(name).name} does not load with the wheel's declared dependencies alone",
@@ -91,7 +92,7 @@ def _remedy(error: str, contents: Contents) -> str:
 
 
 def _is_users_own(name: str, system_needs: Iterable[str]) -> bool:
-    return is_driver(name) or bool(other_gpu_stack(name)) or any(fnmatchcase(name, each) for each in system_needs)
+    return is_users_library(name) or any(fnmatchcase(name, each) for each in system_needs)
 
 
 def _check_origins(mapped: Iterable[str], names: Sequence[str], expected: Path) -> None:

@@ -1,0 +1,83 @@
+"""macOS: Xcode's compiler, and repair by delocate."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from gpuwheel.core import process
+from gpuwheel.core.errors import UnavailableError
+from gpuwheel.core.platforms import Platform, Python
+from gpuwheel.gpus.cuda import parse_version
+from gpuwheel.toolkits.hosts.base import Host
+from gpuwheel.toolkits.hosts.repair import LinkedBinary, Repair, UnpackedWheel, WheelTarget
+from gpuwheel.toolkits.prefix import Prefix
+
+
+class MacOS(Host):
+    title = "macOS"
+    binary_format = "macho"
+    tag_names = ("macosx",)
+    virtual_packages = {"__unix": "0", "__osx": "13.0"}
+    repair_tool = "delocate"
+
+    def uv_platform(self, platform: Platform) -> str:
+        return f"{platform.machine.replace('arm64', 'aarch64')}-apple-darwin"
+
+    def compiler_variables(self, prefix: Prefix) -> dict[str, str]:
+        return _xcode() | {"PKG_CONFIG_PATH": str(prefix.path / "lib" / "pkgconfig")}
+
+    def unlocked_compiler(self, platform: Platform) -> str:
+        return _xcode()["GPUWHEEL_COMPILER"]
+
+    def platform_variables(self, target: WheelTarget, python: Python | None, *, is_cross: bool) -> dict[str, str]:
+        return {"MACOSX_DEPLOYMENT_TARGET": target.macos, "ARCHFLAGS": f"-arch {target.platform.machine}"}
+
+    def platform_tag(self, target: WheelTarget) -> str:
+        major, minor = parse_version(target.macos)
+        # From 11 on, installers know only major versions, so the next one is the first that is true.
+        if major >= 11 and minor:
+            major, minor = major + 1, 0
+        return f"macosx_{major}_{minor}_{target.platform.machine}"
+
+    def bundle(self, wheel: UnpackedWheel, repair: Repair) -> None:
+        arguments = ["--require-archs", repair.target.platform.machine, "--sanitize-rpaths"]
+        for name in repair.exclude:
+            arguments += ["--exclude", name.strip("*")]
+        if repair.exclude:
+            arguments.append("--ignore-missing-dependencies")
+        env = {
+            "DYLD_LIBRARY_PATH": os.pathsep.join(map(str, repair.search)),
+            "MACOSX_DEPLOYMENT_TARGET": repair.target.macos,
+        }
+        repair.run_tool(wheel, "delocate.cmd.delocate_wheel", arguments, env)
+
+    def make_loadable(self, wheel: UnpackedWheel, binaries: Sequence[LinkedBinary], log: Path) -> None:
+        for binary in binaries:
+            options = []
+            for entry in binary.rpaths_to(binary.supplier_folders, "@loader_path"):
+                if entry not in binary.rpaths:
+                    options += ["-add_rpath", entry]
+            if options:
+                for command in (["install_name_tool", *options], ["codesign", "--force", "--sign", "-"]):
+                    process.run([*command, wheel.root / binary.path], env=process.clean_environment(), log=log)
+
+
+@cache
+def _xcode() -> dict[str, str]:
+    """Return the variables that select Xcode's compiler and SDK."""
+
+    def ask(*arguments: str) -> str:
+        return process.capture(["xcrun", "--sdk", "macosx", *arguments], env=os.environ).strip()
+
+    try:
+        version = f"{ask('clang', '--version').splitlines()[0]} with SDK {ask('--show-sdk-version')}"
+        return {
+            "CC": ask("-f", "clang"),
+            "CXX": ask("-f", "clang++"),
+            "SDKROOT": ask("--show-sdk-path"),
+            "GPUWHEEL_COMPILER": version,
+        }
+    except process.CommandError as error:
+        remedy = "Run `xcode-select --install`."
+        raise UnavailableError("Xcode's compiler is not here", detail=error.detail, remedy=remedy) from error

@@ -1,0 +1,75 @@
+"""The folder of an installed toolchain: what is where in it, and the ways in which hosts and vendors add to it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.platforms import Platform
+
+RECEIPT = "gpuwheel-receipt.toml"
+"""Written last. A prefix without it was interrupted, and is made again."""
+OWN_FOLDER = "toolkit"
+"""Holds a toolkit that is not from conda-forge."""
+WRAPPERS = "wrappers"
+"""Holds scripts that start a vendor's compilers with our sysroot and libstdc++."""
+CMAKE_FILE = "toolchain.cmake"
+MESON_FILE = "cross.ini"
+
+
+@dataclass(frozen=True)
+class Prefix:
+    path: Path
+    toolkit_root: Path
+    platform: Platform
+    """The platform that its programs run on."""
+    target: Platform
+    """The platform that its compilers make code for."""
+    static_libstdcxx: bool
+    toolkit_title: str
+    """Such as `CUDA 12.8`. It is empty if the toolchain has no toolkit."""
+    toolkit_source: str
+    """Where the toolkit came from, in words for a message."""
+
+    @property
+    def is_cross(self) -> bool:
+        return self.platform != self.target
+
+    @property
+    def is_linux(self) -> bool:
+        return self.platform.system == "linux"
+
+    @property
+    def wrappers(self) -> Path:
+        return self.path / WRAPPERS
+
+    def find_in_toolkit(self, *patterns: str) -> Path:
+        """Return the first match of the first glob that has one. It is an error if none has."""
+        for pattern in patterns:
+            for path in sorted(self.toolkit_root.glob(pattern)):
+                return path
+        raise GpuwheelError(
+            f"{self.toolkit_source} has no {patterns[0]}",
+            remedy=f"Name the root of a whole {self.toolkit_title}, with its compiler.",
+        )
+
+    def add_wrapper(self, name: str, body: str) -> None:
+        """Write a shell script that comes first on a build's PATH."""
+        self.wrappers.mkdir(exist_ok=True)
+        script = self.wrappers / name
+        script.write_text(f"#!/bin/sh\n{body}\n")
+        script.chmod(0o755)
+
+    def add_cmake_variables(self, variables: Mapping[str, str]) -> None:
+        """Add variables to the toolchain file that CMake is given."""
+        with (self.path / CMAKE_FILE).open("a") as file:
+            for name, value in variables.items():
+                file.write(f"set({name} [=[{value}]=])\n")
+
+
+def add_link(link: Path, target: Path) -> None:
+    """Make a relative symbolic link, unless something is in its place already."""
+    if not os.path.lexists(link):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.relpath(target, link.parent))

@@ -1,0 +1,22 @@
+"""Wraps a vendor's clang so that it uses the toolchain's sysroot and libstdc++."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuwheel.toolkits.hosts.gcc import triple
+from gpuwheel.toolkits.prefix import Prefix
+
+
+def wrap_clang(prefix: Prefix, name: str, program: Path, flags: Sequence[str] = ()) -> None:
+    """Add a wrapper called `name` that starts `program` with our flags and with `flags`."""
+    target = triple(prefix.target)
+    command = [str(program), f"--target={target}", f"--gcc-toolchain={prefix.path}"]
+    command += [f"--sysroot={prefix.path / target / 'sysroot'}", "-Qunused-arguments", *flags]
+    # The vendor's runtime needs a newer system than the sysroot, and that is the user's business.
+    linking = "-Wl,--allow-shlib-undefined"
+    if prefix.static_libstdcxx:
+        linking += ",--exclude-libs=libstdc++.a"
+    # Given to a run without files, a linker's flag would make it link.
+    look_for_files = f"for word; do case $word in [!-]*) linking={linking};; esac; done"
+    prefix.add_wrapper(name, f'{look_for_files}\nexec {shlex.join(command)} "$@" $linking')

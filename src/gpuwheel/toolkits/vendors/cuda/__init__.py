@@ -1,0 +1,167 @@
+"""NVIDIA's CUDA."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from gpuwheel.core.platforms import Platform
+from gpuwheel.gpus.cuda import find_release
+from gpuwheel.gpus.libraries import cuda_libraries, find_library, is_driver, library_of
+from gpuwheel.gpus.models import Gpu
+from gpuwheel.gpus.targets import Target
+from gpuwheel.toolkits.hosts import host_of
+from gpuwheel.toolkits.prefix import Prefix, add_link
+from gpuwheel.toolkits.vendors.base import TargetChoice, TargetRequest, Vendor, version_in_banner
+from gpuwheel.toolkits.vendors.cuda import planning
+
+# The toolkit's folder for each Linux platform, below targets/.
+_TARGET_FOLDERS = {"linux-x86_64": "x86_64-linux", "linux-aarch64": "sbsa-linux"}
+_DRIVER_GLOBS = ("libcuda.so*", "libnvidia-*", "libnvcuvid.so*", "libnvoptix.so*")
+# nvcc reads its own variable whoever calls it, so that is set only where there is no other way.
+_FLAG_VARIABLES = {"meson": "CUFLAGS", "plain": "NVCC_APPEND_FLAGS"}
+
+
+class Cuda(Vendor):
+    name = "nvidia"
+    backend = "cuda"
+    title = "CUDA"
+    example_version = "12.8"
+    platforms = ("linux-x86_64", "linux-aarch64", "windows-x86_64")
+    code_format = "fatbin"
+    image_folders = ("/usr/local/cuda-{version}", "/usr/local/cuda")
+    root_variables = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
+    flag_variables = tuple(_FLAG_VARIABLES.values())
+    library_folder = "lib64"
+    has_optional_libraries = True
+    ambient_compiler = "nvcc"
+    trial_source = """
+__global__ void kernel(int* out) { *out = 1; }
+void launch(int* out) { kernel<<<1, 1>>>(out); }
+"""
+    project_hint = re.compile(r"^nvidia-|^cuda-|-cu(da)?\d")
+    abbreviation = "cu"
+
+    def parse_version(self, text: str) -> str:
+        return str(find_release(text))
+
+    def local_label(self, version: str) -> str:
+        return self.abbreviation + version.replace(".", "")
+
+    def conda_specs(self, version: str, platform: Platform, libraries: Sequence[str]) -> list[str]:
+        specs = [f"cuda-version={version}", "cuda-nvcc-impl", "cuda-cudart-dev"]
+        if platform.system == "linux":
+            specs.append(f"cuda-driver-dev_{platform.conda_subdir}")
+        wanted = {find_library(name).entry.conda for name in libraries}
+        return specs + sorted(wanted.difference(specs))
+
+    def versioned_package(self, version: str, platform: Platform) -> str:
+        return "cuda-nvcc-impl"
+
+    def newest_gcc(self, version: str) -> int | None:
+        return find_release(version).max_gcc
+
+    def adapt(self, prefix: Prefix) -> None:
+        """Put include/ and lib64/ beside nvcc's bin/, and below targets/, as NVIDIA's installer does."""
+        if not prefix.is_linux:
+            return
+        if prefix.toolkit_root == prefix.path:
+            _adapt_conda_packages(prefix)
+        else:
+            _adapt_own_folder(prefix)
+
+    def installed_version(self, prefix: Prefix, env: Mapping[str, str]) -> str | None:
+        return version_in_banner(env["CUDACXX"], "release", env)
+
+    def trial_command(self, prefix: Prefix, env: Mapping[str, str]) -> list[str]:
+        command = [env["CUDACXX"], "-x", "cu", "-shared"]
+        if prefix.is_linux:
+            command += ["-Xcompiler", "-fPIC"]
+        return command
+
+    def is_target(self, text: str) -> bool:
+        return Target.is_valid(text)
+
+    def target_runs_on(self, target: str, architecture: str) -> bool:
+        return Target.parse(target).runs_on(Target.parse(architecture).capability)
+
+    def choose_targets(self, request: TargetRequest) -> TargetChoice:
+        return planning.choose_targets(request)
+
+    def remedy_for_unserved(self, gpu: Gpu, versions: Sequence[str], *, has_list: bool) -> str:
+        return planning.remedy_for_unserved(gpu, versions, has_list=has_list)
+
+    def check_driver(self, gpu: Gpu, versions: Sequence[str], min_drivers: Sequence[str]) -> None:
+        planning.check_driver(gpu, versions, min_drivers)
+
+    def warp_width(self, architecture: str) -> int | None:
+        return 32
+
+    def toolchain_variables(self, prefix: Prefix, env: Mapping[str, str]) -> dict[str, str]:
+        variables = {"CUDACXX": str(prefix.toolkit_root / "bin" / host_of(prefix.platform).program_name("nvcc"))}
+        if prefix.is_linux:
+            libraries = prefix.toolkit_root / self.library_folder
+            variables["CUDAHOSTCXX"] = env["CXX"]
+            variables["LIBRARY_PATH"] = os.pathsep.join([str(libraries), str(libraries / "stubs")])
+        return variables
+
+    def target_variables(self, targets: Sequence[str], build_system: str) -> dict[str, str]:
+        parsed = [Target.parse(target) for target in targets]
+        gencode = " ".join(target.gencode() for target in parsed)
+        env = {
+            "CUDAARCHS": _for_cmake(parsed),
+            # scikit-build passes this on. Projects that test the variable before enabling CUDA need it defined.
+            "CMAKE_ARGS": f"-DCMAKE_CUDA_ARCHITECTURES={_for_cmake(parsed)}",
+            "TORCH_CUDA_ARCH_LIST": _for_torch(parsed),
+            "FORCE_CUDA": "1",
+            "GPUWHEEL_GENCODE": gencode,
+        }
+        if build_system in _FLAG_VARIABLES:
+            env[_FLAG_VARIABLES[build_system]] = gencode
+        return env
+
+    def target_placeholders(self, targets: Sequence[str]) -> dict[str, str]:
+        parsed = [Target.parse(target) for target in targets]
+        capabilities = dict.fromkeys(target.number for target in parsed)
+        return {"architectures": _for_cmake(parsed), "capabilities": ";".join(capabilities)}
+
+    def is_driver(self, file_name: str) -> bool:
+        return is_driver(file_name)
+
+    def owns_library(self, file_name: str) -> bool:
+        return is_driver(file_name) or library_of(file_name) is not None
+
+    def library_globs(self) -> list[str]:
+        globs = list(_DRIVER_GLOBS)
+        for library in cuda_libraries():
+            # Every version matches, so that no list has to follow the toolkit.
+            globs += [f"lib{stem}.so*" for stem in library.entry.stems]
+        return globs
+
+
+def _adapt_conda_packages(prefix: Prefix) -> None:
+    target = prefix.path / "targets" / _TARGET_FOLDERS[prefix.platform.name]
+    add_link(prefix.path / "lib64", target / "lib")
+    for header in (target / "include").iterdir():
+        add_link(prefix.path / "include" / header.name, header)
+
+
+def _adapt_own_folder(prefix: Prefix) -> None:
+    root = prefix.toolkit_root
+    prefix.find_in_toolkit("bin/nvcc")
+    add_link(root / "lib64", root / "lib")
+    if not (root / "lib").is_symlink():
+        for library in sorted((root / "lib").glob("*.so.*")):  # Wheels cannot hold the links that -l needs.
+            add_link(library.with_name(library.name.partition(".so.")[0] + ".so"), library)
+    if not os.path.lexists(root / "targets"):  # Meson looks nowhere else.
+        for name in ("include", "lib"):
+            add_link(root / "targets" / _TARGET_FOLDERS[prefix.target.name] / name, root / name)
+
+
+def _for_cmake(targets: Sequence[Target]) -> str:
+    return ";".join(f"{target.number}-{'real' if target.kind == 'sm' else 'virtual'}" for target in targets)
+
+
+def _for_torch(targets: Sequence[Target]) -> str:
+    with_ptx = {target.dotted for target in targets if target.kind == "compute"}
+    names = dict.fromkeys(target.dotted for target in targets)
+    return ";".join(f"{name}+PTX" if name in with_ptx else name for name in names)

@@ -1,0 +1,101 @@
+"""AMD's ROCm, whose HIP sources are compiled by clang."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from gpuwheel.core.platforms import Platform
+from gpuwheel.gpus.cuda import parse_version
+from gpuwheel.gpus.targets import amd_target_runs_on, amd_warp_width
+from gpuwheel.toolkits.prefix import Prefix
+from gpuwheel.toolkits.vendors.base import Vendor
+from gpuwheel.toolkits.vendors.clang import wrap_clang
+
+# Upstream clang, of about the age of AMD's own from that release on.
+_CLANG_FROM_ROCM = {(0, 0): 19, (7, 0): 20, (7, 2): 22}
+_CLANG_PLACES = ("llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/clang++")
+_BITCODE_PLACES = ("amdgcn/bitcode", "lib/amdgcn/bitcode", "lib/llvm/lib/clang/*/lib/amdgcn/bitcode")
+
+
+class Rocm(Vendor):
+    name = "amd"
+    backend = "rocm"
+    title = "ROCm"
+    example_version = "6.4"
+    platforms = ("linux-x86_64",)
+    code_format = "offload-bundle"
+    image_folders = ("/opt/rocm",)
+    root_variables = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH")
+    trial_source = """
+#include <hip/hip_runtime.h>
+__global__ void kernel(int* out) { *out = 1; }
+void launch(int* out) { kernel<<<1, 1>>>(out); }
+"""
+    runtime_libraries = re.compile(
+        r"(hip|roc)(blas|blaslt|fft|rand|solver|sparse|sparselt|rtc|tracer|tx|profiler.*|m_smi)"
+        r"|amdhip|rccl|miopen|hsa-runtime|amd_comgr"
+    )
+    # `rocm` is the name of AMD's own project, and has extras for its parts.
+    runtime_projects = re.compile(r"rocm|rocm-sdk-.+")
+    project_hint = re.compile(r"rocm")
+    standard_rpaths = ("/opt/rocm/lib",)
+    synonyms = ("hip",)
+
+    def conda_specs(self, version: str, platform: Platform, libraries: Sequence[str]) -> list[str]:
+        numbers = parse_version(version)
+        clang = max(major for first, major in _CLANG_FROM_ROCM.items() if first <= numbers)
+        compiler = [f"clangxx={clang}", f"clang-tools={clang}", f"lld={clang}"]
+        return [f"hip-devel={version}", f"rocm-device-libs={numbers[0]}", *compiler]
+
+    def adapt(self, prefix: Prefix) -> None:
+        if not prefix.is_linux:
+            return
+        root = prefix.toolkit_root
+        clang = prefix.find_in_toolkit(*_CLANG_PLACES)
+        flags = [f"--rocm-path={root}", f"--rocm-device-lib-path={prefix.find_in_toolkit(*_BITCODE_PLACES)}"]
+        wrap_clang(prefix, "amdclang++", clang, [*flags, f"-idirafter{root}/include", f"-L{root}/lib"])
+        # AMD's hipcc takes every source for HIP, and links the runtime.
+        prefix.add_wrapper(
+            "hipcc",
+            "for word; do\n"
+            '  case $word in *.cu|*.cpp|*.cc|*.cxx|*.hip) language="-x hip";; *.o|*.a) language=; break;; esac\n'
+            "done\n"
+            f"exec {shlex.quote(str(prefix.wrappers / 'amdclang++'))} "
+            '--hip-link -D__HIP_PLATFORM_AMD__ $HIPCC_COMPILE_FLAGS_APPEND $language "$@"',
+        )
+        prefix.add_cmake_variables({"CMAKE_HIP_COMPILER_ROCM_ROOT": str(root), "CMAKE_HIP_PLATFORM": "amd"})
+
+    def installed_version(self, prefix: Prefix, env: Mapping[str, str]) -> str | None:
+        header = prefix.toolkit_root / "include" / "hip" / "hip_version.h"
+        if not header.is_file():
+            return None
+        return ".".join(re.findall(r"define HIP_VERSION_M(?:AJ|IN)OR (\d+)", header.read_text(encoding="utf-8")))
+
+    def trial_command(self, prefix: Prefix, env: Mapping[str, str]) -> list[str]:
+        return [env["HIPCXX"], "-x", "hip", "--offload-arch=gfx90a", "-fPIC", "-shared"]
+
+    def is_target(self, text: str) -> bool:
+        return bool(re.fullmatch(r"gfx[0-9a-z-]+(:(xnack|sramecc)[+-])*", text))
+
+    def target_runs_on(self, target: str, architecture: str) -> bool:
+        return amd_target_runs_on(target, architecture)
+
+    def warp_width(self, architecture: str) -> int | None:
+        return amd_warp_width(architecture)
+
+    def toolchain_variables(self, prefix: Prefix, env: Mapping[str, str]) -> dict[str, str]:
+        return {
+            "HIPCXX": str(prefix.wrappers / "amdclang++"),
+            "HIP_PLATFORM": "amd",
+            "LIBRARY_PATH": str(prefix.toolkit_root / self.library_folder),
+        }
+
+    def target_variables(self, targets: Sequence[str], build_system: str) -> dict[str, str]:
+        names = ";".join(targets)
+        flags = " ".join(f"--offload-arch={target}" for target in targets)
+        env = dict.fromkeys(("PYTORCH_ROCM_ARCH", "GPU_TARGETS", "AMDGPU_TARGETS"), names)
+        env["CMAKE_ARGS"] = f"-DCMAKE_HIP_ARCHITECTURES={names} -DGPU_TARGETS={names}"
+        env["GPUWHEEL_GENCODE"] = flags
+        if build_system in ("plain", "meson"):
+            env["HIPCC_COMPILE_FLAGS_APPEND"] = flags
+        return env
