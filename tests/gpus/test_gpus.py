@@ -141,6 +141,15 @@ def test_a_catalogue_as_windows_saves_it(catalogue_with):
     assert catalogue_with('[gpus]\r\nZ100 = "13.0"\r\n'.encode("utf-8-sig")).gpus["Z100"] == "13.0"
 
 
+def test_a_catalogue_may_use_the_older_name_for_pci_devices(catalogue_with):
+    assert catalogue_with(b'intel-devices."intel-30.0" = ["0xb08"]').pci_devices["intel-30.0"] == ("0xb08",)
+
+
+def test_a_vendors_architectures_must_be_a_regular_expression(catalogue_with):
+    with pytest.raises(InputError, match="not a regular expression"):
+        catalogue_with(b'vendors.acme = { title = "Acme", architectures = "(", visible-devices = "ACME" }')
+
+
 @pytest.mark.parametrize(
     "content",
     [b"gpus.z100 = 13.0", b"ptx-driver.10 = 650", b'cuda.14.0 = { ptx = "10.0" }', 'gpus.z = "9.0"'.encode("utf-16")],
