@@ -37,7 +37,7 @@ import pkgutil, subprocess, sys
 sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "pty", "resource", "termios", "tty"]))
 import gpuwheel
 for module in pkgutil.walk_packages(gpuwheel.__path__, "gpuwheel."):
-    if "__main__" not in module.name and ".placement.ray" not in module.name:
+    if not any(part in module.name for part in ("__main__", ".placement.ray", ".views.fleet")):  # Ray needs pwd.
         __import__(module.name)
 """
     subprocess.run([sys.executable, "-c", "import psutil, filelock, rattler\n" + script], check=True)

@@ -108,8 +108,9 @@ def _copy_needs(files: Sequence[Path], source: Path, target: Path) -> None:
     for file in waiting:
         binary = read_file(file, file.name)
         for name in binary.needed if binary else ():
-            is_vendors = is_toolkit_library(name)
-            if (source / name).is_file() and not (is_vendors or name in _EVERY_SYSTEMS or (target / name).exists()):
+            if is_toolkit_library(name) or name in _EVERY_SYSTEMS:
+                continue
+            if (source / name).is_file() and not (target / name).exists():
                 target.mkdir(exist_ok=True)
                 waiting.append(Path(shutil.copy(source / name, target / name)))
 
