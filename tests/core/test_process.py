@@ -7,12 +7,12 @@ AWKWARD = """it's a "b" $HOME `id` \\ ; *"""
 
 @pytest.mark.parametrize("script", ["printf %s {project}/x", 'printf %s "{project}/x"', "printf %s '{project}/x'"])
 def test_a_placeholder_is_one_word_however_it_is_quoted(script):
-    command = process.shell(f": \"it's\" 'a\"' \\'; {script}", {"project": AWKWARD})
+    command = process.sh_command(f": \"it's\" 'a\"' \\'; {script}", {"project": AWKWARD})
     assert process.capture(command, env={}) == f"{AWKWARD}/x"
 
 
 def test_other_braces_belong_to_the_shell():
-    command = process.shell("project=own; echo ${project} {other}", {"project": "ours"})
+    command = process.sh_command("project=own; echo ${project} {other}", {"project": "ours"})
     assert process.capture(command, env={}) == "own {other}\n"
 
 

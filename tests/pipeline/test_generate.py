@@ -12,7 +12,8 @@ import pytest
 import yaml
 
 from gpuwheel.core.digests import file_digest
-from gpuwheel.toolkits.programs import conda_program, uv_program
+from gpuwheel.toolkits.programs import conda_program
+from gpuwheel.toolkits.uv import uv_program
 from support.cli import REPOSITORY, git, gpuwheel, write_files
 from support.projects import TABLE, pyproject
 from support.servers import serving

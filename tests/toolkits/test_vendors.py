@@ -15,13 +15,13 @@ from gpuwheel.toolkits import layout, toolchain
 from gpuwheel.toolkits.recipes import toolchain_recipe
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS, vendor_of_library
-from gpuwheel.wheels.api_check.wheels import project_of
 from gpuwheel.wheels.audit.coverage import Coverage
 from gpuwheel.wheels.build import variables
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.plan.architectures import check_promise, device_code
 from gpuwheel.wheels.plan.planner import make_plan
+from gpuwheel.wheels.products import project_of
 from support.cli import write_files
 from support.compilers import c_library, tools
 from support.made_up_vendor import CATALOGUE, Acme

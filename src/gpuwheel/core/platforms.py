@@ -13,7 +13,6 @@ from gpuwheel.core.errors import InputError, suggest
 class Platform:
     name: str
     conda_subdir: str
-    backends: tuple[str, ...] = ()
 
     @property
     def system(self) -> str:
@@ -30,9 +29,9 @@ class Platform:
 PLATFORMS = {
     entry.name: entry
     for entry in (
-        Platform("linux-x86_64", "linux-64", ("cuda", "rocm", "oneapi")),
-        Platform("linux-aarch64", "linux-aarch64", ("cuda",)),
-        Platform("windows-x86_64", "win-64", ("cuda", "oneapi")),
+        Platform("linux-x86_64", "linux-64"),
+        Platform("linux-aarch64", "linux-aarch64"),
+        Platform("windows-x86_64", "win-64"),
         Platform("windows-arm64", "win-arm64"),
         Platform("macos-x86_64", "osx-64"),
         Platform("macos-arm64", "osx-arm64"),

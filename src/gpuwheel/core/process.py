@@ -166,13 +166,6 @@ def hand_over(command: Command, *, env: Mapping[str, str]) -> int:
     return 128 - status if status < 0 else status
 
 
-def shell(script: str, placeholders: Mapping[str, str]) -> list[str]:
-    """Return the command that runs a user's script in this system's shell."""
-    if sys.platform == "win32":
-        return cmd_command(script, placeholders)
-    return sh_command(script, placeholders)
-
-
 def sh_command(script: str, placeholders: Mapping[str, str]) -> list[str]:
     """Return the command that runs a script in sh, with each `{name}` standing for its value as one word."""
 

@@ -12,13 +12,6 @@ _ELF_NAME = re.compile(r"lib(?P<stem>.+?)(?:[-.][0-9a-f]{8})*\.so(?:\.(?P<number
 _PE_NAME = re.compile(r"(?P<stem>.+?)(?:(?:64)?_(?P<number>\d+)(?:_\d+)?|64)?(?:[-.][0-9a-f]{8,})?\.dll", re.I)
 
 _DRIVER_STEMS = re.compile(r"cuda|nvcuda|nvml|nvidia-.+|nvcuvid|nvoptix|cudadebugger")
-_OTHER_VENDORS = {
-    "amd": re.compile(
-        r"(hip|roc)(blas|blaslt|fft|rand|solver|sparse|sparselt|rtc|tracer|tx|profiler.*|m_smi)"
-        r"|amdhip|rccl|miopen|hsa-runtime|amd_comgr"
-    ),
-    "intel": re.compile(r"sycl\d*|ur_loader|ze_loader"),
-}
 
 
 @dataclass(frozen=True)
@@ -81,17 +74,6 @@ def cuda_major_of(file_name: str) -> int | None:
 def is_driver(file_name: str) -> bool:
     """Say whether a library is part of NVIDIA's driver, which only the user's system may supply."""
     return bool(_DRIVER_STEMS.fullmatch(library_stem(file_name)))
-
-
-def vendor_of_library(file_name: str) -> str | None:
-    if is_driver(file_name) or library_of(file_name):
-        return "nvidia"
-    stem = library_stem(file_name)
-    return next((vendor for vendor, pattern in _OTHER_VENDORS.items() if pattern.fullmatch(stem)), None)
-
-
-def is_torch(file_name: str) -> bool:
-    return bool(re.fullmatch(r"(torch|c10)(_(cpu|cuda|hip|xpu|python))?", library_stem(file_name)))
 
 
 @cache

@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from gpuwheel.toolkits.hosts import host_of
-from gpuwheel.toolkits.prefix import MESON_FILE, OWN_FOLDER, Prefix
+from gpuwheel.toolkits.prefix import OWN_FOLDER, Prefix
 from gpuwheel.toolkits.recipes import Recipe
-
-__all__ = ["MESON_FILE", "VERSION", "adapt", "describe", "runtime_folder"]
 
 VERSION = "2"
 """Part of every prefix's name. Change it whenever `adapt` changes what an existing kind of prefix gets."""

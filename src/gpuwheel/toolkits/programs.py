@@ -4,11 +4,7 @@ from pathlib import Path
 
 from gpuwheel.core.locations import cache_dir
 from gpuwheel.core.platforms import this_platform
-from gpuwheel.toolkits.containers import container_engine
 from gpuwheel.toolkits.prefix import RECEIPT
-from gpuwheel.toolkits.uv import ask_uv, uv_environment, uv_program
-
-__all__ = ["ask_uv", "conda_program", "container_engine", "uv_environment", "uv_program"]
 
 
 def conda_program(package: str, program: str, version: str = "") -> Path:

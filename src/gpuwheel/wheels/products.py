@@ -1,5 +1,6 @@
 """Finds the files that a plan's cells have made."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,8 +9,10 @@ from packaging.tags import compatible_tags, cpython_tags
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Python
-from gpuwheel.wheels.config.packages import name_in
+from gpuwheel.toolkits.vendors import VENDORS
+from gpuwheel.wheels.config.packages import name_in, normalised
 from gpuwheel.wheels.formats.wheels import WheelName
+from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.plan.cells import BuildCell
 from gpuwheel.wheels.stamp import Stamp, read_stamp
 
@@ -50,6 +53,13 @@ def _serves(wheel: Path, stamp: Stamp, cell: BuildCell) -> bool:
         return stamp.coordinates == cell.coordinates
     differs_only_by_python = replace(stamp.coordinates, python=cell.python) == cell.coordinates
     return stamp.python is not None and differs_only_by_python and installs_on(wheel, cell.python)
+
+
+def project_of(name: str) -> str:
+    """Return what the names of all of a project's wheels have in common, whatever their toolkit and framework."""
+    toolkits = "|".join([*VENDORS, *(vendor.abbreviation for vendor in VENDORS.values() if vendor.abbreviation)])
+    frameworks = "|".join(FRAMEWORKS)
+    return re.sub(rf"(-({toolkits})-?\d+x?)?(-({frameworks})\d+)?$", "", normalised(name))
 
 
 def with_siblings(requirements: Sequence[str], siblings: Mapping[str, Path]) -> list[str | Path]:

@@ -19,11 +19,12 @@ from gpuwheel.gpus.cuda import find_release
 from gpuwheel.gpus.libraries import library_of
 from gpuwheel.runner.actions.call import Call
 from gpuwheel.toolkits import toolchain
-from gpuwheel.toolkits.programs import conda_program, uv_environment, uv_program
+from gpuwheel.toolkits.programs import conda_program
 from gpuwheel.toolkits.pythons import interpreter_in
 from gpuwheel.toolkits.recipes import python_recipe, toolchain_recipe
 from gpuwheel.toolkits.store import obtain
 from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.toolkits.uv import uv_environment, uv_program
 
 _NEWEST_PYTHON = 14
 # With no list, the real action installs the whole toolkit.

@@ -8,7 +8,7 @@ from typing import Any
 from gpuwheel.core.errors import InputError
 from gpuwheel.gpus.detect import Device
 from gpuwheel.runner.machine.isolation import SHELL, Isolation, JobFolder, Launch, device_nodes
-from gpuwheel.toolkits.programs import container_engine
+from gpuwheel.toolkits.containers import container_engine
 
 # Options that reach no further than the container.
 _VALUED_OPTIONS = (

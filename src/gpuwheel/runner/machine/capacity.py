@@ -10,7 +10,7 @@ from gpuwheel.core.platforms import Platform, this_platform
 from gpuwheel.core.resources import usable_cores, usable_memory
 from gpuwheel.gpus.detect import Device, Hardware, detect_hardware
 from gpuwheel.runner.machine.labels import Wish, parse_own, wish_of
-from gpuwheel.toolkits.programs import container_engine
+from gpuwheel.toolkits.containers import container_engine
 
 
 class Demand(Struct, frozen=True):

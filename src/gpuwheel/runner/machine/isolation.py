@@ -16,6 +16,7 @@ from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, UnavailableError
 from gpuwheel.core.files import remove_tree
 from gpuwheel.core.locations import cache_dir, cache_folder, data_dir
+from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.detect import Device
 from gpuwheel.runner.request import Request
 from gpuwheel.toolkits.programs import conda_program
@@ -183,8 +184,8 @@ def passed_variables(globs: Sequence[str]) -> dict[str, str]:
 
 
 def device_nodes(devices: Sequence[Device]) -> list[Path]:
-    patterns = {"nvidia": ["nvidia*"], "amd": ["kfd", "dri"], "intel": ["dri"]}
-    return sorted({node for device in devices for each in patterns[device.vendor] for node in Path("/dev").glob(each)})
+    globs = {glob for device in devices for glob in catalogue().vendors[device.vendor].device_files}
+    return sorted({node for glob in globs for node in Path("/dev").glob(glob)})
 
 
 def scratch_root() -> Path:

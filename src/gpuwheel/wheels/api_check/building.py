@@ -17,8 +17,8 @@ from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.core.source_tree import copy_project
-from gpuwheel.toolkits.programs import uv_environment, uv_program
 from gpuwheel.toolkits.pythons import find_interpreter
+from gpuwheel.toolkits.uv import uv_environment, uv_program
 from gpuwheel.wheels.api_check.history import Commit, check_out
 from gpuwheel.wheels.build.environments import check_lock
 from gpuwheel.wheels.config.load import Config, load_config_if_any

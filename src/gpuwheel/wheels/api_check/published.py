@@ -9,7 +9,7 @@ from packaging.version import Version
 from gpuwheel.core import process
 from gpuwheel.core.errors import UnavailableError
 from gpuwheel.core.platforms import Python
-from gpuwheel.toolkits.programs import ask_uv
+from gpuwheel.toolkits.uv import ask_uv
 from gpuwheel.wheels.api_check.wheels import Wheel
 from gpuwheel.wheels.audit.sources import resolve
 

@@ -14,9 +14,10 @@ from gpuwheel.wheels.api_check.building import Likeness, build_wheels, is_projec
 from gpuwheel.wheels.api_check.compare import compare
 from gpuwheel.wheels.api_check.history import DEFAULT_TAG, Commit, NoBaseline, find_commit
 from gpuwheel.wheels.api_check.report import Report
-from gpuwheel.wheels.api_check.wheels import Wheel, one_of_each, project_of
+from gpuwheel.wheels.api_check.wheels import Wheel, one_of_each
 from gpuwheel.wheels.config.api import ApiSettings
 from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.products import project_of
 
 Wheels = dict[str, Wheel]
 """By project."""

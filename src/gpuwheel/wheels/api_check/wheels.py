@@ -12,25 +12,19 @@ from packaging.version import Version
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Python
-from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
+from gpuwheel.toolkits.vendors import is_toolkit_library
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.formats import zips
 from gpuwheel.wheels.formats.exports import Exports, read_exports
 from gpuwheel.wheels.formats.model import MalformedError
 from gpuwheel.wheels.formats.wheels import WheelName, installed_path
-from gpuwheel.wheels.products import installs_on
+from gpuwheel.wheels.products import installs_on, project_of
 from gpuwheel.wheels.stamp import Stamp, read_stamp
 
 _LIBRARY = re.compile(r".+\.(so(\.\d+)*|dll|pyd|dylib)", re.IGNORECASE)
 _VENDORED = re.compile(r"(^|/)[^/]*\.(libs|dylibs)/")
 _RUNTIME = re.compile(r"(lib)?(stdc\+\+|c\+\+(abi)?|gcc_s|[gi]?omp5?|gfortran|quadmath|msvcp\d+|vcruntime\d+)[-._]")
 _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
-
-
-def project_of(name: str) -> str:
-    """Return what all of a project's wheels have in common, whatever their toolkit and PyTorch."""
-    words = [*VENDORS, *(vendor.abbreviation for vendor in VENDORS.values() if vendor.abbreviation)]
-    return re.sub(rf"(-({'|'.join(words)})-?\d+x?)?(-torch\d+)?$", "", normalised(name))
 
 
 @dataclass(frozen=True)

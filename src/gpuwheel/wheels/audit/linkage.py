@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core.wording import some_of
-from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, cuda_major_of, is_driver, is_torch, library_of
+from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, cuda_major_of, is_driver, library_of
 from gpuwheel.toolkits.hosts import manylinux
 from gpuwheel.toolkits.hosts.repair import is_relative_rpath, is_stubs_rpath
 from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
@@ -16,6 +16,7 @@ from gpuwheel.wheels.audit.findings import Finding, Severity, matches_glob
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary, Host
 from gpuwheel.wheels.formats.wheels import WheelMetadata
+from gpuwheel.wheels.frameworks import FRAMEWORKS, is_framework_library
 
 # Where the user's own system keeps libraries. Naming these is a choice, and no leftover of the build.
 _STANDARD_RPATH = re.compile(r"((/usr)?/lib(64)?|/usr/lib/swift|/usr/(local/)?lib/python3[.\d]*/.*)/?")
@@ -83,7 +84,7 @@ class _Supply:
         yield from self._check_cuda(binary, [name for name in absent if library_of(name)])
         yield from self._check_installed_runtimes(binary, absent)
 
-        others = [name for name in absent if not (is_toolkit_library(name) or is_torch(name))]
+        others = [name for name in absent if not (is_toolkit_library(name) or is_framework_library(name))]
         if self._policy and binary.format == "elf" and (lost := [n for n in others if not self._policy.provides(n)]):
             message = f"needs {some_of(lost)}, which neither the wheel nor every manylinux system has"
             remedy = "Bundle it, or make sure that a dependency loads it first."
@@ -165,4 +166,4 @@ def _may_bring_cuda(requirement: Requirement) -> bool:
     """NVIDIA's single-library wheels have been compared exactly already."""
     project = canonicalize_name(requirement.name)
     is_single = project.startswith("nvidia-") or project in ("cuda-toolkit", "cuda-pathfinder")
-    return project == "torch" or (is_gpu_project(project) and not is_single)
+    return project in FRAMEWORKS or (is_gpu_project(project) and not is_single)

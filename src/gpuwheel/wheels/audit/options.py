@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from gpuwheel.gpus.cuda import Version
 from gpuwheel.gpus.models import Gpu
+from gpuwheel.toolkits.vendors import vendor_of_gpu
 from gpuwheel.wheels.config.schema import Settings
 from gpuwheel.wheels.config.values import parse_size
 from gpuwheel.wheels.plan.cells import BuildCell
@@ -36,7 +37,7 @@ class AuditOptions:
     @classmethod
     def for_cell(cls, cell: BuildCell) -> "AuditOptions":
         options = cls.from_settings(cell.settings)
-        as_planned = [f"gpu-jit-only:{gpu.name}" for gpu in cell.gpus if gpu.vendor == "intel"]
+        as_planned = [f"gpu-jit-only:{gpu.name}" for gpu in cell.gpus if vendor_of_gpu(gpu).compiles_at_first_use]
         as_planned += [] if cell.settings.kernels else ["no-device-code"]
         return replace(
             options,

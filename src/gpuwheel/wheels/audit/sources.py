@@ -77,7 +77,7 @@ def _release_wheels(requirement: str, match: str | None) -> list[tuple[str, str 
 def _ask_uv(requirement: str) -> dict[str, tuple[str, str | None]]:
     """List a release's wheels for every platform. uv knows the user's indexes and their protocols."""
     from gpuwheel.core import process
-    from gpuwheel.toolkits.programs import uv_environment, uv_program
+    from gpuwheel.toolkits.uv import uv_environment, uv_program
 
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "wanted.in").write_text(requirement, encoding="utf-8")

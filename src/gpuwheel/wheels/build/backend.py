@@ -11,7 +11,7 @@ import build
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.toolkits.layout import MESON_FILE
+from gpuwheel.toolkits.prefix import MESON_FILE
 from gpuwheel.wheels.build.workspace import Workspace, own_requirements
 
 

@@ -1,7 +1,6 @@
 """Gets one cell's files into a folder: from the cache, or by building them."""
 
 import shutil
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,8 +13,8 @@ from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import Python
 from gpuwheel.core.resources import GIB, require_space
+from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.pythons import resolve_versions
-from gpuwheel.toolkits.system_compilers import system_compiler
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend
 from gpuwheel.wheels.build.cache.cells import CellCache, Entry, settled_facts
@@ -152,8 +151,8 @@ class Maker:
         cell, config = site.cell, self.plan.config
         recipes = self.environments.recipes_of(cell)
         toolchains = [self.environments.identity_of(recipe) for recipe in recipes] or [str(Python.running())]
-        if recipes and sys.platform != "linux":
-            toolchains.append(system_compiler(cell.platform, {})["GPUWHEEL_COMPILER"])
+        if recipes and (compiler := host_of(cell.platform).unlocked_compiler(cell.platform)):
+            toolchains.append(compiler)
         toolchains += config.table.python if cell.kind == "wheel" else ()  # The wheel records them.
         inputs = {f"{each.cell.id}/{file.name}": file for each in libraries for file in each.all_files}
         facts = settled_facts(cell, toolchains, {**inputs, **site.siblings}, declared_variables(cell.settings.build))

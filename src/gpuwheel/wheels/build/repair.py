@@ -20,6 +20,7 @@ from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.reader import read_file
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.formats.wheels import parse_requirement
+from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 
 def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLibraries]) -> WheelTree:
@@ -100,8 +101,8 @@ class _Needs:
         as_extras = self.workspace.cell.settings.wheel.cuda_dependencies == "extras"
         for _, supplier in sorted(oldest.items()):
             _check_agrees(supplier, tree.fields("METADATA", "Requires-Dist"))
-            # PyTorch pins NVIDIA's wheels exactly, and perhaps to an older minor version than the toolkit's.
-            requirement = supplier.requirement(any_minor="torch" in oldest)
+            # A framework pins NVIDIA's wheels exactly, and perhaps to an older minor version than the toolkit's.
+            requirement = supplier.requirement(any_minor=any(name in oldest for name in FRAMEWORKS))
             if as_extras and supplier.cuda_major:
                 tree.add_fields("METADATA", "Provides-Extra", [f"cu{supplier.cuda_major}"])
                 requirement += f'; extra == "cu{supplier.cuda_major}"'

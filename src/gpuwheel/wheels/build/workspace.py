@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuwheel.core import process, progress
 from gpuwheel.core.platforms import Python
 from gpuwheel.toolkits import layout, toolchain
+from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter, interpreter_in
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.store import Installed
@@ -79,7 +80,7 @@ class Workspace:
         process.run(command, env=self.env, cwd=self.project, log=self.log)
 
     def run_script(self, script: str) -> None:
-        self.run(process.shell(script, self.placeholders))
+        self.run(this_host().shell(script, self.placeholders))
 
     def fill(self, text: str) -> str:
         return process.fill(text, self.placeholders)

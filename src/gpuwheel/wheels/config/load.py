@@ -112,7 +112,7 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
     if table.release:
         check_release(table.release, packages, prefix=_where(file, "release."))
 
-    toolkits = (parse_each(getattr(table, key), partial(Toolkit.parse, key), _where(file, key)) for key in BACKENDS)
+    toolkits = (parse_each(table.versions(key), partial(Toolkit.parse, key), _where(file, key)) for key in BACKENDS)
     config = Config(
         project=project,
         file=file,

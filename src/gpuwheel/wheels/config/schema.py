@@ -3,12 +3,16 @@
 scripts/reference.py makes docs/configuration.md and the JSON Schema from these types and their docstrings.
 """
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+import msgspec
+
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.api import ApiSettings
 from gpuwheel.wheels.config.pipeline import CheckSettings, MatrixSettings, WorkflowSettings
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.config.section import Positive, Section
+from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 
 class ToolchainSettings(Section, frozen=True):
@@ -191,7 +195,27 @@ class Override(Settings, frozen=True):
     """Globs of the ids of the cells to change."""
 
 
-class Table(Settings, frozen=True):
+def _version_keys() -> dict[str, str]:
+    keys = {}
+    for name, vendor in VENDORS.items():
+        keys[name] = f"{vendor.title} versions to build with, as major.minor, on each platform that has them."
+    for name, framework in FRAMEWORKS.items():
+        keys[name] = f"{framework.title} releases to [build against](building.md#frameworks), as major.minor."
+    return keys
+
+
+VERSION_KEYS = _version_keys()
+"""The key of each registered vendor and framework, with what it means. Each holds a list of versions."""
+
+if TYPE_CHECKING:
+    _SettingsWithVersions = Settings
+else:
+    _SettingsWithVersions = msgspec.defstruct(
+        "_SettingsWithVersions", [(name, tuple[str, ...], ()) for name in VERSION_KEYS], bases=(Settings,)
+    )
+
+
+class Table(_SettingsWithVersions, frozen=True):
     """The whole table: the axes of the matrix, and the settings that cells start from."""
 
     platforms: tuple[str, ...] = ()
@@ -205,14 +229,6 @@ class Table(Settings, frozen=True):
 
     Default: the running one.
     """
-    cuda: tuple[str, ...] = ()
-    """CUDA versions to build with, as major.minor."""
-    rocm: tuple[str, ...] = ()
-    """ROCm versions, for AMD GPUs. A platform gets those toolkits that exist for it."""
-    oneapi: tuple[str, ...] = ()
-    """oneAPI versions, for Intel GPUs."""
-    torch: tuple[str, ...] = ()
-    """[PyTorch releases](building.md#pytorch-extensions) to build against, as major.minor."""
     packages: tuple[str, ...] = ()
     """The folders of [several packages](building.md#several-packages).
 
@@ -235,3 +251,8 @@ class Table(Settings, frozen=True):
     cache: CacheSettings = CacheSettings()
     api: ApiSettings = ApiSettings()
     release: ReleaseSettings | None = None
+
+    def versions(self, key: str) -> tuple[str, ...]:
+        """Return the versions of a vendor's toolkit or of a framework that the table lists."""
+        listed: tuple[str, ...] = getattr(self, key)
+        return listed

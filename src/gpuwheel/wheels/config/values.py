@@ -13,6 +13,7 @@ from gpuwheel.gpus.cuda import parse_driver, parse_version
 from gpuwheel.gpus.libraries import find_library
 from gpuwheel.gpus.models import find_gpu
 from gpuwheel.gpus.targets import Target
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.schema import Settings, Table
 from gpuwheel.wheels.config.waivers import check_waivers
@@ -91,7 +92,7 @@ def check_table(table: Table, where: str) -> None:
         ("cache.max-size", [table.cache.max_size], parse_size),
         ("workflow.source", [table.workflow.source or None], _check_pinned),
     ]
-    checks += [(name, getattr(table, name), framework.cuda_builds) for name, framework in FRAMEWORKS.items()]
+    checks += [(name, table.versions(name), framework.cuda_builds) for name, framework in FRAMEWORKS.items()]
     for kind, listed in (("checks", table.checks), ("benchmarks", table.benchmarks)):
         checks.append((kind, listed, _check_job_name))
         for name, check in listed.items():
@@ -105,7 +106,7 @@ def check_table(table: Table, where: str) -> None:
     if twins := table.checks.keys() & table.benchmarks.keys():
         raise InputError("is also the name of a check", where=f"{where}.benchmarks.{min(twins)}", remedy="Rename one.")
     for name, framework in FRAMEWORKS.items():
-        if getattr(table, name) and table.library:
+        if table.versions(name) and table.library:
             raise InputError(
                 "needs a wheel for each release, which the library shape does not make",
                 where=f"{where}.{name}",
@@ -133,7 +134,7 @@ def _check_job_name(text: str) -> None:
 
 
 def _check_architecture(text: str) -> None:
-    if not re.fullmatch(r"gfx[0-9a-z-]+(:(xnack|sramecc)[+-])*", text):
+    if not any(vendor.is_target(text) for vendor in VENDORS.values()):
         Target.parse(text)
 
 

@@ -11,6 +11,7 @@ from gpuwheel.gpus.cuda import Version
 from gpuwheel.gpus.libraries import cuda_major_of, library_of
 from gpuwheel.gpus.models import Vendor
 from gpuwheel.gpus.targets import Target
+from gpuwheel.toolkits.vendors import VENDORS
 
 Format = Literal["elf", "pe", "macho", "archive", "cubin", "fatbin", "ptx", "amdgpu", "unknown"]
 
@@ -123,12 +124,12 @@ class Binary:
     @cached_property
     def vendors(self) -> frozenset[Vendor]:
         """Whose GPUs it holds kernels for."""
-        present: dict[Vendor, bool] = {
-            "nvidia": any(container.has_kernels for container in self.containers),
-            "amd": any(self.amd_bundles),
-            "intel": any(image.has_kernels for image in self.sycl_images),
+        has_kernels = {
+            "fatbin": any(container.has_kernels for container in self.containers),
+            "offload-bundle": any(self.amd_bundles),
+            "sycl-image": any(image.has_kernels for image in self.sycl_images),
         }
-        return frozenset(vendor for vendor, is_present in present.items() if is_present)
+        return frozenset(vendor.name for vendor in VENDORS.values() if has_kernels[vendor.code_format])
 
     @cached_property
     def cuda_majors(self) -> frozenset[int]:

@@ -26,7 +26,7 @@ class Framework(Protocol):
     def versions(self) -> Sequence[str]:
         """Return the releases that gpuwheel knows, as major.minor, newest first."""
 
-    def cuda_builds(self, version: str) -> Sequence[str]:
+    def cuda_builds(self, version: str) -> tuple[str, ...]:
         """Return the CUDA versions that a release is built for, starting with that of the usual index.
 
         Raises InputError if `version` is not a release.

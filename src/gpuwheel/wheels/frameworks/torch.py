@@ -9,7 +9,7 @@ from gpuwheel.core.platforms import Platform
 from gpuwheel.core.resources import GIB
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.cuda import parse_version
-from gpuwheel.gpus.libraries import _stem as library_stem
+from gpuwheel.gpus.libraries import library_stem
 from gpuwheel.toolkits.toolkit import Toolkit
 
 _BUILDS_AGAINST_IT = re.compile(r"torch\.utils(\.| import )cpp_extension|find_package\s*\(\s*Torch\b")
@@ -28,7 +28,7 @@ class Torch:
     def versions(self) -> Sequence[str]:
         return sorted(catalogue().torch, key=parse_version, reverse=True)
 
-    def cuda_builds(self, version: str) -> Sequence[str]:
+    def cuda_builds(self, version: str) -> tuple[str, ...]:
         """A release that is newer than the catalogue is taken to have the builds of the newest known one."""
         if re.fullmatch(r"\d+\.\d+", version):
             for known in self.versions():

@@ -11,6 +11,7 @@ from gpuwheel.gpus.cuda import CudaRelease, driver_for_cuda, parse_version
 from gpuwheel.gpus.models import Gpu
 from gpuwheel.gpus.targets import Target
 from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package
 from gpuwheel.wheels.config.schema import Settings, TestSettings
@@ -167,7 +168,8 @@ class Environment:
     @property
     def is_on_cpu_device(self) -> bool:
         """SYCL kernels also run on the CPU."""
-        return self.gpu is None and (self.toolkit or "").startswith("oneapi")
+        backends = tuple(backend for backend, vendor in VENDORS.items() if vendor.runs_on_cpu)
+        return self.gpu is None and (self.toolkit or "").startswith(backends)
 
     @property
     def cuda(self) -> str:

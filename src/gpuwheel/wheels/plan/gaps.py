@@ -1,7 +1,8 @@
 """What a plan ships without testing it."""
 
+from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.models import Gpu
-from gpuwheel.gpus.targets import amd_warp_width
+from gpuwheel.toolkits.vendors import vendor_of_gpu
 from gpuwheel.wheels.plan.cells import Plan
 
 
@@ -15,14 +16,13 @@ def untested_gpus(plan: Plan) -> list[Gpu]:
 def untested_warp_widths(plan: Plan) -> list[str]:
     """Each vendor's code is compiled apart, so a test on one vendor's 32 lanes says nothing of another's."""
     tested = {_warp(test.environment.gpu) for test in plan.tests if test.environment.gpu}
-    shipped = dict.fromkeys(_warp(gpu) for cell in plan.wheels for gpu in cell.gpus if gpu.vendor != "intel")
-    return [warp for warp in shipped if warp not in tested]
+    shipped = dict.fromkeys(_warp(gpu) for cell in plan.wheels for gpu in cell.gpus)
+    return [warp for warp in shipped if warp and warp not in tested]
 
 
 def _warp(gpu: Gpu) -> str:
-    if gpu.vendor == "amd":
-        return f"{amd_warp_width(gpu.architecture)} lanes on AMD"
-    return f"32 lanes on {gpu.vendor.upper()}"
+    width = vendor_of_gpu(gpu).warp_width(gpu.architecture)
+    return f"{width} lanes on {catalogue().vendors[gpu.vendor].title}" if width else ""
 
 
 def untested_builds(plan: Plan) -> list[str]:

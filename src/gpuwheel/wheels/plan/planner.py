@@ -8,6 +8,7 @@ from typing import Literal
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform, this_platform
 from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package
@@ -90,7 +91,7 @@ def _releases(config: Config) -> list[FrameworkRelease]:
     """Return the releases of frameworks that the table asks to build against."""
     releases = []
     for name, framework in FRAMEWORKS.items():
-        releases += [FrameworkRelease(framework, version) for version in getattr(config.table, name)]
+        releases += [FrameworkRelease(framework, version) for version in config.table.versions(name)]
     return releases
 
 
@@ -101,7 +102,7 @@ def _build_of(release: FrameworkRelease, toolkit: Toolkit | None, platform: Plat
 
 
 def _toolkits_on(config: Config, platform: Platform) -> list[Toolkit | None]:
-    return [toolkit for toolkit in config.toolkits if toolkit.backend in platform.backends]
+    return [toolkit for toolkit in config.toolkits if toolkit.exists_for(platform)]
 
 
 def _cells(
@@ -151,9 +152,10 @@ def _toolkit_mark(config: Config, cell: BuildCell) -> str:
     if cell.code is None or (naming == "auto" and len(config.toolkits) == 1):
         return ""
     toolkit = cell.code.toolkit
-    (major, minor), stem = toolkit.numbers, "cu" if toolkit.cuda else toolkit.backend
+    vendor = VENDORS[toolkit.backend]
+    (major, minor), stem = toolkit.numbers, vendor.abbreviation or vendor.backend
     if naming == "local":
-        return f"+cu{major}{minor}" if toolkit.cuda else f"+{toolkit}"
+        return f"+{vendor.local_label(toolkit.version)}"
     sharing_major = [each for each in config.toolkits if (each.backend, each.numbers[0]) == (toolkit.backend, major)]
     return f"-{stem}{major}{minor}" if len(sharing_major) > 1 else f"-{stem}{major}"
 

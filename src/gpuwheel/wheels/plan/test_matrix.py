@@ -131,7 +131,7 @@ class _Matrix:
         """A pure package has no code of its own, and is tested with every toolkit."""
         if cell.abi != "pure" or not cell.settings.gpus:
             return cell.shipped_code
-        toolkits = (toolkit for toolkit in self._config.toolkits if toolkit.backend in self._platform.backends)
+        toolkits = (toolkit for toolkit in self._config.toolkits if toolkit.exists_for(self._platform))
         return [
             device_code(self._config, toolkit, structs.replace(cell.settings, kernels=False)) for toolkit in toolkits
         ]

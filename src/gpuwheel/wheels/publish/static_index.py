@@ -14,6 +14,7 @@ from gpuwheel.core.files import replacing
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.publish import static_pages
 from gpuwheel.wheels.publish.destination import Destination, conflict
@@ -135,5 +136,4 @@ class StaticIndex(Destination):
 
 def _folder_name(toolkit: Toolkit) -> str:
     """As in a local version: `cu128`, `rocm6.4`."""
-    major, minor = toolkit.numbers
-    return f"cu{major}{minor}" if toolkit.cuda else str(toolkit)
+    return VENDORS[toolkit.backend].local_label(toolkit.version)

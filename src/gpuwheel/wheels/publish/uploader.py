@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuwheel.core import process, progress
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.toolkits.programs import uv_program
+from gpuwheel.toolkits.uv import uv_program
 
 _TRUSTED_PUBLISHING = ("GITHUB_ACTIONS", "ACTIONS_ID_TOKEN_*", "GITLAB_CI", "*_ID_TOKEN")
 _DESTINATIONS = ("UV_PUBLISH_URL", "UV_PUBLISH_CHECK_URL", "UV_PUBLISH_INDEX")

@@ -13,6 +13,7 @@ from gpuwheel.core.locations import cache_folder, log_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.core.source_tree import copy_project
 from gpuwheel.gpus.detect import detect_hardware, driver_search_path, only_these
+from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter
 from gpuwheel.wheels.formats.contents import read_contents
 from gpuwheel.wheels.plan.cells import Plan
@@ -56,7 +57,7 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
                 env |= {"GPUWHEEL_GPU": check.environment.gpu.name} if check.environment.gpu else {}
                 env |= {name: process.fill(text, values) for name, text in settings.env.items()}
                 env = with_report(env, settings.command, report)
-                output = process.run(process.shell(settings.command, values), env=env, cwd=folder, log=log)
+                output = process.run(this_host().shell(settings.command, values), env=env, cwd=folder, log=log)
         except process.CommandError as error:
             failure, output = error, error.output
         result = judged(replace(result, log=log), failure, output, report, Path(scratch), on_gpu=bool(run))

@@ -21,6 +21,7 @@ from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter
 from gpuwheel.toolkits.recipes import toolchain_recipe
 from gpuwheel.toolkits.store import obtain
 from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.formats.contents import Contents, read_contents
 from gpuwheel.wheels.plan.cells import Environment
@@ -88,7 +89,7 @@ class Installation:
 
     def _use_local_toolkit(self, toolkit: Toolkit, used: Sequence[CudaLibrary], environment: Environment) -> None:
         """Stand for a user who has installed the toolkit."""
-        if self.sources.offline and toolkit.backend == "oneapi":
+        if self.sources.offline and VENDORS[toolkit.backend].runs_on_cpu:
             raise UnavailableError(f"needs {toolkit.title} for its CPU device, which is not fetched offline")
         recipe = toolchain_recipe(environment.platform, toolkit, libraries=[library.name for library in used])
         self.local_toolkit = obtain(recipe).prefix

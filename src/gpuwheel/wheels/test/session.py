@@ -12,7 +12,8 @@ from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.core.source_tree import copy_project
 from gpuwheel.gpus.detect import Device, driver_search_path, only_these
-from gpuwheel.gpus.libraries import vendor_of_library
+from gpuwheel.toolkits.hosts import this_host
+from gpuwheel.toolkits.vendors import vendor_of_gpu, vendor_of_library
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.formats.contents import Contents
@@ -87,7 +88,7 @@ class Session:
     def _can_do_without(self, loaded: Loaded) -> bool:
         """A row of the test matrix answers only for the libraries of its own GPU's vendor."""
         gpu = self.group.environment.gpu
-        lacks_own = gpu is not None and gpu.vendor in map(vendor_of_library, loaded.lacking)
+        lacks_own = gpu is not None and vendor_of_gpu(gpu) in map(vendor_of_library, loaded.lacking)
         is_one_row = self.group.is_matrix_row or self.group.environment.is_on_cpu_device
         return is_one_row and loaded.imported and not lacks_own
 
@@ -117,7 +118,7 @@ class Session:
                 installation.add(
                     [process.fill(each, values) for each in (*settings.requires, *self.options.requires)], log
                 )
-                output = process.run(process.shell(settings.command, values), env=env, cwd=folder, log=log)
+                output = process.run(this_host().shell(settings.command, values), env=env, cwd=folder, log=log)
         except process.CommandError as error:
             failure, output = error, error.output
             if not error.remedy:

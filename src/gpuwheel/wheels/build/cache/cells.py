@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import re
-import sys
 import tarfile
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +16,7 @@ from gpuwheel.core.digests import file_digest, short_digest
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import make_empty, unpack_tar
 from gpuwheel.core.wording import some_of
+from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.cache.inputs import FILE, HISTORY, NAMES, OUTSIDE, Sources
 from gpuwheel.wheels.build.cache.sealed import unseal, write_sealed
@@ -151,7 +151,7 @@ def _own_code() -> str:
     """A version number does not tell one commit of gpuwheel from the next."""
     root = Path(gpuwheel.__file__).parent
     files = sorted(file for pattern in ("*.py", "*.toml") for file in root.rglob(pattern))
-    repairer = {"win32": "delvewheel", "darwin": "delocate"}.get(sys.platform, "auditwheel")
+    repairer = this_host().repair_tool
     return short_digest(importlib.metadata.version(repairer), *map(file_digest, files))
 
 

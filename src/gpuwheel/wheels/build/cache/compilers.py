@@ -12,6 +12,7 @@ from pathlib import Path
 import gpuwheel
 from gpuwheel.core.locations import cache_dir, cache_folder
 from gpuwheel.core.process import prepend_path
+from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.cache.wrapper import INSIDE
 
@@ -49,7 +50,7 @@ def wrap_compilers(
     env: Mapping[str, str], scratch: Path, prefix: Path, store: CacheStore | None, jobs: int
 ) -> dict[str, str]:
     """Return `env` with scripts in place of the compilers. Windows cannot run a script as a program."""
-    if sys.platform == "win32":
+    if not this_host().runs_scripts:
         return dict(env)
     home = scratch / "compilers"
     stand_in = home / "toolchain"
