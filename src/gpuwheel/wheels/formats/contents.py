@@ -3,7 +3,7 @@
 import hashlib
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Literal, TypeVar
 from gpuwheel.core import limits
 from gpuwheel.core.resources import usable_cores
 from gpuwheel.wheels.formats import zips
+from gpuwheel.wheels.formats.access import Window, scratch_file
 from gpuwheel.wheels.formats.model import Binary, MalformedError
 from gpuwheel.wheels.formats.reader import read_binary, read_file
 from gpuwheel.wheels.formats.wheels import RecordEntry, WheelMetadata, encode_digest, is_wheel, read_metadata
@@ -58,6 +59,21 @@ def read_contents(path: Path) -> Contents:
     if binary is None:
         raise MalformedError("it is no wheel, zip or binary; unpack any other archive, and give the folder")
     return Contents(path, "binary", binary.size, (binary,))
+
+
+def open_binaries(contents: Contents, binaries: Iterable[Binary]) -> Iterator[tuple[Binary, Window]]:
+    """Yield each binary with all its bytes, which can be read until the next one is asked for."""
+    if contents.kind in ("folder", "binary"):
+        for binary in binaries:
+            path = contents.path / binary.path if contents.kind == "folder" else contents.path
+            with path.open("rb") as file:
+                yield binary, Window(file, binary.size)
+        return
+    members = {member.filename: member for member in zips.list_members(contents.path)}
+    for binary in binaries:
+        with scratch_file(binary.size) as copy:
+            copy.writelines(zips.member_chunks(contents.path, members[binary.path]))
+            yield binary, Window(copy, binary.size)
 
 
 def files_below(root: Path) -> list[Path]:

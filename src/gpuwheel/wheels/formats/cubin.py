@@ -14,6 +14,8 @@ KERNEL_SECTION = ".text."
 
 _COMPAT_ARCH_SPECIFIC = 9
 _COMPAT_SIZED_FORMAT = 4
+# The flag that tells a kernel's symbol from a device function's.
+_ENTRY_POINT = 0x10
 
 
 def cubin_target(cubin: Elf) -> Target:
@@ -39,6 +41,19 @@ def cubin_toolkit(cubin: Elf) -> Version | None:
 
 def has_kernels(cubin: Elf) -> bool:
     return any(section.name.startswith(KERNEL_SECTION) for section in cubin.sections)
+
+
+def cubin_kernels(window: Window) -> set[str]:
+    """Return the mangled names of the kernels that a cubin defines."""
+    return Elf(window).functions_marked(_ENTRY_POINT)
+
+
+def ptx_kernels(window: Window) -> set[str]:
+    """Return the mangled names of the kernels that PTX text defines."""
+    text = re.sub(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", b" ", b"".join(window.chunks()), flags=re.DOTALL)
+    # A definition goes on to its body, whereas a mere declaration ends in a semicolon.
+    entries = re.findall(rb"\.entry\s+([\w$%]+)[^{;]*(\{?)", text)
+    return {name.decode() for name, body in entries if body}
 
 
 def read_ptx(window: Window) -> Code:

@@ -22,6 +22,7 @@ _ET_EXEC, _ET_DYN = 2, 3
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _SHT_NULL, _SHT_NOBITS = 0, 8
 _STB_LOCAL, _STB_GLOBAL, _STB_WEAK = 0, 1, 2
+_STT_FUNC = 2
 _SHN_ABS = 0xFFF1
 _DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 10, 14, 15, 29
 _DT_VERNEED = 0x6FFFFFFE
@@ -41,11 +42,12 @@ class _Layouts:
     section: str  # name, type, address, offset, size, link
     dynamic: str  # tag, value
     symbol: str  # name, info, section
+    symbol_flags: str  # name, info, other, section
 
 
 _LAYOUTS = {
-    1: _Layouts("16xHHI4xIII4xH2xHH", "III4xI12x", "II4xIIII12x", "iI", "I8xBxH"),
-    2: _Layouts("16xHHI8xQQI4xH2xHH", "I4xQQ8xQ16x", "II8xQQQI20x", "qQ", "IBxH16x"),
+    1: _Layouts("16xHHI4xIII4xH2xHH", "III4xI12x", "II4xIIII12x", "iI", "I8xBxH", "I8xBBH"),
+    2: _Layouts("16xHHI8xQQI4xH2xHH", "I4xQQ8xQ16x", "II8xQQQI20x", "qQ", "IBxH16x", "IBBH16x"),
 }
 
 
@@ -148,6 +150,15 @@ class Elf:
             for name, info, section in self._rows(self._layouts.symbol, self.contents(".dynsym"))
             # The absolute ones are the names of symbol versions.
             if name and section not in (0, _SHN_ABS) and info >> 4 != _STB_LOCAL
+        }
+
+    def functions_marked(self, flag: int) -> set[str]:
+        """Return the functions that it defines whose symbols have a processor's own flag in `st_other`."""
+        strings = _Strings(self.contents(".strtab"))
+        return {
+            strings[name]
+            for name, info, other, section in self._rows(self._layouts.symbol_flags, self.contents(".symtab"))
+            if section and info & 0xF == _STT_FUNC and other & flag
         }
 
     def _table(self, layout: str, offset: int, count: int) -> Iterator[tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 import struct
 from bisect import bisect_left
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -160,6 +161,31 @@ class Fatbins:
 def is_section(name: str) -> bool:
     """Say whether a section is meant for containers alone. They turn up in other sections too."""
     return name in _CODE_SECTIONS or name in _RELOCATABLE_SECTIONS
+
+
+def kernels_in(container: Window, targets: Collection[Target]) -> set[str]:
+    """Return the mangled names of the kernels that a container holds for some of its targets."""
+    names: set[str] = set()
+    offset = _CONTAINER.size
+    while offset < container.size:
+        entry = _Entry(*container.unpack(_ENTRY.format, offset))
+        if not entry.fits(container.size - offset):
+            raise MalformedError("a device code container is damaged or cut short")
+        if entry.kind in _KINDS and entry.code().target in targets:
+            names |= _kernels_of_entry(container.part(offset + entry.header_size, entry.stored_size), entry)
+        offset += entry.size
+    return names
+
+
+def _kernels_of_entry(stored: Window, entry: _Entry) -> set[str]:
+    """Name an entry's kernels. Those of LTO-IR and of obfuscated code cannot be read."""
+    kind = _KINDS[entry.kind]
+    if kind == "lto" or entry.flags & _OBFUSCATED:
+        return set()
+    if entry.payload_size > limits.allowed_unpacked(entry.stored_size):
+        raise MalformedError(f"{entry.stored_size} bytes of its device code would unpack to {entry.payload_size}")
+    payload = Window.of(_payload(b"".join(stored.chunks()), entry))
+    return cubin.cubin_kernels(payload) if kind == "sm" else cubin.ptx_kernels(payload)
 
 
 def _peek_entry(cursor: Cursor, ahead: int = 0) -> _Entry | None:

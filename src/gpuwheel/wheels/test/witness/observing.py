@@ -1,0 +1,97 @@
+"""Observes which kernels the processes of a test launch."""
+
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuwheel.core import process
+from gpuwheel.wheels.test.witness.library import DRIVER, DRIVER_LINK, MACHINES, prebuilt_library
+
+# Asks the dynamic loader which file holds a function that the witness does not wrap. That is the real driver, even
+# inside another witness.
+_FIND_DRIVER = f"""
+import ctypes, os, sys
+function = ctypes.CDLL({DRIVER!r}).cuDriverGetVersion
+description = (ctypes.c_char_p * 4)()
+ctypes.CDLL(None).dladdr(function, description)
+sys.stdout.buffer.write(os.path.realpath(description[0]))
+"""
+_NO_DRIVER = f"the CUDA driver's library, {DRIVER}, cannot be loaded"
+_PROBLEM_MARK = "!"
+
+
+@dataclass(frozen=True)
+class Observation:
+    launched: frozenset[str]
+    """The mangled names of all kernels that launched with success, in any process, whoever owns them."""
+    problem: str
+    """Why the observation is known to be incomplete, or nothing."""
+
+
+def why_unavailable(vendor: str) -> str:
+    """Say why launches on a vendor's GPUs cannot be observed on this machine, or return nothing if they can."""
+    if vendor != "nvidia":
+        return "kernel launches can be observed only on NVIDIA GPUs"
+    if platform.system() != "Linux" or platform.machine() not in MACHINES or platform.libc_ver()[0] != "glibc":
+        return "kernel launches can be observed only on Linux with glibc, on x86_64 or aarch64"
+    if _find_driver(os.environ) is None:
+        return _NO_DRIVER
+    return ""
+
+
+class Witness:
+    """Observes one command. Its folder holds the library that stands in front of the driver, and that one's record."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+        self._record = self._folder / "record"
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the test's variables, with those that put the witness in front of the driver that they lead to."""
+        driver = _find_driver(env)
+        if driver is None:
+            return self._give_up(env, _NO_DRIVER)
+        if any(character in str(self._folder) for character in ":;$"):
+            return self._give_up(env, f"LD_LIBRARY_PATH cannot name {self._folder}, since its path has one of : ; $")
+
+        library = self._folder / DRIVER
+        if not library.exists():
+            self._record.touch()
+            shutil.copyfile(prebuilt_library(platform.machine()), library)
+            (self._folder / DRIVER_LINK).symlink_to(driver)
+            # Some packages open the driver by this name, and linkers look for it.
+            (self._folder / "libcuda.so").symlink_to(DRIVER)
+
+        observing = dict(env)
+        observing["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(self._folder), env.get("LD_LIBRARY_PATH")]))
+        # This only serves to notice processes that get past the witness, so a tool that the user names there wins.
+        observing.setdefault("CUDA_INJECTION64_PATH", str(library))
+        return observing
+
+    def observed(self) -> Observation:
+        """Return what was launched, once the command has ended."""
+        try:
+            text = self._record.read_text(encoding="utf-8", errors="replace")
+        except OSError as error:
+            return Observation(frozenset(), f"the record of launches cannot be read: {error.strerror}")
+        lines = set(text.splitlines())
+        problems = {line for line in lines if line.startswith(_PROBLEM_MARK)}
+        reasons = sorted(line.removeprefix(_PROBLEM_MARK) for line in problems)
+        return Observation(frozenset(lines - problems), "; ".join(reasons))
+
+    def _give_up(self, env: Mapping[str, str], problem: str) -> dict[str, str]:
+        """Record why nothing can be observed, and let the test run as it would without a witness."""
+        self._record.write_text(f"{_PROBLEM_MARK}{problem}\n", encoding="utf-8")
+        return dict(env)
+
+
+def _find_driver(env: Mapping[str, str]) -> Path | None:
+    """Return the driver's library that a process with these variables would load."""
+    try:
+        return Path(process.capture([sys.executable, "-I", "-S", "-c", _FIND_DRIVER], env=env))
+    except process.CommandError:
+        return None
