@@ -63,8 +63,9 @@ class Witness:
             self._record.touch()
             shutil.copyfile(prebuilt_library(platform.machine()), library)
             (self._folder / DRIVER_LINK).symlink_to(driver)
-            # Some packages open the driver by this name, and linkers look for it.
-            (self._folder / "libcuda.so").symlink_to(DRIVER)
+            # Some packages open the driver by this name, which not every machine has.
+            if driver.with_name("libcuda.so").exists():
+                (self._folder / "libcuda.so").symlink_to(DRIVER)
 
         observing = dict(env)
         observing["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(self._folder), env.get("LD_LIBRARY_PATH")]))
