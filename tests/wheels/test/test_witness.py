@@ -204,7 +204,9 @@ driver.cuGraphLaunch(executable, None)
 
 
 def test_a_graph_with_a_conditional_node_is_a_problem(observe):
-    script = "graph = captured('a'); driver.cuGraphAddNode(graph, 13, None); driver.cuGraphLaunch(instantiated(graph), None)"
+    script = (
+        "graph = captured('a'); driver.cuGraphAddNode(graph, 13, None); driver.cuGraphLaunch(instantiated(graph), None)"
+    )
     assert "conditional node" in observe(script).problem
 
 

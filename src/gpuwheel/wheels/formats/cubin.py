@@ -51,9 +51,8 @@ def cubin_kernels(window: Window) -> set[str]:
 def ptx_kernels(window: Window) -> set[str]:
     """Return the mangled names of the kernels that PTX text defines."""
     text = re.sub(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", b" ", b"".join(window.chunks()), flags=re.DOTALL)
-    # A definition goes on to its body, whereas a mere declaration ends in a semicolon.
-    entries = re.findall(rb"\.entry\s+([\w$%]+)[^{;]*(\{?)", text)
-    return {name.decode() for name, body in entries if body}
+    entries = re.findall(rb"(\.extern\s+)?\.entry\s+([\w$%]+)", text)
+    return {name.decode() for is_extern, name in entries if not is_extern}
 
 
 def read_ptx(window: Window) -> Code:

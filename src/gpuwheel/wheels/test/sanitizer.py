@@ -20,6 +20,7 @@ MAX_FINDINGS = 50
 _PROGRAM = "compute-sanitizer"
 _PACKAGE = "cuda-sanitizer-api"
 _REPORT = "sanitizer.log"
+_USUAL_TOOLKIT = "/usr/local/cuda"
 
 # The sanitizer's own version in each release of CUDA.
 _VERSIONS = {
@@ -33,9 +34,8 @@ _SUMMARY = re.compile(r"ERROR SUMMARY: (\d+) errors?$|RACECHECK SUMMARY: (\d+) h
 # The headings that report no mistake. The command's exit status is judged apart from the report.
 _NO_FINDING = re.compile(r"COMPUTE-SANITIZER|\w+ SUMMARY|Target application returned an error|(Warning|Info): (?!Race)")
 _UNUSED_GPU = "Target application terminated before first instrumented API call"
-_FRAME_START = r"(?:\bat |Device Frame: ?)"
-_FRAME = re.compile(_FRAME_START + r"(?P<function>.+)\+0x[0-9a-f]+(?: in (?P<file>.+):(?P<line>\d+))?")
-# Up to CUDA 12.2, the function comes last.
+_FRAME = re.compile(r"(?:\bat |Device Frame: ?)(?P<function>.+)\+0x[0-9a-f]+(?: in (?P<file>.+):(?P<line>\d+))?")
+# In older releases, such as that of CUDA 12.2, the function comes last.
 _OLD_FRAME = re.compile(r"(?:\bat 0x[0-9a-f]+ in |Device Frame:)(?:(?P<file>.+?):(?P<line>\d+):)?(?P<function>.+)")
 
 
@@ -59,9 +59,9 @@ def find_sanitizer(cuda: str, *, offline: bool) -> Path:
     """Return the machine's own sanitizer if it is as new as this version of CUDA, or else one from conda-forge."""
     version = parse_version(cuda)
     needed = max((own for release, own in _VERSIONS.items() if release <= version), default=(0, 0))
-    for program in _installed_sanitizers():
-        if _version_of(program) >= needed:
-            return program
+    for installed in _installed_sanitizers():
+        if _version_of(installed) >= needed:
+            return installed
 
     # The newest one of a major version serves all of its releases, and runs on the same drivers.
     recipe = tool_recipe(this_platform(), _PACKAGE, str(version[0]))
@@ -91,7 +91,10 @@ def under_sanitizer(command: Sequence[str], program: Path, tool: str, folder: Pa
     options += ["--launch-timeout", "0"]
     # Frameworks probe the driver with calls that fail, and tests check that bad calls do.
     options += ["--report-api-errors", "no"]
-    options += ["--show-backtrace", "device", "--strip-paths", "no", "--print-limit", "1000"]
+    options += ["--show-backtrace", "device", "--print-limit", "1000"]
+    # Older releases always give whole paths, and refuse the option.
+    if "--strip-paths" in process.capture([program, "--help"], env=os.environ):
+        options += ["--strip-paths", "no"]
     if tool == "memcheck":
         # Without a gap after each allocation, an overrun that lands in the next one looks valid.
         options += ["--padding", "256"]
@@ -127,7 +130,7 @@ def read_findings(folder: Path, project: Path | None = None) -> list[SanitizerFi
 def _installed_sanitizers() -> Iterator[Path]:
     if on_path := shutil.which(_PROGRAM):
         yield Path(on_path)
-    for root in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"):
+    for root in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), _USUAL_TOOLKIT):
         if root and (program := _sanitizer_in(Path(root))):
             yield program
 
@@ -183,6 +186,8 @@ def _message(record: list[str]) -> str:
     if race := re.match(r"Race reported between (\w+) access", heading):
         others = sorted({_racing_access(line) for line in record[1:] if line.startswith("and ")})
         return f"Race in shared memory between a {race[1].lower()} here and {' and '.join(others)}"
+    if heading.startswith("Host API"):
+        heading = ": ".join([heading, *record[1:2]])
     heading = re.sub(r" (at|to) 0x[0-9a-f]+", "", heading)
     for line in record[1:]:
         if fault := re.fullmatch(r"(?:Access (?:at|to)|Address) 0x[0-9a-f]+ is (.+)", line):

@@ -77,7 +77,12 @@ def _chosen_targets(container: Container, capability: int | None) -> set[Target]
     runnable = [target for target in targets if target.runs_on(capability)]
     if not runnable:
         return set()
-    return {max(runnable, key=lambda target: (target.kind == "sm", target.capability, target.suffix == "a", target))}
+    return {max(runnable, key=_preference)}
+
+
+def _preference(target: Target) -> tuple[bool, int, int]:
+    """Rank machine code above PTX, then newer code above older, then code for fewer GPUs above more general code."""
+    return target.kind == "sm", target.capability, ("", "f", "a").index(target.suffix)
 
 
 def _read_names(binary: Binary, container: Window, targets: set[Target]) -> set[str]:
