@@ -118,8 +118,17 @@ def schema_of(kind):
             return {"anyOf": [schema_of(option) for option in options]}
         case types.LiteralType(values=choices):
             return {"enum": list(choices)}
-        case types.IntType(ge=least):
+    return schema_of_scalar(kind)
+
+
+def schema_of_scalar(kind):
+    match kind:
+        case types.IntType(ge=least, le=None):
             return {"type": "integer", "minimum": least}
+        case types.IntType(ge=least, le=most):
+            return {"type": "integer", "minimum": least, "maximum": most}
+        case types.FloatType(gt=bound):
+            return {"type": "number", "exclusiveMinimum": bound}
         case types.BoolType():
             return {"type": "boolean"}
         case types.StrType():

@@ -29,9 +29,6 @@ jobs:
     runs-on: ${{ (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository) && fromJSON('["self-hosted", "small"]') || 'ubuntu-24.04' }}
     timeout-minutes: 10
     outputs:
-      gated: ${{ steps.plan.outputs.gated }}
-      skipped: ${{ steps.plan.outputs.skipped }}
-      withheld: ${{ steps.plan.outputs.withheld }}
       libraries: ${{ steps.plan.outputs.libraries }}
       wheels: ${{ steps.plan.outputs.wheels }}
       audit: ${{ steps.plan.outputs.audit }}
@@ -107,6 +104,7 @@ jobs:
           if-no-files-found: error
           retention-days: 7
           overwrite: true
+          include-hidden-files: true
 
   wheels:
     name: ${{ matrix.name || 'wheels' }}
@@ -201,7 +199,7 @@ jobs:
       - *uv
       - *gpuwheel
       - *download
-      - run: gpuwheel test -v --strict --only "$CELLS" --junit "$RUNNER_TEMP/out" "$RUNNER_TEMP"/dist/*.whl
+      - run: gpuwheel test -v --strict --only "$CELLS" --junit "$RUNNER_TEMP/out" --receipts "$RUNNER_TEMP/out" "$RUNNER_TEMP"/dist/*.whl
         env: &cells
           CELLS: ${{ matrix.cells }}
       - &reports
@@ -213,6 +211,7 @@ jobs:
           if-no-files-found: ignore
           retention-days: 7
           overwrite: true
+          include-hidden-files: true
 
   gpu-tests:
     name: ${{ matrix.name || 'gpu-tests' }}
@@ -228,7 +227,7 @@ jobs:
       - *uv
       - *gpuwheel
       - *download
-      - run: gpuwheel test -v --strict --only "$CELLS" --junit "$RUNNER_TEMP/out" "$RUNNER_TEMP"/dist/*.whl
+      - run: gpuwheel test -v --strict --only "$CELLS" --junit "$RUNNER_TEMP/out" --receipts "$RUNNER_TEMP/out" "$RUNNER_TEMP"/dist/*.whl
         env: *cells
       - *reports
 
@@ -302,13 +301,16 @@ jobs:
       - *checkout
       - *uv
       - *gpuwheel
+      - &release
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: '{wheel-*,sdist,test-*}'
+          path: ${{ runner.temp }}/dist
+          merge-multiple: true
       - id: gate
-        run: gpuwheel ci status
+        run: gpuwheel ci status --from "$RUNNER_TEMP/dist"
         env:
           PLAN_RESULT: ${{ needs.plan.result }}
-          GATED: ${{ needs.plan.outputs.gated }}
-          SKIPPED: ${{ needs.plan.outputs.skipped }}
-          WITHHELD: ${{ needs.plan.outputs.withheld }}
           RESULT_OF_LIBRARIES: ${{ toJSON(needs.libraries) }}
           RESULT_OF_WHEELS: ${{ toJSON(needs.wheels) }}
           RESULT_OF_AUDIT: ${{ toJSON(needs.audit) }}
@@ -332,12 +334,8 @@ jobs:
       - *checkout
       - *uv
       - *gpuwheel
-      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        with:
-          pattern: '{wheel-*,sdist}'
-          path: ${{ runner.temp }}/dist
-          merge-multiple: true
-      - run: gpuwheel publish -v --from "$RUNNER_TEMP/dist"
+      - *release
+      - run: gpuwheel publish -v --require-receipts --from "$RUNNER_TEMP/dist"
         env:
           GITHUB_TOKEN: ${{ github.token }}
           UV_PUBLISH_TOKEN: ${{ secrets.UV_PUBLISH_TOKEN }}
@@ -361,11 +359,7 @@ jobs:
       - *checkout
       - *uv
       - *gpuwheel
-      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        with:
-          pattern: '{wheel-*,sdist}'
-          path: ${{ runner.temp }}/dist
-          merge-multiple: true
-      - run: gpuwheel publish -v --from "$RUNNER_TEMP/dist"
+      - *release
+      - run: gpuwheel publish -v --require-receipts --from "$RUNNER_TEMP/dist"
         env:
           GITHUB_TOKEN: ${{ github.token }}

@@ -1,11 +1,14 @@
 import base64
 import email
 import hashlib
+import json
 import zipfile
 
 from gpuwheel import api
 
 TAG = "py3-none-manylinux_2_28_x86_64"
+HOPPER = {"h100": "sm_90", "h200": "sm_90"}
+PROMISE = {"cuda12.8": {"v100": "sm_70", **HOPPER}, "cuda13.0": HOPPER}
 
 
 def make_wheel(
@@ -39,6 +42,15 @@ def make_wheel(
             if content is not None:
                 archive.writestr(member, content)
     return path
+
+
+def stamped_wheel(folder, files=None, metadata=(), *, name="demo", promise=PROMISE, with_init=True, **test):
+    """Write a wheel with gpuwheel's stamp. The other keywords are its test settings."""
+    stamp = {"format": 1, "project": "demo", "cell": "wheel", "toolkit": None, "pythons": [], "gpus": promise}
+    members = {"demo/__init__.py": "ORIGIN = 'wheel'"} if with_init else {}
+    members |= files or {}
+    members[f"{name.replace('-', '_')}-1.0.dist-info/gpuwheel.json"] = json.dumps(stamp | {"test": test})
+    return make_wheel(folder, members, name=name, metadata=metadata)
 
 
 def metadata_of(wheel):

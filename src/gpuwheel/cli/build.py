@@ -22,6 +22,7 @@ from gpuwheel.cli.context import (
 )
 
 if TYPE_CHECKING:
+    from gpuwheel.wheels.config.pipeline import SanitizerTool
     from gpuwheel.wheels.results import Outcome
 
 
@@ -95,6 +96,12 @@ def build(
 )
 @click.option("--command", help="The test command, in place of the table's or the wheel's own.")
 @click.option("--requires", multiple=True, metavar="REQUIREMENT", help="Something more that the tests need.")
+@click.option(
+    "--sanitizer",
+    type=click.Choice(["memcheck", "racecheck", "initcheck", "synccheck"]),
+    help="Run the GPU tests under this tool of compute-sanitizer.",
+)
+@click.option("--no-witness", is_flag=True, help="Do not watch GPU tests for kernel launches.")
 @click.option("--python", multiple=True, metavar="VERSION", help="A Python to test with.")
 @click.option("--offline", is_flag=True, help="Use no index: only wheels in folders, and this Python's own packages.")
 @click.option(
@@ -106,6 +113,12 @@ def build(
 @click.option(
     "--junit", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write a report for each test."
 )
+@click.option(
+    "--receipts",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write the receipts to DIR/.receipts, and not beside the wheels.",
+)
 @strict_option
 @verbose_option
 @json_option
@@ -116,10 +129,13 @@ def test(
     only: tuple[str, ...],
     command: str | None,
     requires: tuple[str, ...],
+    sanitizer: "SanitizerTool | None",
+    no_witness: bool,
     python: tuple[str, ...],
     offline: bool,
     find_links: tuple[Path, ...],
     junit: Path | None,
+    receipts: Path | None,
     strict: bool,
 ) -> int:
     """Install built WHEELS in clean environments, and test them on this machine's GPUs."""
@@ -128,6 +144,7 @@ def test(
     from gpuwheel.wheels.config.load import load_config_if_any
     from gpuwheel.wheels.config.values import check_requirement, parse_each
     from gpuwheel.wheels.plan.cells import matching
+    from gpuwheel.wheels.test.groups import SettingChanges
     from gpuwheel.wheels.test.installation import Sources
     from gpuwheel.wheels.test.run import run_planned_tests, run_tests
     from gpuwheel.wheels.test.session import TestOptions
@@ -139,9 +156,10 @@ def test(
     options = TestOptions(
         project=Path.cwd(),
         config=load_config_if_any(Path(), context.config_file),
-        command=command,
+        changes=SettingChanges(command, sanitizer, no_witness),
         requires=requires,
         sources=Sources(offline, find_links),
+        receipts=receipts,
     )
     with context.reporting():
         if only:

@@ -86,11 +86,25 @@ def plan_jobs(context: Context) -> None:
 
 
 @ci.command("status")
-def judge() -> int:
-    """Fail on any failure, cancellation or skip that was not planned."""
-    from gpuwheel.pipeline import gate
+@click.option(
+    "--from",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder of the run's wheels and receipts, which then have to prove the plan.",
+)
+@click.pass_obj
+def judge(context: Context, folder: Path | None) -> int:
+    """Fail on any failure, cancellation or skip that was not planned, and on any missing receipt."""
+    from gpuwheel.core.ci_event import in_own_engine
+    from gpuwheel.pipeline import gate, jobs
+    from gpuwheel.pipeline.change import read_change
     from gpuwheel.pipeline.views import show_verdict
+    from gpuwheel.wheels.config.load import load_config_if_any
 
-    verdict = gate.judge(os.environ)
+    planned = None
+    if folder or load_config_if_any(Path(), context.config_file):
+        plan = context.plan()
+        planned = jobs.plan_jobs(plan, read_change(plan.config), is_local=in_own_engine())
+    verdict = gate.judge(os.environ, planned, folder)
     show_verdict(verdict)
     return 1 if verdict.conclusion == "failure" else 0

@@ -17,6 +17,8 @@ from gpuwheel.cli.context import Context, from_option, json_option, print_json, 
 @click.option("--rolling", metavar="TAG", help="On the default branch, replace the pre-release with this tag.")
 @click.option("--static-index", metavar="DIR", help="Add the wheels to a PEP 503 index in DIR.")
 @click.option("--tag", metavar="TAG", help="The release's tag, in place of the checkout's.")
+@click.option("--require-receipts", is_flag=True, help="Refuse unless receipts show every planned build and test.")
+@click.option("--allow-dirty", is_flag=True, help="Publish files that were built with uncommitted changes.")
 @click.option("--dry-run", is_flag=True, help="Make the offline checks, and say what would be published.")
 @verbose_option
 @json_option
@@ -30,6 +32,8 @@ def publish(
     rolling: str | None,
     static_index: str | None,
     tag: str | None,
+    require_receipts: bool,
+    allow_dirty: bool,
     dry_run: bool,
 ) -> int:
     """Check a whole release, publish it and verify it. Run it again to resume.
@@ -42,7 +46,9 @@ def publish(
     from gpuwheel.wheels.publish.settings import Request
     from gpuwheel.wheels.views.publish import show_publication
 
-    request = Request(folder, index, check_url, github, rolling, static_index, tag, dry_run)
+    request = Request(
+        folder, index, check_url, github, rolling, static_index, tag, dry_run, require_receipts, allow_dirty
+    )
     with context.reporting():
         report = run.publish(load_config(Path(), context.config_file), request)
     with redirect_stdout(sys.stderr if context.json else sys.stdout):

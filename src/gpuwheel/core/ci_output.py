@@ -13,12 +13,16 @@ from gpuwheel.core.ci_event import in_actions
 from gpuwheel.core.terminal import one_line, printable
 
 
-def annotate(level: str, title: str, message: str) -> None:
+def annotate(level: str, title: str, message: str, file: str = "", line: int | None = None) -> None:
     """Standard error leaves the output of --json alone, and the runner reads both streams."""
     if in_actions():
         message = printable(message).replace("%", "%25").replace("\n", "%0A")
-        title = one_line(title).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
-        click.echo(f"::{level} title={title}::{message}", err=True)
+        place = f"file={_property(file)},line={line or 1}," if file else ""
+        click.echo(f"::{level} {place}title={_property(title)}::{message}", err=True)
+
+
+def _property(text: str) -> str:
+    return one_line(text).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
 
 
 def add_summary(markdown: str) -> None:

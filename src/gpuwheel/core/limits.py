@@ -30,6 +30,8 @@ CALL_DEPTH = 10
 """Levels of workflows that call workflows, and of composite actions."""
 STEP_FILE_BYTES = 16 * MIB
 """What a step writes to `GITHUB_OUTPUT`, `GITHUB_ENV` or one of their like."""
+RECEIPT_BYTES = 16 * MIB
+"""A receipt. A larger file counts as unreadable."""
 JUNIT_BYTES = 64 * MIB
 """A JUnit report. The XML parser also refuses entities that expand more than a hundredfold."""
 

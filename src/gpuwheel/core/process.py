@@ -147,13 +147,18 @@ def capture(command: Command, *, env: Mapping[str, str], cwd: Path | None = None
 
 
 def start_detached(
-    command: Command, *, env: Mapping[str, str], errors: IO[bytes], output: IO[bytes] | int = subprocess.DEVNULL
+    command: Command,
+    *,
+    env: Mapping[str, str],
+    errors: IO[bytes],
+    output: IO[bytes] | int = subprocess.DEVNULL,
+    cwd: Path | None = None,
 ) -> "subprocess.Popen[bytes]":
     """Start a program that may outlive this one."""
     words = _command_line(command, env)
     with _naming_missing_program(command):
         child = subprocess.Popen(
-            words, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
+            words, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
         )
     threading.Thread(target=child.wait, daemon=True).start()
     return child
@@ -248,8 +253,13 @@ def kill_tree(pid: int) -> None:
         for member in [*root.children(recursive=True), root]:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
+    kill_group(pid)
+
+
+def kill_group(pid: int) -> None:
+    """End what is left of the process group that a child leads, or led."""
     if sys.platform != "win32":
-        with suppress(ProcessLookupError):
+        with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
 
 

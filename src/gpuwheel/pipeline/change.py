@@ -30,7 +30,8 @@ def read_change(config: Config) -> Change:
         last_message = ask_git(config.project, "log", "-1", "--format=%B", "--end-of-options", head)
         words = f"{event_field('pull_request.title')}\n{last_message}"
         is_from_fork = event_field("pull_request.head.repo.full_name") != os.environ.get("GITHUB_REPOSITORY")
-        extent = _extent(words, event_field("pull_request.base.sha"), config)
+        # A stranger's words must not make the required check pass with nothing built.
+        extent = _extent("" if is_from_fork else words, event_field("pull_request.base.sha"), config)
         return Change(extent, is_pull_request=True, is_from_fork=is_from_fork)
     if event == "push" and os.environ.get("GITHUB_REF_TYPE") != "tag":
         return Change(_extent(event_field("head_commit.message"), event_field("before"), config))

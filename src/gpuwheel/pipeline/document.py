@@ -74,6 +74,7 @@ def _download(pattern: str) -> Node:
 
 
 _DOWNLOAD = Shared("download", {"if": "matrix.downloads", **_download("${{ matrix.downloads }}")})
+_DOWNLOAD_RELEASE = Shared("release", _download("{wheel-*,sdist,test-*}"))
 
 
 class Document:
@@ -89,10 +90,11 @@ class Document:
             inputs["submodules"] = "recursive"
         self._checkout = Shared("checkout", {"uses": pinned("actions/checkout"), "with": inputs})
         self._set_up = (self._checkout, *_INSTALL)
-        self._upload = Shared("upload", self._uploading("${{ runner.temp }}/out", "error"))
-        self._reports = Shared(
-            "reports", {"if": "${{ !cancelled() }}", **self._uploading("${{ runner.temp }}/out", "ignore")}
-        )
+        # The receipts are in a hidden folder.
+        out = "${{ runner.temp }}/out"
+        self._upload = Shared("upload", self._uploading(out, "error", with_hidden=True))
+        reports = self._uploading(out, "ignore", with_hidden=True)
+        self._reports = Shared("reports", {"if": "${{ !cancelled() }}", **reports})
 
     def whole(self, name: str, source: str | None) -> Node:
         release = self._plan.config.table.release
@@ -121,7 +123,7 @@ class Document:
         }
 
     def _jobs(self) -> dict[str, Node]:
-        test = f'test -v --strict --only "$CELLS" --junit {_OUT} "$RUNNER_TEMP"/dist/*.whl'
+        test = f'test -v --strict --only "$CELLS" --junit {_OUT} --receipts {_OUT} "$RUNNER_TEMP"/dist/*.whl'
         built = self._builds[-1]
         usual = {
             "libraries": self._matrix("libraries", self._building('--strict --only "$CELLS"')),
@@ -149,9 +151,7 @@ class Document:
         return [_RESTORE, run, _SAVE, self._upload]
 
     def _planning(self) -> Node:
-        outputs = {
-            name: f"${{{{ steps.plan.outputs.{name} }}}}" for name in ("gated", "skipped", "withheld", *self._planned)
-        }
+        outputs = {job: f"${{{{ steps.plan.outputs.{job} }}}}" for job in self._planned}
         return self._anywhere(10) | {
             "outputs": outputs,
             "steps": [*self._set_up, {"id": "plan", **self._run("ci plan")}],
@@ -188,22 +188,19 @@ class Document:
         else:
             steps = [*self._set_up, *download, self._run(f"check -v --strict --from {_DIST} {check.name}")]
         if settings.artifact:
-            upload = self._uploading("${{ matrix.uploads }}", "error")
-            upload["with"]["include-hidden-files"] = True
-            steps.append(upload)
+            steps.append(self._uploading("${{ matrix.uploads }}", "error", with_hidden=True))
         return job | {"steps": steps}
 
     def _status(self) -> Node:
         gated = [job for job in self._planned if is_gated(job)]
         env = {"PLAN_RESULT": "${{ needs.plan.result }}"}
-        env |= {name.upper(): f"${{{{ needs.plan.outputs.{name} }}}}" for name in ("gated", "skipped", "withheld")}
         env |= {variable_of(job): f"${{{{ toJSON(needs.{job}) }}}}" for job in gated}
         return {
             "needs": ("plan", *gated),
             "if": "always()",  # A required check that is skipped counts as passed.
             **self._anywhere(10),
             "outputs": {"conclusion": "${{ steps.gate.outputs.conclusion }}"},
-            "steps": [*self._set_up, {"id": "gate", **self._run("ci status", env)}],
+            "steps": [*self._set_up, _DOWNLOAD_RELEASE, {"id": "gate", **self._run(f"ci status --from {_DIST}", env)}],
         }
 
     def _releases(self, release: ReleaseSettings) -> dict[str, Node]:
@@ -241,7 +238,11 @@ class Document:
             "if": f"${{{{ !cancelled() && needs.status.outputs.conclusion == 'success' && {condition} }}}}",
             **self._anywhere(self._settings.timeout_minutes),
             **extra,
-            "steps": [*self._set_up, _download("{wheel-*,sdist}"), self._run(f"publish -v --from {_DIST}", env)],
+            "steps": [
+                *self._set_up,
+                _DOWNLOAD_RELEASE,
+                self._run(f"publish -v --require-receipts --from {_DIST}", env),
+            ],
         }
 
     def _anywhere(self, minutes: int) -> Node:
@@ -256,7 +257,11 @@ class Document:
         table = ' --config "$GITHUB_WORKSPACE/$TABLE"' if self._table else ""
         return {"run": f"gpuwheel{table} {arguments}"} | ({"env": env} if env else {})
 
-    def _uploading(self, path: str, if_none: str, name: str = "${{ matrix.name }}") -> Node:
+    def _uploading(
+        self, path: str, if_none: str, name: str = "${{ matrix.name }}", *, with_hidden: bool = False
+    ) -> Node:
         inputs: Node = {"name": name, "path": path, "if-no-files-found": if_none}
         inputs |= {"retention-days": self._settings.retention_days, "overwrite": True}
+        if with_hidden:
+            inputs["include-hidden-files"] = True
         return {"uses": pinned("actions/upload-artifact"), "with": inputs}

@@ -1,14 +1,22 @@
-"""The last job's verdict on all the others."""
+"""The last job's verdict on all the others. Whatever is missing, empty or unreadable counts as not done."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from gpuwheel.core.errors import InputError
+from gpuwheel.core.git import commit_of
+from gpuwheel.core.wording import some_of
+from gpuwheel.pipeline.jobs import Jobs, is_gated
+from gpuwheel.wheels.plan.checks import main_platform
+from gpuwheel.wheels.products import find_wheels
+from gpuwheel.wheels.receipts.evidence import weigh
 
 Conclusion = Literal["success", "failure", "partial", "skipped"]
 _PREFIX = "RESULT_OF_"
+_DROPPED_OUTPUT = "A runner drops an output that contains the value of a secret; see the warnings of the job `plan`."
 
 
 @dataclass(frozen=True)
@@ -19,39 +27,82 @@ class Verdict:
     reason: str = ""
 
 
+@dataclass(frozen=True)
+class _Expected:
+    jobs: list[str]
+    skipped: str
+    withheld: str
+
+
 def variable_of(job: str) -> str:
     return _PREFIX + job.upper().replace("-", "_")
 
 
-def judge(env: Mapping[str, str]) -> Verdict:
-    """Only a job that the plan left out may be skipped. `env` has the variables that the workflow sets."""
+def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None) -> Verdict:
+    """Pass only if each planned job succeeded, and the receipts in `folder`, if it is given, show the same.
+
+    `env` has the variables that the workflow sets. `planned` is what the gate has worked out for itself, since the
+    outputs of the job `plan` can get lost. They are used only where there is no table to plan from.
+    """
     if "PLAN_RESULT" not in env:
         raise InputError("this is the last job of the generated workflow", remedy="Use `gpuwheel run`.")
     if env["PLAN_RESULT"] != "success":
         return Verdict("failure", {"plan": env["PLAN_RESULT"]}, "nothing was planned")
+    expected = _expected(env, planned)
+    if not (expected.jobs or expected.skipped):
+        return Verdict("failure", {}, f"the plan's outputs are empty. {_DROPPED_OUTPUT}")
 
-    planned = env.get("GATED", "").split()
     named = [name.removeprefix(_PREFIX).lower().replace("_", "-") for name in sorted(env) if name.startswith(_PREFIX)]
-    fates = {job: _fate(env.get(variable_of(job)), job in planned) for job in dict.fromkeys([*planned, *named])}
+    fates = {job: _fate(env.get(variable_of(job)), job in expected.jobs) for job in [*expected.jobs, *named]}
     jobs = {job: text for job, (_, text) in fates.items()}
     if bad := [job for job, (conclusion, _) in fates.items() if conclusion == "failure"]:
-        return Verdict("failure", jobs, f"{', '.join(bad)} did not succeed")
+        reason = f"{', '.join(bad)} did not succeed"
+        if all(jobs[job].startswith("skipped") for job in bad):
+            reason += f". {_DROPPED_OUTPUT}"
+        return Verdict("failure", jobs, reason)
     if absent := [job for job, (conclusion, _) in fates.items() if conclusion == "partial"]:
         return Verdict("partial", jobs, f"not all of {', '.join(absent)} ran here")
-    if env.get("WITHHELD"):
-        return Verdict("partial", jobs, env["WITHHELD"])
-    return Verdict("skipped", jobs, env["SKIPPED"]) if env.get("SKIPPED") else Verdict("success", jobs)
+    if planned and folder and (unproven := _unproven(planned, folder)):
+        return Verdict("failure", jobs, f"the jobs succeeded, but their receipts do not: {some_of(unproven, 10)}")
+    if expected.withheld:
+        return Verdict("partial", jobs, expected.withheld)
+    if expected.skipped:
+        return Verdict("skipped", jobs, expected.skipped)
+    return Verdict("success", jobs)
+
+
+def _expected(env: Mapping[str, str], planned: Jobs | None) -> _Expected:
+    if planned:
+        return _Expected([job for job in planned.matrices if is_gated(job)], planned.skipped, planned.withheld)
+    return _Expected(env.get("GATED", "").split(), env.get("SKIPPED", ""), env.get("WITHHELD", ""))
 
 
 def _fate(described: str | None, is_planned: bool) -> tuple[Conclusion, str]:
+    """Judge one job from its entry in the `needs` context, as JSON."""
     if described is None:
         return "failure", "is not in the workflow; run `gpuwheel generate`"
-    job = json.loads(described)
-    result, not_run = job["result"], job.get("not-run", ())
+    try:
+        job = json.loads(described)
+        result, not_run = job["result"], job.get("not-run", ())
+    except (ValueError, LookupError, TypeError):
+        return "failure", "has no readable result"
     if result in ("failure", "cancelled"):
         return "failure", result
     if not_run:
         return "partial", f"{len(not_run)} not run"
     if result == "skipped":
         return ("failure", "skipped, although it was planned") if is_planned else ("skipped", "not planned")
-    return "success", result
+    return ("success", result) if result == "success" else ("failure", "has no readable result")
+
+
+def _unproven(planned: Jobs, folder: Path) -> list[str]:
+    """Return all that the jobs were to build and test, and that the files and receipts in a folder do not show."""
+    plan = planned.work
+    wheels = find_wheels(plan.wheels, folder.glob("*.whl"))
+    sdists = sorted(folder.glob("*.tar.gz"))
+    unproven = [f"{cell.id} has no wheel" for cell in plan.wheels if cell.id not in wheels]
+    if "sdist" in planned.matrices and len(sdists) < len(plan.sample(main_platform(plan)).wheels):
+        unproven.append("an sdist is missing")
+    evidence = weigh(plan, wheels, sdists, folder, commit_of(plan.config.project, "HEAD"))
+    unproven += [f"{refusal.where} {refusal.message}" for refusal in evidence.refusals]
+    return unproven + [f"none for {each}" for each in evidence.missing]

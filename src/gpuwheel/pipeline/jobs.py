@@ -47,13 +47,15 @@ class Entry:
 class Jobs:
     matrices: dict[str, list[Entry]]
     """By job id. A job with nothing to do is absent."""
+    work: Plan
+    """The part of the plan that these jobs build and test."""
     skipped: str = ""
     """Why the change needs less than everything."""
     withheld: str = ""
     """What the change needs, and does not get."""
 
     def outputs(self) -> dict[str, str]:
-        """Return the outputs of the job `plan`."""
+        """Return the outputs of the job `plan`. Only workflows of earlier releases pass on the first three."""
         gated = " ".join(job for job in self.matrices if is_gated(job))
         matrices = {job: {"include": [entry.to_json() for entry in each]} for job, each in self.matrices.items()}
         texts = {job: json.dumps(matrix, separators=(",", ":")) for job, matrix in matrices.items()}
@@ -74,7 +76,7 @@ def is_gated(job: str) -> bool:
 
 def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> Jobs:
     if change.extent == "nothing":
-        return Jobs({}, skipped="[no-ci] was asked for")
+        return Jobs({}, plan.keeping([]), skipped="[no-ci] was asked for")
     guarded = change.is_from_fork and not plan.config.table.workflow.forks_on_self_hosted
     runners = Runners(plan.config, is_local, hosted_only=guarded)
     checks = [check for check in plan_checks(plan) if change.extent == "code" or not check.is_benchmark]
@@ -102,6 +104,7 @@ def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> Jobs:
     matrices |= {check.id: [_check(plan, check, runners, artifacts)] for check in checks}
     return Jobs(
         {job: entries for job, entries in matrices.items() if entries},
+        replace(built, tests=tuple(tests)),
         skipped="only documentation has changed" if change.extent == "docs" else "",
         withheld="a fork's code does not run on GPU runners" if len(tests) + len(checks) < wanted else "",
     )
@@ -195,7 +198,8 @@ def _tests(plan: Plan, tests: Sequence[TestCell], runners: Runners, artifacts: _
         axes = _axes_of(row)
         if row.gpu:
             axes |= {"runtime": row.runtime, "source": row.source, "gpu": row.gpu.name, "gpu-count": str(row.gpu_count)}
-            axes |= {"driver-mode": row.driver_mode, **{f"axis-{axis}": value for axis, value in row.axes}}
+            axes |= {"driver-mode": row.driver_mode, "sanitizer": row.sanitizer}
+            axes |= {f"axis-{axis}": value for axis, value in row.axes}
         yield Entry(f"test-{name}", runners.for_environment(ids, row), ids, artifacts.holding(wheels), axes=axes)
 
 

@@ -55,6 +55,7 @@ def propose(project: Path, cuda: Sequence[str] = (), gpus: Sequence[str] = ()) -
         lines.append("# With several versions, each wheel's name gets a suffix such as -cu12.")
     lines += [f"cuda = {json.dumps(cuda)}", "# The GPUs that the package promises to run on."]
     lines.append(f"gpus = {json.dumps(gpus or _GPUS)}")
+    lines += ["# `gpuwheel publish` refuses wheels that have not passed every planned test.", "require-receipts = true"]
     if facts.cuda_libraries:
         lines += ["", "[tool.gpuwheel.toolchain]", f"libraries = {json.dumps(facts.cuda_libraries)}"]
     if framework and not facts.frameworks[framework.name].is_build_requirement:

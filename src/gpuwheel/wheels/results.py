@@ -4,12 +4,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
+
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.junit import Case, tally
 from gpuwheel.wheels.audit.report import FileReport
+from gpuwheel.wheels.receipts.records import Conditions, KernelReport
 
 Conclusion = Literal["success", "failure", "partial"]
 Level = Literal["planned", "built", "loaded", "tested", "gpu-tested"]
+
+
+@dataclass(frozen=True)
+class SanitizerFinding:
+    message: str
+    kernel: str = ""
+    file: str = ""
+    """Known if the kernel was compiled with `-lineinfo`."""
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}: " if self.file else ""
+        return place + self.message + (f", in {self.kernel}" if self.kernel else "")
 
 
 @dataclass(frozen=True)
@@ -25,10 +41,18 @@ class TestResult:
     log: Path | None = None
     cases: tuple[Case, ...] | None = None
     """None if the command left no report."""
+    conditions: Conditions | None = None
+    """None for a check, and for a test that never got as far as its wheel."""
+    kernels: KernelReport | None = None
+    """Only a GPU test that ran has one."""
+    sanitizer: tuple[SanitizerFinding, ...] | None = None
+    """None if it did not run under compute-sanitizer."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.cases is None else tally(self.cases)
-        return vars(self) | {"error": self.error and self.error.to_json(), "cases": counts}
+        records = {"conditions": self.conditions, "kernels": self.kernels, "sanitizer": self.sanitizer}
+        fields = vars(self) | {"error": self.error and self.error.to_json(), "cases": counts}
+        return fields | {name: msgspec.to_builtins(record) for name, record in records.items()}
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,15 @@ The files in sanitizer_reports/ are what the tool of that CUDA release wrote abo
 
 import subprocess
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from gpuwheel.core.errors import UnavailableError
+from gpuwheel.wheels.config.pipeline import SanitizerTool
 from gpuwheel.wheels.test import sanitizer
 from gpuwheel.wheels.test.sanitizer import (
     MAX_FINDINGS,
-    TOOLS,
     SanitizerFinding,
     find_sanitizer,
     read_findings,
@@ -133,7 +134,7 @@ def test_a_sanitizer_that_cannot_be_fetched_is_unavailable(no_toolkit, tmp_path,
         find_sanitizer("13.0", offline=False)
 
 
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("tool", get_args(SanitizerTool))
 def test_under_the_real_tool_a_command_that_uses_no_gpu_fails(fetched, tool, tmp_path):
     folder = tmp_path / "100%p"
     folder.mkdir()

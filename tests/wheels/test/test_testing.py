@@ -1,6 +1,5 @@
 """`gpuwheel test`, on wheels that are written by hand."""
 
-import json
 import subprocess
 import sys
 
@@ -9,18 +8,9 @@ import pytest
 from support.cli import COMMAND, environment, gpuwheel, snapshot, write_files
 from support.compilers import c_library, tools
 from support.nvml import machine_with
-from support.wheels import make_wheel
+from support.wheels import make_wheel, stamped_wheel
 
 SHOW = 'echo "$GPUWHEEL_TOOLKIT/$GPUWHEEL_GPU/$CUDA_VISIBLE_DEVICES"'
-HOPPER = {"h100": "sm_90", "h200": "sm_90"}
-PROMISE = {"cuda12.8": {"v100": "sm_70", **HOPPER}, "cuda13.0": HOPPER}
-
-
-def stamped_wheel(folder, files=None, metadata=(), **test):
-    stamp = {"format": 1, "project": "demo", "cell": "wheel", "toolkit": None, "pythons": [], "gpus": PROMISE}
-    files = {"demo/__init__.py": "ORIGIN = 'wheel'", **(files or {})}
-    files["demo-1.0.dist-info/gpuwheel.json"] = json.dumps(stamp | {"test": test})
-    return make_wheel(folder, files, metadata=metadata)
 
 
 def ran(result):

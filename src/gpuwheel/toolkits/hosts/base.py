@@ -1,5 +1,6 @@
 """What gpuwheel has to know about an operating system in order to build, repair and load wheels on it."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -84,6 +85,15 @@ class Host(ABC):
     def shell(self, script: str, placeholders: Mapping[str, str]) -> list[str]:
         """Return the command that runs a user's script, with each `{name}` standing for its value as one word."""
         return process.sh_command(script, placeholders)
+
+    def test_shell(self, script: str, placeholders: Mapping[str, str]) -> list[str]:
+        """Return the command for a test's script, in which a pipeline fails if any of its commands does.
+
+        That takes bash. Without it, the script runs as any other.
+        """
+        command = self.shell(script, placeholders)
+        bash = shutil.which("bash") if command[0] == "/bin/sh" else None
+        return [bash, "-o", "pipefail", *command[1:]] if bash else command
 
     def system_path(self) -> list[str] | None:
         """Return the folders of the system's own programs, or None if a build needs the caller's whole PATH."""

@@ -24,6 +24,7 @@ from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.library import BuiltLibraries
 from gpuwheel.wheels.build.making import Made, Maker
+from gpuwheel.wheels.build.receipts import BuildRecorder
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
 from gpuwheel.wheels.products import find_wheels, installs_on
@@ -39,7 +40,8 @@ def build(plan: Plan, out: Path, *, trial: Trial = "test", reuse: Path | None = 
 
     `reuse` is the `out` of earlier builds of the same sources, from which cells are taken as they are.
     """
-    return _Run(plan, _maker(plan, out, cache=cache), out.resolve(), trial, reuse and reuse.resolve()).build_all()
+    maker = _maker(plan, out, cache=cache)
+    return _Run(plan, maker, BuildRecorder(plan.config, out.resolve()), trial, reuse and reuse.resolve()).build_all()
 
 
 def build_sdists(plan: Plan, out: Path, *, trial: Trial = "test", cache: bool = True) -> Outcome:
@@ -52,11 +54,13 @@ def build_sdists(plan: Plan, out: Path, *, trial: Trial = "test", cache: bool = 
         )
     with tempfile.TemporaryDirectory(dir=cache_folder("builds")) as scratch:
         maker = replace(_maker(sample, out, cache=cache), sdists_folder=Path(scratch))
-        outcome = _Run(sample, maker, Path(scratch), trial, None).build_all()
+        recorder = BuildRecorder(plan.config, out.resolve())
+        outcome = _Run(sample, maker, BuildRecorder(plan.config, Path(scratch)), trial, None).build_all()
         good = {cell.id for cell in outcome.cells if cell.is_good}
-        made = {
-            cell.id: _deliver(maker.sdists[cell.package], out.resolve()) for cell in sample.wheels if cell.id in good
-        }
+        made = {}
+        for cell in (each for each in sample.wheels if each.id in good):
+            made[cell.id] = _deliver(maker.sdists[cell.package], recorder.out)
+            recorder.record_files(cell.package.id_of("sdist"), [made[cell.id]])
     cells = (replace(cell, files=(made[cell.id],)) if cell.id in made else cell for cell in outcome.cells)
     return Outcome(tuple(cells), outcome.tests, (), tuple(made.values()))
 
@@ -81,7 +85,7 @@ def _maker(plan: Plan, out: Path, *, cache: bool) -> Maker:
 class _Run:
     plan: Plan
     maker: Maker
-    out: Path
+    recorder: BuildRecorder
     trial: Trial
     reuse: Path | None
     libraries: dict[str, BuiltLibraries] = field(default_factory=dict)
@@ -112,6 +116,7 @@ class _Run:
             problem = GpuwheelError(str(error), remedy="Check the free space and the permissions there.")
             result = CellResult(cell.id, "failed", error=problem)
         self.statuses[cell.id] = result.status
+        self.recorder.record_tests(result.tests)
         if result.status == "not-run":
             return result
         result = replace(result, log=log, seconds=time.monotonic() - started)
@@ -151,9 +156,11 @@ class _Run:
             return None
         if cell.kind == "library" and (built := BuiltLibraries.read(cell, self.reuse / cell.id)):
             self.libraries[cell.id] = built
+            self.recorder.note_reused(cell, built.files, self.reuse)
             return CellResult(cell.id, "cached", "taken from --reuse", files=built.files)
         if wheel := find_wheels([cell], self.reuse.glob("*.whl")).get(cell.id):
             self.wheels[cell.id] = wheel
+            self.recorder.note_reused(cell, [wheel], self.reuse)
             return CellResult(cell.id, "cached", "taken from --reuse")
         return None
 
@@ -166,8 +173,10 @@ class _Run:
         self.libraries[cell.id] = built
         if any(each.id == cell.id for wheel in self.plan.wheels for each in wheel.libraries):
             return result
-        delivered = _deliver(kept, self.out, cell.id)
-        return replace(result, files=tuple(delivered / file.name for file in built.files))
+        delivered = _deliver(kept, self.recorder.out, cell.id)
+        files = tuple(delivered / file.name for file in built.files)
+        self.recorder.record_files(cell.id, files)
+        return replace(result, files=files)
 
     def _check_wheel(self, cell: BuildCell, kept: Path, made: Made, log: Path) -> CellResult:
         wheel = next(kept.glob("*.whl"))
@@ -185,8 +194,9 @@ class _Run:
                 remedy="Give the two cells wheels of different names or tags, or skip one of them.",
             )
         if (kept / cell.id).exists():
-            _deliver(kept / cell.id, self.out)
-        self.wheels[cell.id] = _deliver(wheel, self.out)
+            _deliver(kept / cell.id, self.recorder.out)
+        self.wheels[cell.id] = _deliver(wheel, self.recorder.out)
+        self.recorder.record_files(cell.id, [self.wheels[cell.id]], list(cell.with_needs()))
         return replace(result, files=(self.wheels[cell.id],))
 
     def _check_serves_no_other_job(self, cell: BuildCell, wheel: Path) -> None:

@@ -112,6 +112,10 @@ def _normalise(value: Any, kind: types.Type, where: str) -> Any:
             _expect(isinstance(value, bool), value, "true or false", "true, without quotes", where)
         case types.IntType():
             _expect(type(value) is int, value, "a whole number", "4, without quotes", where)
+        case types.FloatType():
+            # Numbers with a dot are read as text, so that the version 3.10 stays what it is.
+            _expect(bool(re.fullmatch(r"\d{1,9}(\.\d+)?", str(value))), value, "a number", "30 or 0.5", where)
+            return float(value)
     return value
 
 

@@ -10,7 +10,7 @@ from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Python, find_platform
 from gpuwheel.toolkits.toolkit import BACKENDS, Backend, Toolkit
 from gpuwheel.wheels.config.decode import located
-from gpuwheel.wheels.config.pipeline import DriverMode, Source
+from gpuwheel.wheels.config.pipeline import DriverMode, SanitizerTool, Source
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 if TYPE_CHECKING:
@@ -53,6 +53,8 @@ class MatrixTable:
                 problem = "is a name that gpuwheel uses itself" if values else "has no values"
                 raise InputError(problem, where=config.where(f"test-matrix.axes.{name}"), remedy="Change or remove it.")
             readers[name] = _word
+        # A table may have an axis of its own by this name, which then keeps its meaning.
+        readers.setdefault("sanitizer", partial(_one_of, ("none", *get_args(SanitizerTool))))
 
         def spelt(axis: str, value: object, key: str) -> str:
             with located(config.where(f"test-matrix.{key}")):
@@ -74,7 +76,7 @@ class MatrixTable:
                 if values
             }
 
-        usual = ("python", "cuda", "source", "gpu", "gpu-count", "driver-mode")
+        usual = ("python", "cuda", "source", "gpu", "gpu-count", "driver-mode", "sanitizer")
         return cls(
             select=written.select or ("rows" if written.rows else "all"),
             axes=axes({axis: getattr(written, axis.replace("-", "_")) for axis in usual}, ""),

@@ -6,6 +6,7 @@ from gpuwheel.wheels.config.section import Positive, Section
 
 Source = Literal["wheels", "local"]
 DriverMode = Literal["tcc", "wddm", "mcdm"]
+SanitizerTool = Literal["memcheck", "racecheck", "initcheck", "synccheck"]
 Row = dict[str, str]
 
 
@@ -48,6 +49,11 @@ class MatrixSettings(Section, frozen=True):
     """On Windows: `"tcc"`, `"wddm"` or `"mcdm"`.
 
     Default: any.
+    """
+    sanitizer: tuple[Literal["none", "memcheck", "racecheck", "initcheck", "synccheck"], ...] = ()
+    """Tools of [compute-sanitizer](kernels.md#compute-sanitizer) to run under. `"none"` leaves it to `test.sanitizer`.
+
+    Default: `"none"`.
     """
     axes: dict[str, tuple[str, ...]] = {}
     """Your own, as `numpy = ["1.26", "2.3"]`."""

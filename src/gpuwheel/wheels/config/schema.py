@@ -3,13 +3,13 @@
 scripts/reference.py makes docs/configuration.md and the JSON Schema from these types and their docstrings.
 """
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.api import ApiSettings
-from gpuwheel.wheels.config.pipeline import CheckSettings, MatrixSettings, WorkflowSettings
+from gpuwheel.wheels.config.pipeline import CheckSettings, MatrixSettings, SanitizerTool, WorkflowSettings
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.config.section import Positive, Section
 from gpuwheel.wheels.frameworks import FRAMEWORKS
@@ -146,6 +146,16 @@ class TestSettings(Section, frozen=True):
 
     Default: the top-level modules.
     """
+    timeout_minutes: Annotated[float, msgspec.Meta(gt=0)] = 120
+    """How long the load check, and then the command, may take."""
+    witness: bool = True
+    """Whether a GPU test is [watched for kernel launches](kernels.md), and fails without any."""
+    min_kernel_percent: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
+    """The share of the wheel's kernels that each GPU test has to launch."""
+    sanitizer: SanitizerTool | None = None
+    """Run tests on NVIDIA GPUs under this tool of [compute-sanitizer](kernels.md#compute-sanitizer): `"memcheck"`,
+    `"racecheck"`, `"initcheck"` or `"synccheck"`.
+    """
 
 
 class CacheSettings(Section, frozen=True):
@@ -250,6 +260,10 @@ class Table(_SettingsWithVersions, frozen=True):
     workflow: WorkflowSettings = WorkflowSettings()
     cache: CacheSettings = CacheSettings()
     api: ApiSettings = ApiSettings()
+    require_receipts: bool = False
+    """Whether `publish` by hand refuses a release unless [receipts](receipts.md) show every planned build and test.
+    The pipeline always does.
+    """
     release: ReleaseSettings | None = None
 
     def versions(self, key: str) -> tuple[str, ...]:

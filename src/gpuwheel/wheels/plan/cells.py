@@ -14,6 +14,7 @@ from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.config.pipeline import SanitizerTool
 from gpuwheel.wheels.config.schema import Settings, TestSettings
 from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 
@@ -161,6 +162,8 @@ class Environment:
     source: str = "wheels"
     gpu_count: int = 1
     driver_mode: str | None = None
+    sanitizer: SanitizerTool | None = None
+    """The tool of compute-sanitizer that the row names."""
     framework: FrameworkRelease | None = None
     axes: tuple[tuple[str, str], ...] = ()
     """The user's own, with their values."""
@@ -204,6 +207,7 @@ class Environment:
             f"rt{self.runtime}" if self.runtime else None,
             self.source if self.source != "wheels" else None,
             self.driver_mode,
+            self.sanitizer,
             *(axis + value for axis, value in self.axes if self.gpu),
             f"{self.gpu_count}x" if self.gpu_count > 1 else None,
         ]

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import get_args
 
 from msgspec import structs
 
@@ -14,6 +15,7 @@ from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.toolkits.toolkit import BACKENDS, Toolkit
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix import Axes, MatrixTable
+from gpuwheel.wheels.config.pipeline import SanitizerTool
 from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.plan.architectures import device_code
 from gpuwheel.wheels.plan.cells import BuildCell, DeviceCode, Environment, PairCoverage, TestCell
@@ -150,6 +152,7 @@ class _Matrix:
             usual |= {"source": ("wheels",)} if backend == "cuda" else {}
             usual |= {"gpu": tuple(gpu.name for code in own for gpu in code.gpus), "gpu-count": ("1",)}
             usual |= {"driver-mode": ("",)} if (backend, self._platform.system) == ("cuda", "windows") else {}
+            usual |= {"sanitizer": ("none",)} if backend == "cuda" else {}
             axes = {}
             for axis, values in (usual | table.own_axes).items():
                 in_rows = [value for row in rows for name, value in row if name == axis]
@@ -172,10 +175,18 @@ class _Matrix:
 
     def _test(self, cell: BuildCell, environment: Environment) -> TestCell:
         test_id = cell.package.id_of("test", environment.name)
-        return TestCell(cell, environment, settings_of_test(self._config, cell.id, test_id))
+        settings = settings_of_test(self._config, cell.id, test_id)
+        if environment.sanitizer:
+            settings = structs.replace(settings, sanitizer=environment.sanitizer)
+        return TestCell(cell, environment, settings)
 
     def _is_wanted(self, test: TestCell) -> bool:
         return is_worth_running(test.settings, test.environment)
+
+    def _sanitizer_in(self, row: Mapping[str, str]) -> SanitizerTool | None:
+        if "sanitizer" in self._table.own_axes:
+            return None
+        return next((tool for tool in get_args(SanitizerTool) if tool == row.get("sanitizer")), None)
 
     def _refusal(self, row: Row) -> str:
         """Say why a row cannot run. If it can, remember its test."""
@@ -184,6 +195,9 @@ class _Matrix:
         runtime = next(Toolkit(backend, values[backend]) for backend in BACKENDS if backend in values)
         if gpu.vendor != runtime.vendor or (runtime.cuda and gpu.capability < min(runtime.cuda.capabilities)):
             return f"{runtime.title} does not run on {gpu.name}"
+        sanitizer = self._sanitizer_in(values)
+        if sanitizer and not runtime.cuda:
+            return "compute-sanitizer works only on NVIDIA GPUs"
         offered = [
             (cell, code)
             for cell in self._wheels
@@ -208,6 +222,7 @@ class _Matrix:
             source=values.get("source", "wheels"),
             gpu_count=int(values["gpu-count"]),
             driver_mode=values.get("driver-mode") or None,
+            sanitizer=sanitizer,
             framework=cell.framework,
             axes=tuple((axis, values[axis]) for axis in self._table.own_axes),
         )

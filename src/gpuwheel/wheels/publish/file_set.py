@@ -25,6 +25,8 @@ class FileSet:
     plan: Plan
     files: list[ReleaseFile] = field(default_factory=list)
     """In the order of upload: a package after those that it needs, and its sdist after its wheels."""
+    wheels: dict[str, Path] = field(default_factory=dict)
+    """The wheel of each planned cell that has one, by id."""
     pypi_refusals: dict[str, list[Finding]] = field(default_factory=dict)
     """By file name. They matter only if PyPI is a destination."""
     problems: list[GpuwheelError] = field(default_factory=list)
@@ -63,6 +65,7 @@ def _add_wheels(found: FileSet, wheels: Sequence[Path]) -> None:
     except InputError as twins:
         found.problems.append(twins)
         return
+    found.wheels = paths
     if missing := [cell.id for cell in found.plan.wheels if cell.id not in paths]:
         found.problems.append(
             GpuwheelError(

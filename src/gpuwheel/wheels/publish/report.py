@@ -22,6 +22,8 @@ class PublishReport:
     destinations: Sequence[Destination] = ()
     problems: Sequence[GpuwheelError] = ()
     notes: Sequence[str] = ()
+    unproven: Sequence[str] = ()
+    """What the plan asks for, and no receipt shows to be done."""
 
     @property
     def exit_code(self) -> int:
@@ -54,4 +56,5 @@ class PublishReport:
             "install": self.install_lines,
             "problems": [problem.to_json() for problem in self.problems],
             "notes": list(self.notes),
+            "unproven": list(self.unproven),
         }

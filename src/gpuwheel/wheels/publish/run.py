@@ -1,9 +1,11 @@
 """The publish stage: every check of every destination comes before the first upload."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from gpuwheel.core.ci_event import in_actions
 from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.config.tags import version_in, version_text
@@ -16,6 +18,8 @@ from gpuwheel.wheels.publish.report import Conclusion, PublishReport
 from gpuwheel.wheels.publish.settings import Request, release_settings
 from gpuwheel.wheels.publish.static_index import StaticIndex
 from gpuwheel.wheels.publish.versions import check_versions, choose_tag
+from gpuwheel.wheels.receipts.evidence import Evidence, weigh
+from gpuwheel.wheels.receipts.folder import FOLDER_NAME
 
 
 def publish(config: Config, request: Request) -> PublishReport:
@@ -34,7 +38,9 @@ def publish(config: Config, request: Request) -> PublishReport:
     destinations = _for_tag(found, settings, tag, ref) if tag else []
     if rolling:
         destinations.append(GitHubRelease(found.files, config.project, rolling, ref.commit, is_rolling=True))
-    problems = [*found.problems, *check_versions(found.files, tag, settings)]
+    evidence = _weigh_receipts(found, request.folder, ref)
+    receipt_problems, receipt_notes = _objections(evidence, request, config)
+    problems = [*found.problems, *check_versions(found.files, tag, settings), *receipt_problems]
     problems += [problem for destination in destinations for problem in destination.check()]
 
     reason = "" if problems else _why_not_send(request)
@@ -49,8 +55,34 @@ def publish(config: Config, request: Request) -> PublishReport:
         files=found.files,
         destinations=destinations,
         problems=problems,
-        notes=[*found.notes, *(note for destination in destinations for note in destination.notes)],
+        unproven=evidence.missing,
+        notes=[*found.notes, *receipt_notes, *(note for destination in destinations for note in destination.notes)],
     )
+
+
+def _weigh_receipts(found: FileSet, folder: Path, ref: Ref) -> Evidence:
+    sdists = [file.path for file in found.files if file.cell is None]
+    return weigh(found.plan, found.wheels, sdists, folder, ref.commit)
+
+
+def _objections(evidence: Evidence, request: Request, config: Config) -> tuple[list[GpuwheelError], list[str]]:
+    """Return what in the receipts stops the release, and what is only worth a note."""
+    problems, notes = list(evidence.refusals), []
+    if request.allow_dirty or is_rehearsal():
+        notes += [f"{each.where} {each.message}." for each in evidence.uncommitted]
+    else:
+        problems += evidence.uncommitted
+    if evidence.missing:
+        lack = f"there is no receipt for {some_of(evidence.missing, 20)}"
+        if request.require_receipts or config.table.require_receipts:
+            remedy = (
+                "Build what is missing, run each test with `gpuwheel test --only ID` on a machine that can, "
+                f"and bring the receipts to {request.folder / FOLDER_NAME}."
+            )
+            problems.append(GpuwheelError(lack, remedy=remedy))
+        else:
+            notes.append(f"{lack}. Set require-receipts = true to refuse such a release.")
+    return problems, notes
 
 
 def _release_tags(ref: Ref, settings: ReleaseSettings) -> list[str]:

@@ -24,6 +24,8 @@ class Request:
     static_index: str | None = None
     tag: str | None = None
     dry_run: bool = False
+    require_receipts: bool = False
+    allow_dirty: bool = False
 
 
 def release_settings(config: Config, request: Request) -> ReleaseSettings:

@@ -12,6 +12,7 @@ from gpuwheel.core.files import make_empty
 from gpuwheel.core.locations import cache_folder, log_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.core.source_tree import copy_project
+from gpuwheel.core.supervision import run_supervised
 from gpuwheel.gpus.detect import detect_hardware, driver_search_path, only_these
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter
@@ -20,7 +21,7 @@ from gpuwheel.wheels.plan.cells import Plan
 from gpuwheel.wheels.plan.checks import Check
 from gpuwheel.wheels.products import find_wheels
 from gpuwheel.wheels.results import Outcome, TestResult
-from gpuwheel.wheels.test.load import hide_sources
+from gpuwheel.wheels.test.isolation import check_still_installed, hide_sources
 from gpuwheel.wheels.test.reports import judged, with_report
 from gpuwheel.wheels.test.schedule import place
 
@@ -41,26 +42,27 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
     logs = log_folder("tests", project / check.id)
     with exclusive(logs, f"running {check.name}"), tempfile.TemporaryDirectory(dir=cache_folder("tests")) as scratch:
         log, report = make_empty(logs) / f"{check.id}.log", logs / f"{check.id}.xml"
-        folder = copy_project(project, Path(scratch, "project")) if found else project
-        for cell in check.wheels:
-            hide_sources(
-                folder / cell.package.folder.relative_to(project), read_contents(found[cell.id]), Path(scratch)
-            )
+        copy = Path(scratch, "project")
+        folder = copy_project(project, copy) if found else project
         values = {"project": str(folder), "junit": str(report)}
         failure = None
         try:
             with progress.task(f"{check.id}: running"):
                 venv = VirtualEnv.create(Path(scratch, "venv"), find_interpreter(check.environment.python), log)
                 venv.install([*found.values(), *settings.requires], ["--link-mode", "copy"])
+                if wheels := [read_contents(wheel) for wheel in found.values()]:
+                    check_still_installed(wheels, venv, "with the check's requirements installed")
+                    hide_sources(wheels, venv, project, copy)
                 env = venv.activated(process.clean_environment(["CI"]) | driver_search_path())
                 env |= only_these(run.devices if run else ())
                 env |= {"GPUWHEEL_GPU": check.environment.gpu.name} if check.environment.gpu else {}
                 env |= {name: process.fill(text, values) for name, text in settings.env.items()}
                 env = with_report(env, settings.command, report)
-                output = process.run(this_host().shell(settings.command, values), env=env, cwd=folder, log=log)
+                command = this_host().test_shell(settings.command, values)
+                output = run_supervised(command, env=env, cwd=folder, log=log, seconds=None)
         except process.CommandError as error:
             failure, output = error, error.output
-        result = judged(replace(result, log=log), failure, output, report, Path(scratch), on_gpu=bool(run))
+        result = judged(replace(result, log=log), failure, output, report, Path(scratch), is_on_gpu=bool(run))
         if folder != project:
             _bring_back(folder, project, settings.artifact)
     return Outcome((), (result,), ())

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from msgspec import structs
@@ -13,6 +13,7 @@ from gpuwheel.gpus.models import Gpu, gpu_of_architecture
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.config.pipeline import SanitizerTool
 from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.formats.wheels import WheelName
 from gpuwheel.wheels.plan.cells import BuildCell, Environment, TestCell
@@ -76,13 +77,29 @@ class TestGroup:
 
 
 @dataclass(frozen=True)
+class SettingChanges:
+    """What the command line asks for in place of a test's own settings."""
+
+    command: str | None = None
+    sanitizer: SanitizerTool | None = None
+    no_witness: bool = False
+
+    def applied_to(self, settings: TestSettings) -> TestSettings:
+        return structs.replace(
+            settings,
+            command=self.command or settings.command,
+            sanitizer=self.sanitizer or settings.sanitizer,
+            witness=settings.witness and not self.no_witness,
+        )
+
+
+@dataclass(frozen=True)
 class TestSelection:
     """Which tests a wheel gets outside the test matrix."""
 
     config: Config | None
     """Its settings win over those that the wheel recorded."""
-    command: str | None = None
-    """A command that the caller will run in place of the one in the settings."""
+    changes: SettingChanges = field(default_factory=SettingChanges)
     promised_only: bool = False
     """Whether to leave alone a GPU that the wheel does not promise."""
     load_only: bool = False
@@ -132,13 +149,9 @@ def _group(
     tests = []
     for place in () if selection.load_only else places:
         test = _test(wheel, place, selection.config)
-        if is_worth_running(with_command(test.settings, selection.command), place):
+        if is_worth_running(selection.changes.applied_to(test.settings), place):
             tests.append(test)
     return TestGroup(wheel, environment, _test(wheel, environment, selection.config).settings, tuple(tests), companions)
-
-
-def with_command(settings: TestSettings, command: str | None) -> TestSettings:
-    return structs.replace(settings, command=command or settings.command)
 
 
 def _test(wheel: WheelUnderTest, environment: Environment, config: Config | None) -> Test:

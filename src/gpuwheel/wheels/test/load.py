@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.supervision import TimedOutError, run_supervised
 from gpuwheel.gpus.libraries import library_of
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.pythons import VirtualEnv
@@ -36,17 +37,13 @@ def top_level_modules(contents: Contents) -> list[str]:
     return sorted({match[1] for match in matches if match and match[0] not in bare_libraries} - {"test", "tests"})
 
 
-def hide_sources(copy: Path, wheel: Contents, scratch: Path) -> None:
-    """Make a wheel's modules unimportable in a copy of its project. No link may lead out of `scratch`."""
-    for module in top_level_modules(wheel):
-        for root in (copy, copy / "src", copy / "python"):
-            for file in (root / module / "__init__.py", root / f"{module}.py"):
-                if file.is_file() and file.parent.resolve().is_relative_to(scratch.resolve()):
-                    file.unlink()
-
-
 def load(
-    contents: Contents, venv: VirtualEnv, modules: Sequence[str], env: Mapping[str, str], toolkit: Path | None
+    contents: Contents,
+    venv: VirtualEnv,
+    modules: Sequence[str],
+    env: Mapping[str, str],
+    toolkit: Path | None,
+    seconds: float,
 ) -> Loaded:
     """`toolkit` is the prefix that stands for the user's own CUDA, where the test asks for one."""
     assert contents.wheel is not None
@@ -56,12 +53,13 @@ def load(
     request, answer = venv.root / "probe-request.json", venv.root / "probe-answer.json"
     request.write_text(json.dumps({"modules": modules, "libraries": [str(path) for path in paths if path.exists()]}))
     probe = Path(__file__).with_name("probe.py")
-    process.run(
-        [venv.python, "-I", "-B", "-X", "faulthandler", probe, request, answer],
-        env=env,
-        cwd=venv.root,
-        log=venv.log,
-    )
+    command: process.Command = [venv.python, "-I", "-B", "-X", "faulthandler", probe, request, answer]
+    try:
+        run_supervised(command, env=env, cwd=venv.root, log=venv.log, seconds=seconds)
+    except TimedOutError as timeout:
+        timeout.message = f"importing the wheel's modules was stopped after {seconds / 60:g} minutes"
+        timeout.remedy = "Find the import that hangs, or raise test.timeout-minutes."
+        raise
     found = json.loads(answer.read_text(encoding="utf-8"))
 
     lacking = []

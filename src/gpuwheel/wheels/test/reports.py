@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,27 +24,44 @@ def with_report(env: dict[str, str], command: str, report: Path) -> dict[str, st
 
 
 def judged(
-    result: TestResult, failure: GpuwheelError | None, output: str, report: Path, folder: Path, *, on_gpu: bool
+    result: TestResult, failure: GpuwheelError | None, output: str, report: Path, folder: Path, *, is_on_gpu: bool
 ) -> TestResult:
+    """Return `result` with the status that a command's exit and its report give it. No test that passed is no pass."""
     try:
         cases = _reported_cases(report, folder, output)
     except GpuwheelError as error:
         return replace(result, status="failed", error=failure or error)
+    result = replace(result, cases=cases)
     counts = tally(cases or ())
-    if failure is None and counts["failed"]:
-        failure = GpuwheelError(
+    if failure is None and cases is not None:
+        failure = _fault_in_report(counts, is_on_gpu=is_on_gpu)
+    if failure:
+        return replace(result, status="failed", error=failure)
+    if cases is not None and not counts["passed"]:
+        advice = "; if they need a GPU, set test.needs-gpu = true" if result.kind == "cpu" else ""
+        return replace(result, status="not-run", reason=f"every test was skipped ({counts['skipped']}){advice}")
+    reason = ": ".join(filter(None, [result.reason, process.last_lines(output, 1).strip("= ")]))
+    return replace(result, status="passed", reason=reason)
+
+
+def _fault_in_report(counts: Mapping[str, int], *, is_on_gpu: bool) -> GpuwheelError | None:
+    """Return what is wrong with the counts of a command that exited with 0."""
+    if counts["failed"]:
+        return GpuwheelError(
             f"the test command succeeded, but reports {counts['failed']} failed tests",
             remedy="Let it exit with the test runner's status.",
         )
-    if failure is None and on_gpu and cases is not None and not counts["passed"]:
-        failure = GpuwheelError(
+    if is_on_gpu and not counts["passed"]:
+        return GpuwheelError(
             f"no test ran on the GPU: {counts['skipped']} were skipped",
             remedy="Let tests skip only when GPUWHEEL_GPU is unset, and see why these did.",
         )
-    if failure:
-        return replace(result, status="failed", error=failure, cases=cases)
-    reason = ": ".join(filter(None, [result.reason, process.last_lines(output, 1).strip("= ")]))
-    return replace(result, status="passed", reason=reason, cases=cases)
+    if not any(counts.values()):
+        return GpuwheelError(
+            "the test command succeeded, but found no test",
+            remedy="Check the paths in the command. It starts in an empty folder, and {project} is the project's.",
+        )
+    return None
 
 
 def _reported_cases(report: Path, folder: Path, output: str) -> tuple[Case, ...] | None:
@@ -61,4 +79,4 @@ def _reported_cases(report: Path, folder: Path, output: str) -> tuple[Case, ...]
     failed = [Case(name, "failed", "failed") for name in dict.fromkeys(n for _, n in _UNITTEST_FAILURE.findall(output))]
     skipped = sum(int(count) for _, ending in summaries for count in re.findall(r"skipped=(\d+)", ending))
     passed = sum(int(count) for count, _ in summaries) - skipped - len(failed)
-    return (*failed, *[Case("unittest", "passed")] * passed, *[Case("unittest", "skipped")] * skipped)
+    return (*failed, *[Case("unittest", "passed")] * max(passed, 0), *[Case("unittest", "skipped")] * skipped)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from packaging.tags import platform_tags
 
+from gpuwheel.core import progress
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import make_empty
 from gpuwheel.core.locations import cache_folder, log_folder
@@ -23,8 +25,12 @@ from gpuwheel.wheels.formats.wheels import WheelName
 from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan, TestCell
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.products import find_wheels
+from gpuwheel.wheels.receipts.folder import FOLDER_NAME, write_receipt
+from gpuwheel.wheels.receipts.records import Conditions, Source
+from gpuwheel.wheels.receipts.source import read_source
 from gpuwheel.wheels.results import Outcome, TestResult
 from gpuwheel.wheels.test.groups import TestGroup, TestSelection, WheelUnderTest, group_of_row, groups_of_promise
+from gpuwheel.wheels.test.receipts import receipts_of
 from gpuwheel.wheels.test.schedule import place, schedule
 from gpuwheel.wheels.test.session import Session, TestOptions
 
@@ -34,14 +40,17 @@ def run_tests(files: Sequence[Path], pythons: tuple[Python, ...], options: TestO
     _check_names(files)
     paths = [file.resolve() for file in files]
     beside = list(dict.fromkeys(other for path in paths for other in path.parent.glob("*.whl")))
-    selection = TestSelection(options.config, options.command)
+    selection = TestSelection(options.config, options.changes)
+    source = read_source(options.project) if options.config else None
     results: list[TestResult] = []
     for path in paths:
         wheel = WheelUnderTest.read(path, options.config, offline=options.sources.offline)
         wheel = replace(wheel, pythons=pythons or wheel.pythons)
         companions_in = partial(_companions_among, beside, wheel, options.config)
         with _logs(path) as logs:
-            results += _try_promise(wheel, selection, companions_in, options, logs)
+            tried = _try_promise(wheel, selection, companions_in, options, logs)
+        _keep_receipts(tried, wheel, source, options)
+        results += tried
     return Outcome((), tuple(results), tuple(files))
 
 
@@ -49,7 +58,7 @@ def run_planned_tests(plan: Plan, rows: Sequence[TestCell], files: Sequence[Path
     """Run rows of the test matrix, each in an environment of its own."""
     _check_names(files)
     wheels = find_wheels(plan.wheels, map(Path.resolve, files))
-    hardware = detect_hardware()
+    hardware, source = detect_hardware(), read_source(plan.config.project)
     results: list[TestResult] = []
     for row in rows:
         if obstacle := place(row.environment, hardware).obstacle:
@@ -63,7 +72,9 @@ def run_planned_tests(plan: Plan, rows: Sequence[TestCell], files: Sequence[Path
             )
         group = group_of_row(row, wheels, companions, plan.config)
         with _logs(group.wheel.path / row.id) as logs:
-            results += _run_group(group, hardware, options, logs)
+            tried = _run_group(group, hardware, options, logs)
+        _keep_receipts(tried, group.wheel, source, options)
+        results += tried
     return Outcome((), tuple(results), tuple(files))
 
 
@@ -93,9 +104,9 @@ def _try_promise(
     platform = _platform_to_try(name)
     if platform is None:
         _read(wheel.path)
-        return [
-            TestResult(f"load-{name.platforms[0]}", "load", wheel.path.name, "not-run", "it is for another platform")
-        ]
+        load_id, conditions = f"load-{name.platforms[0]}", Conditions(file_digest(wheel.path))
+        reason = "it is for another platform"
+        return [TestResult(load_id, "load", wheel.path.name, "not-run", reason, conditions=conditions)]
     hardware = detect_hardware()
     results = []
     for group in groups_of_promise(wheel, platform, selection, hardware, companions_in):
@@ -105,8 +116,25 @@ def _try_promise(
 
 def _run_group(group: TestGroup, hardware: Hardware, options: TestOptions, logs: Path) -> list[TestResult]:
     with tempfile.TemporaryDirectory(prefix="gpuwheel-", dir=cache_folder("tests")) as scratch:
-        session = Session(group, _read(group.wheel.path), options, Path(scratch), logs)
+        session = Session(group, _read(group.wheel.path), options, hardware, Path(scratch), logs)
         return list(session.run(schedule(group.tests, hardware)))
+
+
+def _keep_receipts(
+    results: Sequence[TestResult], wheel: WheelUnderTest, source: Source | None, options: TestOptions
+) -> None:
+    """Write receipts for a wheel that gpuwheel built. No other can be part of a release."""
+    if wheel.stamp is None and options.receipts is None:
+        return
+    folder = (options.receipts or wheel.path.parent) / FOLDER_NAME
+    try:
+        for receipt in receipts_of(results, source if wheel.package else None):
+            write_receipt(receipt, folder)
+    except OSError as error:
+        problem = f"receipts cannot be written to {folder}: {error.strerror}"
+        if options.receipts:
+            raise InputError(problem, remedy="Name another folder with --receipts.") from error
+        progress.say(f"{problem}. Name another folder with --receipts.")
 
 
 def _platform_to_try(name: WheelName) -> Platform | None:

@@ -13,8 +13,8 @@ from gpuwheel.core.platforms import this_platform
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.recipes import tool_recipe
 from gpuwheel.toolkits.store import installed_environments, obtain
+from gpuwheel.wheels.results import SanitizerFinding
 
-TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 MAX_FINDINGS = 50
 
 _PROGRAM = "compute-sanitizer"
@@ -37,15 +37,6 @@ _UNUSED_GPU = "Target application terminated before first instrumented API call"
 _FRAME = re.compile(r"(?:\bat |Device Frame: ?)(?P<function>.+)\+0x[0-9a-f]+(?: in (?P<file>.+):(?P<line>\d+))?")
 # In older releases, such as that of CUDA 12.2, the function comes last.
 _OLD_FRAME = re.compile(r"(?:\bat 0x[0-9a-f]+ in |Device Frame:)(?:(?P<file>.+?):(?P<line>\d+):)?(?P<function>.+)")
-
-
-@dataclass(frozen=True)
-class SanitizerFinding:
-    message: str
-    kernel: str = ""
-    file: str = ""
-    """Known if the kernel was compiled with `-lineinfo`."""
-    line: int | None = None
 
 
 @dataclass(frozen=True)

@@ -6,23 +6,28 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import structs
+
 from gpuwheel.core import process, progress
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError, UnavailableError
 from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.core.source_tree import copy_project
-from gpuwheel.gpus.detect import Device, driver_search_path, only_these
-from gpuwheel.toolkits.hosts import this_host
+from gpuwheel.gpus.detect import Device, Hardware, driver_search_path, only_these
 from gpuwheel.toolkits.vendors import vendor_of_gpu, vendor_of_library
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.schema import TestSettings
-from gpuwheel.wheels.formats.contents import Contents
+from gpuwheel.wheels.formats.contents import Contents, read_contents
 from gpuwheel.wheels.plan.cells import Environment
+from gpuwheel.wheels.receipts.folder import digests_of
+from gpuwheel.wheels.receipts.records import Conditions, GpuInUse
 from gpuwheel.wheels.results import TestResult
-from gpuwheel.wheels.test.groups import Test, TestGroup, with_command
+from gpuwheel.wheels.test.command import TestCommand, run_test_command
+from gpuwheel.wheels.test.groups import SettingChanges, Test, TestGroup
 from gpuwheel.wheels.test.installation import Installation, Sources
-from gpuwheel.wheels.test.load import Loaded, hide_sources, load, top_level_modules
-from gpuwheel.wheels.test.reports import judged, with_report
+from gpuwheel.wheels.test.isolation import check_still_installed, hide_sources
+from gpuwheel.wheels.test.load import Loaded, load, top_level_modules
 from gpuwheel.wheels.test.schedule import Placement
 
 
@@ -30,11 +35,12 @@ from gpuwheel.wheels.test.schedule import Placement
 class TestOptions:
     project: Path
     config: Config | None = None
-    command: str | None = None
-    """A command to run in place of the one in the settings."""
+    changes: SettingChanges = field(default_factory=SettingChanges)
     requires: tuple[str, ...] = ()
     """Requirements to install besides those in the settings."""
     sources: Sources = field(default_factory=Sources)
+    receipts: Path | None = None
+    """The folder in which the receipts' folder goes, if not the wheel's own."""
 
 
 @dataclass
@@ -42,37 +48,55 @@ class Session:
     group: TestGroup
     contents: Contents
     options: TestOptions
+    hardware: Hardware
     scratch: Path
     logs: Path
 
+    def __post_init__(self) -> None:
+        self._wheels = [self.contents, *map(read_contents, self.group.companions)]
+        self._conditions = Conditions(
+            sha256=file_digest(self.contents.path),
+            python=str(self.group.environment.python),
+            companions=digests_of(self.group.companions),
+            is_matrix_row=self.group.is_matrix_row,
+        )
+
     def run(self, tests: Sequence[tuple[Test, Placement]]) -> Iterator[TestResult]:
+        """Yield the result of the load check, and then that of each test."""
         loading, installation = self._install_and_load()
         yield loading
         for test, placement in tests:
             if placement.obstacle:
                 yield self._not_run(test, placement.obstacle)
             elif installation:
-                yield self._run_command(installation, test, placement.devices)
+                yield self._run_test(installation, test, placement.devices)
             else:
                 hint = "; test.needs-gpu leaves this test out" if loading.reason and not test.environment.gpu else ""
                 yield self._not_run(test, (loading.reason or "the wheel does not load") + hint)
 
     def _not_run(self, test: Test, reason: str) -> TestResult:
-        return TestResult(test.id, "gpu" if test.environment.gpu else "cpu", self.contents.path.name, "not-run", reason)
+        settings = self.options.changes.applied_to(test.settings)
+        conditions = structs.replace(self._conditions, settings=settings, is_custom=settings != test.settings)
+        wheel, is_on_gpu = self.contents.path.name, test.environment.gpu is not None
+        return TestResult(test.id, "gpu" if is_on_gpu else "cpu", wheel, "not-run", reason, conditions=conditions)
 
     def _install_and_load(self) -> tuple[TestResult, Installation | None]:
-        """Return an installation only if tests can run in it."""
+        """Return the load check's result, with the installation if tests can run in it."""
         load_id, environment, settings = self.group.load_id, self.group.environment, self.group.settings
         log = self.logs / f"{load_id}.log"
-        result = TestResult(load_id, "load", self.contents.path.name, "passed", log=log)
+        conditions = structs.replace(self._conditions, settings=settings)
+        result = TestResult(load_id, "load", self.contents.path.name, "passed", log=log, conditions=conditions)
         modules = top_level_modules(self.contents) if settings.imports is None else settings.imports
         try:
             with progress.task(f"{load_id}: installing and loading"):
                 installation = Installation.create(self.scratch, environment, self.options.sources, log)
-                installation.add_wheel(self.contents, self.group.companions, environment)
+                installation.add_wheels(self._wheels, environment)
+                result = replace(result, conditions=structs.replace(conditions, installed=installation.versions()))
+                check_still_installed([self.contents], installation.venv, "with its dependencies installed")
                 values = self._values(environment) | {"project": str(self.options.project)}
                 env = _variables(installation, settings, values)
-                loaded = load(self.contents, installation.venv, modules, env, installation.local_toolkit)
+                seconds = 60 * settings.timeout_minutes
+                loaded = load(self.contents, installation.venv, modules, env, installation.local_toolkit, seconds)
         except UnavailableError as error:
             return replace(result, status="not-run", reason=error.message, log=None), None
         except GpuwheelError as error:
@@ -98,34 +122,55 @@ class Session:
         firsts = {name: values[0] for name, values in config.table.test_matrix.axes.items() if values} if config else {}
         return firsts | dict(environment.axes) | {"python": str(environment.python), "cuda": environment.cuda}
 
-    def _run_command(self, installation: Installation, test: Test, devices: Sequence[Device]) -> TestResult:
-        environment, settings = test.environment, with_command(test.settings, self.options.command)
-        assert settings.command is not None
-        emulated = "under qemu" if environment.platform != this_platform() else ""
-        result = self._not_run(test, f"on {devices[0].name}" if devices else emulated)
-        log, report = self.logs / f"{result.id}.log", self.logs / f"{result.id}.xml"
-        values = self._values(environment) | {"project": str(self._project), "wheel": str(self.contents.path)}
-        values |= {"junit": str(report), "extras": str(self._extras)}
-
-        env = with_report(_variables(installation, settings, values), settings.command, report)
-        env |= only_these(devices)
+    def _run_test(self, installation: Installation, test: Test, devices: Sequence[Device]) -> TestResult:
+        environment, settings = test.environment, self.options.changes.applied_to(test.settings)
+        log = self.logs / f"{test.id}.log"
+        result = replace(self._not_run(test, _where(environment, devices)), log=log)
+        values = self._values(environment)
+        values |= {"project": str(self._project), "wheel": str(self.contents.path), "extras": str(self._extras)}
+        values["junit"] = str(log.with_suffix(".xml"))
+        env = _variables(installation, settings, values) | only_these(devices)
         if environment.gpu or environment.is_on_cpu_device:
             env["GPUWHEEL_GPU"] = environment.gpu.name if environment.gpu else "cpu"
             env["GPUWHEEL_TOOLKIT"] = environment.toolkit or ""
-        folder, failure = make_empty(self.scratch / "cwd"), None
+        command = TestCommand(
+            settings,
+            values,
+            env,
+            self.contents,
+            devices[0] if devices else None,
+            environment.cuda,
+            self.options.project,
+            is_offline=self.options.sources.offline,
+        )
         try:
-            with progress.task(f"{result.id}: testing"):
-                installation.add(
-                    [process.fill(each, values) for each in (*settings.requires, *self.options.requires)], log
-                )
-                output = process.run(this_host().shell(settings.command, values), env=env, cwd=folder, log=log)
-        except process.CommandError as error:
-            failure, output = error, error.output
-            if not error.remedy:
-                error.message = f"the test command exited with status {error.status}"
-                advice = "If these tests cannot pass without a GPU, set test.needs-gpu = true."
-                error.remedy = "" if environment.gpu else advice
-        return judged(replace(result, log=log), failure, output, report, folder, on_gpu=bool(devices))
+            with progress.task(f"{test.id}: testing"):
+                requirements = [process.fill(each, values) for each in (*settings.requires, *self.options.requires)]
+                installation.add(requirements, log)
+                check_still_installed([self.contents], installation.venv, "with the tests' requirements installed")
+                hide_sources(self._wheels, installation.venv, self.options.project, self.scratch / "project")
+                result = self._with_surroundings(result, installation, devices)
+                result = run_test_command(command, result, make_empty(self.scratch / "run"))
+                if result.status == "passed":
+                    check_still_installed([self.contents], installation.venv, "after the test command")
+        except UnavailableError as error:
+            return replace(result, status="not-run", reason=f"{error.message}. {error.remedy}")
+        except GpuwheelError as error:
+            return replace(result, status="failed", error=error)
+        return result
+
+    def _with_surroundings(
+        self, result: TestResult, installation: Installation, devices: Sequence[Device]
+    ) -> TestResult:
+        """Add to a result what is installed, and which GPU it runs on."""
+        assert result.conditions is not None
+        gpu = None
+        if devices:
+            driver = self.hardware.driver_version if devices[0].vendor == "nvidia" else None
+            gpu = GpuInUse(devices[0].name, devices[0].architecture, len(devices), driver)
+        return replace(
+            result, conditions=structs.replace(result.conditions, installed=installation.versions(), gpu=gpu)
+        )
 
     @cached_property
     def _extras(self) -> Path:
@@ -139,15 +184,19 @@ class Session:
 
     @cached_property
     def _project(self) -> Path:
-        """A copy of the project in which the package cannot be imported, so that tests get the installed one."""
+        """The package's folder in a copy of the project, which the tests may change. Any other folder is not copied."""
         project = self.options.project.resolve()
         package = self.group.wheel.package
         folder = package.folder if package else project
         if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
             return folder
-        copy = copy_project(project, self.scratch / "project") / folder.relative_to(project)
-        hide_sources(copy, self.contents, self.scratch)
-        return copy
+        return copy_project(project, self.scratch / "project") / folder.relative_to(project)
+
+
+def _where(environment: Environment, devices: Sequence[Device]) -> str:
+    if devices:
+        return f"on {devices[0].name}"
+    return "under qemu" if environment.platform != this_platform() else ""
 
 
 def _variables(installation: Installation, settings: TestSettings, values: dict[str, str]) -> dict[str, str]:

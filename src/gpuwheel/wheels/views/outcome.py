@@ -2,14 +2,13 @@
 
 from collections import Counter
 
-from gpuwheel.core.ci_output import add_summary, annotate, leave_report, markdown_table, report_file
-from gpuwheel.core.junit import tally_text, write_report
+from gpuwheel.core.ci_output import annotate, leave_report
 from gpuwheel.core.terminal import bold, short_path, show, show_error, show_table, status
 from gpuwheel.core.wording import counted
 from gpuwheel.wheels.results import CellResult, Outcome
 from gpuwheel.wheels.views.audit import show_findings, show_grid
+from gpuwheel.wheels.views.test_results import remarks_on, show_kernels_left_out, tell_ci_of_tests
 
-_MOST_FAILURES = 50
 _VERBS = {"passed": "passed", "failed": "failed", "not-run": "did not run"}
 
 
@@ -21,14 +20,15 @@ def show_outcome(outcome: Outcome) -> None:
             show("\n", bold(test.id))
             show_error(test.error, stderr=False)
             show(f"  Full log: {test.log}")
+        show_kernels_left_out(test)
 
     show()
     cells = ((cell.id, status(cell.status), cell.reason or _product(cell, outcome)) for cell in outcome.cells)
-    tests = ((test.id, status(test.status), test.reason) for test in outcome.tests)
+    tests = ((test.id, status(test.status), remarks_on(test)) for test in outcome.tests)
     show_table(["", "", ""], [*cells, *tests])
     show("\n", status(outcome.conclusion), ": ", _summary(outcome))
     _tell_ci_of_cells(outcome)
-    _tell_ci_of_tests(outcome)
+    tell_ci_of_tests(outcome.tests)
 
 
 def _tell_ci_of_cells(outcome: Outcome) -> None:
@@ -41,28 +41,6 @@ def _tell_ci_of_cells(outcome: Outcome) -> None:
             annotate("error", cell.id, str(cell.error))
     if saved := sum(cell.saved_seconds for cell in outcome.cells):
         leave_report({"saved_seconds": saved})
-
-
-def _tell_ci_of_tests(outcome: Outcome) -> None:
-    for test in outcome.tests:
-        if test.cases and (file := report_file(".xml")):
-            write_report(file, test.id, test.cases)
-    commands = [test for test in outcome.tests if test.kind != "load"]
-    failures = [(test, case) for test in commands for case in test.cases or () if case.verdict == "failed"]
-    for _, case in failures[:_MOST_FAILURES]:
-        annotate("error", case.name, case.message)
-    for test in outcome.tests:
-        if test.error and not any(test is failed for failed, _ in failures):
-            annotate("error", test.id, str(test.error))
-        elif test.kind == "gpu" and test.status == "passed" and test.cases is None:
-            annotate("warning", test.id, "The command left no JUnit report, so nothing shows that a test ran.")
-    if commands:
-        rows = ([test.id, test.status, tally_text(test.cases) if test.cases else test.reason] for test in commands)
-        lines = ["### Tests", *markdown_table(["Cell", "Result", "Cases"], rows)]
-        if failures:
-            rows = ([case.name, case.message[:300]] for _, case in failures[:_MOST_FAILURES])
-            lines += markdown_table(["Failed", "Message"], rows)
-        add_summary("\n".join(lines) + "\n")
 
 
 def _show_cell(cell: CellResult, *, is_wheel: bool) -> None:

@@ -117,6 +117,7 @@ def _test_json(test: TestCell) -> dict[str, Any]:
         "source": row.source,
         "gpu_count": row.gpu_count if row.gpu else 0,
         "driver_mode": row.driver_mode,
+        "sanitizer": test.settings.sanitizer if row.gpu else None,
         "axes": dict(row.axes),
         "on_pull_requests": test.on_pull_requests,
     }

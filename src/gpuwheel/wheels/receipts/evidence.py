@@ -1,0 +1,131 @@
+"""Holds receipts to a plan: is each file this commit's, and has it passed all that was planned for it?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.wording import some_of
+from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
+from gpuwheel.wheels.receipts.folder import Receipts, digests_of
+from gpuwheel.wheels.receipts.records import Source, TestReceipt
+
+
+@dataclass
+class Evidence:
+    refusals: list[GpuwheelError] = field(default_factory=list)
+    """What the receipts show to be wrong: a file of another commit, or one that failed."""
+    uncommitted: list[GpuwheelError] = field(default_factory=list)
+    """Files that were built from this commit with changes."""
+    missing: list[str] = field(default_factory=list)
+    """What the plan asks for, and no receipt shows to be done."""
+
+
+def weigh(plan: Plan, wheels: Mapping[str, Path], sdists: Sequence[Path], folder: Path, commit: str | None) -> Evidence:
+    """Compare the receipts in `folder` with a plan. `wheels` has the file of each cell that has one, by id."""
+    return _Comparison(plan, wheels, sdists, Receipts.beside(folder), commit).evidence()
+
+
+class _Comparison:
+    def __init__(
+        self, plan: Plan, wheels: Mapping[str, Path], sdists: Sequence[Path], receipts: Receipts, commit: str | None
+    ) -> None:
+        self._plan, self._wheels, self._receipts, self._commit = plan, wheels, receipts, commit
+        self._digests = digests_of(dict.fromkeys([*wheels.values(), *sdists]))
+        self._found = Evidence()
+
+    def evidence(self) -> Evidence:
+        for name, digest in self._digests.items():
+            self._check_build(name, digest)
+            self._check_for_failures(name)
+        for cell in self._plan.wheels:
+            if cell.id in self._wheels:
+                self._check_loads(cell)
+        for test in self._plan.tests:
+            if test.build.id in self._wheels:
+                self._check_test(test)
+        self._found.missing += [f"{name} (it cannot be read)" for name in self._receipts.unreadable]
+        return self._found
+
+    def _check_build(self, name: str, digest: str) -> None:
+        receipt = self._receipts.of_build({name: digest})
+        if receipt is None:
+            self._found.missing.append(f"the build of {name}")
+            return
+        self._check_source(name, receipt.source)
+        for cell_id, source in receipt.reused.items():
+            if source is None:
+                self._found.missing.append(f"the build of {cell_id}, which went into {name}")
+            else:
+                self._check_source(f"{cell_id}, which went into {name}", source)
+
+    def _check_source(self, what: str, source: Source) -> None:
+        if source.commit == self._commit:
+            if not source.clean:
+                message = f"was built with changes that are not in the commit: {some_of(source.changed)}"
+                remedy = "Commit, undo or ignore them, and build again. --allow-dirty publishes it as it is."
+                self._found.uncommitted.append(GpuwheelError(message, where=what, remedy=remedy))
+        elif source.commit is None or self._commit is None:
+            self._found.missing.append(f"the commit of {what} (it was not built, or is not published, in a checkout)")
+        else:
+            message = f"was built from the commit {source.commit[:12]}, and this is {self._commit[:12]}"
+            remedy = "Build it again from this commit. If that build fails, this file is what an earlier one left."
+            self._found.refusals.append(GpuwheelError(message, where=what, remedy=remedy))
+
+    def _check_for_failures(self, name: str) -> None:
+        for receipt in self._tests_of(name):
+            if receipt.status == "failed":
+                remedy = (
+                    f"Mend it and test again. If that run does not count, delete {self._receipts.path_of(receipt)}."
+                )
+                failure = GpuwheelError(f"{receipt.id} failed: {receipt.reason}", where=name, remedy=remedy)
+                self._found.refusals.append(failure)
+
+    def _check_loads(self, cell: BuildCell) -> None:
+        """A load check that could not run counts, since a wheel may need a driver that only its tests have."""
+        if cell.needs_later_package:
+            return
+        name = self._wheels[cell.id].name
+        tried = {receipt.conditions.python for receipt in self._tests_of(name) if receipt.kind == "load"}
+        for python in (cell.python,) if cell.python else self._plan.config.pythons:
+            if tried.isdisjoint([str(python), None]):
+                self._found.missing.append(f"the load check of {name} with Python {python}")
+
+    def _check_test(self, test: TestCell) -> None:
+        receipts = [each for each in self._tests_of(self._wheels[test.build.id].name) if _is_run_of(test, each)]
+        if any(receipt.status == "failed" for receipt in receipts):
+            return  # It is among the refusals.
+        doubts = [self._why_not_enough(receipt, test) for receipt in receipts]
+        if not doubts:
+            self._found.missing.append(test.id)
+        elif all(doubts):
+            self._found.missing.append(f"{test.id} ({doubts[0]})")
+
+    def _why_not_enough(self, receipt: TestReceipt, test: TestCell) -> str:
+        """Say why the receipt of a test does not prove it for this release, or return nothing if it does."""
+        source, conditions = receipt.source, receipt.conditions
+        if receipt.status != "passed":
+            return "it did not run"
+        if conditions.settings != test.settings:
+            return "it ran with other settings than the table's"
+        if source and source.commit and source.commit != self._commit:
+            return f"it ran the tests of the commit {source.commit[:12]}"
+        if source and not source.clean and not self._found.uncommitted:
+            return f"it ran with changes to {some_of(source.changed)}"
+        for cell in self._plan.companions(test.build, test.environment):
+            companion = self._wheels.get(cell.id)
+            if companion and conditions.companions.get(companion.name) != self._digests[companion.name]:
+                return f"it ran without this release's {companion.name}"
+        return ""
+
+    def _tests_of(self, name: str) -> list[TestReceipt]:
+        return [receipt for receipt in self._receipts.tests if receipt.conditions.sha256 == self._digests[name]]
+
+
+def _is_run_of(test: TestCell, receipt: TestReceipt) -> bool:
+    """Outside the test matrix, a machine with a GPU runs the command only there, and that covers the CPU too."""
+    if receipt.id == test.id:
+        return True
+    is_on_cpu = test.environment.gpu is None and not test.environment.is_on_cpu_device
+    ran_in_its_place = receipt.kind == "gpu" and not receipt.conditions.is_matrix_row
+    return is_on_cpu and ran_in_its_place and receipt.conditions.python == str(test.environment.python)

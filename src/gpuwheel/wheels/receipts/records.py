@@ -1,0 +1,102 @@
+"""What a receipt says. docs/receipts.md describes the fields, which users' programs may read."""
+
+from typing import Literal
+
+import msgspec
+
+from gpuwheel.core.wording import counted
+from gpuwheel.wheels.config.schema import TestSettings
+
+FORMAT = 1
+
+
+class Source(msgspec.Struct, frozen=True):
+    """The state of the git checkout that a build or a test took its files from."""
+
+    commit: str | None
+    """None outside a checkout, and before its first commit."""
+    clean: bool = True
+    changed: tuple[str, ...] = ()
+    """Some of the files that differ from the commit."""
+
+
+class BuildReceipt(msgspec.Struct, frozen=True, tag="build", tag_field="receipt"):
+    """Says that a cell made some files, which passed its audit."""
+
+    format: int
+    id: str
+    files: dict[str, str]
+    """The sha256 of each, by name."""
+    source: Source
+    reused: dict[str, Source | None] = {}
+    """The cells that went into it from an earlier build, by id, with their source if they came with a receipt."""
+
+
+class GpuInUse(msgspec.Struct, frozen=True):
+    model: str
+    architecture: str
+    count: int
+    driver: str | None
+    """NVIDIA's driver version. None for the GPUs of other vendors."""
+
+
+class Conditions(msgspec.Struct, frozen=True):
+    """What exactly a load check or a test tried, and with what."""
+
+    sha256: str
+    """Of the wheel."""
+    python: str | None = None
+    """None if no Python of this machine could install the wheel."""
+    companions: dict[str, str] = {}
+    """The sha256 of each wheel of the repository's other packages that was installed with it, by file name."""
+    installed: dict[str, str] = {}
+    """The version of each package in the environment."""
+    gpu: GpuInUse | None = None
+    settings: TestSettings = TestSettings()
+    is_custom: bool = False
+    """Whether options on the command line changed the settings."""
+    is_matrix_row: bool = False
+
+
+class KernelReport(msgspec.Struct, frozen=True):
+    """Which of a wheel's own kernels a GPU test launched."""
+
+    observed: bool
+    problem: str = ""
+    """Why nothing was observed, or why some launches may have gone unseen."""
+    total: int = 0
+    launched_count: int = 0
+    other_count: int = 0
+    """How many other kernels launched: those of other packages, and those compiled at run time."""
+    launched: tuple[str, ...] = ()
+    not_launched: tuple[str, ...] = ()
+    """Both lists hold demangled names."""
+
+    def __str__(self) -> str:
+        if not self.observed:
+            return f"kernel launches were not observed: {self.problem}"
+        if self.total:
+            text = f"{self.launched_count} of {counted(self.total, 'kernel')} launched"
+        else:
+            text = f"the wheel holds no kernels, and {counted(self.other_count, 'other')} launched"
+        return f"{text}, as far as could be seen: {self.problem}" if self.problem else text
+
+
+class TestReceipt(msgspec.Struct, frozen=True, tag="test", tag_field="receipt"):
+    """Says how a load check or a test of one wheel ended."""
+
+    format: int
+    id: str
+    kind: Literal["load", "cpu", "gpu"]
+    wheel: str
+    status: Literal["passed", "failed", "not-run"]
+    reason: str
+    conditions: Conditions
+    source: Source | None
+    """Where the tests came from. None on a machine without the project's checkout."""
+    cases: dict[str, int] | None = None
+    """How many tests passed, failed and were skipped, if the command left a report."""
+    kernels: KernelReport | None = None
+
+
+Receipt = BuildReceipt | TestReceipt

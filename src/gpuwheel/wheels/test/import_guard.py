@@ -1,0 +1,49 @@
+"""Runs inside the environment under test, on any Python from 3.8: keeps a wheel's modules from coming from its sources.
+
+A .pth file calls `install` in every Python process of that environment, so it holds however the sources get on the
+path: by pytest's `pythonpath`, by a conftest.py or by the working directory.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import PathFinder
+
+TYPE_CHECKING = False  # Importing typing would slow every process down.
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+
+
+class InstalledWheelFinder:
+    """Finds the modules below some top-level names anywhere on the path but in the folders of the sources."""
+
+    def __init__(self, names: Sequence[str], source_folders: Sequence[str]) -> None:
+        self._names = frozenset(names)
+        self._source_folders = tuple(map(_with_separator, source_folders))
+        self._environment = _with_separator(sys.prefix)
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] not in self._names:
+            return None
+        folders = list(sys.path if path is None else path)
+        allowed = [folder for folder in folders if not self._is_in_sources(folder)]
+        if len(allowed) == len(folders):
+            return None
+        spec = PathFinder.find_spec(name, allowed)
+        if spec is None and PathFinder.find_spec(name, folders):
+            raise ModuleNotFoundError(f"No module named {name!r} in the wheel; only its sources have it", name=name)
+        return spec
+
+    def _is_in_sources(self, folder: str) -> bool:
+        real = _with_separator(folder)
+        return real.startswith(self._source_folders) and not real.startswith(self._environment)
+
+
+def _with_separator(folder: str) -> str:
+    return os.path.join(os.path.realpath(folder), "")
+
+
+def install(names: Sequence[str], source_folders: Sequence[str]) -> None:
+    sys.meta_path.insert(0, InstalledWheelFinder(names, source_folders))
