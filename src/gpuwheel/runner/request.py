@@ -1,5 +1,6 @@
 """What to run, and how. A rerun starts from the stored request, which never holds a secret."""
 
+import io
 import re
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,8 @@ import msgspec
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.git import repository_of
 
-# One line of a .env file: empty, a comment, or a variable. Only a value in quotes may span lines.
-_ENTRY = r"""(?x)
-    [ \t]*+
-    (?: (?:export[ ]+)? (?P<name>[\w-]+) [ \t]*= [ \t]*+
-        (?: "(?P<double>[^"]*)" | '(?P<single>[^']*)' | (?!["']) (?:(?<=[ \t])\#.*|(?P<bare>.*)) )
-    )?
-    [ \t]*+ (?:\#.*)? (?:\n|\Z)
-"""
+# UTF-8 text never decodes to a lone surrogate, so this can take the place of a backslash while a file is parsed.
+_HIDDEN_BACKSLASH = "\ud800"
 
 
 class Request(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -78,21 +73,21 @@ def parse_pairs(texts: tuple[str, ...], option: str) -> dict[str, str]:
 
 
 def read_pairs(path: Path) -> dict[str, str]:
-    """Read NAME=VALUE lines. A value in quotes may span lines. Errors never quote the file, which may be secret."""
+    """Read a .env file, whose values are literal text. Errors never quote the file, which may be secret."""
+    from dotenv.parser import parse_stream
+
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError("is not UTF-8 text", where=str(path), remedy="Save it as UTF-8.") from None
-    entry = re.compile(_ENTRY)
-    pairs, at = {}, 0
-    while at < len(text):
-        match = entry.match(text, at)
-        if not match:
-            line = text.count("\n", 0, at) + 1
+    pairs = {}
+    # python-dotenv would turn the \n of a quoted password or path into a line break.
+    for entry in parse_stream(io.StringIO(text.replace("\\", _HIDDEN_BACKSLASH))):
+        if entry.key is None and not entry.error:
+            continue  # A comment, or the empty lines at the end.
+        if entry.key is None or entry.value is None or not re.fullmatch(r"[\w-]+", entry.key):
+            empty_lines = entry.original.string.removesuffix(entry.original.string.lstrip()).count("\n")
             remedy = "Correct or remove the line. A value that starts with a quote must end with it."
-            raise InputError("is not NAME=VALUE", where=f"{path}:{line}", remedy=remedy)
-        if match["name"]:
-            without_comment = re.split(r"[ \t]#", match["bare"] or "")[0].rstrip()
-            pairs[match["name"]] = match["double"] or match["single"] or without_comment
-        at = match.end()
+            raise InputError("is not NAME=VALUE", where=f"{path}:{entry.original.line + empty_lines}", remedy=remedy)
+        pairs[entry.key] = entry.value.replace(_HIDDEN_BACKSLASH, "\\")
     return pairs

@@ -14,9 +14,22 @@ def test_a_secret_file_is_read_like_a_dot_env_file(tmp_path):
     assert read_pairs(tmp_path / "s") == {"A": "1", "B": "x # y", "C": "p#q", "D": "", "E": "1\n2", "F": "#é"}
 
 
+@pytest.mark.parametrize("quote", ["", "'", '"'])
+@pytest.mark.parametrize("value", ["${HOME}", "$HOME", r"C:\new\table", "two\\\\", "last\\", "a=b"])
+def test_a_secret_is_literal_text(tmp_path, quote, value):
+    (tmp_path / "s").write_text(f"A={quote}{value}{quote}\nB=next\n")
+    assert read_pairs(tmp_path / "s") == {"A": value, "B": "next"}
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b'A=1\nB="hush\n', "s:2: is not NAME=VALUE"), ("A=hush".encode("utf-16"), "is not UTF-8")],
+    [
+        (b'A=1\nB="hush\n', "s:2: is not NAME=VALUE"),
+        (b"A=1\r\n\r\n\r\nhush\r\n", "s:4: is not NAME=VALUE"),
+        (b"KEY=first\nhush+/==\n", "s:2: is not NAME=VALUE"),
+        ("A=hush".encode("utf-16"), "is not UTF-8"),
+        ("A=hush".encode("utf-16-le"), "s:1: is not NAME=VALUE"),
+    ],
 )
 def test_a_secret_file_that_cannot_be_read_is_not_quoted(tmp_path, content, words):
     (tmp_path / "s").write_bytes(content)

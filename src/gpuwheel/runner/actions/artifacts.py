@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError, InputError
@@ -11,6 +10,7 @@ from gpuwheel.runner.actions import globs
 from gpuwheel.runner.actions.call import Call
 
 _LONGEST_RETENTION = 90
+_MOST_ALTERNATIVES = 10_000
 
 
 def upload(call: Call) -> None:
@@ -43,7 +43,7 @@ def upload(call: Call) -> None:
 def merge(call: Call) -> None:
     run = call.job.run
     stored = run.store.artifacts.of_run(run.record.id or 0)
-    chosen = {number: each for number, each in stored.items() if _matches(each.name, call.text("pattern", "*"))}
+    chosen = {number: each for number, each in stored.items() if _matches(each.name, call.text("pattern"))}
     if not chosen:
         raise GpuwheelError(f"No artifacts found matching {call.text('pattern', '*')}")
     with tempfile.TemporaryDirectory(dir=run.scratch) as scratch:
@@ -78,7 +78,7 @@ def download(call: Call) -> None:
     chosen = [
         artifact
         for number, artifact in available.items()
-        if (artifact.name == name if name else _matches(artifact.name, call.text("pattern", "*")))
+        if (artifact.name == name if name else _matches(artifact.name, call.text("pattern")))
         and (not ids or str(number) in ids)
     ]
     if not chosen and (name or ids):
@@ -96,19 +96,17 @@ def download(call: Call) -> None:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    if re.search(r"[!?*+]\(", pattern):
-        raise InputError(f"the pattern {pattern!r} is not supported", remedy="Use *, ?, {a,b}, @(a|b) or a leading !.")
-    braced = re.sub(r"@\(([^()]*)\)", lambda match: "{" + match[1].replace("|", ",") + "}", pattern.removeprefix("!"))
-    return any(fnmatchcase(name, each) for each in _alternatives(braced)) != pattern.startswith("!")
+    """Match an artifact's name as GitHub's actions do with minimatch. No pattern matches every name."""
+    if not pattern:
+        return True
+    from wcmatch import fnmatch
 
-
-def _alternatives(pattern: str) -> list[str]:
-    """Expand braces, as in wheel-{linux,macos}-*."""
-    match = re.search(r"\{([^{}]*)\}", pattern)
-    if not match:
-        return [pattern]
-    before, after = pattern[: match.start()], pattern[match.end() :]
-    return [each for choice in match[1].split(",") for each in _alternatives(before + choice + after)]
+    flags = fnmatch.BRACE | fnmatch.EXTMATCH | fnmatch.CASE
+    try:
+        is_match = fnmatch.fnmatch(name, pattern.removeprefix("!"), flags=flags, limit=_MOST_ALTERNATIVES)
+    except Exception as error:  # wcmatch does not export the exception for its limit.
+        raise InputError(f"the pattern cannot be used: {error}", remedy="Write * for some of its names.") from error
+    return is_match != pattern.startswith("!")
 
 
 def _number(call: Call, name: str) -> int:

@@ -1,9 +1,9 @@
 """File patterns as actions take them: one on each line, `!` to leave out, and a folder for all that is in it."""
 
-import glob
 import hashlib
 import itertools
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ from gpuwheel.core.digests import file_digest
 from gpuwheel.runner.context import JobContext
 from gpuwheel.runner.language.expressions.values import to_text
 
+_SPECIAL = re.compile(r"[*?[\\]")
+
 
 def search_root(job: JobContext, pattern: str) -> tuple[Path, str]:
     """Split a pattern before its first wildcard."""
     parts = pattern.split("/")
-    fixed = list(itertools.takewhile(lambda part: not glob.has_magic(part), parts))
+    fixed = list(itertools.takewhile(lambda part: not _SPECIAL.search(part), parts))
     root = job.path("/".join(fixed) or ("/" if pattern.startswith("/") else "."))
     return Path(os.path.normpath(root)), "/".join(parts[len(fixed) :])
 
@@ -28,12 +30,24 @@ def find(job: JobContext, patterns: Iterable[str], *, hidden: bool = True, links
         if pattern.startswith("#"):
             continue
         root, rest = search_root(job, pattern.removeprefix("!"))
-        names = glob.glob(rest, root_dir=root, recursive=True, include_hidden=True) if rest else [""]  # noqa: PTH207
-        files = {file for name in names for file in _below(job, root / name, links=links)}
+        matches = _expand(root, rest, follows_links=not links)
+        files = {file for match in matches for file in _below(job, match, links=links)}
         top = root if root == job.folder.workspace else root.parent
         visible = {file for file in files if hidden or "/." not in f"/{file.relative_to(top)}"}
         found = found - files if pattern.startswith("!") else found | visible
     return sorted(found)
+
+
+def _expand(root: Path, pattern: str, *, follows_links: bool) -> list[Path]:
+    """Return what a pattern matches below a folder. As in @actions/glob, braces and parentheses are plain text."""
+    if not pattern:
+        return [root]
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.DOTGLOB
+    if follows_links:
+        flags |= glob.FOLLOW
+    return [root / name for name in glob.glob(pattern, root_dir=root, flags=flags)]
 
 
 def _below(job: JobContext, path: Path, *, links: bool, above: tuple[Path, ...] = ()) -> Iterable[Path]:

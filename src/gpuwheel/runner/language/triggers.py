@@ -124,7 +124,11 @@ def _is_selected(patterns: Sequence[str], name: str) -> bool:
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
-    """Here `?` and `+` apply to the character before them, as in a regular expression."""
+    """Translate one of GitHub's filter patterns into a regular expression.
+
+    These are not globs, so no glob library reads them: `?` and `+` apply to the character before them, and `**` crosses
+    folders even inside a name, as in `**.js`.
+    """
     pieces = re.findall(r"\*\*/|\*\*|\\.|\[[^\]]+\]|.", pattern)
     parts = (
         _WILDCARDS.get(piece) or (piece if piece[0] == "[" and len(piece) > 1 else re.escape(piece[-1]))
