@@ -95,10 +95,10 @@ def test_a_broken_promise_turns_the_gate_red(tmp_path):
 
 
 def test_a_run_of_some_cells_is_partial_as_its_gate_is(project):
-    table = (project / "pyproject.toml").read_text() + 'test-matrix.axes.mode = ["a", "b"]\n'
-    commit(project, {"pyproject.toml": table})
-    planned = gpuwheel("plan", "--json", cwd=project).json["tests"]
-    result = run(project, "--matrix", f"id={planned[0]['id']}")
+    """Every selected cell can run here, so only the selection can make the run partial."""
+    result = run(project, "--matrix", "toolkit=cpu")
+    assert (result.jobs["tests"], result.jobs["gpu-tests"]) == ("success", "skipped")
+    assert "not-run" not in result.jobs.values()
     assert (result.json["conclusion"], result.gate) == ("partial", "partial")
 
 

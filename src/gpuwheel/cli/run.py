@@ -122,7 +122,7 @@ def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any
         return None
     if made.on_disk and made.drift():
         show(status("warning"), f": {made.file} is out of date, and is not what runs here.", stderr=True)
-    return local_request(plan, made, options["event"], dry=options["dry_run"])
+    return local_request(plan, made, options["event"])
 
 
 def watch_run(context: Context, request: "Request", options: dict[str, Any], **how: Any) -> int:

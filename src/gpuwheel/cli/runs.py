@@ -192,6 +192,10 @@ def rerun(context: Context, /, run_id: int, failed: bool, **options: Any) -> int
 
     store = _store()
     request = msgspec.json.decode(store.request(run_id), type=Request)
+    if request.workflow_text is not None:
+        from gpuwheel.pipeline.local import with_current_pipeline
+
+        request = with_current_pipeline(request)
     return watch_run(context, request, options, again=store.run(run_id), keep_successes=failed)
 
 

@@ -28,7 +28,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     jobs: tuple[str, ...] = ()
     matrix: tuple[tuple[str, str], ...] = ()
     outputs: dict[str, str] = {}
-    """For a dry run: values to assume, by `job.output`."""
+    """Values to assume, by `job.output`, in a dry run and in the check of `matrix` before a real one."""
     cores: int | None = None
     labels: dict[str, str] = {}
     host: bool = False
@@ -40,8 +40,16 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     fleet: str | None = None
     """The address of a Ray cluster to run the jobs on."""
     waits_for_nodes: bool = False
-    own_text: str | None = None
-    """The workflow, where gpuwheel wrote it. Its jobs share gpuwheel's cache, and can do without a sandbox."""
+    workflow_text: str | None = None
+    """Runs in place of the file that `workflow` names, which then need not exist."""
+    workflow_origin: dict[str, str] = {}
+    """What `workflow_text` was made from, so that its maker can make it again. The runner only stores this."""
+    shares_cache: bool = False
+    """Whether jobs get gpuwheel's cache, and the user's settings for it and for package indexes."""
+    sandbox_is_optional: bool = False
+    """Whether jobs run on the host where there is no sandbox. A fleet's jobs never do."""
+    needs_all_cells: bool = False
+    """Whether a run from which `matrix` leaves cells out is `partial`."""
     pass_env: tuple[str, ...] = ()
     """Globs of the caller's variables that its jobs get."""
 

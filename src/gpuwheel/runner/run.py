@@ -27,7 +27,7 @@ from gpuwheel.runner.machine.isolation import Isolation, remove_abandoned_scratc
 from gpuwheel.runner.placement.local import Placement, ThisMachine, in_threads
 from gpuwheel.runner.request import Request
 from gpuwheel.runner.scheduling.expansion import Expander
-from gpuwheel.runner.scheduling.graph import Flow, cells_under
+from gpuwheel.runner.scheduling.graph import Cell, Flow, cells_under
 from gpuwheel.runner.scheduling.groups import Tickets
 from gpuwheel.runner.scheduling.recorder import Recorder
 from gpuwheel.runner.scheduling.scheduler import Executor, Scheduler
@@ -72,8 +72,11 @@ class _Run:
         self._placement = placement
         self._folder = Path(request.folder)
         self._scratch = scratch
-        source = (request.own_text or "").encode() or read_source(self._folder / request.workflow, request.workflow)
-        self.workflow = parse_workflow(source, request.workflow)
+        if request.workflow_text is None:
+            self._text = read_source(self._folder / request.workflow, request.workflow)
+        else:
+            self._text = request.workflow_text.encode()
+        self.workflow = parse_workflow(self._text, request.workflow)
         self.trigger = github.describe(request, self.workflow)
         self._contexts = _contexts(request, self.workflow, self.trigger, secrets)
         self._github = about = self._contexts["github"]
@@ -89,17 +92,19 @@ class _Run:
         graph = {job: tuple(needs) for job, needs in self.workflow.needs.items()}
         self.record = RunRecord(None, 1, *facts, time.time(), repository=about["repository"], graph=graph)
         self._selected = _selected(self.workflow, request.jobs)
+        self._has_checked_matrix = False
         self._sources = Sources(request, scratch)
         self._notices = list(dict.fromkeys(survey(self.workflow, self._folder, self._sources)))
         readable = [self._sources.shared, *history_folders(self._folder)]
-        self._isolation = Isolation(request, readable, calls_gpuwheel=b"gpuwheel" in source)
+        self._isolation = Isolation(request, readable)
 
     def rehearse(self, listener: Listener) -> RunRecord:
         recorder = Recorder(self.record, None, self._masker, listener)
         scheduler = self._scheduler(self.record, recorder, {})
         record = self._conclude(self.record, scheduler, recorder, lambda: False)
-        if not any(job.waits_on and not job.matrix for job in record.jobs):
+        if not any(_hides_a_matrix(cell) for cell in cells_under(scheduler.top)):
             scheduler.expander.check_selection()
+            self._has_checked_matrix = True
         return record
 
     def perform(self, listener: Listener, again: RunRecord | None, *, keep_successes: bool) -> RunRecord:
@@ -111,7 +116,8 @@ class _Run:
         store = Store(data_dir())
         self._notices += self._placement.prepare(self._sources, self._isolation, self._github["event"])
         record = replace(self.record, id=again.id if again else None)
-        record = store.begin(record, self._github["repository"], msgspec.json.encode(self._request))
+        stored_request = msgspec.json.encode(replace(self._request, outputs={}))
+        record = store.begin(record, self._github["repository"], stored_request)
 
         recorder = Recorder(record, store, self._masker, listener)
         context = RunContext(
@@ -121,6 +127,8 @@ class _Run:
             record, recorder, earlier, in_threads(self._placement, context, store), store.groups
         )
         record = self._conclude(record, scheduler, recorder, partial(store.is_cancel_requested, record))
+        if not self._has_checked_matrix:
+            record = _failed_if_matrix_selected_nothing(record, scheduler.expander)
         store.update(record)
         return replace(record, artifacts=tuple(store.artifacts.of_run(record.id or 0).values()))
 
@@ -153,9 +161,9 @@ class _Run:
         remarks = [Annotation("warning", None, notice) for notice in self._notices]
         remarks += [Annotation("error", None, reason)] if reason else []
         conclusion: RunConclusion = "cancelled" if reason else _conclusion(jobs)
-        is_own = scheduler.expander.request.own_text is not None
-        if is_own and conclusion == "success" and any(node.not_run for node in scheduler.top.nodes.values()):
-            conclusion = "partial"  # As its gate says, where --matrix has left cells out.
+        lacks_cells = any(node.not_run for node in scheduler.top.nodes.values())
+        if conclusion == "success" and lacks_cells and self._request.needs_all_cells:
+            conclusion = "partial"
         return replace(
             record,
             conclusion=conclusion,
@@ -200,6 +208,25 @@ def _selected(workflow: Workflow, wanted: Sequence[str]) -> set[str]:
     for job_id, needs in reversed(workflow.needs.items()):
         selected.update(needs if job_id in selected else ())
     return selected
+
+
+def _hides_a_matrix(cell: Cell) -> bool:
+    """Say whether a cell of a dry run stands for a matrix, or for a called workflow, that could not be worked out."""
+    if not cell.record.waits_on or cell.called:
+        return False
+    return "uses" in cell.node.job or ("strategy" in cell.node.job and not cell.record.matrix)
+
+
+def _failed_if_matrix_selected_nothing(record: RunRecord, expander: Expander) -> RunRecord:
+    """Check --matrix after a run whose matrices came from the outputs of its jobs."""
+    if record.conclusion in ("failure", "cancelled"):
+        return record  # It may have ended before the matrix in question.
+    try:
+        expander.check_selection()
+    except InputError as error:
+        annotations = (*record.annotations, Annotation("error", None, str(error)))
+        return replace(record, conclusion="failure", reason=str(error), annotations=annotations)
+    return record
 
 
 @contextmanager

@@ -364,3 +364,9 @@ def test_spaces_accents_and_capitals_in_paths(repo, tmp_path):
     result = repo.run("--host", GPUWHEEL_CACHE_DIR=tmp_path / "my cache")
     assert "[a] mon-dépôt\n" in result.err
     assert "my cache has a space in it" in result.json["annotations"][0]["message"]
+
+
+def test_a_called_workflow_has_the_command_gpuwheel(repo):
+    repo.workflow("b: {runs-on: linux, steps: [run: gpuwheel --version]}", "on: workflow_call", name="inner")
+    repo.workflow("a: {uses: ./.github/workflows/inner.yml}")
+    assert "[a / b] gpuwheel" in repo.run(PATH="/usr/bin:/bin").err

@@ -71,35 +71,28 @@ class Launch(Struct, frozen=True):
 
 
 class Isolation:
-    def __init__(self, request: Request, readable: Sequence[Path], *, calls_gpuwheel: bool) -> None:
+    def __init__(self, request: Request, readable: Sequence[Path]) -> None:
         """`readable` are the folders that jobs need although they may lie in the user's home."""
         self.on_host = request.host
-        self._is_own = request.own_text is not None
-        self._is_in_fleet = request.fleet is not None
-        self._calls_gpuwheel = calls_gpuwheel
-        prefixes = [Path(sys.prefix), Path(sys.base_prefix), *([] if self._is_own else [cache_folder("toolkits")])]
-        if calls_gpuwheel:
-            prefixes += [Path(__file__).parents[2], Path(site.getusersitepackages())]
+        self._may_do_without_sandbox = request.sandbox_is_optional and request.fleet is None
         self._writable: list[Path] = []
-        self.variables: dict[str, str] = {}
-        """What jobs need in order to share gpuwheel's cache and settings."""
-        if self._is_own:
-            settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-            self.variables = passed_variables([*_SETTINGS, *request.pass_env])
-            self.variables |= {"GPUWHEEL_CACHE_DIR": str(cache_dir()), "UV_CACHE_DIR": str(cache_folder("uv"))}
-            self.variables["XDG_CONFIG_HOME"] = str(settings)
-            prefixes += [settings / tool for tool in ("uv", "pip", "rattler", "pixi")]
-            prefixes += map(Path, process.variables_matching(["GPUWHEEL_CATALOGUE"]).values())
-            for folder in map(Path, process.variables_matching(["GPUWHEEL_*_CACHE*"]).values()):
-                if folder.is_absolute():
-                    self.share(folder)
+        self.variables = passed_variables(request.pass_env)
+        """What jobs get of our variables, besides those that every program needs."""
+        prefixes = _installation_folders()
+        if request.shares_cache:
+            self.variables |= _cache_variables()
+            prefixes += _settings_files()
+            for folder in _cache_folders():
+                self.share(folder)
+        else:
+            prefixes.append(cache_folder("toolkits"))
         certificates = map(Path, process.variables_matching(_CERTIFICATES).values())
         self.readable = [path for path in dict.fromkeys([*readable, *prefixes]) if path.exists()]
         self._certificates = [path for path in dict.fromkeys(certificates) if path.is_absolute() and path.exists()]
         self._hidden = [Path.home(), Path(request.folder), data_dir(), cache_dir()]
 
     def share(self, folder: Path) -> Path:
-        """Let the jobs of gpuwheel's own workflow write into a folder."""
+        """Let jobs write into a folder."""
         folder.mkdir(parents=True, exist_ok=True)
         self._writable.append(folder)
         return folder
@@ -137,11 +130,10 @@ class Isolation:
         covered = [*self._hidden, *map(Path, ("/run", "/tmp", "/var/tmp"))]
         needed = {*self.readable, *self._certificates, Path("/etc/resolv.conf").resolve()}
         paths = sorted(path for path in needed if any(map(path.is_relative_to, covered)))
-        # The folders of other jobs stay hidden, even from those that share the cache.
-        shared = ["--bind", str(cache_dir()), str(cache_dir()), "--tmpfs", str(cache_folder("jobs"))]
-        shared += [word for folder in self._writable for word in ("--bind", str(folder), str(folder))]
-        words = [word for path in paths for word in ("--ro-bind-try", str(path), str(path))]
-        return [*shared, *words] if self._is_own else words
+        words = [word for folder in self._writable for word in ("--bind", str(folder), str(folder))]
+        if cache_dir() in self._writable:
+            words += ["--tmpfs", str(cache_folder("jobs"))]  # The folders of other jobs stay hidden.
+        return words + [word for path in paths for word in ("--ro-bind-try", str(path), str(path))]
 
     def prepare(self, shims: Path) -> list[str]:
         """Make sure that jobs can start, and write the programs that they get. Return what the user should know."""
@@ -150,14 +142,13 @@ class Isolation:
             if not self.on_host and self._sandbox:
                 programs["sudo"] = _SUDO
         except UnavailableError:
-            if not self._is_own or self._is_in_fleet:
+            if not self._may_do_without_sandbox:
                 raise
             self.on_host = True
-            notices.append("There is no sandbox to be had here, so the pipeline runs without one.")
-        if self._calls_gpuwheel:
-            command = shlex.join([f"PYTHONUSERBASE={site.getuserbase()}", sys.executable, "-P", "-m", "gpuwheel"])
-            programs["gpuwheel"] = f'#!/bin/sh\nexec env {command} "$@"\n'
-        if " " in str(shims) and not self._is_own:
+            notices.append("There is no sandbox to be had here, so the jobs run without one.")
+        command = shlex.join([f"PYTHONUSERBASE={site.getuserbase()}", sys.executable, "-P", "-m", "gpuwheel"])
+        programs["gpuwheel"] = f'#!/bin/sh\nexec env {command} "$@"\n'
+        if " " in str(shims):
             notices.append(
                 f"{cache_dir()} has a space in it, so an unquoted $GITHUB_OUTPUT will fail. Set GPUWHEEL_CACHE_DIR."
             )
@@ -176,6 +167,36 @@ class Isolation:
         for node in device_nodes(devices):
             command += ["--dev-bind", str(node), str(node)]
         return Launch([*command, "--chdir", "/", *SHELL], ends_with_shell=True)
+
+
+def _installation_folders() -> list[Path]:
+    """Return the folders that a job needs in order to run the command `gpuwheel`."""
+    return [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2], Path(site.getusersitepackages())]
+
+
+def _settings_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def _cache_variables() -> dict[str, str]:
+    """Return the variables by which a job finds the cache and the user's settings."""
+    return passed_variables(_SETTINGS) | {
+        "GPUWHEEL_CACHE_DIR": str(cache_dir()),
+        "UV_CACHE_DIR": str(cache_folder("uv")),
+        "XDG_CONFIG_HOME": str(_settings_home()),
+    }
+
+
+def _settings_files() -> list[Path]:
+    """Return the user's settings for package indexes, and the user's catalogue of GPUs."""
+    of_tools = [_settings_home() / tool for tool in ("uv", "pip", "rattler", "pixi")]
+    return [*of_tools, *map(Path, process.variables_matching(["GPUWHEEL_CATALOGUE"]).values())]
+
+
+def _cache_folders() -> list[Path]:
+    """Return gpuwheel's cache, and the further folders that the user's variables add to it."""
+    named = map(Path, process.variables_matching(["GPUWHEEL_*_CACHE*"]).values())
+    return [cache_dir(), *(folder for folder in named if folder.is_absolute())]
 
 
 def passed_variables(globs: Sequence[str]) -> dict[str, str]:

@@ -70,6 +70,8 @@ class Expander(Struct, frozen=True):
     sources: Sources
     _seen: set[tuple[str, str]] = set()
     """The values that matrices have had for the keys of --matrix."""
+    _matched: set[tuple[str, str]] = set()
+    """Those of them that a selected cell has."""
 
     def cells(self, node: Node) -> Iterator[Cell]:
         scope = node.scope()
@@ -143,13 +145,20 @@ class Expander(Struct, frozen=True):
             if value is not None:
                 own.add((key, to_text(value)))
         self._seen.update(own)
-        return own.issubset(self.request.matrix)
+        is_selected = own.issubset(self.request.matrix)
+        if is_selected:
+            self._matched.update(own)
+        return is_selected
 
     def check_selection(self) -> None:
+        """Refuse a --matrix that does not fit the matrices that have been expanded."""
         for key, value in set(self.request.matrix) - self._seen:
             values = ", ".join(sorted(each for name, each in self._seen if name == key))
             remedy = f"Its values are {values}." if values else "See the cells with --dry-run."
             raise InputError(f"no cell has {key}={value}", where="--matrix", remedy=remedy)
+        if self.request.matrix and not self._matched:
+            wanted = " and ".join(f"{key}={value}" for key, value in self.request.matrix)
+            raise InputError(f"no cell has {wanted}", where="--matrix", remedy="See the cells with --dry-run.")
 
 
 def _cell_name(node: Node, label: str, scope: dict[str, Any]) -> str:

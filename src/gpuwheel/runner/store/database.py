@@ -27,7 +27,14 @@ _MIGRATIONS = [
         name TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (run, name));
     CREATE TABLE tickets (
         id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, owner TEXT NOT NULL, cancellation TEXT NOT NULL);
+    """,
+    # A request's `own_text` stood for several options, which now have names of their own.
     """
+    UPDATE runs SET request = CAST(json_patch(CAST(request AS TEXT), json_object(
+        'own_text', NULL, 'workflow_text', json_extract(CAST(request AS TEXT), '$.own_text'),
+        'shares_cache', json('true'), 'sandbox_is_optional', json('true'), 'needs_all_cells', json('true'))) AS BLOB)
+    WHERE json_extract(CAST(request AS TEXT), '$.own_text') IS NOT NULL
+    """,
 ]
 
 

@@ -142,10 +142,10 @@ class _Job:
         }
         request = replace(order.request, folder=str(scratch / "tree"), replace_actions=replacements, pass_env=())
         sources = Sources(request, scratch, lambda tree: self._unpacked(order.tree, tree))
-        isolation = Isolation(request, [sources.shared], calls_gpuwheel=True)
+        isolation = Isolation(request, [sources.shared])
         isolation.variables |= order.variables
         carried = None
-        if request.own_text and _SHARED_CACHE not in isolation.variables:
+        if request.shares_cache and _SHARED_CACHE not in isolation.variables:
             carried = self._bring_cache(isolation.share(scratch / "cache"))
             isolation.variables[_SHARED_CACHE] = str(carried)
 
