@@ -1,7 +1,9 @@
 """Locks that keep concurrent gpuwheel processes out of each other's folders."""
 
+import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpuwheel.core import progress
@@ -23,3 +25,50 @@ def exclusive(folder: Path, activity: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+class Ownership:
+    """A locked file, which shows other processes that the owner of something is alive.
+
+    A process id cannot show that, since it means another process, or none, in another container. Give the file a name
+    that is never used again, and let others know the name only once it is locked.
+    """
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        file.parent.mkdir(parents=True, exist_ok=True)
+        self._descriptor = os.open(file, os.O_WRONLY | os.O_CREAT)
+        lock_open_file(self._descriptor)
+
+    def release(self) -> None:
+        os.close(self._descriptor)
+        with suppress(OSError):
+            self.file.unlink()
+
+
+def is_locked(file: Path) -> bool:
+    """Say whether a process holds a file's lock. Where that cannot be found out, it counts as held."""
+    try:
+        with file.open("rb") as stream:
+            lock_open_file(stream.fileno(), only_to_ask=True)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True
+    return False
+
+
+def lock_open_file(descriptor: int, *, only_to_ask: bool = False) -> None:
+    """Lock a file until its last descriptor is closed. `only_to_ask` raises OSError where it would have to wait.
+
+    Every run takes such locks, and importing filelock would add a third to the time in which a run starts.
+    """
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if only_to_ask else msvcrt.LK_LOCK, 1)
+    else:
+        import fcntl
+
+        # Those who ask share the lock, so that they do not take each other for its holder.
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB if only_to_ask else fcntl.LOCK_EX)

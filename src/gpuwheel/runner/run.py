@@ -2,8 +2,8 @@
 
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuwheel.core.errors import InputError, suggest
-from gpuwheel.core.files import remove_tree
 from gpuwheel.core.git import history_folders
 from gpuwheel.core.locations import data_dir
 from gpuwheel.runner import github
@@ -23,7 +22,8 @@ from gpuwheel.runner.language.model import Workflow, parse_workflow, read_source
 from gpuwheel.runner.language.templates import render_text
 from gpuwheel.runner.language.triggers import resolve_inputs, why_not_triggered
 from gpuwheel.runner.logs.masking import Masker
-from gpuwheel.runner.machine.isolation import Isolation, remove_abandoned_scratch, scratch_root
+from gpuwheel.runner.machine.isolation import Isolation
+from gpuwheel.runner.machine.scratch import scratch_folder
 from gpuwheel.runner.placement.local import Placement, ThisMachine, in_threads
 from gpuwheel.runner.request import Request
 from gpuwheel.runner.scheduling.expansion import Expander
@@ -54,7 +54,7 @@ def run_workflow(
     if missing := [name for name in request.secret_names if name not in secrets]:
         remedy = f"Secrets are not stored. Give them again, as with --secret {missing[0]}."
         raise InputError(f"the run had the secrets {', '.join(missing)}", remedy=remedy)
-    with _scratch() as scratch:
+    with scratch_folder() as scratch:
         run = _Run(request, secrets, scratch, placement or ThisMachine(request))
         if not again and (reason := _why_skipped(request, run.workflow, run.trigger)):
             return replace(run.record, conclusion="skipped", reason=f"{reason}; --ignore-filters runs it anyway")
@@ -62,7 +62,8 @@ def run_workflow(
             return run.rehearse(listener)
         if request.matrix:
             run.rehearse(lambda _event: None)  # Finds a mistake in the selection before anything runs.
-        return run.perform(listener, again, keep_successes=keep_successes)
+        with closing(Store(data_dir())) as store:
+            return run.perform(store, listener, again, keep_successes=keep_successes)
 
 
 class _Run:
@@ -107,13 +108,12 @@ class _Run:
             self._has_checked_matrix = True
         return record
 
-    def perform(self, listener: Listener, again: RunRecord | None, *, keep_successes: bool) -> RunRecord:
+    def perform(self, store: Store, listener: Listener, again: RunRecord | None, *, keep_successes: bool) -> RunRecord:
         earlier = {}
         if again and keep_successes:
             earlier = {job.key: job for job in again.jobs if job.conclusion == "success"}
             if again.sha != self.record.sha:
                 self._notices.append(f"The successes that are kept are those of commit {again.sha[:12]}.")
-        store = Store(data_dir())
         self._notices += self._placement.prepare(self._sources, self._isolation, self._github["event"])
         record = replace(self.record, id=again.id if again else None)
         stored_request = msgspec.json.encode(replace(self._request, outputs={}))
@@ -227,16 +227,6 @@ def _failed_if_matrix_selected_nothing(record: RunRecord, expander: Expander) ->
         annotations = (*record.annotations, Annotation("error", None, str(error)))
         return replace(record, conclusion="failure", reason=str(error), annotations=annotations)
     return record
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    remove_abandoned_scratch()
-    scratch = scratch_root()
-    try:
-        yield scratch
-    finally:
-        remove_tree(scratch)
 
 
 def _drive(scheduler: Scheduler, is_cancel_requested: Callable[[], bool]) -> None:

@@ -5,7 +5,6 @@ import shlex
 import shutil
 import site
 import sys
-import tempfile
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,6 @@ from msgspec import Struct
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, UnavailableError
-from gpuwheel.core.files import remove_tree
 from gpuwheel.core.locations import cache_dir, cache_folder, data_dir
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.detect import Device
@@ -207,16 +205,3 @@ def passed_variables(globs: Sequence[str]) -> dict[str, str]:
 def device_nodes(devices: Sequence[Device]) -> list[Path]:
     globs = {glob for device in devices for glob in catalogue().vendors[device.vendor].device_files}
     return sorted({node for glob in globs for node in Path("/dev").glob(glob)})
-
-
-def scratch_root() -> Path:
-    return Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=cache_folder("jobs")))
-
-
-def remove_abandoned_scratch() -> None:
-    """A run that was killed leaves its folders, whose scripts may hold secrets."""
-    for folder in cache_folder("jobs").glob("[0-9]*-*"):
-        import psutil
-
-        if not psutil.pid_exists(int(folder.name.partition("-")[0])):
-            remove_tree(folder)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gpuwheel.runner.store.database import Database, is_alive, this_process
+from gpuwheel.runner.store.database import Database
 
 _LONGEST_QUEUE = 100
 
@@ -29,7 +29,7 @@ class Groups:
                 query("UPDATE tickets SET cancellation = ? WHERE id = ?", reason, ticket)
             refusal = f"Canceling since the queue of {group} is full" if len(earlier) > _LONGEST_QUEUE and queue else ""
             statement = "INSERT INTO tickets (name, owner, cancellation) VALUES (?, ?, ?) RETURNING id"
-            return int(query(statement, name, this_process(), refusal)[0][0])
+            return int(query(statement, name, self._database.owner(), refusal)[0][0])
 
     def standing(self, ticket: int) -> Standing:
         ((name,),) = self._database.query("SELECT name FROM tickets WHERE id = ?", ticket)
@@ -44,7 +44,7 @@ class Groups:
         for ticket, owner, cancellation in self._database.query(
             "SELECT id, owner, cancellation FROM tickets WHERE name = ? ORDER BY id", name
         ):
-            if is_alive(owner):
+            if self._database.is_alive(owner):
                 living.append((ticket, cancellation))
             else:
                 self.leave(ticket)

@@ -2,15 +2,14 @@
 
 import os
 import sqlite3
-import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.core.locks import Ownership, is_locked, lock_open_file
 
 # Entry N takes a store from version N to N + 1. Entries are only ever added.
 _MIGRATIONS = [
@@ -44,6 +43,7 @@ class Database:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._lock = threading.RLock()
+        self._ownership: Ownership | None = None
         root.mkdir(parents=True, exist_ok=True, mode=0o700)
         with self._reporting():
             self._connection = sqlite3.connect(root / "runs.sqlite", 60, check_same_thread=False, isolation_level=None)
@@ -60,14 +60,35 @@ class Database:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
 
+    def owner(self) -> str:
+        """Return the name that marks attempts and tickets as this process's. It is alive until released."""
+        with self._lock:
+            if self._ownership is None:
+                self._ownership = Ownership(self._lock_of(os.urandom(8).hex()))
+            return self._ownership.file.stem
+
+    def is_alive(self, owner: str) -> bool:
+        if is_locked(self._lock_of(owner)):
+            return True
+        with suppress(OSError):
+            self._lock_of(owner).unlink()  # A process that was killed has left it.
+        return False
+
+    def release_owner(self) -> None:
+        with self._lock:
+            if self._ownership:
+                self._ownership.release()
+                self._ownership = None
+
+    def _lock_of(self, owner: str) -> Path:
+        # Version 1 named an owner PID:START, and Windows has no colons in file names.
+        return self.root / "owners" / f"{owner.replace(':', '-')}.lock"
+
     def _migrate(self) -> None:
         if self._version() == len(_MIGRATIONS):
             return
         with (self.root / "runs.sqlite.lock").open("w") as lock:
-            if sys.platform != "win32":
-                import fcntl
-
-                fcntl.flock(lock, fcntl.LOCK_EX)  # Two first runs may start at once.
+            lock_open_file(lock.fileno())  # Two first runs may start at once.
             version = self._version()
             self.query("PRAGMA journal_mode = WAL")
             for number, script in enumerate(_MIGRATIONS[version:], version + 1):
@@ -92,30 +113,3 @@ class Database:
                 "Check the free space. Finished jobs are kept, and `gpuwheel runs rerun --failed` goes on from them."
             )
             raise GpuwheelError(f"cannot use the run store: {error}", where=str(self.root), remedy=remedy) from error
-
-
-@cache
-def this_process() -> str:
-    return identify(os.getpid())
-
-
-def is_alive(owner: str) -> bool:
-    return owner == this_process() or owner == identify(int(owner.partition(":")[0]))
-
-
-def identify(pid: int) -> str:
-    """Process ids are used again, so the start time belongs to the name. Counted from boot, it ignores the clock."""
-    if sys.platform == "linux":  # Every run asks, and importing psutil takes as long as a short job.
-        try:
-            state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except OSError:
-            return ""
-        return "" if state == b"Z" else f"{pid}:{int(fields[18])}"
-    import psutil
-
-    try:
-        process = psutil.Process(pid)
-        is_dead = process.status() == psutil.STATUS_ZOMBIE
-        return "" if is_dead else f"{pid}:{process.create_time() - psutil.boot_time():.2f}"
-    except psutil.Error:
-        return ""

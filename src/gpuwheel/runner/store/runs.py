@@ -13,7 +13,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.junit import Case
 from gpuwheel.runner.store.artifacts import StoredArtifacts
 from gpuwheel.runner.store.concurrency import Groups
-from gpuwheel.runner.store.database import Database, is_alive, this_process
+from gpuwheel.runner.store.database import Database
 from gpuwheel.runner.store.records import JobRecord, RunRecord
 
 
@@ -51,10 +51,14 @@ class Store:
                 if last.conclusion == "running":
                     raise InputError(f"run {record.id} is still running", remedy="Wait for it, or cancel it.")
                 record = replace(record, attempt=last.attempt + 1)
-            row = (record.id, record.attempt, this_process(), msgspec.json.encode(record))
+            row = (record.id, record.attempt, self._database.owner(), msgspec.json.encode(record))
             query("INSERT INTO attempts (run, number, owner, record) VALUES (?, ?, ?, ?)", *row)
         (self.root / self.log_folder(record)).mkdir(parents=True, exist_ok=True)
         return record
+
+    def close(self) -> None:
+        """Give up what this process owns. An attempt that it has not concluded is then `interrupted`."""
+        self._database.release_owner()
 
     def update(self, run: RunRecord) -> None:
         record = msgspec.json.encode(replace(run, jobs=(), artifacts=()))
@@ -103,7 +107,7 @@ class Store:
             *given.values(),
             -1 if stored == "running" else limit,
         )
-        runs = [run for row in rows if wanted.conclusion in ("", (run := _decoded(*row)).conclusion)]
+        runs = [run for row in rows if wanted.conclusion in ("", (run := self._decoded(*row)).conclusion)]
         return runs[:limit] if limit >= 0 else runs
 
     def values_in_use(self, field: Literal["workflow", "event"]) -> list[str]:
@@ -160,14 +164,15 @@ class Store:
             "SELECT owner, record FROM attempts WHERE run = ? AND number = coalesce(?, number) ORDER BY number DESC"
         )
         for owner, record in self._database.query(statement, run_id, number):
-            return _decoded(owner, record)
+            return self._decoded(owner, record)
         what = f"attempt {number} of run {run_id}" if number else f"run {run_id}"
         raise InputError(f"there is no {what}", remedy="See `gpuwheel runs list`.")
 
-
-def _decoded(owner: str, record: bytes) -> RunRecord:
-    run = msgspec.json.decode(record, type=RunRecord)
-    return replace(run, conclusion="interrupted") if run.conclusion == "running" and not is_alive(owner) else run
+    def _decoded(self, owner: str, record: bytes) -> RunRecord:
+        run = msgspec.json.decode(record, type=RunRecord)
+        if run.conclusion == "running" and not self._database.is_alive(owner):
+            return replace(run, conclusion="interrupted")
+        return run
 
 
 def _field(name: str) -> str:

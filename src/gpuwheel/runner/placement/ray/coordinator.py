@@ -2,7 +2,6 @@
 
 import os
 import tarfile
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -23,6 +22,7 @@ from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import JobChanged, Output, StepStarted
 from gpuwheel.runner.machine.capacity import Pool, Share
 from gpuwheel.runner.machine.isolation import Isolation, passed_variables
+from gpuwheel.runner.machine.scratch import scratch_folder
 from gpuwheel.runner.placement.ray.hub import Hub
 from gpuwheel.runner.placement.ray.job_traits import may_publish, with_own_secrets
 from gpuwheel.runner.placement.ray.nodes import NODE_ID, NodePool
@@ -203,7 +203,7 @@ def _cache_list(spec: JobSpec, *, for_writing: bool) -> Path:
 
 def _stored_folder(folder: Path) -> str:
     artifacts = Store(data_dir()).artifacts
-    with tempfile.TemporaryDirectory(dir=cache_folder("jobs")) as scratch:
-        with tarfile.open(Path(scratch, "tree.tar"), "w") as archive:
+    with scratch_folder() as scratch:
+        with tarfile.open(scratch / "tree.tar", "w") as archive:
             archive.add(folder, ".")
-        return artifacts.store("tree.tar", Path(scratch, "tree.tar")).sha256
+        return artifacts.store("tree.tar", scratch / "tree.tar").sha256

@@ -14,12 +14,12 @@ import psutil
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError, UnavailableError
+from gpuwheel.core.locks import is_locked, lock_open_file
 from gpuwheel.core.resources import usable_cores
 from gpuwheel.runner.machine.isolation import Isolation
 from gpuwheel.runner.placement.ray.connection import fleet_folder, ray_settings, reachable, require_ray, token_file
 from gpuwheel.runner.placement.ray.facts import Facts
 from gpuwheel.runner.request import Request
-from gpuwheel.runner.store.database import identify, is_alive
 
 _READY = "Ray runtime started"
 _PATIENCE_SECONDS = 120
@@ -45,7 +45,10 @@ def join(address: str, token: Path | None, ip: str | None, cores: int | None, la
 
 def stop() -> bool:
     """End this data folder's node, and no other Ray process of the machine. Say whether there was one."""
-    pid = _running()
+    pid = _node_process()
+    if pid is None and is_locked(_log_file()):
+        remedy = "Run `gpuwheel fleet stop` in the container in which it was started."
+        raise UnavailableError("this data folder's node runs where its processes cannot be seen", remedy=remedy)
     if pid is None:
         return False
     with suppress(psutil.NoSuchProcess):
@@ -57,14 +60,14 @@ def stop() -> bool:
 
 
 def _launch(arguments: Sequence[str], ip: str | None, cores: int | None, labels: Sequence[str]) -> str:
-    if _running():
+    if is_locked(_log_file()) or _node_process():
         raise InputError("this machine is a node already", remedy="Run `gpuwheel fleet stop` first.")
     for label in labels:
         if not re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,50}[A-Za-z0-9])?", label, re.ASCII):
             raise InputError(f"{label!r} cannot be a label", remedy="Use letters, digits and hyphens.")
     if cores != 0:
         _require_sandbox()
-    facts, log = Facts.of_this_machine(), fleet_folder() / "node.log"
+    facts, log = Facts.of_this_machine(), _log_file()
     cores = usable_cores() if cores is None else cores
     command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
     command += [*arguments, f"--num-cpus={cores}", f"--num-gpus={len(facts.hardware.devices)}"]
@@ -72,8 +75,9 @@ def _launch(arguments: Sequence[str], ip: str | None, cores: int | None, labels:
     command.append("--labels=" + ",".join(f"{key}={value}" for key, value in facts.labels(labels).items()))
     env = {**os.environ, **ray_settings(), "PYTHONUNBUFFERED": "1", "RAY_COLOR_PREFIX": "0"}
     with log.open("wb") as stream:
+        lock_open_file(stream.fileno())  # The node inherits the lock with its output, and holds it while it lives.
         child = process.start_detached(command, env=env, errors=stream, output=stream)
-    (fleet_folder() / "node").write_text(identify(child.pid))
+    (fleet_folder() / "node").write_text(_identify(child.pid))
 
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while _READY not in (text := re.sub(r"\x1b\[[\d;]*m", "", log.read_text(errors="replace"))):
@@ -99,10 +103,27 @@ def _require_sandbox() -> None:
             raise
 
 
-def _running() -> int | None:
+def _log_file() -> Path:
+    return fleet_folder() / "node.log"
+
+
+def _node_process() -> int | None:
+    """Return the id of the node's process, if it is one that can be signalled from here."""
     file = fleet_folder() / "node"
-    owner = file.read_text() if file.exists() else ""
-    return int(owner.partition(":")[0]) if owner and is_alive(owner) else None
+    recorded = file.read_text() if file.exists() else ""
+    if not recorded:
+        return None
+    pid = int(recorded.partition(":")[0])
+    return pid if _identify(pid) == recorded else None
+
+
+def _identify(pid: int) -> str:
+    """Return a process's id with its start time, since ids are used again. A process that has ended has no name."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return ""
+    return "" if state == b"Z" else f"{pid}:{int(fields[18])}"
 
 
 def _keep_token(token: str) -> None:

@@ -15,13 +15,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.files import remove_tree, unpack_tar
+from gpuwheel.core.files import unpack_tar
 from gpuwheel.gpus.detect import Device, detect_hardware
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import Event, Output, StepStarted
 from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.machine.capacity import Share
-from gpuwheel.runner.machine.isolation import Isolation, remove_abandoned_scratch, scratch_root
+from gpuwheel.runner.machine.isolation import Isolation
+from gpuwheel.runner.machine.scratch import scratch_folder
 from gpuwheel.runner.placement.local import ThisMachine
 from gpuwheel.runner.placement.ray.remote_store import RemoteStore
 from gpuwheel.runner.request import Request
@@ -121,18 +122,14 @@ class _Job:
                 self.cancellation.request("The coordinator is gone", 0)
 
     def run(self) -> None:
-        scratch = None
         try:
-            remove_abandoned_scratch()
-            scratch = scratch_root()
-            self.ended = self._run_in(scratch)
+            with scratch_folder() as scratch:
+                self.ended = self._run_in(scratch)
             self._store.trim()
         except (GpuwheelError, OSError) as error:
             text = self.masker.mask_text(str(error))
             self.ended = replace(self.ended, reason=text, annotations=(Annotation("error", self.ended.name, text),))
         finally:
-            if scratch:
-                remove_tree(scratch)
             self._events.put(None)
 
     def _run_in(self, scratch: Path) -> JobRecord:
