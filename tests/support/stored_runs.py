@@ -1,14 +1,18 @@
 """Runs that are written straight into a store, and a server for them."""
 
+import json
 import re
+import shutil
+import sqlite3
 import subprocess
 import time
-from contextlib import contextmanager
+import urllib.request
+from contextlib import closing, contextmanager
 
 from msgspec.structs import replace
 
 from gpuwheel.runner.store.records import JobRecord, RunRecord
-from support.cli import COMMAND, environment
+from support.cli import COMMAND, REPOSITORY, environment, git
 
 START = time.time() - 86400
 
@@ -48,3 +52,31 @@ def serving_runs(*arguments, **env):
             yield server.stdout.readline().strip(), server
         finally:
             server.terminate()
+
+
+def press(url, run_id, action):
+    """Send the form of a run's page, as its buttons do."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    page = f"{url.rstrip('/')}/runs/{run_id}"
+    token = re.search(r'name="csrf" value="(.+?)"', opener.open(page).read().decode())[1]
+    opener.open(f"{page}/{action}", f"csrf={token}".encode()).close()
+
+
+def restore(repo, version):
+    """Give a repository the store that gpuwheel wrote at a format version, and return its folder."""
+    stored = REPOSITORY / "tests/formats" / version
+    data = shutil.copytree(stored / "data", repo.env["GPUWHEEL_DATA_DIR"])
+    script = (stored / "runs.sql").read_text().replace("REPOSITORY", str(repo.root))
+    script = script.replace("HEAD_SHA", git(repo.root, "rev-parse", "HEAD").strip())
+    with closing(sqlite3.connect(data / "runs.sqlite")) as database:
+        database.executescript(script)
+    repo.write({".github/workflows/ci.yml": (stored / "ci.yml").read_text()})
+    return data
+
+
+def restore_pipeline_of_version_1(repo, **options):
+    """Store a request whose workflow is its own text. Its job prints `déjà shared` if it has the cache."""
+    text = "on: push\njobs: {a: {runs-on: linux, steps: [run: test -w $GPUWHEEL_CACHE_DIR/uv && echo déjà shared]}}"
+    request = {"folder": str(repo.root), "workflow": ".github/workflows/gpuwheel.yml", "own_text": text, **options}
+    with closing(sqlite3.connect(restore(repo, "1") / "runs.sqlite")) as database, database:
+        database.execute("UPDATE runs SET request = ?", [json.dumps(request, ensure_ascii=False).encode()])

@@ -177,7 +177,7 @@ def cancel(run_id: int) -> None:
 @runs.command()
 @_id_argument
 @click.option(
-    "--failed", is_flag=True, help="Keep the jobs that succeeded, and their artifacts. This resumes an interrupted run."
+    "--failed", is_flag=True, help="Keep the jobs that succeeded, unless the source has changed. This resumes a run."
 )
 @secret_options
 @strict_option

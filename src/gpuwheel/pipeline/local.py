@@ -14,6 +14,9 @@ from gpuwheel.wheels.config.load import load_config_if_any
 from gpuwheel.wheels.plan.cells import Plan
 from gpuwheel.wheels.plan.planner import make_plan
 
+# Where trusted runs keep their builds: in a folder that is only a build cache, and in gpuwheel's whole cache.
+_TRUSTED_BUILDS = ("trusted", "build-cache/trusted")
+
 
 def local_request(plan: Plan, made: Generated, event: str | None) -> Request:
     """Return the request that runs the pipeline. By default it is a manual run, which nothing skips."""
@@ -31,6 +34,7 @@ def local_request(plan: Plan, made: Generated, event: str | None) -> Request:
         labels=dict.fromkeys(Runners(config).default, ""),
         pass_env=_passed_variables(plan),
         shares_cache=True,
+        trusted_cache_parts=_TRUSTED_BUILDS,
         sandbox_is_optional=True,
         needs_all_cells=True,
     )

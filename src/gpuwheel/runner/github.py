@@ -2,11 +2,13 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from gpuwheel.core.digests import short_digest
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.git import ask_git
 from gpuwheel.runner.language.model import Workflow
@@ -15,6 +17,8 @@ from gpuwheel.runner.language.triggers import activity_types
 from gpuwheel.runner.request import Request
 
 PULL_REQUESTS = ("pull_request", "pull_request_target")
+DETACHED = "refs/heads/HEAD"
+"""Stands for a commit that is on no branch. git allows no branch of this name."""
 _NO_COMMIT = "0" * 40
 _USUAL_ACTIONS = {"release": "published", **dict.fromkeys(PULL_REQUESTS, "opened")}
 
@@ -30,6 +34,17 @@ class Trigger(Struct, frozen=True):
 
 def server_url() -> str:
     return os.environ.get("GITHUB_SERVER_URL", "https://github.com").rstrip("/")
+
+
+def untrusted_scope(context: Mapping[str, Any]) -> str:
+    """Return the name under which a run of code that has not been merged keeps what it writes to any cache.
+
+    It is empty for a trusted event. `context` is the `github` context.
+    """
+    event = context["event_name"]
+    if not (event.startswith("pull_request") or event == "merge_group"):
+        return ""
+    return "pull-" + short_digest(context["repository"], context["ref"], context["head_ref"])
 
 
 def describe(request: Request, workflow: Workflow) -> Trigger:
@@ -161,13 +176,22 @@ def _default_branch(folder: Path) -> str:
     return found.removeprefix("refs/remotes/origin/").removeprefix("refs/heads/")
 
 
+def current_ref(folder: Path) -> str:
+    """Return the branch that is checked out, or else a tag of the commit. Without either, return `DETACHED`."""
+    if branch := ask_git(folder, "symbolic-ref", "--quiet", "HEAD"):
+        return branch
+    tag = ask_git(folder, "describe", "--tags", "--exact-match")
+    return f"refs/tags/{tag}" if tag else DETACHED
+
+
 def _full_ref(folder: Path, given: str | None, default_branch: str, *, is_release: bool) -> str:
     if given and given.startswith("refs/"):
         return given
     if given:
         is_tag = is_release or ask_git(folder, "show-ref", "--verify", f"refs/tags/{given}")
         return f"refs/{'tags' if is_tag else 'heads'}/{given}"
-    if not is_release and (branch := ask_git(folder, "symbolic-ref", "--quiet", "HEAD")):
-        return branch
-    tag = ask_git(folder, "describe", "--tags", "--abbrev=0" if is_release else "--exact-match")
-    return f"refs/tags/{tag}" if tag else f"refs/heads/{default_branch}"
+    if is_release:
+        tag = ask_git(folder, "describe", "--tags", "--abbrev=0")
+        return f"refs/tags/{tag}" if tag else f"refs/heads/{default_branch}"
+    ref = current_ref(folder)
+    return f"refs/heads/{default_branch}" if ref == DETACHED else ref

@@ -46,8 +46,10 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     """What `workflow_text` was made from, so that its maker can make it again. The runner only stores this."""
     shares_cache: bool = False
     """Whether jobs get gpuwheel's cache, and the user's settings for it and for package indexes."""
+    trusted_cache_parts: tuple[str, ...] = ()
+    """The subfolders of each cache folder that a pull request may read, besides the toolkits. It can write to none."""
     sandbox_is_optional: bool = False
-    """Whether jobs run on the host where there is no sandbox. A fleet's jobs never do."""
+    """Whether jobs run on the host where there is no sandbox. Those of a fleet or of a pull request never do."""
     needs_all_cells: bool = False
     """Whether a run from which `matrix` leaves cells out is `partial`."""
     pass_env: tuple[str, ...] = ()

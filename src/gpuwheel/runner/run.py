@@ -26,6 +26,7 @@ from gpuwheel.runner.machine.isolation import Isolation
 from gpuwheel.runner.machine.scratch import scratch_folder
 from gpuwheel.runner.placement.local import Placement, ThisMachine, in_threads
 from gpuwheel.runner.request import Request
+from gpuwheel.runner.scheduling.attempts import source_state, what_changed, with_true_ref
 from gpuwheel.runner.scheduling.expansion import Expander
 from gpuwheel.runner.scheduling.graph import Cell, Flow, cells_under
 from gpuwheel.runner.scheduling.groups import Tickets
@@ -54,10 +55,16 @@ def run_workflow(
     if missing := [name for name in request.secret_names if name not in secrets]:
         remedy = f"Secrets are not stored. Give them again, as with --secret {missing[0]}."
         raise InputError(f"the run had the secrets {', '.join(missing)}", remedy=remedy)
+    current = with_true_ref(request, again) if again else request
     with scratch_folder() as scratch:
-        run = _Run(request, secrets, scratch, placement or ThisMachine(request))
+        run = _Run(current, secrets, scratch, placement or ThisMachine(request))
         if not again and (reason := _why_skipped(request, run.workflow, run.trigger)):
             return replace(run.record, conclusion="skipped", reason=f"{reason}; --ignore-filters runs it anyway")
+        if current.ref != request.ref and _why_ref_is_refused(current, run.workflow, run.trigger):
+            raise InputError(
+                f"{request.ref} is not what is checked out, and the workflow does not run on {current.ref}",
+                remedy=f"Check out {request.ref}, or move it to this commit.",
+            )
         if dry:
             return run.rehearse(listener)
         if request.matrix:
@@ -97,7 +104,7 @@ class _Run:
         self._sources = Sources(request, scratch)
         self._notices = list(dict.fromkeys(survey(self.workflow, self._folder, self._sources)))
         readable = [self._sources.shared, *history_folders(self._folder)]
-        self._isolation = Isolation(request, readable)
+        self._isolation = Isolation(request, readable, github.untrusted_scope(about))
 
     def rehearse(self, listener: Listener) -> RunRecord:
         recorder = Recorder(self.record, None, self._masker, listener)
@@ -109,15 +116,18 @@ class _Run:
         return record
 
     def perform(self, store: Store, listener: Listener, again: RunRecord | None, *, keep_successes: bool) -> RunRecord:
-        earlier = {}
-        if again and keep_successes:
-            earlier = {job.key: job for job in again.jobs if job.conclusion == "success"}
-            if again.sha != self.record.sha:
-                self._notices.append(f"The successes that are kept are those of commit {again.sha[:12]}.")
+        source = source_state(self._request, self.trigger, self.workflow, self._text, self._sources)
         self._notices += self._placement.prepare(self._sources, self._isolation, self._github["event"])
-        record = replace(self.record, id=again.id if again else None)
+        record = replace(self.record, id=again.id if again else None, source=source)
         stored_request = msgspec.json.encode(replace(self._request, outputs={}))
         record = store.begin(record, self._github["repository"], stored_request)
+        earlier = {}
+        if again:
+            last = store.run(again.id or 0, record.attempt - 1)
+            if change := what_changed(last.source, source):
+                self._notices.append(f"Every job runs again, and earlier artifacts are deleted, because {change}.")
+            elif keep_successes:
+                earlier = {job.key: job for job in last.jobs if job.conclusion == "success"}
 
         recorder = Recorder(record, store, self._masker, listener)
         context = RunContext(
@@ -197,6 +207,13 @@ def _why_skipped(request: Request, workflow: Workflow, trigger: github.Trigger) 
     files = github.changed_files(Path(request.folder), trigger) if has_path_filter else None
     action = trigger.context["event"].get("action")
     return why_not_triggered(workflow, event, trigger.filtered_ref, action, files)
+
+
+def _why_ref_is_refused(request: Request, workflow: Workflow, trigger: github.Trigger) -> str:
+    """Apply the filters of branches and tags. Those of paths do not hold up a rerun."""
+    if request.ignore_filters:
+        return ""
+    return why_not_triggered(workflow, trigger.context["event_name"], trigger.filtered_ref, None, None)
 
 
 def _selected(workflow: Workflow, wanted: Sequence[str]) -> set[str]:

@@ -253,6 +253,22 @@ def test_a_cache_is_restored_by_key_and_by_prefix_but_not_from_another_branch(re
         assert f"[a] {expected}" in repo.run("--var", f"N={number}", "--ref", ref, "--repository", name).err
 
 
+@pytest.mark.parametrize(
+    ("event", "found"),
+    [("workflow_dispatch", "true"), ("pull_request", ""), ("pull_request_target", ""), ("merge_group", "")],
+)
+def test_a_push_restores_only_what_a_trusted_event_has_saved(repo, event, found):
+    text = """
+        - {id: c, uses: actions/cache@v4, with: {path: ~/kept, key: k}}
+        - run: echo "hit=<${{ steps.c.outputs.cache-hit }}>"; touch ~/kept
+    """
+    steps(repo, text, f"on: [push, {event}]")
+    name = f"acme/{uuid.uuid4()}"
+    assert "Cache saved" in repo.run("--event", event, "--repository", name).err
+    assert "[a] hit=<true>" in repo.run("--event", event, "--repository", name).err
+    assert f"[a] hit=<{found}>" in repo.run("--repository", name).err
+
+
 @pytest.fixture
 def podman(tmp_path):
     return podman_with_image(tmp_path)
@@ -271,6 +287,16 @@ def test_a_container_job_runs_in_podman(repo, podman):
     assert result.json["artifacts"][0]["size"] == 21
     steps(repo, text, job=container.replace("OPTIONS", "--privileged"))
     assert "could reach outside the container" in repo.run(expect=1, **podman).err
+
+
+def test_a_pull_request_has_named_volumes_of_its_own(repo, podman):
+    text = """
+        - run: echo "found=<$(cat /kept/file)>"; echo $GITHUB_EVENT_NAME > /kept/file
+    """
+    steps(repo, text, "on: [push, pull_request]", "container: {image: localhost/tiny, volumes: ['kept:/kept']}")
+    repo.run(**podman)
+    repo.run("--event", "pull_request", **podman)
+    assert "[a] found=<push>" in repo.run(**podman).err
 
 
 def test_without_an_engine_a_container_job_is_not_run(repo, tmp_path):

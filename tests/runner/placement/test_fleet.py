@@ -3,17 +3,21 @@
 import json
 import shutil
 import signal
+import subprocess
 import threading
 import time
+import uuid
 from contextlib import suppress
 
 import psutil
 import pytest
 
-from support.cli import REPOSITORY, git, gpuwheel
+from gpuwheel.core.locations import cache_dir
+from support.cli import COMMAND, REPOSITORY, environment, git, gpuwheel
 from support.fleet import ADDRESS, Cluster
 from support.nvml import machine_with
-from support.projects import copy_example
+from support.projects import TABLE, copy_example, make_project
+from support.stored_runs import restore_pipeline_of_version_1
 
 pytestmark = pytest.mark.fleet
 
@@ -93,6 +97,38 @@ def test_jobs_go_where_their_labels_lead_and_see_only_what_is_theirs(cluster, re
     assert "[beside-it] gpus=." in result.err
     assert token not in result.err
     assert "RAY_" not in result.err
+
+
+def test_an_output_is_dropped_for_a_secret_that_its_node_was_not_told(cluster, repo):
+    repo.workflow("a: {runs-on: small, outputs: {gated: wheels tests, plain: wheels}, steps: [run: echo]}")
+    result = run(cluster, repo, "--secret", "KEY=test")
+    assert result.jobs["a"]["outputs"] == {"plain": "wheels"}
+    assert result.json["annotations"][0]["message"] == "Skip output 'gated' since it may contain secret."
+
+
+def test_a_pipeline_that_version_1_stored_is_repeated_on_the_fleet(cluster, repo):
+    restore_pipeline_of_version_1(repo, fleet=ADDRESS)
+    token = cluster.root / "head/fleet/token"
+    assert "[a] déjà shared\n" in cluster.gpuwheel("runs", "rerun", 1, RAY_AUTH_TOKEN_PATH=token, **repo.env).out
+
+
+def test_a_node_is_known_in_another_container(cluster):
+    enter = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"]
+    env = environment(GPUWHEEL_DATA_DIR=cluster.root / "small")
+    done = subprocess.run([*enter, *COMMAND, "fleet", "stop"], env=env, capture_output=True, text=True, check=False)
+    assert (done.returncode, "cannot be seen" in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("event", "found"), [("workflow_dispatch", True), ("pull_request", False), ("merge_group", False)]
+)
+def test_only_the_cache_of_a_trusted_run_travels_to_the_next(cluster, repo, event, found):
+    check = f'for d in "{cache_dir()}"/jobs/*/cache; do ls "$d" | sed s/^/found-/; touch "$d/planted"; done'
+    table = TABLE + 'kernels = false\nwheel.abi = "pure"\nchecks.c.command = "sh check.sh"\n'
+    make_project(repo.root, table, "pure", {"check.sh": check})
+    command = ["run", "--ray", ADDRESS, "--job", "check-c", "--repository", f"acme/{uuid.uuid4()}"]
+    cluster.gpuwheel(*command, "--event", event, cwd=repo.root)
+    assert ("found-planted" in cluster.gpuwheel(*command, cwd=repo.root).out) == found
 
 
 def test_a_large_artifact_moves_once_and_in_bounded_memory(cluster, repo):

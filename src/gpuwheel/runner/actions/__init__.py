@@ -70,6 +70,11 @@ def find(uses: str, request: Request, sources: Sources) -> BuiltIn | None:
     return _REHEARSAL if publishes(uses) and not request.allow_publish else _BUILT_IN.get(name)
 
 
+def may_check_out(uses: str, request: Request, sources: Sources) -> bool:
+    """Say whether an action may bring the working tree into a job. Any that is not built in may."""
+    return find(uses, request, sources) in (None, _BUILT_IN["actions/checkout"])
+
+
 def publishes(uses: str) -> bool:
     return uses.partition("@")[0].lower() in _PUBLISHERS
 

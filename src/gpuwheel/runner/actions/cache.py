@@ -10,6 +10,7 @@ from gpuwheel.core.files import evict, replacing, unpack_tar
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.runner.actions import globs
 from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.github import untrusted_scope
 
 _LARGEST_CACHE = 10 * 10**9
 
@@ -50,7 +51,7 @@ def save(call: Call) -> None:
 def _save(call: Call) -> None:
     job, (key, *_) = call.job, call.required("key")
     key = job.log.masker.mask_text(key)
-    archive = _folder(call, call.github["ref"]) / f"{short_digest(key)}.tar"
+    archive = _folder(call, untrusted_scope(call.github) or call.github["ref"]) / f"{short_digest(key)}.tar"
     files = [
         file for file in globs.find(job, call.required("path"), links=True) if file.is_relative_to(job.folder.root)
     ]
@@ -70,7 +71,7 @@ def _save(call: Call) -> None:
 
 
 def _folder(call: Call, ref: str) -> Path:
-    """An entry belongs to one ref and one list of paths. The job's own folder differs from run to run."""
+    """An entry belongs to one ref, or pull request, and one list of paths. The job's folder differs in each run."""
     paths = (path.replace(str(call.job.folder.root), "") for path in call.required("path"))
     return cache_folder("action-cache") / short_digest(call.github["repository"], ref, *paths)
 
@@ -79,7 +80,8 @@ def _candidates(call: Call, key: str) -> list[tuple[str, Path]]:
     """A ref reads its own entries, then its base's and the default branch's: exact key first, then newest by prefix."""
     branches = [call.github["base_ref"], call.github["event"].get("repository", {}).get("default_branch")]
     found = []
-    for ref in dict.fromkeys([call.github["ref"], *(f"refs/heads/{name}" for name in branches if name)]):
+    own = untrusted_scope(call.github) or call.github["ref"]
+    for ref in dict.fromkeys([own, *(f"refs/heads/{name}" for name in branches if name)]):
         labels = sorted(_folder(call, ref).glob("*.json"), key=lambda label: -label.stat().st_mtime_ns)
         entries = [(json.loads(label.read_text()), label.with_suffix(".tar")) for label in labels]
         found += [entry for entry in entries if entry[0] == key]

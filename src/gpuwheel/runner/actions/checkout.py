@@ -26,7 +26,7 @@ def checkout(call: Call) -> None:
         if not is_own:
             outputs, state = {"ref": ref, "commit": source.name}, f"at {ref or 'its default branch'}"
         elif ref in ("", github["sha"], github["ref"], github["ref_name"], github["head_ref"]):
-            outputs, state = {"ref": github["ref"], "commit": github["sha"]}, "with uncommitted changes"
+            outputs, state = {"ref": github["ref"], "commit": github["sha"]}, "as it is in the working tree"
         else:
             _switch(copy, ref)
             outputs, state = {"ref": ref, "commit": git(copy, "rev-parse", "HEAD").strip()}, f"at {ref}"

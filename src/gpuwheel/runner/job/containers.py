@@ -41,6 +41,9 @@ def _mounts(isolation: Isolation, folder: JobFolder, volumes: Sequence[str]) -> 
     for volume in volumes:
         if not isolation.on_host and ":" in volume and volume.startswith(("/", ".", "~")):
             raise _needs_host(f"the volume {volume}")
+        is_named = ":" in volume and not volume.startswith(("/", ".", "~"))
+        if is_named and isolation.untrusted_scope:
+            volume = f"{isolation.untrusted_scope}-{volume}"  # A named volume outlives the run.
         mounts.append(volume)
     return mounts
 

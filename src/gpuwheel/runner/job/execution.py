@@ -24,6 +24,9 @@ from gpuwheel.runner.logs.job_log import JobLog
 from gpuwheel.runner.machine.isolation import JobFolder
 from gpuwheel.runner.store.records import JobConclusion, JobRecord
 
+SECRET_OUTPUT = "Skip output '{}' since it may contain secret."
+"""GitHub's warning for an output that it drops."""
+
 _DEFAULT_MINUTES = 360
 _LARGEST_SUMMARY = 2**20
 # These name places in the user's home, which a job does not have.
@@ -147,7 +150,7 @@ def _outputs(spec: JobSpec, runner: StepRunner) -> dict[str, str]:
     for name, template in spec.job.get("outputs", {}).items():
         value = render_text(template, runner.job_scope())
         if runner.job.log.masker.mask_text(value) != value:
-            runner.job.log.annotate("warning", f"Skip output '{name}' since it may contain secret.")
+            runner.job.log.annotate("warning", SECRET_OUTPUT.format(name))
         elif value:
             outputs[name] = value
     return outputs

@@ -16,6 +16,7 @@ from gpuwheel.core.errors import GpuwheelError, UnavailableError
 from gpuwheel.core.locations import cache_dir, cache_folder, data_dir
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.detect import Device
+from gpuwheel.runner.machine.private_cache import private_mounts, remove_unused_scopes
 from gpuwheel.runner.request import Request
 from gpuwheel.toolkits.programs import conda_program
 
@@ -69,10 +70,14 @@ class Launch(Struct, frozen=True):
 
 
 class Isolation:
-    def __init__(self, request: Request, readable: Sequence[Path]) -> None:
+    def __init__(self, request: Request, readable: Sequence[Path], untrusted_scope: str) -> None:
         """`readable` are the folders that jobs need although they may lie in the user's home."""
+        self.untrusted_scope = untrusted_scope
+        """Unless it is empty, nothing that jobs write may reach a run of another scope."""
         self.on_host = request.host
-        self._may_do_without_sandbox = request.sandbox_is_optional and request.fleet is None
+        self._may_do_without_sandbox = request.sandbox_is_optional and not request.fleet and not untrusted_scope
+        self._caches: list[Path] = []
+        self._trusted_parts = request.trusted_cache_parts
         self._writable: list[Path] = []
         self.variables = passed_variables(request.pass_env)
         """What jobs get of our variables, besides those that every program needs."""
@@ -80,8 +85,7 @@ class Isolation:
         if request.shares_cache:
             self.variables |= _cache_variables()
             prefixes += _settings_files()
-            for folder in _cache_folders():
-                self.share(folder)
+            self._caches = _cache_folders()
         else:
             prefixes.append(cache_folder("toolkits"))
         certificates = map(Path, process.variables_matching(_CERTIFICATES).values())
@@ -90,7 +94,7 @@ class Isolation:
         self._hidden = [Path.home(), Path(request.folder), data_dir(), cache_dir()]
 
     def share(self, folder: Path) -> Path:
-        """Let jobs write into a folder."""
+        """Let jobs write into a folder that ends with the run."""
         folder.mkdir(parents=True, exist_ok=True)
         self._writable.append(folder)
         return folder
@@ -128,13 +132,24 @@ class Isolation:
         covered = [*self._hidden, *map(Path, ("/run", "/tmp", "/var/tmp"))]
         needed = {*self.readable, *self._certificates, Path("/etc/resolv.conf").resolve()}
         paths = sorted(path for path in needed if any(map(path.is_relative_to, covered)))
-        words = [word for folder in self._writable for word in ("--bind", str(folder), str(folder))]
-        if cache_dir() in self._writable:
-            words += ["--tmpfs", str(cache_folder("jobs"))]  # The folders of other jobs stay hidden.
-        return words + [word for path in paths for word in ("--ro-bind-try", str(path), str(path))]
+        return [*_mounts("--bind", self._writable), *_mounts("--ro-bind-try", paths)]
+
+    def _cache_mounts(self) -> list[str]:
+        if not self._caches:
+            return []
+        for folder in self._caches:
+            folder.mkdir(parents=True, exist_ok=True)
+        if self.untrusted_scope:
+            mounts = private_mounts(self.untrusted_scope, self._caches, self._trusted_parts)
+        else:
+            mounts = _mounts("--bind", self._caches)
+        # The workspaces of other jobs stay hidden, as does whatever untrusted runs have written.
+        return [*mounts, "--tmpfs", str(cache_folder("jobs")), "--tmpfs", str(cache_folder("untrusted"))]
 
     def prepare(self, shims: Path) -> list[str]:
         """Make sure that jobs can start, and write the programs that they get. Return what the user should know."""
+        if self._caches:
+            remove_unused_scopes()
         notices, programs = [], {}
         try:
             if not self.on_host and self._sandbox:
@@ -160,11 +175,19 @@ class Isolation:
         if self.on_host:
             return Launch(SHELL, ends_with_shell=False)
         (folder.root / "tmp").mkdir()
-        command = [*self._sandbox, *self._covers, "--bind", str(folder.root / "tmp"), "/tmp", *self._uncovered]
-        command += ["--bind", str(folder.root), str(folder.root)]
+        command = [*self._sandbox, *self._covers, "--bind", str(folder.root / "tmp"), "/tmp"]
+        command += [*self._cache_mounts(), *self._uncovered, *_mounts("--bind", [folder.root])]
         for node in device_nodes(devices):
             command += ["--dev-bind", str(node), str(node)]
         return Launch([*command, "--chdir", "/", *SHELL], ends_with_shell=True)
+
+
+def _mounts(option: str, paths: Sequence[Path]) -> list[str]:
+    """Return bubblewrap's options that show each path in its own place."""
+    words = []
+    for path in paths:
+        words += [option, str(path), str(path)]
+    return words
 
 
 def _installation_folders() -> list[Path]:

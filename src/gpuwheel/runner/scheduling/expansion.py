@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -109,7 +108,7 @@ class Expander(Struct, frozen=True):
         demand = self.pool.demand(labels, in_container=container is not None)
         cell.record = replace(cell.record, runner=", ".join(labels), gpus=demand.gpus)
         cell.spec = JobSpec(cell.record, job, cell.node.flow.workflow, scope, demand, container)
-        return demand.obstacle or next(unsupported_in(job, Path(self.request.folder), self.sources), "")
+        return demand.obstacle or next(unsupported_in(job, self.sources.own_files(), self.sources), "")
 
     def called_flow(self, cell: Cell) -> Flow:
         caller, job = cell.node.flow, cell.node.job
@@ -131,7 +130,7 @@ class Expander(Struct, frozen=True):
     def _called_workflow(self, uses: str, caller: Workflow) -> Workflow:
         if uses.startswith(SAME_REPOSITORY):
             if not caller.origin:
-                return load_workflow(Path(self.request.folder, uses[2:]), uses[2:])
+                return load_workflow(self.sources.own_files() / uses[2:], uses[2:])
             uses = in_repository_of(caller.origin, uses)
         return replace(load_workflow(self.sources.locate(uses), uses), origin=uses)
 

@@ -31,7 +31,8 @@ _MIGRATIONS = [
     """
     UPDATE runs SET request = CAST(json_patch(CAST(request AS TEXT), json_object(
         'own_text', NULL, 'workflow_text', json_extract(CAST(request AS TEXT), '$.own_text'),
-        'shares_cache', json('true'), 'sandbox_is_optional', json('true'), 'needs_all_cells', json('true'))) AS BLOB)
+        'shares_cache', json('true'), 'trusted_cache_parts', json_array('trusted', 'build-cache/trusted'),
+        'sandbox_is_optional', json('true'), 'needs_all_cells', json('true'))) AS BLOB)
     WHERE json_extract(CAST(request AS TEXT), '$.own_text') IS NOT NULL
     """,
 ]

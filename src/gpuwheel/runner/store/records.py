@@ -114,6 +114,20 @@ class Artifact(msgspec.Struct, frozen=True):
         return sum(file.size for file in self.files)
 
 
+class SourceState(msgspec.Struct, frozen=True):
+    """What an attempt ran. Only an attempt with an equal state may keep its successes and artifacts."""
+
+    commit: str
+    ref: str
+    """The branch or tag, also where the event has a ref of its own, as a pull request does."""
+    ref_commit: str
+    """What that ref pointed to. It differs from `commit` where --ref named one that was not checked out."""
+    tree: str
+    """The digest of the working tree's files. It is empty if no job of the workflow can read them."""
+    workflow: str
+    """The digest of the workflow's text."""
+
+
 class RunRecord(msgspec.Struct, frozen=True):
     """One attempt of a run."""
 
@@ -136,3 +150,5 @@ class RunRecord(msgspec.Struct, frozen=True):
     repository: str = ""
     graph: dict[str, tuple[str, ...]] = {}
     """The workflow's jobs with their needs, including those that have not been reached."""
+    source: SourceState | None = None
+    """None for a dry run, and for an attempt from before version 2 of the store."""

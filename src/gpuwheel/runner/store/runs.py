@@ -38,7 +38,10 @@ class Store:
         self.groups = Groups(self._database)
 
     def begin(self, record: RunRecord, repository: str, request: bytes) -> RunRecord:
-        """Start a new run, or the next attempt of the run that `record` names."""
+        """Start a new run, or the next attempt of the run that `record` names.
+
+        The artifacts of earlier attempts are deleted if they were made from another source.
+        """
         query = self._database.query
         with self._database.transaction():
             if record.id is None:
@@ -50,6 +53,8 @@ class Store:
                 last = self._attempt(record.id, None)
                 if last.conclusion == "running":
                     raise InputError(f"run {record.id} is still running", remedy="Wait for it, or cancel it.")
+                if last.source != record.source:
+                    query("DELETE FROM artifacts WHERE run = ?", record.id)
                 record = replace(record, attempt=last.attempt + 1)
             row = (record.id, record.attempt, self._database.owner(), msgspec.json.encode(record))
             query("INSERT INTO attempts (run, number, owner, record) VALUES (?, ?, ?, ?)", *row)
@@ -170,9 +175,13 @@ class Store:
 
     def _decoded(self, owner: str, record: bytes) -> RunRecord:
         run = msgspec.json.decode(record, type=RunRecord)
-        if run.conclusion == "running" and not self._database.is_alive(owner):
-            return replace(run, conclusion="interrupted")
-        return run
+        if run.conclusion != "running" or self._database.is_alive(owner):
+            return run
+        # The owner may have concluded it just after it was read.
+        statement = "SELECT record FROM attempts WHERE run = ? AND number = ?"
+        for (latest,) in self._database.query(statement, run.id, run.attempt):
+            run = msgspec.json.decode(latest, type=RunRecord)
+        return replace(run, conclusion="interrupted") if run.conclusion == "running" else run
 
 
 def _field(name: str) -> str:

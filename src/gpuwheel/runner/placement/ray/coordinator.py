@@ -20,6 +20,8 @@ from gpuwheel.core.git import git
 from gpuwheel.core.locations import cache_folder, data_dir
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import JobChanged, Output, StepStarted
+from gpuwheel.runner.github import untrusted_scope
+from gpuwheel.runner.job.execution import SECRET_OUTPUT
 from gpuwheel.runner.machine.capacity import Pool, Share
 from gpuwheel.runner.machine.isolation import Isolation, passed_variables
 from gpuwheel.runner.machine.scratch import scratch_folder
@@ -96,7 +98,8 @@ class Fleet:
             with replacing(_cache_list(spec, for_writing=True)) as scratch:
                 scratch.write_bytes(msgspec.json.encode(last.cache))
         assert last.ended is not None
-        return replace(last.ended, started=attempt.record.started, node=attempt.record.node)
+        ended = replace(last.ended, started=attempt.record.started, node=attempt.record.node)
+        return _without_secret_outputs(ended, context)
 
     def _order(self, ticket: str, spec: JobSpec, context: RunContext) -> Order:
         variables = passed_variables(self._request.pass_env)
@@ -183,6 +186,19 @@ class _Attempt:
             )
 
 
+def _without_secret_outputs(record: JobRecord, context: RunContext) -> JobRecord:
+    """Drop the outputs that hold a secret which the node was not told, as a local run does."""
+    outputs, annotations = {}, list(record.annotations)
+    for name, value in record.outputs.items():
+        if context.masker.mask_text(value) == value:
+            outputs[name] = value
+            continue
+        warning = context.masker.mask_text(SECRET_OUTPUT.format(name))
+        context.emit(Output(record, f"Warning: {warning}\n".encode()))
+        annotations.append(Annotation("warning", record.name, warning))
+    return replace(record, outputs=outputs, annotations=tuple(annotations))
+
+
 def _failed(record: JobRecord, reason: str) -> JobRecord:
     errors = (Annotation("error", record.name, reason),)
     return replace(record, conclusion="failure", reason=reason, annotations=errors, seconds=_age(record))
@@ -195,9 +211,7 @@ def _age(record: JobRecord) -> float:
 def _cache_list(spec: JobSpec, *, for_writing: bool) -> Path:
     """A pull request also reads the list of other runs, and writes only its own."""
     github = spec.scope["github"]
-    scope = (
-        github["ref"] + github["head_ref"] if for_writing and github["event_name"].startswith("pull_request") else ""
-    )
+    scope = untrusted_scope(github) if for_writing else ""
     return cache_folder("fleet") / short_digest(github["repository"], github["workflow"], spec.record.name, scope)
 
 

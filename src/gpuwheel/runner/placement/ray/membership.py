@@ -97,7 +97,7 @@ def _require_sandbox() -> None:
     """Otherwise the node would take jobs, and fail each."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            Isolation(Request(scratch, ""), []).prepare(Path(scratch, "bin"))
+            Isolation(Request(scratch, ""), [], untrusted_scope="").prepare(Path(scratch, "bin"))
         except UnavailableError as error:
             error.remedy = "A node's jobs need one. Install bubblewrap, and allow it user namespaces."
             raise

@@ -19,6 +19,7 @@ from gpuwheel.core.files import unpack_tar
 from gpuwheel.gpus.detect import Device, detect_hardware
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import Event, Output, StepStarted
+from gpuwheel.runner.github import untrusted_scope
 from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.machine.capacity import Share
 from gpuwheel.runner.machine.isolation import Isolation
@@ -139,7 +140,7 @@ class _Job:
         }
         request = replace(order.request, folder=str(scratch / "tree"), replace_actions=replacements, pass_env=())
         sources = Sources(request, scratch, lambda tree: self._unpacked(order.tree, tree))
-        isolation = Isolation(request, [sources.shared])
+        isolation = Isolation(request, [sources.shared], untrusted_scope(spec.scope["github"]))
         isolation.variables |= order.variables
         carried = None
         if request.shares_cache and _SHARED_CACHE not in isolation.variables:

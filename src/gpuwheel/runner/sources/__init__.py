@@ -5,7 +5,7 @@ import shutil
 import threading
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from gpuwheel.core.digests import short_digest
@@ -15,19 +15,20 @@ from gpuwheel.core.git import git
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.core.process import CommandError
-from gpuwheel.core.source_tree import copy_project
 from gpuwheel.runner.github import server_url
 from gpuwheel.runner.request import Request
+from gpuwheel.runner.sources.working_tree import copy_working_tree
 
 
 class Sources:
     def __init__(self, request: Request, scratch: Path, copy_to: Callable[[Path], Path] | None = None) -> None:
         """`copy_to` makes the copy of the working tree, where that is not on this machine."""
-        self._copy_to = copy_to or partial(copy_project, Path(request.folder))
+        self._copy_to = copy_to or partial(copy_working_tree, Path(request.folder))
         self._request = request
         self._scratch = scratch
         self._lock = threading.RLock()
         self._repositories: dict[str, Path] = {}
+        self._snapshot: Path | None = None
         self.shared = scratch / "shared"
         """What every job may read."""
         self.shared.mkdir()
@@ -35,11 +36,13 @@ class Sources:
     def working_tree(self) -> Path:
         """One copy serves the whole run, so that later edits do not reach its later jobs."""
         with self._lock:
+            if self._snapshot is None:
+                self._snapshot = self._copy_to(self._scratch / "tree")
             return self._snapshot
 
-    @cached_property
-    def _snapshot(self) -> Path:
-        return self._copy_to(self._scratch / "tree")
+    def own_files(self) -> Path:
+        """Return where to read the repository's workflows and actions: in the run's copy, once there is one."""
+        return self._snapshot or Path(self._request.folder)
 
     def is_skipped(self, uses: str) -> bool:
         names = (uses.lower(), uses.partition("@")[0].lower())

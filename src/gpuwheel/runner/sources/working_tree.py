@@ -1,0 +1,94 @@
+"""The copy of the working tree from which a run's jobs check out."""
+
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuwheel.core.digests import file_digest, short_digest
+from gpuwheel.core.files import remove_tree
+from gpuwheel.core.git import ask_git, commit_of, git
+from gpuwheel.core.locations import data_dir
+from gpuwheel.core.source_tree import copy_project
+
+_COMPARISON_SETTINGS = r"^core\.(autocrlf|eol|filemode|symlinks)$"
+_SUBMODULE_MODE = "160000"
+_FILES_AT_ONCE = 500
+
+
+def copy_working_tree(folder: Path, destination: Path) -> Path:
+    """Copy a working tree with its history. `git status` is clean in the copy only if its files are those of HEAD."""
+    copy = copy_project(folder, destination)
+    if folder in data_dir().parents:
+        remove_tree(copy / data_dir().relative_to(folder))  # Each run changes it, and no job may see it.
+    if (copy / ".git").exists() and commit_of(copy, "HEAD"):
+        _copy_comparison_settings(folder, copy)
+        _match_status(folder, copy)
+    return copy
+
+
+def tree_digest(tree: Path) -> str:
+    """Return a name for the files of a copy, which depends neither on their times nor on where the copy is."""
+    entries = []
+    for parent, folders, files in os.walk(tree):
+        if ".git" in folders:
+            folders.remove(".git")
+        for name in [*folders, *files]:
+            path = Path(parent, name)
+            relative = path.relative_to(tree).as_posix()
+            if path.is_symlink():
+                entries.append(f"link {path.readlink()} {relative}")
+            elif path.is_file():
+                entries.append(f"file {file_digest(path)} {path.stat().st_mode & stat.S_IXUSR} {relative}")
+    return short_digest(*sorted(entries))
+
+
+def _copy_comparison_settings(original: Path, copy: Path) -> None:
+    """Copy the settings by which git compares files. A job sees neither the original's nor the user's."""
+    for setting in ask_git(original, "config", "--get-regexp", _COMPARISON_SETTINGS).splitlines():
+        name, _, value = setting.partition(" ")
+        git(copy, "config", name, value or "true")
+
+
+def _match_status(original: Path, copy: Path) -> None:
+    """Correct the copy's index, which is HEAD's tree, where git would judge a file otherwise than in the original."""
+    changes = _changes(original)
+    in_lfs = set(_listed(copy, ":(attr:filter=lfs)"))
+    unchanged, changed_submodules = [], []
+    for entry in _listed(copy, "--stage"):
+        details, _, name = entry.partition("\t")
+        if details.startswith(_SUBMODULE_MODE):
+            if name not in changes:
+                (copy / name).mkdir(parents=True, exist_ok=True)  # One that is not checked out is an empty folder.
+            elif (copy / name).exists():
+                changed_submodules.append(name)
+        elif name not in changes and (name in in_lfs or _is_rewritten_link(original / name, copy / name)):
+            unchanged.append(name)
+    added = [name for name, state in changes.items() if "A" in state and (copy / name).is_file()]
+
+    _update_index(copy, ["--assume-unchanged"], unchanged)
+    # A submodule's copy has no repository in which git could find the change.
+    _update_index(copy, ["--force-remove"], changed_submodules)
+    # A new file may have been added although it is ignored.
+    _update_index(copy, ["--add", "--replace"], added)
+
+
+def _changes(repository: Path) -> dict[str, str]:
+    """Return the two letters of `git status` for each tracked path that has changed."""
+    options = ["-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=untracked"]
+    status = git(repository, "--no-optional-locks", "status", "--porcelain", *options)
+    return {entry[3:]: entry[:2] for entry in status.split("\0") if entry}
+
+
+def _listed(repository: Path, argument: str) -> list[str]:
+    return [entry for entry in git(repository, "ls-files", "-z", argument).split("\0") if entry]
+
+
+def _is_rewritten_link(original: Path, copy: Path) -> bool:
+    """Say whether copying has changed a link's text, so that it still leads to the same file."""
+    return copy.is_symlink() and original.is_symlink() and os.readlink(original) != os.readlink(copy)  # noqa: PTH115
+
+
+def _update_index(repository: Path, options: Sequence[str], names: Sequence[str]) -> None:
+    for start in range(0, len(names), _FILES_AT_ONCE):
+        git(repository, "update-index", *options, "--", *names[start : start + _FILES_AT_ONCE])
