@@ -73,7 +73,8 @@ def _expected_outputs(plan: Plan, event: str | None) -> dict[str, str]:
 def _passed_variables(plan: Plan) -> tuple[str, ...]:
     """Return the globs of every `pass-env` in the table."""
     globs: list[str] = []
-    for cell_id in [*(cell.id for cell in plan.builds), *(test.id for test in plan.tests)]:
-        settings = plan.config.settings_for(cell_id)
-        globs += [*settings.build.pass_env, *settings.test.pass_env]
+    for cell in plan.builds:
+        globs += [*cell.settings.build.pass_env, *cell.settings.test.pass_env]
+    for test in plan.tests:
+        globs += test.settings.pass_env
     return tuple(dict.fromkeys(globs))

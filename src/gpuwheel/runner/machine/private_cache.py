@@ -13,7 +13,7 @@ from pathlib import Path
 from gpuwheel.core.digests import short_digest
 from gpuwheel.core.files import remove_tree, replacing
 from gpuwheel.core.locations import cache_dir, cache_folder
-from gpuwheel.toolkits.programs import RECEIPT
+from gpuwheel.toolkits.prefix import RECEIPT
 
 _UNUSED_SECONDS = 7 * 86400
 

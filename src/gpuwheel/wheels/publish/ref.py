@@ -53,7 +53,8 @@ def find_ref(config: Config, tag: str | None) -> Ref:
         return Ref(commit_of(project, f"refs/tags/{tag}") or commit, (tag,))
     if in_actions() and (name := os.environ.get("GITHUB_REF")):
         if name.startswith("refs/tags/") or os.environ.get("GITHUB_REF_TYPE") == "tag":
-            return Ref(commit, (name.removeprefix("refs/tags/"),))
+            # `gpuwheel run --ref` builds the working tree, which need not be what an existing tag names.
+            return Ref(commit_of(project, name) or commit, (name.removeprefix("refs/tags/"),))
         tags: tuple[str, ...] = ()
         branch, default = name.removeprefix("refs/heads/"), event_field("repository.default_branch")
     else:
