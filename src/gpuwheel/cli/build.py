@@ -22,7 +22,7 @@ from gpuwheel.cli.context import (
 )
 
 if TYPE_CHECKING:
-    from gpuwheel.wheels.config.pipeline import SanitizerTool
+    from gpuwheel.wheels.config.matrix_keys import SanitizerTool
     from gpuwheel.wheels.results import Outcome
 
 

@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 
 from gpuwheel.core.errors import UnavailableError
-from gpuwheel.wheels.config.pipeline import SanitizerTool
+from gpuwheel.wheels.config.matrix_keys import SanitizerTool
 from gpuwheel.wheels.test import sanitizer
 from gpuwheel.wheels.test.sanitizer import (
     MAX_FINDINGS,

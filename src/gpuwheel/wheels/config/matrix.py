@@ -10,7 +10,7 @@ from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Python, find_platform
 from gpuwheel.toolkits.toolkit import BACKENDS, Backend, Toolkit
 from gpuwheel.wheels.config.decode import located
-from gpuwheel.wheels.config.pipeline import DriverMode, SanitizerTool, Source
+from gpuwheel.wheels.config.matrix_keys import DriverMode, SanitizerTool, Source
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 if TYPE_CHECKING:

@@ -1,68 +1,6 @@
-"""The keys that shape the pipeline: its test matrix, the user's own checks, and the workflow file."""
-
-from typing import Literal
+"""The keys that shape the pipeline: the user's own checks and the workflow file."""
 
 from gpuwheel.wheels.config.section import Positive, Section
-
-Source = Literal["wheels", "local"]
-DriverMode = Literal["tcc", "wddm", "mcdm"]
-SanitizerTool = Literal["memcheck", "racecheck", "initcheck", "synccheck"]
-Row = dict[str, str]
-
-
-class MatrixSettings(Section, frozen=True):
-    """Which tests run on which GPUs. See [the test matrix](testing.md#the-test-matrix)."""
-
-    select: Literal["all", "pairwise", "each", "rows"] | None = None
-    """`"pairwise"`: few rows with every pair of values. `"each"`: every value once.
-
-    Default: `"rows"` if there are any, else `"all"`.
-    """
-    pull_request: tuple[str, ...] = ("all",)
-    """Which of those rows pull requests run: `"pairwise"`, `"each"`, or globs of test ids."""
-    python: tuple[str, ...] = ()
-    """The Pythons to test with.
-
-    Default: `python`.
-    """
-    cuda: tuple[str, ...] = ()
-    """CUDA versions to run with.
-
-    Default: that of the build.
-    """
-    source: tuple[Source, ...] = ()
-    """Where the CUDA libraries come from: `"wheels"` or `"local"`.
-
-    Default: `"wheels"`.
-    """
-    gpu: tuple[str, ...] = ()
-    """The GPUs to test on.
-
-    Default: `gpus`.
-    """
-    gpu_count: tuple[Positive, ...] = ()
-    """How many of them a test gets.
-
-    Default: 1.
-    """
-    driver_mode: tuple[DriverMode, ...] = ()
-    """On Windows: `"tcc"`, `"wddm"` or `"mcdm"`.
-
-    Default: any.
-    """
-    sanitizer: tuple[Literal["none", "memcheck", "racecheck", "initcheck", "synccheck"], ...] = ()
-    """Tools of [compute-sanitizer](kernels.md#compute-sanitizer) to run under. `"none"` leaves it to `test.sanitizer`.
-
-    Default: `"none"`.
-    """
-    axes: dict[str, tuple[str, ...]] = {}
-    """Your own, as `numpy = ["1.26", "2.3"]`."""
-    exclude: tuple[Row, ...] = ()
-    """Combinations to leave out, as `{ gpu = "t4", source = "local" }`."""
-    rows: tuple[Row, ...] = ()
-    """Rows that must be there. They may name a `platform`, `torch`, `rocm` or `oneapi`; an axis left out gets its first
-    value that can run.
-    """
 
 
 class CheckSettings(Section, frozen=True):

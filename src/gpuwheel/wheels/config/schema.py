@@ -9,7 +9,8 @@ import msgspec
 
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.api import ApiSettings
-from gpuwheel.wheels.config.pipeline import CheckSettings, MatrixSettings, SanitizerTool, WorkflowSettings
+from gpuwheel.wheels.config.matrix_keys import MatrixSettings, SanitizerTool
+from gpuwheel.wheels.config.pipeline import CheckSettings, WorkflowSettings
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.config.section import Positive, Section
 from gpuwheel.wheels.frameworks import FRAMEWORKS
@@ -190,6 +191,10 @@ class Settings(Section, frozen=True):
     """The oldest glibc: `2_17`, `2_28`, `2_34` or `2_39`."""
     macos: str = "11.0"
     """The oldest macOS."""
+    siblings: dict[str, str] = {}
+    """Those of the repository's [other packages](building.md#several-packages) that do not come from this build: by
+    name, a range of versions on the index, such as `"==12.*"`, or `"branch:NAME"` for that branch's last green run.
+    """
     toolchain: ToolchainSettings = ToolchainSettings()
     build: BuildSettings = BuildSettings()
     library: LibrarySettings | None = None

@@ -16,6 +16,7 @@ from gpuwheel.gpus.targets import Target
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.schema import Settings, Table
+from gpuwheel.wheels.config.siblings import parse_origin
 from gpuwheel.wheels.config.waivers import check_waivers
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 
@@ -69,6 +70,7 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
         ("toolchain.gcc", [settings.toolchain.gcc], _check_gcc),
         ("toolchain.path", [settings.toolchain.path or None], _check_whole_path),
         ("build.extra-files", settings.build.extra_files, _check_glob),
+        ("siblings", settings.siblings.values(), parse_origin),
         ("build.requires", settings.build.requires, check_requirement),
         ("build.memory-per-job", [settings.build.memory_per_job], parse_size),
         ("macos", [settings.macos], parse_version),

@@ -13,9 +13,10 @@ from gpuwheel.gpus.targets import Target
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.matrix_keys import SanitizerTool
 from gpuwheel.wheels.config.packages import Package
-from gpuwheel.wheels.config.pipeline import SanitizerTool
 from gpuwheel.wheels.config.schema import Settings, TestSettings
+from gpuwheel.wheels.config.siblings import OutsideSiblings, outside_siblings
 from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 
 Abi = Literal["python", "stable", "pure"]
@@ -107,6 +108,10 @@ class BuildCell:
         if self.python is None:
             return self.id
         return self.package.id_of("wheel", replace(self.coordinates, python=None))
+
+    @property
+    def outside_siblings(self) -> OutsideSiblings:
+        return outside_siblings(self.settings.siblings)
 
     @property
     def needs_later_package(self) -> bool:
@@ -221,6 +226,8 @@ class TestCell:
     environment: Environment
     settings: TestSettings
     on_pull_requests: bool = True
+    on_pushes: bool = True
+    outside_siblings: OutsideSiblings = field(default_factory=dict)
 
     @property
     def id(self) -> str:

@@ -15,8 +15,9 @@ from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.toolkits.toolkit import BACKENDS, Toolkit
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix import Axes, MatrixTable
-from gpuwheel.wheels.config.pipeline import SanitizerTool
+from gpuwheel.wheels.config.matrix_keys import SanitizerTool
 from gpuwheel.wheels.config.schema import TestSettings
+from gpuwheel.wheels.config.siblings import outside_siblings
 from gpuwheel.wheels.plan.architectures import device_code
 from gpuwheel.wheels.plan.cells import BuildCell, DeviceCode, Environment, PairCoverage, TestCell
 from gpuwheel.wheels.plan.cover import Row, combinations_in, cover, varying_axes
@@ -85,7 +86,12 @@ class _Matrix:
             with_sycl = (replace(plain, toolkit=str(code.toolkit)) for code in cell.shipped_code)
             for environment in dict.fromkeys([plain, *(each for each in with_sycl if each.is_on_cpu_device)]):
                 if cell.python in (None, python) and self._is_wanted(test := self._test(cell, environment)):
-                    yield test
+                    written = self._config.table.test_matrix
+                    yield replace(
+                        test,
+                        on_pull_requests=not _takes_out(written.pull_request, test.id),
+                        on_pushes=not _takes_out(written.push, test.id),
+                    )
 
     def complete(self, given: Mapping[str, str]) -> Row | str:
         """Return the first row that has some values, or else why there is none."""
@@ -112,17 +118,25 @@ class _Matrix:
         else:
             chosen = given if self._table.select == "rows" else list(dict.fromkeys([*given, *allowed]))
 
-        fewer = self._for_pull_requests(chosen)
-        tests = [replace(self._tests[row], on_pull_requests=row in fewer) for row in chosen]
+        written = self._config.table.test_matrix
+        for_pull_requests, for_pushes = self._tier(written.pull_request, chosen), self._tier(written.push, chosen)
+        tests = [
+            replace(self._tests[row], on_pull_requests=row in for_pull_requests, on_pushes=row in for_pushes)
+            for row in chosen
+        ]
         axes = varying_axes(allowed)
         pairs = {pair for row in allowed for pair in combinations_in(row, axes, 2) if len(pair) == 2}
         missing = pairs.difference(*(combinations_in(row, axes, 2) for row in chosen))
         texts = (" with ".join(f"{axis} {value}" for axis, value in pair) for pair in sorted(missing))
         return tests, PairCoverage(name, len(tests), len(pairs), tuple(texts))
 
-    def _for_pull_requests(self, chosen: Sequence[Row]) -> set[Row]:
+    def _tier(self, words: Sequence[str], chosen: Sequence[Row]) -> set[Row]:
+        """Return the rows that one kind of event runs. If `words` only take tests out, they start from all."""
+        chosen = [row for row in chosen if not _takes_out(words, self._tests[row].id)]
+        if words and all(word.startswith("!") for word in words):
+            return set(chosen)
         rows: set[Row] = set()
-        for word in self._config.table.test_matrix.pull_request:
+        for word in words:
             if word in _STRENGTHS:
                 rows.update(cover(chosen, _STRENGTHS[word]))
             else:
@@ -178,7 +192,8 @@ class _Matrix:
         settings = settings_of_test(self._config, cell.id, test_id)
         if environment.sanitizer:
             settings = structs.replace(settings, sanitizer=environment.sanitizer)
-        return TestCell(cell, environment, settings)
+        siblings = outside_siblings(self._config.settings_for(cell.id, test_id).siblings)
+        return TestCell(cell, environment, settings, outside_siblings=siblings)
 
     def _is_wanted(self, test: TestCell) -> bool:
         return is_worth_running(test.settings, test.environment)
@@ -230,6 +245,10 @@ class _Matrix:
         return ""
 
 
+def _takes_out(words: Sequence[str], test_id: str) -> bool:
+    return any(word.startswith("!") and fnmatchcase(test_id, word[1:]) for word in words)
+
+
 def _has_release(cell: BuildCell, row: Mapping[str, str]) -> bool:
     """Say whether a wheel is built against the framework's release that a row names, if it names one."""
     release = cell.framework
@@ -268,7 +287,15 @@ def _check_used(config: Config, table: MatrixTable, tests: Sequence[TestCell]) -
 def _check_selections(config: Config, tests: Sequence[TestCell]) -> None:
     """A slip here would leave GPUs untested without a word."""
     words = ("all", *_STRENGTHS)
-    for word in config.table.test_matrix.pull_request:
-        if word not in words and not any(test.environment.gpu and fnmatchcase(test.id, word) for test in tests):
-            remedy = suggest(word, words, otherwise="Write all, pairwise, each, globs of test ids, or [] for no test.")
-            raise InputError(f"{word!r} selects no test", where=config.where("test-matrix.pull-request"), remedy=remedy)
+    on_gpus = [test for test in tests if test.environment.gpu]
+    written = config.table.test_matrix
+    for key, tier in (("pull-request", written.pull_request), ("push", written.push)):
+        for word in tier:
+            candidates = tests if word.startswith("!") else on_gpus
+            if word not in words and not any(fnmatchcase(test.id, word.removeprefix("!")) for test in candidates):
+                advice = "Write all, pairwise, each, globs of test ids, or [] for no test."
+                raise InputError(
+                    f"{word!r} selects no test",
+                    where=config.where(f"test-matrix.{key}"),
+                    remedy=suggest(word, words, otherwise=advice),
+                )

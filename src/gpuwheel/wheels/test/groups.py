@@ -12,8 +12,8 @@ from gpuwheel.gpus.detect import Hardware
 from gpuwheel.gpus.models import Gpu, gpu_of_architecture
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.matrix_keys import SanitizerTool
 from gpuwheel.wheels.config.packages import Package
-from gpuwheel.wheels.config.pipeline import SanitizerTool
 from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.formats.wheels import WheelName
 from gpuwheel.wheels.plan.cells import BuildCell, Environment, TestCell

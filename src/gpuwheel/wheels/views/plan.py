@@ -120,4 +120,5 @@ def _test_json(test: TestCell) -> dict[str, Any]:
         "sanitizer": test.settings.sanitizer if row.gpu else None,
         "axes": dict(row.axes),
         "on_pull_requests": test.on_pull_requests,
+        "on_pushes": test.on_pushes,
     }
