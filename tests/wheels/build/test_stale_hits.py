@@ -1,13 +1,9 @@
 """Each kind of input is changed behind the cache's back. Builds are reproducible, so the same bytes are a stale hit."""
 
 import os
-import shutil
-import subprocess
-import sys
 
 import pytest
 
-from gpuwheel.wheels.build.cache.inputs import Sources, UncacheableError, Watch
 from support.cli import git, write_files
 from support.compilers import make
 from support.libraries import GCC, NVCC, build_library, library_project
@@ -175,33 +171,11 @@ def test_history_counts_for_a_build_that_asks_git(tmp_path):
 
 
 def test_a_build_that_asks_git_is_not_kept_if_a_commit_is_made_meanwhile(tmp_path):
-    project = write_files(tmp_path / "demo", {"a.txt": ""})
+    commit = f"git -C {tmp_path} -c user.name=test -c user.email=test@example.invalid commit --allow-empty -m Meanwhile"
+    project = library_project(tmp_path, {"a.c": USE}, f"git describe --always && {commit} && {GCC}")
     git(project, "init")
     git(project, "commit", "--allow-empty", "-m", "Before")
-    sources = Sources(project)
-    copy = sources.tree.copy(tmp_path / "source")
-    watch = Watch(sources, copy)
-    git(copy, "describe", "--always")
-    git(project, "commit", "--allow-empty", "-m", "Meanwhile")
-    with pytest.raises(UncacheableError, match="git history"):
-        watch.facts([])
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("mkfs.xfs"), reason="mounting XFS takes root and xfsprogs")
-def test_a_file_that_is_copied_by_sharing_its_blocks_counts_as_read(tmp_path):
-    script = """
-import pathlib, subprocess
-from gpuwheel.stages.build.cache.inputs import Sources, Watch
-sources = Sources(pathlib.Path("demo").resolve())
-watch = Watch(sources, sources.tree.copy(pathlib.Path("disk/source")))
-subprocess.run("cp --reflink=always disk/source/a.txt disk/b.txt".split(), check=True)
-print(*watch.facts([]))
-"""
-    write_files(tmp_path, {"demo/a.txt": "1"})
-    mounted = 'truncate -s 300M image; mkfs.xfs -q image; mkdir disk; mount -o loop image disk; exec "$@"'
-    command = ["unshare", "--mount", "sh", "-ec", mounted, "sh", sys.executable, "-c", script]
-    assert "the file a.txt" in subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "not kept in the cache: the git history was changed during the build" in build_library(project)["err"]
 
 
 def test_a_new_release_of_a_build_requirement_counts(tmp_path):

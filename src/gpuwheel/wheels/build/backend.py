@@ -31,7 +31,8 @@ def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel")
     assert venv is not None
 
     def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        process.run(cmd, env={**workspace.env, **(extra_environ or {})}, cwd=Path(cwd or "."), log=workspace.log)
+        env = {**workspace.env, **(extra_environ or {})}
+        workspace.session.run(cmd, env=env, cwd=Path(cwd or "."), log=workspace.log)
 
     settings: dict[str, str | list[str]] = {
         key: workspace.fill(value) if isinstance(value, str) else list(map(workspace.fill, value))
@@ -39,6 +40,7 @@ def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel")
     }
     if workspace.build_system == "meson":
         settings = _for_meson(workspace, settings)
+    workspace.session.note_read(workspace.project / "pyproject.toml")
     try:
         builder = build.ProjectBuilder(workspace.project, str(venv.python), run_hook)
         workspace.install([*sorted(builder.build_system_requires), *own_requirements(workspace.cell)])

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from gpuwheel.core import process, progress
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import make_empty, remove_tree
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.locks import exclusive
@@ -15,21 +16,25 @@ from gpuwheel.core.platforms import Python
 from gpuwheel.core.resources import GIB, require_space
 from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.pythons import resolve_versions
-from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.audit.findings import Finding, settle
 from gpuwheel.wheels.build.backend import run_backend
 from gpuwheel.wheels.build.cache.cells import CellCache, Entry, settled_facts
-from gpuwheel.wheels.build.cache.compilers import Journal
-from gpuwheel.wheels.build.cache.inputs import Sources, UncacheableError, Watch, date_files, paths_in_settings
+from gpuwheel.wheels.build.cache.compilers import Journal, toolchain_folders
+from gpuwheel.wheels.build.cache.inputs import SourceCopy, Sources, date_files
+from gpuwheel.wheels.build.cache.outside import UncacheableError
+from gpuwheel.wheels.build.cache.project_key import project_key
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.diagnose import explain
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.library import BuiltLibraries, build_libraries
+from gpuwheel.wheels.build.origins import Origins, Output, read_outputs
 from gpuwheel.wheels.build.parallelism import usual_jobs, was_short_of_memory
 from gpuwheel.wheels.build.sdist import unpack_sdist
+from gpuwheel.wheels.build.trace.session import HinderedError, Trace, session_in
 from gpuwheel.wheels.build.variables import declared_variables
 from gpuwheel.wheels.build.wheel import make_extras, make_wheel
 from gpuwheel.wheels.build.workspace import Site, Workspace, prepare
-from gpuwheel.wheels.config.packages import Package, name_in, normalised
+from gpuwheel.wheels.config.packages import Package, name_in
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
 from gpuwheel.wheels.products import with_siblings
 
@@ -60,27 +65,34 @@ class Maker:
     ) -> Made:
         # The same path wherever the project is, and for every Python: nvcc hashes it into the names of kernels.
         id_without_python = cell.id.replace(f"-py{cell.python}-", "-")
-        scratch = cache_folder("builds") / normalised(cell.package.name or "project") / id_without_python
+        scratch = cache_folder("builds") / project_key(cell.package) / id_without_python
         settings = cell.settings.build
         site = Site(cell, scratch, log, siblings, self.store if settings.cache else None, usual_jobs(settings))
         cache = self._cache_of(site, libraries)
         why_unused = "it is built from the sdist" if site.store else "the cache is off"
         found = cache.restore(out) if cache else why_unused
         if isinstance(found, Entry):
+            _refuse_library_with_errors(cell, found.findings)
             return Made(found.findings, journal=Journal(saved_seconds=found.seconds))
         progress.say(f"{cell.id}: not cached; {found}")
         require_space(scratch, _ROOM_FOR_TORCH if cell.torch else _ROOM_TO_BUILD, f"building {cell.id}")
         with exclusive(scratch, f"building {cell.id}"):
             findings, journal = self._build_within_memory(site, libraries, out, cache)
             remove_tree(scratch)  # A failed cell's files stay, to be looked at.
+        _refuse_library_with_errors(cell, findings)
         return Made(findings, found, journal)
 
     def _build_within_memory(
         self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None
     ) -> tuple[list[Finding], Journal]:
+        why_untraced = ""
         while True:
             try:
-                return self._build(site, libraries, out, cache)
+                return self._build(site, libraries, out, cache, why_untraced)
+            except HinderedError as error:
+                why_untraced = str(error)
+                progress.say(f"{site.cell.id}: starting again without observing the build, since {why_untraced}")
+                continue
             except process.CommandError as error:
                 if not was_short_of_memory(error):
                     raise explain(error, site.scratch / "source", self._sources.tree.empty_submodules()) from None
@@ -94,44 +106,48 @@ class Maker:
             )
 
     def _build(
-        self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None
+        self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None, why_untraced: str
     ) -> tuple[list[Finding], Journal]:
         cell, config = site.cell, self.plan.config
-        project = self._copy_sources(site)
-        watch = Watch(self._sources, site.scratch / "source")
-        workspace = prepare(site, self.environments, project)
-        started = time.monotonic()
-        findings: list[Finding] = []
-        if cell.kind == "library":
-            with progress.task(f"{cell.id}: compiling"):
-                build_libraries(workspace, out)
-        else:
-            pythons = tuple(map(str, config.pythons)) if config.table.python else ()
-            wheel, findings = make_wheel(workspace, libraries, pythons, out)
-        versions = _installed_versions(workspace)
-        if cell.kind == "wheel":
-            make_extras(workspace, wheel, out / cell.id)
+        with session_in(site.scratch, why_untraced) as session:
+            project = self._copy_sources(site, why_untraced)
+            copy = SourceCopy(self._sources, site.scratch / "source")
+            workspace = prepare(replace(site, session=session), self.environments, project)
+            started = time.monotonic()
+            findings: list[Finding] = []
+            if cell.kind == "library":
+                with progress.task(f"{cell.id}: compiling"):
+                    build_libraries(workspace, out)
+                outputs = read_outputs({file.name: file for file in out.iterdir() if file.is_file()})
+            else:
+                pythons = tuple(map(str, config.pythons)) if config.table.python else ()
+                wheel, findings, outputs = make_wheel(workspace, libraries, pythons, out)
+            versions = _installed_versions(workspace)
+            if cell.kind == "wheel":
+                make_extras(workspace, wheel, out / cell.id)
+            trace = session.finish()
+        findings += _check_origins(workspace, trace, copy, outputs)
         journal = Journal.read(site.scratch)
         if cache:
             seconds = time.monotonic() - started + journal.saved_seconds
             try:
                 _check_have_versions(workspace.requirements)
-                facts = watch.facts([*journal.outside, *self._paths_in_settings(cell)])
+                facts = copy.facts(trace, [out, *self._known_folders(site)])
                 entry = Entry(facts, tuple(workspace.requirements), versions, "", tuple(findings), seconds)
                 cache.save(entry, out, journal.entries)
             except (UncacheableError, OSError) as error:
                 progress.say(f"{cell.id}: not kept in the cache: {error}")
         return findings, journal
 
-    def _copy_sources(self, site: Site) -> Path:
+    def _copy_sources(self, site: Site, why_untraced: str) -> Path:
         """Return the package's folder in the copy. An sdist takes the same place, so that its objects are the same."""
         package, tree = site.cell.package, self._sources.tree
         folder = site.scratch / "source" / package.folder.relative_to(tree.root)
         if self.sdists_folder and package not in self.sdists:
             tree.copy(make_empty(site.scratch) / "source")
             wheel_site = replace(site, cell=next(each for each in self.plan.wheels if each.package == package))
-            with progress.task(f"{site.cell.id}: making the sdist"):
-                sdist = run_backend(prepare(wheel_site, self.environments, folder), "sdist")
+            with progress.task(f"{site.cell.id}: making the sdist"), session_in(site.scratch, why_untraced) as session:
+                sdist = run_backend(prepare(replace(wheel_site, session=session), self.environments, folder), "sdist")
             self.sdists[package] = Path(shutil.move(sdist, self.sdists_folder))
         make_empty(site.scratch)
         if package in self.sdists:
@@ -155,7 +171,8 @@ class Maker:
             toolchains.append(compiler)
         toolchains += config.table.python if cell.kind == "wheel" else ()  # The wheel records them.
         inputs = {f"{each.cell.id}/{file.name}": file for each in libraries for file in each.all_files}
-        facts = settled_facts(cell, toolchains, {**inputs, **site.siblings}, declared_variables(cell.settings.build))
+        variables = declared_variables(cell.settings.build)
+        facts = settled_facts(cell, toolchains, {**inputs, **site.siblings}, variables, self.environments.table_folder)
         facts["the package's folder"] = cell.package.folder.relative_to(config.project).as_posix()
         return CellCache(site.store, self._sources, cell, facts, partial(self._resolve, site))
 
@@ -168,10 +185,42 @@ class Maker:
             self._resolved[key] = _without(versions, site.siblings)
         return self._resolved[key]
 
-    def _paths_in_settings(self, cell: BuildCell) -> list[str]:
-        """Look through all that the table and the caller tell a build."""
-        text = repr((cell.settings.build, cell.settings.library, declared_variables(cell.settings.build)))
-        return paths_in_settings(text, self.environments.table_folder)
+    def _known_folders(self, site: Site) -> list[Path]:
+        """Return the folders that hold no input of a build but those which its settled facts cover."""
+        import pyproject_hooks
+
+        assert site.store is not None
+        folders = [site.scratch, *site.store.readable, cache_folder("slots"), Path(pyproject_hooks.__file__).parent]
+        for recipe in self.environments.recipes_of(site.cell):
+            folders += toolchain_folders(self.environments.install(recipe).prefix)
+        return folders
+
+
+def _check_origins(workspace: Workspace, trace: Trace, copy: SourceCopy, outputs: list[Output]) -> list[Finding]:
+    cell = workspace.cell
+    if trace.why_untraced:
+        progress.say(
+            f"{cell.id}: the build was not observed, since {trace.why_untraced}. "
+            "So nothing of it is cached, and where its code comes from is not checked."
+        )
+        return []
+    if workspace.toolchain is None:
+        return []
+    toolkit = cell.code.toolkit if cell.code else None
+    toolchain = toolchain_folders(workspace.toolchain.prefix)
+    origins = Origins(trace, toolkit, toolchain, workspace.scratch / "venv", copy.holds)
+    return origins.check(outputs, has_libraries=bool(cell.libraries))
+
+
+def _refuse_library_with_errors(cell: BuildCell, findings: Sequence[Finding]) -> None:
+    """A wheel's findings go into its audit. A library's audit takes none, so they are acted on here."""
+    if cell.kind != "library":
+        return
+    for finding in settle(findings, cell.settings.audit.waive):
+        if finding.severity == "error":
+            raise GpuwheelError(f"{finding.binary} {finding.message}", remedy=finding.remedy)
+        if finding.severity == "warning":
+            progress.say(f"{cell.id}: warning: {finding.binary} {finding.message}")
 
 
 def _check_have_versions(requirements: Sequence[str]) -> None:

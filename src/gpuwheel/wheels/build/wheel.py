@@ -3,42 +3,50 @@
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import make_empty
+from gpuwheel.gpus.libraries import is_torch, library_of
 from gpuwheel.wheels import stamp
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend
 from gpuwheel.wheels.build.library import BuiltLibraries, assemble, platform_tag
+from gpuwheel.wheels.build.origins import Output, read_outputs
 from gpuwheel.wheels.build.repair import repair
 from gpuwheel.wheels.build.shipped_sources import missing_sources
 from gpuwheel.wheels.build.workspace import Workspace
 from gpuwheel.wheels.config.packages import name_in, normalised
+from gpuwheel.wheels.formats.reader import read_file
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.plan.cells import BuildCell
 
 
 def make_wheel(
     workspace: Workspace, libraries: Sequence[BuiltLibraries], pythons: tuple[str, ...], out: Path
-) -> tuple[Path, list[Finding]]:
-    """Return the wheel, and what an audit could not find without the sources."""
+) -> tuple[Path, list[Finding], list[Output]]:
+    """Return the wheel, what an audit could not find without the sources, and the binaries that the backend gave."""
     cell = workspace.cell
     with progress.task(f"{cell.id}: building"):
         tree = WheelTree.unpack(run_backend(workspace), workspace.scratch / "wheel")
     findings = list(missing_sources(tree, cell.package.folder))
+    outputs: list[Output] = []
     with progress.task(f"{cell.id}: repairing"):
         if cell.abi == "pure":
             _check_pure(tree)
         else:
             tag_for_python(tree, cell)
-            tree = repair(workspace, tree, assemble(tree, cell, libraries) if libraries else {})
+            assembled = assemble(tree, cell, libraries) if libraries else {}
+            outputs = read_outputs({name: file for name, file in tree.files().items() if name not in assembled})
+            _note_what_may_be_bundled(workspace, outputs)
+            tree = repair(workspace, tree, assembled)
         if cell.torch:  # Headers alone tie it to a release, even if it links none of PyTorch's libraries.
             tree.add_fields("METADATA", "Requires-Dist", [f"torch=={cell.torch}.*"])
         mark_variant(tree, cell)
         (tree.dist_info / stamp.FILE_NAME).write_bytes(stamp.Stamp.of(cell, pythons).encode())
-        return tree.pack(out), findings
+        return tree.pack(out), findings, outputs
 
 
 def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
@@ -56,7 +64,24 @@ def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
         if not files:
             raise GpuwheelError(f"the build made no file that matches {pattern}", remedy="Correct build.extra-files.")
         for file in files:
+            workspace.session.note_read(file)
             shutil.copy(file, out / file.name)
+
+
+def _note_what_may_be_bundled(workspace: Workspace, outputs: Sequence[Output]) -> None:
+    """Count the libraries that the repair can reach through an RPATH, and those that they need in turn."""
+    hosts = [output.binary.host for output in outputs if output.binary.host]
+    folders: list[Path] = []
+    seen: set[Path] = set()
+    for host in hosts:
+        folders += [Path(entry) for entry in host.rpaths if entry.startswith("/")]
+        for file in {folder / name for folder in folders for name in host.needed} - seen:
+            seen.add(file)
+            workspace.session.note_read(file)
+            is_bundled = file.is_file() and not library_of(file.name) and not is_torch(file.name)
+            if is_bundled and (binary := read_file(file, file.name)) and binary.host:
+                rpaths = tuple(entry.replace("$ORIGIN", str(file.parent)) for entry in binary.host.rpaths)
+                hosts.append(replace(binary.host, rpaths=rpaths))
 
 
 def _check_pure(tree: WheelTree) -> None:

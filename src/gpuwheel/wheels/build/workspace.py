@@ -16,6 +16,7 @@ from gpuwheel.wheels.build.cache.compilers import wrap_compilers
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.parallelism import knobs
+from gpuwheel.wheels.build.trace.session import Session
 from gpuwheel.wheels.config.project import BuildSystem
 from gpuwheel.wheels.plan.cells import BuildCell
 from gpuwheel.wheels.products import with_siblings
@@ -32,6 +33,8 @@ class Site:
     """The wheels of the repository's other packages, by their normalised names."""
     store: CacheStore | None
     jobs: int
+    session: Session | None = None
+    """What observes the commands of the attempt, once it has begun."""
 
     @property
     def index_options(self) -> list[str]:
@@ -76,8 +79,14 @@ class Workspace:
         self.venv.install(with_siblings(requirements, self.site.siblings), self.site.index_options)
         self.requirements.extend(each for each in requirements if each not in self.requirements)
 
+    @property
+    def session(self) -> Session:
+        assert self.site.session is not None
+        return self.site.session
+
     def run(self, command: process.Command) -> None:
-        process.run(command, env=self.env, cwd=self.project, log=self.log)
+        """Run a command of the build. One that is started in any other way is hidden from the cache."""
+        self.session.run(command, env=self.env, cwd=self.project, log=self.log)
 
     def run_script(self, script: str) -> None:
         self.run(this_host().shell(script, self.placeholders))
@@ -100,6 +109,8 @@ def prepare(site: Site, environments: Environments, project: Path) -> Workspace:
     if recipe and installed:
         env = toolchain.environment(recipe, installed.prefix, env)
         env = wrap_compilers(env, scratch, installed.prefix, site.store, site.jobs)
+        if "CUDA_HOME" in env:  # Some projects' own FindCUDAToolkit prefers /usr/local/cuda to any other variable.
+            env["CUDAToolkit_ROOT"] = env["CUDA_HOME"]
         env |= variables.platform_variables(cell, is_cross=bool(recipe.cross_target))
     venv = None
     if len(recipes) != 1:  # A library without build requirements has a toolchain alone.

@@ -18,7 +18,8 @@ from gpuwheel.core.files import make_empty, unpack_tar
 from gpuwheel.core.wording import some_of
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.wheels.audit.findings import Finding
-from gpuwheel.wheels.build.cache.inputs import FILE, HISTORY, NAMES, OUTSIDE, Sources
+from gpuwheel.wheels.build.cache.inputs import FILE, OBSERVED, Sources
+from gpuwheel.wheels.build.cache.project_key import project_key
 from gpuwheel.wheels.build.cache.sealed import unseal, write_sealed
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.plan.cells import BuildCell
@@ -82,11 +83,11 @@ class CellCache:
 
     @property
     def _name(self) -> str:
-        return f"cells/{short_digest(self.cell.package.name or '', self.cell.id)}"
+        return f"cells/{short_digest(project_key(self.cell.package), self.cell.id)}"
 
     def _changes_since(self, entry: Entry) -> list[str]:
         """The cheap facts come first."""
-        tracked = {fact for fact in entry.facts if fact.startswith((FILE, OUTSIDE)) or fact in (NAMES, HISTORY)}
+        tracked = {fact for fact in entry.facts if fact.startswith(OBSERVED)}
         fixed = sorted(entry.facts.keys() - tracked | self.settled.keys())
         changed = [fact for fact in fixed if self.settled.get(fact) != entry.facts.get(fact)]
         changed += [
@@ -125,9 +126,12 @@ class CellCache:
 
 
 def settled_facts(
-    cell: BuildCell, toolchains: Sequence[str], inputs: Mapping[str, Path], variables: Mapping[str, str]
+    cell: BuildCell, toolchains: Sequence[str], inputs: Mapping[str, Path], variables: Mapping[str, str], table: Path
 ) -> dict[str, str]:
-    """`inputs` are the files from other cells, and `variables` those of the caller that the build gets."""
+    """`inputs` are the files from other cells, and `variables` those of the caller that the build gets.
+
+    `table` is the folder that `{table}` stands for.
+    """
     settings = msgspec.to_builtins(cell.settings)
     # Only a wheel records how it is tested.
     relevant = {
@@ -137,6 +141,8 @@ def settled_facts(
         key: value for key, value in settings.get("build", {}).items() if key not in ("jobs", "memory-per-job")
     }
     facts = {f"the setting {key}": short_digest(repr(value)) for key, value in relevant.items()}
+    if "{table}" in repr((cell.settings.build, cell.settings.library)):
+        facts["the table's folder"] = short_digest(str(table))
     facts["the plan"] = short_digest(
         cell.variant, *(repr((each.toolkit, list(each.reasons), each.gpus)) for each in cell.shipped_code)
     )

@@ -9,7 +9,6 @@ import shlex
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
 
 _INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
-_FOLDER_FLAGS = (*_INCLUDE_FLAGS, "-L", "-B", "--library-path")
 _DEPENDENCY_SWITCHES = ("-MD", "-MMD", "-MP", "--generate-dependencies-with-compile")
 _VALUED = {
     **dict.fromkeys(("-o", "--output-file"), "output"),
@@ -30,7 +29,6 @@ _DEBUG = re.compile(
     r"(^|[\s,=])(-g(?!encode|0)\S*|-G|--debug|--device-debug|--?lineinfo|--generate-line-info)(?=$|[\s,])"
 )
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CCC_OVERRIDE_OPTIONS", "HIPCC_COMPILE_FLAGS_APPEND")
-_FOLDER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 
 
 class CompileCommand:
@@ -80,20 +78,15 @@ class CompileCommand:
                 kept.append(word)
         return kept
 
-    def named_files(self) -> list[str]:
-        """Return every file that any argument, or any part of one, names."""
-        pieces = {*self.rest, *self._pieces()}
-        return sorted(piece for piece in pieces if piece != self.values.get("output") and os.path.isfile(piece))
-
-    def searched_folders(self) -> list[str]:
-        pieces = self._pieces()
-        folders = [each for name in _FOLDER_VARIABLES for each in os.environ.get(name, "").split(os.pathsep)]
-        for listed in (pieces, self.rest):
-            for word, following in zip(listed, [*listed[1:], ""], strict=True):
-                flag = next((flag for flag in _FOLDER_FLAGS if word.startswith(flag)), None)
-                if flag:
-                    folders.append(word[len(flag) :].lstrip("=") or following)
-        return list(dict.fromkeys(filter(None, folders)))
+    def include_folders(self) -> list[str]:
+        """Return what `flags` leaves out."""
+        words, folders = iter([*self.rest, *self._from_variables]), []
+        for word in words:
+            if word in _INCLUDE_FLAGS:
+                folders.append(next(words, ""))
+            elif flag := next((flag for flag in _INCLUDE_FLAGS if word.startswith(flag)), None):
+                folders.append(word.removeprefix(flag).lstrip("="))
+        return folders
 
     def passes(self) -> list[list[str]]:
         """Return the commands that between them preprocess all that the compiler does.
@@ -108,9 +101,6 @@ class CompileCommand:
             each = [f"--offload-arch={name}" for word in targets for name in word.partition("=")[2].split(",")]
             return [[*self.rest, "--cuda-host-only"], *([*others, target, "--cuda-device-only"] for target in each)]
         return [self.rest, *([[*self.rest, "-fsycl-device-only"]] if "-fsycl" in self.rest else [])]
-
-    def _pieces(self) -> list[str]:
-        return [piece for piece in re.split(r"""[\s,=@'"]+""", self._text) if piece]
 
 
 def read_dependencies(text: str) -> list[str]:

@@ -1,7 +1,6 @@
 """Puts the wrapper in front of a build's compilers, and reads afterwards what it did."""
 
 import json
-import os
 import shlex
 import shutil
 import sys
@@ -9,12 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import gpuwheel
 from gpuwheel.core.locations import cache_dir, cache_folder
 from gpuwheel.core.process import prepend_path
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.cache.wrapper import INSIDE
+from gpuwheel.wheels.build.trace.accesses import PAUSE, REQUEST, as_prefixes
+from gpuwheel.wheels.build.trace.session import module_command
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "amdclang++", "hipcc", "icx", "icpx")
 _VARIABLES = ("CC", "CXX", "CUDACXX", "HIPCXX")
@@ -28,8 +28,6 @@ class Journal:
     reused: tuple[str, ...] = ()
     entries: tuple[str, ...] = ()
     """The names of the build's objects in the cache."""
-    outside: tuple[str, ...] = ()
-    """The files and folders that compilers were given from outside the copy of the sources and the toolchain."""
     saved_seconds: float = 0
 
     @classmethod
@@ -42,8 +40,7 @@ class Journal:
             return tuple(sorted(Path(path).name for path in paths))
 
         entries = tuple(line["entry"] for line in lines if line["entry"])
-        outside = tuple(sorted({each for line in lines for each in line["outside"]}))
-        return cls(sources("compiled"), sources("reused"), entries, outside, sum(line["saved"] for line in lines))
+        return cls(sources("compiled"), sources("reused"), entries, sum(line["saved"] for line in lines))
 
 
 def wrap_compilers(
@@ -56,14 +53,13 @@ def wrap_compilers(
     stand_in = home / "toolchain"
     scripts = stand_in / "bin"
     scripts.mkdir(parents=True)
-    toolchains = [str(cache_folder("toolkits")), *_linked_folders(prefix)]
     settings = {
         "read": [str(folder) for folder in store.readable] if store else [],
         "write": str(store.writable) if store else "",
         "toolchain": prefix.name + env.get("GPUWHEEL_COMPILER", ""),
-        "toolchains": [*toolchains, str(scratch / "venv"), *filter(None, [env.get("SDKROOT")])],
-        "own": [*toolchains, str(scratch) + os.sep, *filter(None, [env.get("SDKROOT")])],
+        "folders": as_prefixes([*toolchain_folders(prefix), home]),
         "cache": str(cache_dir()),
+        "real cache": str(cache_dir().resolve()),
         "temp": env["TMPDIR"],
         "journal": str(home / "journal"),
         "slots": str(cache_folder("slots")),
@@ -90,19 +86,19 @@ def _complete_toolkit(stand_in: Path, toolkit: Path) -> None:
             link.symlink_to(part)
 
 
-def _linked_folders(prefix: Path) -> list[str]:
-    """An installed toolkit lies elsewhere, and is part of the toolchain's identity."""
-    return [str(part.resolve()) for part in prefix.glob("toolkit/*") if part.is_symlink()]
+def toolchain_folders(prefix: Path) -> list[Path]:
+    """Return the folders that a toolchain's identity covers. An installed toolkit lies outside the prefix."""
+    return [prefix, *(part.resolve() for part in prefix.glob("toolkit/*") if part.is_symlink())]
 
 
 def _write_script(path: Path, program: str, settings: Path) -> None:
-    start = "import sys; sys.path.append(sys.argv.pop(1)); from gpuwheel.wheels.build.cache.wrapper import main; main()"
-    wrapper = [sys.executable, "-I", "-S", "-c", start, str(Path(gpuwheel.__file__).parents[1]), str(settings), program]
+    wrapper = [*module_command("gpuwheel.wheels.build.cache.wrapper"), str(settings), program]
     path.write_text(
         f"""#!/bin/sh
 case "${INSIDE} $PWD/ $*" in
   1*|{_TRIALS}|*" --version"*|*" -print-"*) export {INSIDE}=1; exec {shlex.quote(program)} "$@";;
 esac
+test -e {REQUEST}{PAUSE}
 exec {shlex.join(wrapper)} "$@"
 """
     )

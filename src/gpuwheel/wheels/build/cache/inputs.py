@@ -1,20 +1,24 @@
 """What a build depends on, as named facts. A cached build stands for as long as all of its facts hold."""
 
 import os
-import re
-import stat
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from gpuwheel.core.digests import file_digest, short_digest, tree_state
-from gpuwheel.core.git import git
+from gpuwheel.core.digests import file_digest, short_digest
+from gpuwheel.core.git import git, history_folders
 from gpuwheel.core.process import CommandError
 from gpuwheel.core.source_tree import SourceTree
+from gpuwheel.wheels.build.cache import outside
+from gpuwheel.wheels.build.cache.outside import UncacheableError
+from gpuwheel.wheels.build.trace.accesses import MOVE, READ, Accesses, as_prefixes, is_below, state_of
+from gpuwheel.wheels.build.trace.session import Trace
 
-FILE, OUTSIDE, HISTORY, NAMES = "the file ", "the path ", "the git history", "the list of files"
+FILE, SIZE, EMPTINESS = "the file ", "the size of ", "the emptiness of "
+HISTORY, NAMES = "the git history", "the list of files"
+OBSERVED = (FILE, SIZE, EMPTINESS, HISTORY, NAMES, *outside.KINDS)
+"""How the facts begin that are known only after a build."""
 
 EPOCH = 315532800
 """The date of all sources: the earliest that a zip file can hold."""
@@ -24,18 +28,6 @@ _AGES = {
     **dict.fromkeys((".o", ".obj", ".a", ".so", ".ptx", ".cubin", ".fatbin"), 0),
     **dict.fromkeys((".c", ".cc", ".cpp", ".h"), 2),
 }
-_MOST_FILES_OUTSIDE = 20_000
-_LARGEST_TEXT = 2**20
-_ABSOLUTE_PATH = re.compile(r"""(?:(?<=-[ILB])|(?<![\w./}$)~*+-]))(?:/[\w.+@~-]+){2,}""")
-# Between quotes, a path may have spaces and any other character in it.
-_QUOTED_PATH = re.compile(r"""["'](?:-[ILB]|[\w:.-]+=)?(/[^"'\n/]+/[^"'\n]+?)\\?(?=["'])""")
-_BELOW_TABLE = re.compile(r"""\{table\}\\?["']?((?:/[\w.+@~-]+)*)""")
-_FICLONE = 0x40049409  # Python names it only from 3.12 on.
-_NO_INPUTS = re.compile(r"/(dev|proc|sys|etc|bin|usr/bin)/|/usr/local$")
-
-
-class UncacheableError(Exception):
-    """Says why."""
 
 
 class Sources:
@@ -43,31 +35,58 @@ class Sources:
 
     def __init__(self, project: Path) -> None:
         self.tree = SourceTree.of(project)
-        self._states = {file: _state(file) for file in self.tree.files}
+        self._states = {file: self._state(file) for file in self.tree.files}
         self._known = {HISTORY: self._history()}
 
     def value_of(self, fact: str) -> str:
+        """Return what one of the facts that are observed comes to today."""
+        if fact.startswith(outside.KINDS):
+            return outside.outside_value(fact)
         if fact not in self._known:
             self._known[fact] = self._find_out(fact)
         return self._known[fact]
 
+    def check_unchanged(self, files: Iterable[Path]) -> None:
+        for file in files:
+            if self._state(file) != self._states[file]:
+                raise UncacheableError(f"{file.name} was changed during the build")
+
+    def check_history_unchanged(self) -> None:
+        if self._history() != self._known[HISTORY]:
+            raise UncacheableError(f"{HISTORY} was changed during the build")
+
     def _find_out(self, fact: str) -> str:
         if fact == NAMES:
             return self._names
-        path = self.tree.root / fact.removeprefix(FILE).removeprefix(OUTSIDE)
-        if path.is_dir():
-            return tree_state(path, _MOST_FILES_OUTSIDE)
-        return file_digest(path) if path.is_file() else "absent"
+        kind = next(each for each in (FILE, SIZE, EMPTINESS) if fact.startswith(each))
+        path = self.tree.root / fact.removeprefix(kind)
+        if path.is_symlink():
+            return self._state(path)
+        if not path.is_file():
+            return "absent"
+        if kind == FILE:
+            return file_digest(path)
+        size = path.stat().st_size
+        return str(size if kind == SIZE else size == 0)
+
+    def _state(self, file: Path) -> str:
+        """Describe a file without reading it. A link counts by where it finally leads, as it does in the copy."""
+        if not file.is_symlink():
+            return state_of(str(file))
+        target = Path(os.path.realpath(file))
+        if target.is_relative_to(self.tree.root):
+            target = target.relative_to(self.tree.root)
+        return f"link to {target}"
 
     @cached_property
     def _names(self) -> str:
-        """A new file can change a build that never opens it: a glob finds it, or it hides another."""
-        root = self.tree.root
-        kinds = (
-            str(file.readlink()) if file.is_symlink() else str(os.access(file, os.X_OK)) for file in self.tree.files
-        )
-        names = (file.relative_to(root).as_posix() for file in (self.tree.project, *self.tree.files))
-        return short_digest(*names, *kinds)
+        """Stand for every folder that a build lists in the project, and every file that it looks for in vain."""
+        tree = self.tree
+        parts = [str(bool(tree.repository)), tree.project.relative_to(tree.root).as_posix()]
+        for file in tree.files:
+            kind = "link" if file.is_symlink() else str(os.access(file, os.X_OK))
+            parts += [file.relative_to(tree.root).as_posix(), kind]
+        return short_digest(*parts)
 
     def _history(self) -> str:
         if self.tree.repository is None:
@@ -79,107 +98,79 @@ class Sources:
                 answers.append(git(self.tree.root, *query.split()))
         return short_digest(*answers)
 
-    def check_unchanged(self, files: Iterable[Path]) -> None:
-        for file in files:
-            if _state(file) != self._states[file]:
-                raise UncacheableError(f"{file.name} was changed during the build")
 
-    def check_history_unchanged(self) -> None:
-        if self._history() != self._known[HISTORY]:
-            raise UncacheableError(f"{HISTORY} was changed during the build")
+class SourceCopy:
+    """A fresh copy of the sources, which turns what a build was seen to do into facts about the originals."""
 
-
-class Watch:
-    """Finds out which files of a copy a build reads, from the times at which they were last read."""
-
-    def __init__(self, sources: Sources, copy: Path) -> None:
+    def __init__(self, sources: Sources, folder: Path) -> None:
         self._sources = sources
-        originals = [file for file in sources.tree.files if not file.is_symlink()]
-        self._copies = {file: copy / file.relative_to(sources.tree.root) for file in originals}
-        self._head = copy / ".git" / "HEAD"
-        self._is_reliable = _records_reads(copy.parent)
-        self._before = {file: _backdate(file) for file in (*self._copies.values(), self._head)}
+        self._folder = folder.resolve()
+        self._copies = {file: self._folder / file.relative_to(sources.tree.root) for file in sources.tree.files}
+        for copy in self._copies.values():
+            _backdate(copy)
+        self._before = {str(copy): state_of(str(copy)) for copy in self._copies.values()}
 
-    def facts(self, outside: Sequence[str]) -> dict[str, str]:
-        """`outside` are the paths elsewhere that the build is known to have been given."""
-        sources = self._sources
-        read = [file for file, copy in self._copies.items() if self._was_touched(copy)]
-        named = [*outside, *self._linked_from_outside(), *_files_named_in(read)]
-        facts = [NAMES, *(FILE + file.relative_to(sources.tree.root).as_posix() for file in read)]
-        if sources.tree.repository and self._was_touched(self._head):
+    def holds(self, path: str) -> bool:
+        """Say whether a path is that of one of the project's own files."""
+        return path in self._before
+
+    def facts(self, trace: Trace, known: Iterable[Path]) -> dict[str, str]:
+        """Return all that a build depends on, except what is in the `known` folders, which other facts cover."""
+        if trace.why_untraced:
+            raise UncacheableError("what it read is not known")
+        if trace.gaps:
+            raise UncacheableError(trace.gaps[0])
+        sources, seen = self._sources, trace.accesses
+        borrowed = history_folders(sources.tree.root) if sources.tree.repository else []
+        used = self._used_files(seen)
+        names = [NAMES, *(kind + file.relative_to(sources.tree.root).as_posix() for file, kind in used.items())]
+        if self._has_read_history(seen, borrowed):
             sources.check_history_unchanged()
-            facts.append(HISTORY)
-        facts += [OUTSIDE + path for path in sorted(set(named))]
-        values = {fact: sources.value_of(fact) for fact in facts}
-        sources.check_unchanged(read)
-        if too_large := [fact for fact, value in values.items() if not value]:
-            raise UncacheableError(f"it uses {too_large[0]}, which is too large to watch")
-        return values
+            names.append(HISTORY)
+        facts = {name: sources.value_of(name) for name in names}
+        sources.check_unchanged(used)
+        facts |= outside.outside_facts(seen, as_prefixes([*known, *borrowed]))
+        _check_can_be_stored(facts)
+        return facts
 
-    def _was_touched(self, copy: Path) -> bool:
-        return not self._is_reliable or _state(copy, with_reads=True) != self._before[copy]
+    def _used_files(self, seen: Accesses) -> dict[Path, str]:
+        """Return the sources that were used, each with the kind of fact that it counts by."""
+        moved = tuple(path + os.sep for path, use in seen.uses.items() if use & MOVE)
+        used = {}
+        for file, copy in self._copies.items():
+            path = str(copy)
+            use = seen.uses.get(path, 0)
+            was_altered = is_below(path, moved) or state_of(path) != self._before[path]
+            if use & READ or was_altered or (use and file.is_symlink()):
+                used[file] = FILE
+            elif use:
+                # Whatever walks a folder asks for the status of each file in it, only to learn its kind.
+                used[file] = EMPTINESS if str(copy.parent) in seen.listings else SIZE
+        return used
 
-    def _linked_from_outside(self) -> Iterator[str]:
-        tree = self._sources.tree
-        targets = (Path(os.path.realpath(file)) for file in tree.files if file.is_symlink())
-        return (str(target) for target in targets if not target.is_relative_to(tree.root))
-
-
-def paths_in_settings(text: str, table_folder: Path) -> list[str]:
-    """Return the paths that the text of some settings names, in full or below `{table}`."""
-    below_table = (f"{table_folder}{rest}" for rest in _BELOW_TABLE.findall(text))
-    whole = _paths_in(text.replace("{table}", str(table_folder)))
-    return [*below_table, *whole]
+    def _has_read_history(self, seen: Accesses, borrowed: list[Path]) -> bool:
+        """Backends read .git/info/exclude for themselves, and that is the same in every copy."""
+        history = as_prefixes([self._folder / ".git", *borrowed])
+        settings = as_prefixes([self._folder / ".git" / "info"])
+        return any(
+            is_below(path, history) and not is_below(path, settings) for path in (*seen.files(READ), *seen.listings)
+        )
 
 
 def date_files(folder: Path) -> None:
     for file in folder.rglob("*"):
-        if not file.is_symlink():
-            _backdate(file)
+        _backdate(file)
 
 
-def _backdate(file: Path) -> tuple[int, ...]:
-    with suppress(FileNotFoundError):
-        os.utime(file, (EPOCH, EPOCH + _AGES.get(file.suffix, 4)))
-    return _state(file, with_reads=True)
+def _backdate(file: Path) -> None:
+    if not file.is_symlink():
+        with suppress(FileNotFoundError):
+            os.utime(file, (EPOCH, EPOCH + _AGES.get(file.suffix, 4)))
 
 
-def _state(file: Path, *, with_reads: bool = False) -> tuple[int, ...]:
-    try:
-        status = file.lstat()
-    except FileNotFoundError:
-        return ()
-    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_atime_ns * with_reads)
-
-
-def _records_reads(folder: Path) -> bool:
-    """Not so on a disk that is mounted noatime. Other systems may record a read only later."""
-    if sys.platform != "linux":
-        return False
-    import fcntl
-
-    probe = folder / "probe"
-    probe.write_text("?")
-    before = _backdate(probe)
-    with probe.open("rb") as source, (folder / "probe-copy").open("wb") as copy:
-        # On XFS and Btrfs, cp and CMake copy a file by sharing its blocks, which does not count as a read.
+def _check_can_be_stored(facts: dict[str, str]) -> None:
+    for name, value in facts.items():
         try:
-            fcntl.ioctl(copy, _FICLONE, source.fileno())
-        except OSError:
-            source.read()
-    return _state(probe, with_reads=True) != before
-
-
-def _paths_in(text: str) -> list[str]:
-    quoted = filter(os.path.exists, _QUOTED_PATH.findall(text))
-    return [path for path in (*_ABSOLUTE_PATH.findall(text), *quoted) if not _NO_INPUTS.match(path)]
-
-
-def _files_named_in(read: Iterable[Path]) -> Iterator[str]:
-    """Yield the files elsewhere that sources name by their whole path, and the folder of any that may include more."""
-    for file in read:
-        text = file.read_bytes() if file.stat().st_size < _LARGEST_TEXT else b""
-        for path in map(Path, set(_paths_in(text.decode(errors="replace"))) if b"\0" not in text else ()):
-            with suppress(OSError):
-                if stat.S_ISREG(path.stat().st_mode):
-                    yield str(path.parent if b"#include" in path.read_bytes()[:_LARGEST_TEXT] else path)
+            (name + value).encode()
+        except UnicodeEncodeError:
+            raise UncacheableError(f"it uses {name!a}, whose name is not UTF-8") from None

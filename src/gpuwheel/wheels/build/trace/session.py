@@ -1,0 +1,143 @@
+"""Runs the commands of one build under tracers, and gathers what they saw."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import gpuwheel
+from gpuwheel.core import process
+from gpuwheel.wheels.build.trace.accesses import READ, UNTRACED, Accesses, Resolver
+from gpuwheel.wheels.build.trace.tracer import OWNER_LOCK, TRACERS_LOCK
+
+_PREFIX = "trace-"
+
+
+@dataclass
+class Trace:
+    """What a build was seen to do."""
+
+    accesses: Accesses = field(default_factory=Accesses)
+    why_untraced: str = ""
+    """If this is set, some of its commands ran without a tracer, and the other fields say nothing of those."""
+    gaps: list[str] = field(default_factory=list)
+    """What it did that may have given it an input which is not among the accesses."""
+    device_code: set[str] = field(default_factory=set)
+    """The fingerprints of the device code that its compilers made, or that came from the cache of objects."""
+    has_compiled: bool = False
+
+
+class HinderedError(Exception):
+    """The build does something that does not work under a tracer. The message says what."""
+
+
+class Session:
+    """One attempt at a build. No process that it starts outlives it, even if gpuwheel is killed."""
+
+    def __init__(self, scratch: Path, why_untraced: str = "") -> None:
+        if sys.platform != "linux":
+            why_untraced = "only Linux allows that"
+        self._why_untraced = why_untraced
+        self._folder = scratch / f"{_PREFIX}{os.urandom(8).hex()}"
+        self._records: list[Path] = []
+        self._read_by_gpuwheel = Accesses()
+        self._owner: int | None = None
+
+    def run(self, command: process.Command, *, env: Mapping[str, str], cwd: Path, log: Path) -> None:
+        self._start()
+        env = {**env, UNTRACED: self._folder.name}
+        if self._why_untraced:
+            process.run(command, env=env, cwd=cwd, log=log)
+            return
+        self._records.append(self._folder / f"{len(self._records)}.json")
+        tracer = [*module_command("gpuwheel.wheels.build.trace.tracer"), str(self._records[-1])]
+        try:
+            process.run([*tracer, *command], env=env, cwd=cwd, log=log)
+        except process.CommandError as error:
+            self.finish()  # This raises an error of its own if the tracer was the cause.
+            raise process.CommandError(command, error.status, error.output) from None
+
+    def note_read(self, path: Path) -> None:
+        """Count a file that gpuwheel itself reads for the build."""
+        if not self._why_untraced:
+            self._read_by_gpuwheel.add(READ, *Resolver().resolve(str(path)))
+
+    def finish(self) -> Trace:
+        """End whatever the commands have left running, and return what was seen."""
+        self.stop()
+        trace = Trace(why_untraced=self._why_untraced)
+        for record in self._records:
+            _add_record(trace, record)
+        trace.accesses.extend(self._read_by_gpuwheel)
+        return trace
+
+    def stop(self) -> None:
+        if self._owner is None:
+            return
+        os.close(self._owner)
+        self._owner = None
+        _wait_for_tracers(self._folder)
+        if self._why_untraced or any(self._folder.glob("*.refused")):
+            process.end_marked(UNTRACED, self._folder.name, grace=1)
+
+    def _start(self) -> None:
+        if self._owner is not None:
+            return
+        self._folder.mkdir(exist_ok=True)
+        (self._folder / TRACERS_LOCK).touch()
+        self._owner = os.open(self._folder / OWNER_LOCK, os.O_RDWR | os.O_CREAT, 0o644)
+        _lock(self._owner)
+
+
+@contextmanager
+def session_in(scratch: Path, why_untraced: str = "") -> Iterator[Session]:
+    """Yield a session for a folder that the caller has locked, after ending what a killed build has left running."""
+    for earlier in scratch.glob(f"{_PREFIX}*/{TRACERS_LOCK}"):
+        _wait_for_tracers(earlier.parent)
+        process.end_marked(UNTRACED, earlier.parent.name, grace=1)
+        shutil.rmtree(earlier.parent, ignore_errors=True)
+    session = Session(scratch, why_untraced)
+    try:
+        yield session
+    finally:
+        session.stop()
+
+
+def module_command(module: str) -> list[str]:
+    """Return the command that calls `main` of one of gpuwheel's modules, in an interpreter that starts fast."""
+    start = f"import sys; sys.path.append(sys.argv.pop(1)); from {module} import main; main()"
+    return [sys.executable, "-I", "-S", "-c", start, str(Path(gpuwheel.__file__).parents[1])]
+
+
+def _add_record(trace: Trace, file: Path) -> None:
+    refusal = file.with_name(f"{file.name}.refused")
+    if refusal.exists():
+        trace.why_untraced = f"this machine does not allow it ({refusal.read_text(encoding='utf-8')})"
+        return
+    if not file.exists():
+        trace.why_untraced = "its tracer was killed"
+        return
+    record = json.loads(file.read_text(encoding="utf-8"))
+    if record["hindrances"]:
+        raise HinderedError(record["hindrances"][0])
+    trace.accesses.extend(Accesses.from_record(record))
+    trace.gaps += record["gaps"]
+    trace.device_code.update(record["device_code"])
+    trace.has_compiled |= record["has_compiled"]
+
+
+def _wait_for_tracers(folder: Path) -> None:
+    """Each tracer shares this lock until all its processes are gone. Unlike a pid, that holds across containers."""
+    with (folder / TRACERS_LOCK).open("a") as lock:
+        _lock(lock.fileno())
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
