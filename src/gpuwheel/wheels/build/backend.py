@@ -31,6 +31,8 @@ def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel")
     assert venv is not None
 
     def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+        _python, caller, _hook, exchange_folder = cmd
+        workspace.session.own_folders += [Path(caller).parent, Path(exchange_folder)]
         env = {**workspace.env, **(extra_environ or {})}
         workspace.session.run(cmd, env=env, cwd=Path(cwd or "."), log=workspace.log)
 

@@ -132,7 +132,7 @@ class Maker:
             seconds = time.monotonic() - started + journal.saved_seconds
             try:
                 _check_have_versions(workspace.requirements)
-                facts = copy.facts(trace, [out, *self._known_folders(site)])
+                facts = copy.facts(trace, [out, *session.own_folders, *self._known_folders(site)])
                 entry = Entry(facts, tuple(workspace.requirements), versions, "", tuple(findings), seconds)
                 cache.save(entry, out, journal.entries)
             except (UncacheableError, OSError) as error:
@@ -187,10 +187,8 @@ class Maker:
 
     def _known_folders(self, site: Site) -> list[Path]:
         """Return the folders that hold no input of a build but those which its settled facts cover."""
-        import pyproject_hooks
-
         assert site.store is not None
-        folders = [site.scratch, *site.store.readable, cache_folder("slots"), Path(pyproject_hooks.__file__).parent]
+        folders = [site.scratch, *site.store.readable, cache_folder("slots")]
         for recipe in self.environments.recipes_of(site.cell):
             folders += toolchain_folders(self.environments.install(recipe).prefix)
         return folders

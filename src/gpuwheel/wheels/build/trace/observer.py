@@ -44,9 +44,10 @@ class Observer:
         """By the id of each of their threads."""
 
     def record(self) -> dict[str, object]:
+        network = ["it uses the network"] if self._whole.has_used_network else []
         return {
             **vars(self._whole.accesses),
-            "gaps": sorted(self.gaps),
+            "gaps": [*sorted(self.gaps), *network],
             "hindrances": sorted(self.hindrances),
             "device_code": sorted(self._device_code),
             "has_compiled": self._has_compiled,
@@ -177,13 +178,13 @@ class Observer:
 
     def _connect(self, process: Process, thread: int, address: bytes) -> None:
         (family,) = struct.unpack_from("H", address)
-        if family in (_AF_INET, _AF_INET6) and int.from_bytes(address[2:4]) not in _NAME_PORTS:
-            self.gaps.add("it uses the network")
+        is_abstract = family == _AF_UNIX and address[2:3] == b"\0"
+        if is_abstract or (family in (_AF_INET, _AF_INET6) and int.from_bytes(address[2:4]) not in _NAME_PORTS):
+            for observation in self._observations_of(process):
+                observation.has_used_network = True
         elif family == _AF_UNIX:
             path = process.whole_path(thread, os.fsdecode(address[2:].partition(b"\0")[0]))
-            if not path:
-                self.gaps.add("it talks to a server")
-            elif not path.startswith(_NAME_SERVICES):
+            if not path.startswith(_NAME_SERVICES):
                 self._add(process, READ, path)
 
     def _grant(self, process: Process, request: str) -> None:
@@ -197,7 +198,7 @@ class Observer:
         elif verb == accesses.BEGIN:
             process.part_of_children = Observation()
         elif verb == accesses.END and process.part_of_children:
-            if not self.gaps:
+            if not self.gaps and not process.part_of_children.has_used_network:
                 with open(f"/{rest}", "w", encoding="utf-8") as file:
                     json.dump(vars(process.part_of_children.accesses), file)
             process.part_of_children = process.part

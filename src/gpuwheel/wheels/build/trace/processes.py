@@ -27,6 +27,7 @@ class Observation:
         self.accesses = Accesses()
         self.seen: set[tuple[int, str]] = set()
         """The uses and the paths as they were given, so that each is followed only once."""
+        self.has_used_network = False
 
 
 class Process:

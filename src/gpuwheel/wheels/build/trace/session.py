@@ -41,6 +41,8 @@ class Session:
     def __init__(self, scratch: Path, why_untraced: str = "") -> None:
         if sys.platform != "linux":
             why_untraced = "only Linux allows that"
+        self.own_folders: list[Path] = []
+        """Where gpuwheel keeps files that it gives to the commands, and that are no inputs of the build."""
         self._why_untraced = why_untraced
         self._folder = scratch / f"{_PREFIX}{os.urandom(8).hex()}"
         self._records: list[Path] = []
