@@ -3,18 +3,21 @@
     python benchmarks/build.py [--runs N]
 
 Toolkits and uv's cache are warm throughout. The backend alone is `uv build`, or CMake and then `uv build`, with the
-same toolchain and architectures. It neither repairs nor audits.
+same toolchain and architectures. It neither repairs nor audits. CPU time is that of all processes, tracers included.
 """
 
 import argparse
+import ctypes
 import json
 import os
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from gpuwheel.core import process
@@ -31,6 +34,26 @@ EDITS = {
     "blockquant": ("src/blockquant/__init__.py", "csrc/gpu.cu"),
     "saxpy": ("src/saxpy/__init__.py", "src/kernel.cu"),
 }
+
+
+SET_CHILD_SUBREAPER = 36
+
+
+def cpu_seconds():
+    """Return the time that all descendants have used. A tracer leaves its parent, and is adopted by this process."""
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def with_cpu_time(steps):
+    before = cpu_seconds()
+    for title, result in steps:
+        after = cpu_seconds()
+        yield title, (*result, after - before)
+        before = after
 
 
 def build(project, *options):
@@ -92,18 +115,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", type=int, default=3)
     runs = parser.parse_args().runs
-    print("| Example | Build | Wall s | Ratio to the empty cache | Compiled |\n|" + "---|" * 5)
+    ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    print("| Example | Build | Wall s | CPU s | Ratio to the empty cache | Compiled |\n|" + "---|" * 6)
     for name in EDITS:
-        turns = [dict(turn(name)) for _ in range(runs)]
+        turns = [dict(with_cpu_time(turn(name))) for _ in range(runs)]
         medians = {title: statistics.median(each[title][0] for each in turns) for title in turns[0]}
         for title, seconds in medians.items():
             files = turns[0][title][1]
             compiled = ", ".join(f"{files.count(file)} x {file}" for file in sorted(set(files))) or "nothing"
             compiled = "" if "alone" in title else compiled
-            print(
-                f"| {name} | {title} | {seconds:.1f} | {seconds / medians['Empty cache']:.2f} | {compiled} |",
-                flush=True,
-            )
+            cpu = statistics.median(each[title][2] for each in turns)
+            ratio = seconds / medians["Empty cache"]
+            print(f"| {name} | {title} | {seconds:.1f} | {cpu:.1f} | {ratio:.2f} | {compiled} |", flush=True)
 
 
 if __name__ == "__main__":

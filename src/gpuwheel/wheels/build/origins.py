@@ -15,7 +15,7 @@ from gpuwheel.wheels.build.trace.session import Trace
 from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.reader import format_of, read_file
 
-_CUDA_FILE = re.compile(r"cuda\w*\.h(pp)?|nvrtc\.h|lib(cuda|cudart_static|cudadevrt|culibos)\.(a|so)|libdevice\..*bc")
+_CUDA_FILE = re.compile(r"cuda\w*\.h(pp)?|nvrtc\.h|lib(cudart_static|cudadevrt|culibos)\.a|libdevice\..*bc")
 _STATIC_SUFFIX = re.compile(r"(_static\w*)?\.a$")
 _ROCM_FILE = re.compile(r"hip_\w+\.h|lib(amdhip64|hip\w+|roc\w+)\.(a|so[.\d]*)")
 # The file is at most this many folders below its toolkit's root, as in lib/x86_64-linux-gnu/stubs.

@@ -73,7 +73,7 @@ def _inputs(seen: Accesses, known: tuple[str, ...]) -> Iterator[str]:
     identity = {*_IDENTITY, *map(os.path.realpath, _IDENTITY)}
     for path, use in seen.uses.items():
         state = seen.states[path]
-        if not use & (LOOK | READ) or state == accesses.DEVICE or path in identity:
+        if not use & (LOOK | READ) or path in identity:
             continue
         if _counts(path, known) and not (state in (accesses.FOLDER, accesses.ABSENT) and path in above_known):
             yield path

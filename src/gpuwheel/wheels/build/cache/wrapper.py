@@ -23,9 +23,6 @@ from gpuwheel.wheels.build.cache.object_inputs import UncacheableError, Unlisted
 from gpuwheel.wheels.build.cache.sealed import read_sealed, write_sealed
 from gpuwheel.wheels.build.trace.accesses import RESUME, UNTRACED, Accesses, is_below, state_from
 
-if sys.platform != "win32":
-    import fcntl
-
 INSIDE = "GPUWHEEL_IN_COMPILER"
 """Set for the compiler, whose own calls of the host compiler are no business of the cache's."""
 
@@ -190,6 +187,8 @@ class Wrapper:
         """Wait for a share of the machine, which all its builds draw on. Yield nvcc's option for that many threads."""
         if sys.platform == "win32":
             raise OSError("compilers are not wrapped on Windows")
+        import fcntl
+
         most, asked = self._settings["jobs"], self._command.values.get("threads", "1")
         wanted = min(int(asked) or most, most) if asked.isdigit() else 1
         while True:
@@ -214,7 +213,9 @@ def _read(path: str) -> bytes:
 
 
 def main() -> None:
-    ask_tracer(RESUME)  # The script in front has paused it, since this interpreter's own files are no inputs.
+    # This interpreter's own files are no inputs, so the script in front has paused the tracer until all are loaded.
+    __import__("fcntl")
+    ask_tracer(RESUME)
     settings, program, *arguments = sys.argv[1:]
     try:
         command = CompileCommand(program, arguments)

@@ -91,7 +91,7 @@ class Observer:
         if process and process.pid == thread:
             process.close()
             for path in process.written:
-                with suppress(FileNotFoundError):
+                with suppress(OSError, ValueError):
                     self._device_code.update(fingerprints(path).values())
 
     def forget_links(self) -> None:

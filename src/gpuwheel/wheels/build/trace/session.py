@@ -12,7 +12,7 @@ from pathlib import Path
 import gpuwheel
 from gpuwheel.core import process
 from gpuwheel.wheels.build.trace.accesses import READ, UNTRACED, Accesses, Resolver
-from gpuwheel.wheels.build.trace.tracer import OWNER_LOCK, TRACERS_LOCK
+from gpuwheel.wheels.build.trace.locks import OWNER_LOCK, TRACERS_LOCK, wait_for_lock
 
 _PREFIX = "trace-"
 
@@ -92,7 +92,7 @@ class Session:
         self._folder.mkdir(exist_ok=True)
         (self._folder / TRACERS_LOCK).touch()
         self._owner = os.open(self._folder / OWNER_LOCK, os.O_RDWR | os.O_CREAT, 0o644)
-        _lock(self._owner)
+        wait_for_lock(self._owner)
 
 
 @contextmanager
@@ -133,13 +133,5 @@ def _add_record(trace: Trace, file: Path) -> None:
 
 
 def _wait_for_tracers(folder: Path) -> None:
-    """Each tracer shares this lock until all its processes are gone. Unlike a pid, that holds across containers."""
     with (folder / TRACERS_LOCK).open("a") as lock:
-        _lock(lock.fileno())
-
-
-def _lock(descriptor: int) -> None:
-    if sys.platform == "linux":
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        wait_for_lock(lock.fileno())

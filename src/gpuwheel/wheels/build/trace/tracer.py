@@ -17,14 +17,13 @@ from contextlib import suppress
 
 from gpuwheel.wheels.build.trace import linux
 from gpuwheel.wheels.build.trace.accesses import UNTRACED
+from gpuwheel.wheels.build.trace.locks import OWNER_LOCK, TRACERS_LOCK, wait_for_lock
 from gpuwheel.wheels.build.trace.observer import Observer
 
-OWNER_LOCK, TRACERS_LOCK = "owner.lock", "tracers.lock"
 
 _ALL_THREADS = 0x40000000
 
 if sys.platform == "linux":
-    import fcntl
 
     def main() -> None:
         record, *command = sys.argv[1:]
@@ -73,7 +72,7 @@ if sys.platform == "linux":
         os.chdir("/")
         for stream in (1, 2):  # gpuwheel reads a command's output until nobody has it open.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        fcntl.flock(os.open(os.path.join(folder, TRACERS_LOCK), os.O_RDONLY), fcntl.LOCK_SH)
+        wait_for_lock(os.open(os.path.join(folder, TRACERS_LOCK), os.O_RDONLY), shared=True)
         owner = os.open(os.path.join(folder, OWNER_LOCK), os.O_RDONLY)
         os.write(to_command, b"%d" % os.getpid())
         os.read(from_command, 1)
@@ -98,7 +97,7 @@ if sys.platform == "linux":
             self._is_ending = False
 
         def end_with_owner(self, owner: int) -> None:
-            fcntl.flock(owner, fcntl.LOCK_SH)
+            wait_for_lock(owner, shared=True)
             self._end_all()
 
         def follow(self) -> None:
