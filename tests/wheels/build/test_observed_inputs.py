@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -14,6 +13,7 @@ from support.cli import COMMAND, environment, git, gpuwheel, write_files
 from support.compilers import make
 from support.libraries import GCC, build_library, library_project
 from support.projects import TABLE, make_project
+from support.ptrace import without_ptrace
 
 USE = "\n#ifndef VALUE\n#define VALUE 0\n#endif\nint value(void) { return VALUE; }\n"
 INCLUDING = {"a.c": '#include "b.h"' + USE}
@@ -111,7 +111,7 @@ def test_a_file_appears_where_a_setup_script_looks(tmp_path, script):
             return document["cells"][0]["status"], "demo/later.py" in wheel.namelist()
 
     outside = write_files(tmp_path / "outside", {"first.py": ""})
-    setup = f"import os, shutil, setuptools\noutside = os.sep.join({str(outside).split(os.sep)})\n{script}\n"
+    setup = f"import os, shutil, setuptools\noutside = os.path.join(*{outside.parts})\n{script}\n"
     files = {"setup.py": setup + 'setuptools.setup(packages=["demo"])', "README.md": "One", "tests/test_a.py": "a"}
     project = make_project(tmp_path / "demo", TABLE + 'wheel.abi = "pure"', "setuptools", files)
     assert build() == ("built", False)
@@ -257,16 +257,16 @@ def test_a_build_that_needs_privileges_gets_them(tmp_path):
     assert "the build was not observed, since it runs become, which needs privileges" in cell["err"]
 
 
-def test_nothing_is_cached_where_tracing_is_forbidden(tmp_path, without_ptrace):
+def test_nothing_is_cached_where_tracing_is_forbidden(tmp_path):
     project = library_project(tmp_path / "demo", {"a.c": USE})
     for _ in range(2):
-        command = [without_ptrace, *COMMAND, "build", "--only", "lib-*"]
+        command = [without_ptrace(tmp_path), *COMMAND, "build", "--only", "lib-*"]
         done = subprocess.run(command, cwd=project, env=environment(), capture_output=True, text=True, check=True)
         assert "the build was not observed, since this machine does not allow it" in done.stderr
     assert not list((tmp_path / "cache").glob("*/*/*"))
 
 
-def key_of(folder: Path, files):
+def key_of(folder, files):
     (package,) = read_packages(write_files(folder, files), [])
     return project_key(package)
 

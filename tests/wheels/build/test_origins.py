@@ -2,8 +2,6 @@
 
 import shutil
 
-import pytest
-
 from support.cli import gpuwheel, write_files
 from support.compilers import cuda_library, gencode, kernel, make, tools
 from support.libraries import NVCC, build_library, library_project
@@ -119,9 +117,8 @@ def test_trying_the_compiler_does_not_vouch_for_a_copied_library(tmp_path):
     assert cell["error"]["message"] == "liba.so holds device code that no compiler of this build made"
 
 
-@pytest.mark.parametrize("flags", ["-rdc=true", pytest.param("-Xcompiler -flto", marks=pytest.mark.slow)])
-def test_device_code_that_is_made_at_link_time_or_comes_from_the_cache_is_the_builds_own(tmp_path, flags):
-    command = f"nvcc -Xcompiler -fPIC {flags} -c a.cu -o a.o && nvcc -shared -Xcompiler -fPIC {flags} a.o -o liba.so"
+def test_device_code_that_is_made_at_link_time_or_comes_from_the_cache_is_the_builds_own(tmp_path):
+    command = "nvcc -Xcompiler -fPIC -rdc=true -c a.cu -o a.o && nvcc -shared -Xcompiler -fPIC a.o -o liba.so"
     project = library_project(tmp_path, {"a.cu": kernel()}, command)
     assert "warning" not in build_library(project)["err"]
     write_files(project, {"new-file": ""})

@@ -8,6 +8,7 @@ import pytest
 
 from support.cli import COMMAND, environment
 from support.libraries import GCC, build_library, library_project
+from support.ptrace import without_ptrace
 
 SOURCE = {"a.c": '#include "b.h"\nint value(void) { return VALUE; }', "b.h": "#define VALUE 1"}
 
@@ -20,7 +21,7 @@ def has_ended(process):
 
 
 @pytest.mark.parametrize("is_traced", [True, False], ids=["traced", "where tracing is forbidden"])
-def test_the_orphans_of_a_killed_build_do_not_write_into_the_next(tmp_path, without_ptrace, is_traced):
+def test_the_orphans_of_a_killed_build_do_not_write_into_the_next(tmp_path, is_traced):
     """The first build leaves a process that keeps rewriting a header, by the path that the next build has too."""
     mark = tmp_path / "pid"
     vandal = f'echo $$ > {mark}.part; mv {mark}.part {mark}; while :; do echo "#define VALUE 2" > $0; sleep 0.01; done'
@@ -28,7 +29,7 @@ def test_the_orphans_of_a_killed_build_do_not_write_into_the_next(tmp_path, with
     project = library_project(tmp_path / "demo", SOURCE, command)
     clean = build_library(project, "--no-cache")["bytes"]
 
-    words = [*([] if is_traced else [without_ptrace]), *COMMAND, "build", "--only", "lib-*", "--no-cache"]
+    words = [*([] if is_traced else [without_ptrace(tmp_path)]), *COMMAND, "build", "--only", "lib-*", "--no-cache"]
     first = subprocess.Popen(words, cwd=project, env=environment(UV_FIRST=1), stderr=subprocess.DEVNULL)
     while not mark.exists():
         assert first.poll() is None

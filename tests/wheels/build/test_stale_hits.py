@@ -190,3 +190,5 @@ def test_a_new_release_of_a_build_requirement_counts(tmp_path):
     make_wheel(tmp_path, {"helper.py": "VALUE = 2"}, name="helper", version="2.0", tag="py3-none-any")
     cell = build_library(project, **env)
     assert (cell["miss"], cell["compiled"]) == ("changed: the build requirement helper", ["a.c"])
+    make_wheel(tmp_path, {"helper.py": "VALUE = 3"}, name="helper", version="2.0", tag="py3-none-any")
+    assert build_library(project, **env)["bytes"] != cell["bytes"], "a local wheel can change under one version"

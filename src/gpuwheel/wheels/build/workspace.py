@@ -13,6 +13,7 @@ from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.store import Installed
 from gpuwheel.wheels.build import variables
 from gpuwheel.wheels.build.cache.compilers import wrap_compilers
+from gpuwheel.wheels.build.cache.requirements import local_distributions
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.parallelism import knobs
@@ -76,8 +77,23 @@ class Workspace:
 
     def install(self, requirements: Sequence[str]) -> None:
         assert self.venv is not None
-        self.venv.install(with_siblings(requirements, self.site.siblings), self.site.index_options)
+        wanted = with_siblings(requirements, self.site.siblings)
+        # uv would take its own earlier copy of a local wheel that has been built again.
+        refreshed = [f"--refresh-package={name}" for name in self._note_local_distributions(wanted)]
+        self.venv.install(wanted, [*self.site.index_options, *refreshed])
         self.requirements.extend(each for each in requirements if each not in self.requirements)
+
+    def _note_local_distributions(self, wanted: Sequence[str | Path]) -> list[str]:
+        """Count the requirements that come from a folder as inputs, and return their names."""
+        assert self.venv is not None
+        try:
+            files = local_distributions(wanted, self.venv.python, self.site.index_options) if wanted else {}
+        except process.CommandError:
+            self.session.gaps.append("uv cannot tell where its build requirements come from")
+            return []  # Installing them will most likely fail too, and say why.
+        for file in files.keys() - self.site.siblings.values():
+            self.session.note_read(file)
+        return sorted(set(files.values()))
 
     @property
     def session(self) -> Session:

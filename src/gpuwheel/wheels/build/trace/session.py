@@ -43,6 +43,8 @@ class Session:
             why_untraced = "only Linux allows that"
         self.own_folders: list[Path] = []
         """Where gpuwheel keeps files that it gives to the commands, and that are no inputs of the build."""
+        self.gaps: list[str] = []
+        """What gpuwheel did for the build that may have given it an input which is not noted."""
         self._why_untraced = why_untraced
         self._folder = scratch / f"{_PREFIX}{os.urandom(8).hex()}"
         self._records: list[Path] = []
@@ -71,7 +73,7 @@ class Session:
     def finish(self) -> Trace:
         """End whatever the commands have left running, and return what was seen."""
         self.stop()
-        trace = Trace(why_untraced=self._why_untraced)
+        trace = Trace(why_untraced=self._why_untraced, gaps=list(self.gaps))
         for record in self._records:
             _add_record(trace, record)
         trace.accesses.extend(self._read_by_gpuwheel)

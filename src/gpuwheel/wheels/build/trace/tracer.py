@@ -20,7 +20,6 @@ from gpuwheel.wheels.build.trace.accesses import UNTRACED
 from gpuwheel.wheels.build.trace.locks import OWNER_LOCK, TRACERS_LOCK, wait_for_lock
 from gpuwheel.wheels.build.trace.observer import Observer
 
-
 _ALL_THREADS = 0x40000000
 
 if sys.platform == "linux":

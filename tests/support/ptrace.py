@@ -1,4 +1,4 @@
-import pytest
+"""Stands in for a machine that forbids tracing."""
 
 from support.compilers import make
 
@@ -24,10 +24,9 @@ int main(int count, char** words) {
 """
 
 
-@pytest.fixture(scope="session")
-def without_ptrace(tmp_path_factory):
-    """A program that runs its arguments as a strict container would."""
-    program = tmp_path_factory.mktemp("programs") / "without-ptrace"
+def without_ptrace(folder):
+    """Return a program that runs its arguments as a strict container would."""
+    program = folder / "without-ptrace"
     program.write_bytes(make({"a.c": FORBID_PTRACE}, "gcc a.c -o out"))
     program.chmod(0o755)
     return program
