@@ -20,6 +20,10 @@ _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "amdclang++
 _VARIABLES = ("CC", "CXX", "CUDACXX", "HIPCXX")
 # Build systems try the compiler on many tiny programs, in folders of random names.
 _TRIALS = "*/CMakeScratch/*|*/CMakeTmp*|*/CompilerId*|*/meson-private/*"
+# gcc resolves every folder of every system header, and each step stops it for the tracer. This flag spares that, but it
+# changes the paths that are compiled in, so only trials get it.
+_QUICK = "-fno-canonical-system-headers"
+_FOR_TRIALS = {**dict.fromkeys(("cc", "c++", "gcc", "g++"), _QUICK), "nvcc": f"-Xcompiler={_QUICK}"}
 
 
 @dataclass(frozen=True)
@@ -93,10 +97,15 @@ def toolchain_folders(prefix: Path) -> list[Path]:
 
 def _write_script(path: Path, program: str, settings: Path) -> None:
     wrapper = [*module_command("gpuwheel.wheels.build.cache.wrapper"), str(settings), program]
+    plain = f"export {INSIDE}=1; exec {shlex.quote(program)}"
+    for_trials = _FOR_TRIALS.get(path.name, "") if sys.platform == "linux" else ""
     path.write_text(
         f"""#!/bin/sh
 case "${INSIDE} $PWD/ $*" in
-  1*|{_TRIALS}|*" --version"*|*" -print-"*) export {INSIDE}=1; exec {shlex.quote(program)} "$@";;
+  1*|*" --version"*|*" -print-"*) {plain} "$@";;
+  {_TRIALS})
+    case "$NVCC_CCBIN $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS $*" in *clang*|*nvc++*) {plain} "$@";; esac
+    {plain} {for_trials} "$@";;
 esac
 test -e {REQUEST}{PAUSE}
 exec {shlex.join(wrapper)} "$@"
