@@ -19,6 +19,7 @@ from msgspec import inspect as types
 from gpuwheel import cli
 from gpuwheel.core import limits
 from gpuwheel.core.wording import size_text
+from gpuwheel.wheels.config.matrix_keys import FRAMEWORK_AXES, MatrixSettings
 from gpuwheel.wheels.config.pipeline import CheckSettings
 from gpuwheel.wheels.config.schema import VERSION_KEYS, Settings, Table
 
@@ -54,18 +55,21 @@ def without_none(kind):
     return options[0] if len(options) == 1 else types.UnionType(options)
 
 
+def description_of(section, name):
+    from_registries = {Table: VERSION_KEYS, MatrixSettings: FRAMEWORK_AXES}.get(section, {})
+    if name in from_registries:
+        return from_registries[name]
+    owner = next(base for base in section.__mro__ if name in inspect.get_annotations(base))
+    return docstring_of(source().modules_collection[f"{owner.__module__}.{owner.__name__}"].members[name])
+
+
 def keys_of(section):
     for field in types.type_info(section).fields:
         kind = without_none(field.type)
         if isinstance(kind, types.StructType):
             yield Key(field.encode_name, kind, inspect.getdoc(kind.cls), "", field.required)
             continue
-        if section is Table and field.name in VERSION_KEYS:
-            yield Key(field.encode_name, kind, VERSION_KEYS[field.name], "", is_required=False)
-            continue
-        owner = next(base for base in section.__mro__ if field.name in inspect.get_annotations(base))
-        definition = source().modules_collection[f"{owner.__module__}.{owner.__name__}"]
-        meaning, _, default = docstring_of(definition.members[field.name]).partition(" Default: ")
+        meaning, _, default = description_of(section, field.name).partition(" Default: ")
         if isinstance(field.default, int | str | tuple) and field.default != ():
             default = f"`{json.dumps(field.default)}`"
         yield Key(field.encode_name, kind, meaning, default.removesuffix("."), field.required)
@@ -89,6 +93,14 @@ def key_section(title, intro, keys, prefix=""):
     return f"## {title}\n\n{intro}\n\n" + table(["Key", "Default", "Meaning"], rows)
 
 
+def table_sections(table_key, name):
+    keys = list(keys_of(table_key.kind.cls))
+    sections = [key_section(name, table_key.meaning, keys, f"{name}.")]
+    for inner in filter(is_table, keys):
+        sections += table_sections(inner, f"{name}.{inner.name}")
+    return sections
+
+
 def configuration():
     per_cell = list(keys_of(Settings))
     whole = [key for key in keys_of(Table) if key not in per_cell]
@@ -97,7 +109,7 @@ def configuration():
         key_section("The promise", "Where it has to run.", per_cell),
     ]
     for key in filter(is_table, per_cell + whole):
-        sections.append(key_section(key.name, key.meaning, keys_of(key.kind.cls), f"{key.name}."))
+        sections += table_sections(key, key.name)
     sections.append(key_section("checks.NAME", inspect.getdoc(CheckSettings), keys_of(CheckSettings)))
     return "\n".join(sections)
 

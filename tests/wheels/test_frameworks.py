@@ -15,7 +15,8 @@ class Tenso:
     disk_bytes, cuda_libraries, build_requirements = 0, frozenset({"cufft"}), ()
     def versions(self): return ["2.0", "1.0"]
     def cuda_builds(self, version): return ("13.0",) if version == "2.0" else ("12.8",)
-    def index_for(self, version, toolkit, platform): return "" if toolkit.version in self.cuda_builds(version) else None
+    def index_for(self, version, toolkit, platform, exact=False):
+        return "" if toolkit.version in self.cuda_builds(version) else None
     def index_options(self, index): return []
     def installed_cuda(self, site_packages): return None
     def is_used_by(self, build_script): return "tenso.build" in build_script

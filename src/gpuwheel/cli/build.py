@@ -142,7 +142,8 @@ def test(
     from gpuwheel.core.junit import write_report
     from gpuwheel.core.platforms import Python
     from gpuwheel.wheels.config.load import load_config_if_any
-    from gpuwheel.wheels.config.values import check_requirement, parse_each
+    from gpuwheel.wheels.config.requires import parse_item
+    from gpuwheel.wheels.config.values import parse_each
     from gpuwheel.wheels.plan.cells import matching
     from gpuwheel.wheels.test.groups import SettingChanges
     from gpuwheel.wheels.test.installation import Sources
@@ -151,7 +152,7 @@ def test(
 
     if only and python:
         raise click.UsageError("A test's id names its Python, so --only does not go with --python.")
-    parse_each(requires, check_requirement, "--requires")
+    parse_each(requires, parse_item, "--requires")
     pythons = parse_each(python, Python.parse, "--python")
     options = TestOptions(
         project=Path.cwd(),

@@ -40,8 +40,11 @@ class VirtualEnv:
 
     def install(self, requirements: Sequence[str | Path], options: Sequence[str | Path] = ()) -> None:
         if requirements:
-            command = ["pip", "install", "--python", self.python, *options, "--", *requirements]
-            _uv(command, log=self.log, cwd=self.root)
+            self.run_install(requirements, options)
+
+    def run_install(self, requirements: Sequence[str | Path], options: Sequence[str | Path]) -> None:
+        """Run uv even without requirements, since the options may name files of them."""
+        _uv(["pip", "install", "--python", self.python, *options, "--", *requirements], log=self.log, cwd=self.root)
 
     def activated(self, env: Mapping[str, str]) -> dict[str, str]:
         return process.prepend_path(env, self.scripts) | {"VIRTUAL_ENV": str(self.root)}

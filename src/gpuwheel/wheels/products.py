@@ -1,7 +1,7 @@
 """Finds the files that a plan's cells have made."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from packaging.tags import compatible_tags, cpython_tags
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Python
 from gpuwheel.toolkits.vendors import VENDORS
-from gpuwheel.wheels.config.packages import name_in, normalised
+from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.formats.wheels import WheelName
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.plan.cells import BuildCell
@@ -60,10 +60,3 @@ def project_of(name: str) -> str:
     toolkits = "|".join([*VENDORS, *(vendor.abbreviation for vendor in VENDORS.values() if vendor.abbreviation)])
     frameworks = "|".join(FRAMEWORKS)
     return re.sub(rf"(-({toolkits})-?\d+x?)?(-({frameworks})\d+)?$", "", normalised(name))
-
-
-def with_siblings(requirements: Sequence[str], siblings: Mapping[str, Path]) -> list[str | Path]:
-    """Put the wheels of the repository's other packages in place of requirements, so that none comes from an index."""
-    if not any(name_in(each) in siblings for each in requirements):
-        return list(requirements)
-    return [*(each for each in requirements if name_in(each) not in siblings), *siblings.values()]

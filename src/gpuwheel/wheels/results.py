@@ -47,6 +47,8 @@ class TestResult:
     """Only a GPU test that ran has one."""
     sanitizer: tuple[SanitizerFinding, ...] | None = None
     """None if it did not run under compute-sanitizer."""
+    lacks_sibling: bool = False
+    """Whether it did not run for lack of the wheel of another package of the repository."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.cases is None else tally(self.cases)

@@ -149,7 +149,7 @@ def _sample(config: Config, like: Likeness) -> Plan:
 def _needs_no_plan(cell: BuildCell) -> bool:
     """A package with nothing to compile needs no toolchain, even if its cell has one."""
     is_ordinary = cell.settings.wheel.abi == "auto" and cell.settings.build == BuildSettings()
-    is_alone = not (cell.package.label or cell.libraries)
+    is_alone = not (cell.package.label or cell.libraries or cell.parts)
     return is_ordinary and is_alone and not cell.package.has_compiled_code()
 
 

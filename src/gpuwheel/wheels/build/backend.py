@@ -1,7 +1,6 @@
 """Has the project's own build backend make a wheel or a source distribution."""
 
 import codecs
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,8 +10,11 @@ import build
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
+from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.prefix import MESON_FILE
 from gpuwheel.wheels.build.workspace import Workspace, own_requirements
+from gpuwheel.wheels.frameworks import FRAMEWORKS
+from gpuwheel.wheels.plan.cells import BuildCell
 
 
 def check_backend_can_read(pyproject: Path) -> None:
@@ -46,7 +48,7 @@ def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel")
     try:
         builder = build.ProjectBuilder(workspace.project, str(venv.python), run_hook)
         workspace.install([*sorted(builder.build_system_requires), *own_requirements(workspace.cell)])
-        _check_torch(workspace, venv.site_packages / "torch" / "version.py")
+        _check_frameworks(workspace.cell, venv.site_packages)
         with warnings.catch_warnings(record=True) as caught:
             workspace.install(sorted(builder.get_requires_for_build(kind, settings)))
             built = Path(builder.build(kind, workspace.scratch / "raw", settings))
@@ -74,12 +76,12 @@ def _for_meson(workspace: Workspace, theirs: dict[str, str | list[str]]) -> dict
     return settings
 
 
-def _check_torch(workspace: Workspace, version_file: Path) -> None:
-    cuda = workspace.cell.cuda
-    text = version_file.read_text(encoding="utf-8") if version_file.is_file() else ""
-    built_with = re.search(r"""^cuda\b.*= *['"]((\d+)\.\d+)""", text, re.MULTILINE)
-    if cuda and built_with and int(built_with[2]) != cuda.major:
-        raise GpuwheelError(
-            f"the torch of the build requirements is for CUDA {built_with[1]}, and this cell is for {cuda}",
-            remedy=f'Set cuda = ["{built_with[1]}"], or name a release for it in `torch`.',
-        )
+def _check_frameworks(cell: BuildCell, site_packages: Path) -> None:
+    """Refuse a framework in the build environment that is for another major version of CUDA than the cell."""
+    for name, framework in FRAMEWORKS.items():
+        built_for = framework.installed_cuda(site_packages)
+        if cell.cuda and built_for and parse_version(built_for)[0] != cell.cuda.major:
+            raise GpuwheelError(
+                f"the {name} of the build requirements is for CUDA {built_for}, and this cell is for {cell.cuda}",
+                remedy=f'Set cuda = ["{built_for}"], or name a release for it in `{name}`.',
+            )

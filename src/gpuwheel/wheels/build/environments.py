@@ -27,13 +27,13 @@ class Environments:
         return self._facts[package]
 
     def recipes_of(self, cell: BuildCell, machine: Platform | None = None) -> list[Recipe]:
-        """Return the toolchain, and then the Python if it needs one. A pure wheel needs neither."""
-        if cell.abi == "pure":
+        """Return the toolchain, and then the Python if it needs one. A pure or a merged wheel needs neither."""
+        if cell.abi == "pure" or cell.parts:
             return []
         toolchain = self._toolchain_of(cell, machine)
         # Builds use conda-forge's Python even if the machine has one: its headers suit the old sysroot.
         python = python_recipe(toolchain.platform, cell.python or self._plan.config.pythons[0])
-        return [toolchain, *([python] if cell.kind == "wheel" or cell.settings.build.requires else [])]
+        return [toolchain, *([python] if cell.kind != "library" or cell.settings.build.requires else [])]
 
     def install(self, recipe: Recipe) -> Installed:
         return obtain(recipe, self.locked(recipe))

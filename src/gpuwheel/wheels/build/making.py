@@ -32,14 +32,13 @@ from gpuwheel.wheels.build.parallelism import usual_jobs, was_short_of_memory
 from gpuwheel.wheels.build.sdist import unpack_sdist
 from gpuwheel.wheels.build.trace.session import HinderedError, Trace, session_in
 from gpuwheel.wheels.build.variables import declared_variables
-from gpuwheel.wheels.build.wheel import make_extras, make_wheel
+from gpuwheel.wheels.build.wheel import make_extras, make_wheel, named_pythons
 from gpuwheel.wheels.build.workspace import Site, Workspace, prepare
 from gpuwheel.wheels.config.packages import Package, name_in
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
-from gpuwheel.wheels.products import with_siblings
+from gpuwheel.wheels.siblings import Siblings
 
 _ROOM_TO_BUILD = GIB // 2
-_ROOM_FOR_TORCH = 8 * GIB
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,8 @@ class Made:
     miss: str = ""
     """Why it was built. Empty if it came from the cache."""
     journal: Journal = field(default_factory=Journal)
+    used_files: frozenset[Path] | None = None
+    """The project's files that went into it. None if that is not known."""
 
 
 @dataclass
@@ -61,11 +62,10 @@ class Maker:
     _resolved: dict[tuple[object, ...], dict[str, str]] = field(default_factory=dict)
 
     def make(
-        self, cell: BuildCell, libraries: Sequence[BuiltLibraries], siblings: Mapping[str, Path], out: Path, log: Path
+        self, cell: BuildCell, libraries: Sequence[BuiltLibraries], siblings: Siblings, out: Path, log: Path
     ) -> Made:
         # The same path wherever the project is, and for every Python: nvcc hashes it into the names of kernels.
-        id_without_python = cell.id.replace(f"-py{cell.python}-", "-")
-        scratch = cache_folder("builds") / project_key(cell.package) / id_without_python
+        scratch = cache_folder("builds") / project_key(cell.package) / cell.id_without_python
         settings = cell.settings.build
         site = Site(cell, scratch, log, siblings, self.store if settings.cache else None, usual_jobs(settings))
         cache = self._cache_of(site, libraries)
@@ -73,18 +73,19 @@ class Maker:
         found = cache.restore(out) if cache else why_unused
         if isinstance(found, Entry):
             _refuse_library_with_errors(cell, found.findings)
-            return Made(found.findings, journal=Journal(saved_seconds=found.seconds))
+            return Made(found.findings, "", Journal(saved_seconds=found.seconds), self._sources.files_in(found.facts))
         progress.say(f"{cell.id}: not cached; {found}")
-        require_space(scratch, _ROOM_FOR_TORCH if cell.torch else _ROOM_TO_BUILD, f"building {cell.id}")
+        room = cell.framework.framework.disk_bytes if cell.framework else _ROOM_TO_BUILD
+        require_space(scratch, room, f"building {cell.id}")
         with exclusive(scratch, f"building {cell.id}"):
-            findings, journal = self._build_within_memory(site, libraries, out, cache)
+            made = self._build_within_memory(site, libraries, out, cache)
             remove_tree(scratch)  # A failed cell's files stay, to be looked at.
-        _refuse_library_with_errors(cell, findings)
-        return Made(findings, found, journal)
+        _refuse_library_with_errors(cell, made.findings)
+        return replace(made, miss=found)
 
     def _build_within_memory(
         self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None
-    ) -> tuple[list[Finding], Journal]:
+    ) -> Made:
         why_untraced = ""
         while True:
             try:
@@ -107,7 +108,7 @@ class Maker:
 
     def _build(
         self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None, why_untraced: str
-    ) -> tuple[list[Finding], Journal]:
+    ) -> Made:
         cell, config = site.cell, self.plan.config
         with session_in(site.scratch, why_untraced) as session:
             project = self._copy_sources(site, why_untraced)
@@ -120,24 +121,24 @@ class Maker:
                     build_libraries(workspace, out)
                 outputs = read_outputs({file.name: file for file in out.iterdir() if file.is_file()})
             else:
-                pythons = tuple(map(str, config.pythons)) if config.table.python else ()
-                wheel, findings, outputs = make_wheel(workspace, libraries, pythons, out)
+                wheel, findings, outputs = make_wheel(workspace, libraries, named_pythons(config), out)
             versions = _installed_versions(workspace)
-            if cell.kind == "wheel":
+            if cell.kind != "library":
                 make_extras(workspace, wheel, out / cell.id)
             trace = session.finish()
         findings += _check_origins(workspace, trace, copy, outputs)
-        journal = Journal.read(site.scratch)
+        journal, used_files = Journal.read(site.scratch), None
         if cache:
             seconds = time.monotonic() - started + journal.saved_seconds
             try:
                 _check_have_versions(workspace.requirements)
                 facts = copy.facts(trace, [out, *session.own_folders, *self._known_folders(site)])
+                used_files = self._sources.files_in(facts)
                 entry = Entry(facts, tuple(workspace.requirements), versions, "", tuple(findings), seconds)
                 cache.save(entry, out, journal.entries)
             except (UncacheableError, OSError) as error:
                 progress.say(f"{cell.id}: not kept in the cache: {error}")
-        return findings, journal
+        return Made(findings, journal=journal, used_files=used_files)
 
     def _copy_sources(self, site: Site, why_untraced: str) -> Path:
         """Return the package's folder in the copy. An sdist takes the same place, so that its objects are the same."""
@@ -145,7 +146,9 @@ class Maker:
         folder = site.scratch / "source" / package.folder.relative_to(tree.root)
         if self.sdists_folder and package not in self.sdists:
             tree.copy(make_empty(site.scratch) / "source")
-            wheel_site = replace(site, cell=next(each for each in self.plan.wheels if each.package == package))
+            # A library's cell runs no backend, and a merged wheel's has no toolchain.
+            of_backend = (each for each in self.plan.builds if each.package == package and each.kind != "library")
+            wheel_site = replace(site, cell=next(of_backend))
             with progress.task(f"{site.cell.id}: making the sdist"), session_in(site.scratch, why_untraced) as session:
                 sdist = run_backend(prepare(replace(wheel_site, session=session), self.environments, folder), "sdist")
             self.sdists[package] = Path(shutil.move(sdist, self.sdists_folder))
@@ -169,19 +172,22 @@ class Maker:
         toolchains = [self.environments.identity_of(recipe) for recipe in recipes] or [str(Python.running())]
         if recipes and (compiler := host_of(cell.platform).unlocked_compiler(cell.platform)):
             toolchains.append(compiler)
-        toolchains += config.table.python if cell.kind == "wheel" else ()  # The wheel records them.
+        toolchains += config.table.python if cell.kind != "library" else ()  # The wheel records them.
         inputs = {f"{each.cell.id}/{file.name}": file for each in libraries for file in each.all_files}
         variables = declared_variables(cell.settings.build)
-        facts = settled_facts(cell, toolchains, {**inputs, **site.siblings}, variables, self.environments.table_folder)
+        facts = settled_facts(
+            cell, toolchains, {**inputs, **site.siblings.files}, variables, self.environments.table_folder
+        )
         facts["the package's folder"] = cell.package.folder.relative_to(config.project).as_posix()
         return CellCache(site.store, self._sources, cell, facts, partial(self._resolve, site))
 
     def _resolve(self, site: Site, requirements: Sequence[str]) -> dict[str, str]:
         cell = site.cell
         python = Python.running() if cell.abi == "pure" else cell.python or self.plan.config.pythons[0]
-        key = (python, *site.index_options, *with_siblings(requirements, site.siblings))
+        wanted = site.siblings.in_place_of(requirements)
+        key = (python, *site.index_options, *wanted)
         if key not in self._resolved:
-            versions = resolve_versions(with_siblings(requirements, site.siblings), python, site.index_options)
+            versions = resolve_versions(wanted, python, site.index_options)
             self._resolved[key] = _without(versions, site.siblings)
         return self._resolved[key]
 
@@ -236,7 +242,7 @@ def _installed_versions(workspace: Workspace) -> dict[str, str]:
     )
 
 
-def _without(versions: Mapping[str, str], siblings: Mapping[str, Path]) -> dict[str, str]:
+def _without(versions: Mapping[str, str], siblings: Siblings) -> dict[str, str]:
     """The repository's own wheels count by their content."""
-    own = {name_in(wheel.name.partition("-")[0]) for wheel in siblings.values()}
+    own = {name_in(wheel.name.partition("-")[0]) for wheel in siblings.files.values()}
     return {name_in(name): version for name, version in versions.items() if name_in(name) not in own}

@@ -21,10 +21,14 @@ class BuildRecorder:
     config: Config
     out: Path
     _reused: dict[str, Source | None] = field(default_factory=dict)
+    _used: dict[str, frozenset[Path] | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._source_at_start = self._source_now()
-        self._source_of_tests = read_source(self.config.project)
+        self._source_at_start = read_source(self.config.project)
+
+    def note_used(self, cell: BuildCell, files: frozenset[Path] | None) -> None:
+        """Remember which of the project's files went into a cell. None stands for any."""
+        self._used[cell.id] = files
 
     def note_reused(self, cell: BuildCell, files: Sequence[Path], folder: Path) -> None:
         """Remember where a cell's files come from, which an earlier build left in `folder`."""
@@ -33,7 +37,7 @@ class BuildRecorder:
 
     def record_files(self, name: str, files: Sequence[Path], made_from: Sequence[BuildCell] = ()) -> None:
         """Write the receipt of files that have been delivered. `made_from` are the cells that went into them."""
-        source = source_throughout(self._source_at_start, self._source_now())
+        source = source_throughout(self._source_at_start, read_source(self.config.project, self._files_of(made_from)))
         reused = {cell.id: self._reused[cell.id] for cell in made_from if cell.id in self._reused}
         write_receipt(BuildReceipt(FORMAT, name, digests_of(files), source, reused), self.out / FOLDER_NAME)
 
@@ -42,15 +46,17 @@ class BuildRecorder:
 
         A wheel that fails is not delivered, but an earlier build that skipped the tests may have left the same file.
         """
-        for receipt in receipts_of(results, self._source_of_tests):
+        for receipt in receipts_of(results, self._source_at_start):
             if (self.out / receipt.wheel).exists():
                 write_receipt(receipt, self.out / FOLDER_NAME)
 
-    def _source_now(self) -> Source:
-        """Every file that a build gets counts, except those that gpuwheel itself has written into the project."""
+    def _files_of(self, cells: Sequence[BuildCell]) -> set[Path]:
+        """Return the project's files that went into some cells: all but gpuwheel's own output, if that is not known."""
+        used = [self._used[cell.id] for cell in cells if cell.id in self._used]
+        if used and None not in used:
+            return {file for files in used for file in files or ()}
         project, release = self.config.project, self.config.table.release
         outputs = [self.out]
         if release and release.static_index:
             outputs.append(project / release.static_index)
-        files = (file for file in SourceTree.of(project).files if not any(map(file.is_relative_to, outputs)))
-        return read_source(project, files)
+        return {file for file in SourceTree.of(project).files if not any(map(file.is_relative_to, outputs))}

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -25,10 +25,12 @@ from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.library import BuiltLibraries
 from gpuwheel.wheels.build.making import Made, Maker
 from gpuwheel.wheels.build.receipts import BuildRecorder
-from gpuwheel.wheels.config.packages import normalised
+from gpuwheel.wheels.build.wheel import make_merged_wheel
+from gpuwheel.wheels.config.packages import name_in
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
 from gpuwheel.wheels.products import find_wheels, installs_on
 from gpuwheel.wheels.results import CellResult, Outcome
+from gpuwheel.wheels.siblings import Siblings, WheelsAtHand
 from gpuwheel.wheels.test.run import try_new_wheel
 
 Trial = Literal["none", "load", "test"]
@@ -90,16 +92,19 @@ class _Run:
     reuse: Path | None
     libraries: dict[str, BuiltLibraries] = field(default_factory=dict)
     wheels: dict[str, Path] = field(default_factory=dict)
+    parts: dict[str, Path] = field(default_factory=dict)
     statuses: dict[str, str] = field(default_factory=dict)
 
     def build_all(self) -> Outcome:
         project = self.plan.config.project
         logs = log_folder("logs", project)
         with exclusive(logs, f"building {project.name}"):
-            cells = tuple(self._build_cell(cell, logs / cell.id) for cell in self.plan.builds)
+            results = [self._build_cell(cell, logs / cell.id) for cell in self.plan.builds]
+            cells = tuple(map(self._tried_with_later_siblings, self.plan.builds, results))
         if self.maker.store and any(cell.status != "cached" for cell in cells):
             self.maker.store.trim()
-        made = (file for cell in cells if cell.is_good for file in cell.files if file.suffix == ".whl")
+        delivered = (cell for cell in cells if cell.is_good and cell.id in self.wheels)
+        made = (file for cell in delivered for file in cell.files)
         return Outcome(cells, tuple(test for cell in cells for test in cell.tests), tuple(dict.fromkeys(made)))
 
     def _build_cell(self, cell: BuildCell, home: Path) -> CellResult:
@@ -128,21 +133,23 @@ class _Run:
             return reused
         if reason := _why_not_here(cell):
             return CellResult(cell.id, "not-run", reason)
-        for need in (*cell.libraries, *cell.siblings):
-            if need.id not in self.libraries | self.wheels:
+        if cell.kind == "part" and self._is_merged_already(cell):
+            return CellResult(cell.id, "cached", "a wheel that holds it is there already")
+        shared = find_wheels([cell], self.wheels.values()).get(cell.id)
+        for need in () if shared else (*cell.libraries, *cell.parts, *cell.siblings):
+            if need.id not in self.libraries | self.parts | self.wheels:
                 fate = "failed" if self.statuses[need.id] == "failed" else "did not run"
                 return CellResult(cell.id, "not-run", f"needs {need.id}, which {fate}")
-        if shared := find_wheels([cell], self.wheels.values()).get(cell.id):
+        if shared:
             other = next(name for name, wheel in self.wheels.items() if wheel == shared)
             self.wheels[cell.id] = shared
             result = CellResult(cell.id, "cached", f"the wheel of {other} serves this Python too", files=(shared,))
             return self._tried(cell, result, log)
 
         check_time()
-        needed = (each for sibling in cell.siblings for each in sibling.with_needs() if each.id in self.wheels)
-        siblings = {normalised(each.package.name or ""): self.wheels[each.id] for each in needed}
         kept = log.with_name("out")
-        made = self.maker.make(cell, [self.libraries[each.id] for each in cell.libraries], siblings, kept, log)
+        made = self._make(cell, kept, log)
+        self.recorder.note_used(cell, made.used_files)
         if cell.kind == "library":
             result = self._check_libraries(cell, kept)
         else:
@@ -150,6 +157,37 @@ class _Run:
         result = replace(result, miss=made.miss, compiled=made.journal.compiled, reused=made.journal.reused)
         result = replace(result, saved_seconds=made.journal.saved_seconds)
         return replace(result, status="cached") if result.is_good and not made.miss else result
+
+    def _make(self, cell: BuildCell, kept: Path, log: Path) -> Made:
+        if cell.parts:
+            make_merged_wheel(cell, [self.parts[part.id] for part in cell.parts], self.plan.config, kept)
+            is_new = any(self.statuses[part.id] == "built" for part in cell.parts)
+            return Made((), miss="a part of it was built" if is_new else "", used_files=frozenset())
+        libraries = [self.libraries[each.id] for each in cell.libraries]
+        return self.maker.make(cell, libraries, self._siblings_to_build_with(cell), kept, log)
+
+    def _siblings_to_build_with(self, cell: BuildCell) -> Siblings:
+        """Offer a build only the wheels that it may need, since each is among the inputs of its cache entry."""
+        config, settings = self.plan.config, cell.settings.build
+        in_table = set(map(name_in, settings.requires))
+        files = []
+        for sibling in cell.siblings:
+            is_for_build = (
+                sibling.package.label in cell.package.build_needs or name_in(sibling.package.name or "") in in_table
+            )
+            if is_for_build or settings.extra_command:
+                files += [self.wheels[each.id] for each in sibling.with_needs() if each.id in self.wheels]
+        place = replace(cell.coordinates, platform=cell.platform, python=cell.python or config.pythons[0])
+        return self._at_hand(files).siblings_of(cell.package.name, place, config, cell.outside_siblings)
+
+    def _at_hand(self, files: Iterable[Path]) -> WheelsAtHand:
+        return WheelsAtHand(list(dict.fromkeys(files)), self.reuse or self.recorder.out)
+
+    def _is_merged_already(self, part: BuildCell) -> bool:
+        """Say whether the wheel that a part goes into is at hand: from --reuse, or as the wheel of another Python."""
+        merged = [cell for cell in self.plan.wheels if part.id in (each.id for each in cell.parts)]
+        files = [*self.wheels.values(), *(self.reuse.glob("*.whl") if self.reuse else ())]
+        return bool(find_wheels(merged, dict.fromkeys(files)))
 
     def _reused(self, cell: BuildCell) -> CellResult | None:
         if self.reuse is None:
@@ -175,13 +213,16 @@ class _Run:
             return result
         delivered = _deliver(kept, self.recorder.out, cell.id)
         files = tuple(delivered / file.name for file in built.files)
-        self.recorder.record_files(cell.id, files)
+        self.recorder.record_files(cell.id, files, [cell])
         return replace(result, files=files)
 
     def _check_wheel(self, cell: BuildCell, kept: Path, made: Made, log: Path) -> CellResult:
         wheel = next(kept.glob("*.whl"))
         result = _audited(cell, wheel, (wheel,), made.findings)
         if not result.is_good:
+            return result
+        if cell.kind == "part":
+            self.parts[cell.id] = wheel
             return result
         if self.trial == "load" and cell.abi == "python":
             self._check_serves_no_other_job(cell, wheel)
@@ -209,11 +250,22 @@ class _Run:
                 remedy='Set wheel.abi = "stable".',
             )
 
-    def _tried(self, cell: BuildCell, result: CellResult, log: Path) -> CellResult:
-        if self.trial == "none" or cell.needs_later_package:
+    def _tried_with_later_siblings(self, cell: BuildCell, result: CellResult) -> CellResult:
+        """Try a wheel again that needed one which has been built since. If it fails now, take it out again."""
+        if not (result.is_good and result.log and any(test.lacks_sibling for test in result.tests)):
             return result
-        load_only = self.trial == "load"
-        tests = tuple(try_new_wheel(self.plan, cell, result.files[0], self.wheels, log.parent, load_only=load_only))
+        log = result.log
+        result = self._tried(cell, result, log)
+        self.recorder.record_tests(result.tests)
+        if not result.is_good:
+            return replace(result, files=(Path(shutil.move(result.files[0], log.parent)),))
+        return result
+
+    def _tried(self, cell: BuildCell, result: CellResult, log: Path) -> CellResult:
+        if self.trial == "none":
+            return result
+        at_hand, load_only = self._at_hand(self.wheels.values()), self.trial == "load"
+        tests = tuple(try_new_wheel(self.plan, cell, result.files[0], at_hand, log.parent, load_only=load_only))
         if failed := next((test for test in tests if test.status == "failed"), None):
             return replace(result, status="failed", reason=f"{failed.id} failed", tests=tests)
         return replace(result, tests=tests)

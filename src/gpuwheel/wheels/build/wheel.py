@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +10,21 @@ from pathlib import Path
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import make_empty
-from gpuwheel.gpus.libraries import is_torch, library_of
+from gpuwheel.gpus.libraries import library_of
 from gpuwheel.wheels import stamp
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend
 from gpuwheel.wheels.build.library import BuiltLibraries, assemble, platform_tag
+from gpuwheel.wheels.build.merging import merge_parts, move_into_own_folder
 from gpuwheel.wheels.build.origins import Output, read_outputs
 from gpuwheel.wheels.build.repair import repair
 from gpuwheel.wheels.build.shipped_sources import missing_sources
 from gpuwheel.wheels.build.workspace import Workspace
+from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import name_in, normalised
 from gpuwheel.wheels.formats.reader import read_file
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
+from gpuwheel.wheels.frameworks import is_framework_library
 from gpuwheel.wheels.plan.cells import BuildCell
 
 
@@ -38,15 +42,34 @@ def make_wheel(
             _check_pure(tree)
         else:
             tag_for_python(tree, cell)
+            if cell.kind == "part":
+                move_into_own_folder(tree, cell)
             assembled = assemble(tree, cell, libraries) if libraries else {}
             outputs = read_outputs({name: file for name, file in tree.files().items() if name not in assembled})
             _note_what_may_be_bundled(workspace, outputs)
             tree = repair(workspace, tree, assembled)
-        if cell.torch:  # Headers alone tie it to a release, even if it links none of PyTorch's libraries.
-            tree.add_fields("METADATA", "Requires-Dist", [f"torch=={cell.torch}.*"])
-        mark_variant(tree, cell)
-        (tree.dist_info / stamp.FILE_NAME).write_bytes(stamp.Stamp.of(cell, pythons).encode())
-        return tree.pack(out), findings, outputs
+        if cell.framework:  # Headers alone tie it to a release, even if it links none of the framework's libraries.
+            tree.add_fields("METADATA", "Requires-Dist", [cell.framework.requirement])
+        return _finished(tree, cell, pythons, out), findings, outputs
+
+
+def make_merged_wheel(cell: BuildCell, parts: Sequence[Path], config: Config, out: Path) -> None:
+    """Merge the wheels of a cell's parts into one in `out`. The files beside it are those of the newest part."""
+    with progress.task(f"{cell.id}: merging"), tempfile.TemporaryDirectory(dir=out.parent) as scratch:
+        _finished(merge_parts(cell, parts, Path(scratch)), cell, named_pythons(config), out)
+    if (extras := parts[-1].with_name(cell.parts[-1].id)).is_dir():
+        shutil.copytree(extras, out / cell.id)
+
+
+def named_pythons(config: Config) -> tuple[str, ...]:
+    """Return the Pythons that the table names, which a wheel records."""
+    return tuple(map(str, config.pythons)) if config.table.python else ()
+
+
+def _finished(tree: WheelTree, cell: BuildCell, pythons: tuple[str, ...], out: Path) -> Path:
+    mark_variant(tree, cell)
+    (tree.dist_info / stamp.FILE_NAME).write_bytes(stamp.Stamp.of(cell, pythons).encode())
+    return tree.pack(out)
 
 
 def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
@@ -55,7 +78,7 @@ def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
     if settings.extra_command:
         assert workspace.venv is not None
         with progress.task(f"{workspace.cell.id}: running build.extra-command"):
-            workspace.venv.install([wheel, *workspace.site.siblings.values()])
+            workspace.venv.install([wheel, *workspace.site.siblings.files.values()], workspace.site.index_options)
             workspace.run_script(settings.extra_command)
     if settings.extra_files:
         make_empty(out)
@@ -78,7 +101,7 @@ def _note_what_may_be_bundled(workspace: Workspace, outputs: Sequence[Output]) -
         for file in {folder / name for folder in folders for name in host.needed} - seen:
             seen.add(file)
             workspace.session.note_read(file)
-            is_bundled = file.is_file() and not library_of(file.name) and not is_torch(file.name)
+            is_bundled = file.is_file() and not library_of(file.name) and not is_framework_library(file.name)
             if is_bundled and (binary := read_file(file, file.name)) and binary.host:
                 rpaths = tuple(entry.replace("$ORIGIN", str(file.parent)) for entry in binary.host.rpaths)
                 hosts.append(replace(binary.host, rpaths=rpaths))

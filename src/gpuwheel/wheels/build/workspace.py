@@ -1,10 +1,11 @@
 """One cell's copy of the source, its toolchain, and the environment in which its commands run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwheel.core import process, progress
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.platforms import Python
 from gpuwheel.toolkits import layout, toolchain
 from gpuwheel.toolkits.hosts import this_host
@@ -20,7 +21,7 @@ from gpuwheel.wheels.build.parallelism import knobs
 from gpuwheel.wheels.build.trace.session import Session
 from gpuwheel.wheels.config.project import BuildSystem
 from gpuwheel.wheels.plan.cells import BuildCell
-from gpuwheel.wheels.products import with_siblings
+from gpuwheel.wheels.siblings import Siblings
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,7 @@ class Site:
     cell: BuildCell
     scratch: Path
     log: Path
-    siblings: Mapping[str, Path]
-    """The wheels of the repository's other packages, by their normalised names."""
+    siblings: Siblings
     store: CacheStore | None
     jobs: int
     session: Session | None = None
@@ -39,7 +39,13 @@ class Site:
 
     @property
     def index_options(self) -> list[str]:
-        return [f"--torch-backend={self.cell.torch_backend}"] if self.cell.torch_backend else []
+        """The options that tell uv where the framework and the repository's other packages come from."""
+        options = self.cell.framework.index_options if self.cell.framework else []
+        if constraints := self.siblings.constraints():
+            file = self.log.with_name("siblings.txt")
+            file.write_text("\n".join(constraints), encoding="utf-8")
+            options.append(f"--constraints={file.as_uri()}")  # uv splits a plain path at spaces.
+        return options
 
 
 @dataclass(frozen=True)
@@ -77,10 +83,15 @@ class Workspace:
 
     def install(self, requirements: Sequence[str]) -> None:
         assert self.venv is not None
-        wanted = with_siblings(requirements, self.site.siblings)
+        wanted = self.site.siblings.in_place_of(requirements)
         # uv would take its own earlier copy of a local wheel that has been built again.
         refreshed = [f"--refresh-package={name}" for name in self._note_local_distributions(wanted)]
-        self.venv.install(wanted, [*self.site.index_options, *refreshed])
+        try:
+            self.venv.install(wanted, [*self.site.index_options, *refreshed])
+        except process.CommandError as error:
+            if missing := self.site.siblings.missing_in(error.output):
+                raise GpuwheelError(f"its build {missing.message}", remedy=missing.remedy) from None
+            raise
         self.requirements.extend(each for each in requirements if each not in self.requirements)
 
     def _note_local_distributions(self, wanted: Sequence[str | Path]) -> list[str]:
@@ -91,7 +102,7 @@ class Workspace:
         except process.CommandError:
             self.session.gaps.append("uv cannot tell where its build requirements come from")
             return []  # Installing them will most likely fail too, and say why.
-        for file in files.keys() - self.site.siblings.values():
+        for file in files.keys() - self.site.siblings.files.values():
             self.session.note_read(file)
         return sorted(set(files.values()))
 
@@ -112,7 +123,7 @@ class Workspace:
 
 
 def own_requirements(cell: BuildCell) -> list[str]:
-    return [*cell.settings.build.requires, *([f"torch=={cell.torch}.*"] if cell.torch else [])]
+    return [*cell.settings.build.requires, *([cell.framework.requirement] if cell.framework else [])]
 
 
 def prepare(site: Site, environments: Environments, project: Path) -> Workspace:
@@ -164,7 +175,7 @@ def prepare(site: Site, environments: Environments, project: Path) -> Workspace:
 
 def _build_system(cell: BuildCell, of_backend: BuildSystem) -> BuildSystem:
     library = cell.settings.library
-    if cell.kind == "wheel" or library is None:
+    if cell.kind != "library" or library is None:
         return of_backend
     if library.command is None or "cmake" in library.command:
         return "cmake"

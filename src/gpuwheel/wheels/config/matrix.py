@@ -12,6 +12,7 @@ from gpuwheel.toolkits.toolkit import BACKENDS, Backend, Toolkit
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.matrix_keys import DriverMode, SanitizerTool, Source
 from gpuwheel.wheels.frameworks import FRAMEWORKS
+from gpuwheel.wheels.frameworks.protocol import Framework
 
 if TYPE_CHECKING:
     from gpuwheel.wheels.config.load import Config
@@ -42,7 +43,7 @@ class MatrixTable:
             "platform": find_platform,
             "python": Python.parse,
             **{backend: partial(_version_of, backend) for backend in BACKENDS},
-            **dict.fromkeys(FRAMEWORKS, _word),
+            **{name: partial(_release_of, framework) for name, framework in FRAMEWORKS.items()},
             "source": partial(_one_of, get_args(Source)),
             "gpu": lambda name: config.gpu(name).name,
             "gpu-count": _count,
@@ -76,7 +77,7 @@ class MatrixTable:
                 if values
             }
 
-        usual = ("python", "cuda", "source", "gpu", "gpu-count", "driver-mode", "sanitizer")
+        usual = ("python", "cuda", "source", "gpu", "gpu-count", "driver-mode", "sanitizer", *FRAMEWORKS)
         return cls(
             select=written.select or ("rows" if written.rows else "all"),
             axes=axes({axis: getattr(written, axis.replace("-", "_")) for axis in usual}, ""),
@@ -86,8 +87,20 @@ class MatrixTable:
         )
 
 
+def names_framework_releases(config: "Config") -> bool:
+    """Say whether the table lists releases of a framework anywhere, so that tests may have one as an axis."""
+    matrix = MatrixTable.read(config)
+    in_rows = {axis for row in matrix.rows for axis in row}
+    return any(config.table.versions(name) or name in matrix.axes or name in in_rows for name in FRAMEWORKS)
+
+
 def _version_of(backend: Backend, text: str) -> str:
     return Toolkit.parse(backend, text).version
+
+
+def _release_of(framework: Framework, text: str) -> str:
+    framework.cuda_builds(text)
+    return text
 
 
 def _one_of(choices: Sequence[str], text: str) -> str:

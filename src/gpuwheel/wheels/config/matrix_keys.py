@@ -1,8 +1,11 @@
 """The keys of `[tool.gpuwheel.test-matrix]`."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
 
 from gpuwheel.wheels.config.section import Positive, Section
+from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 Source = Literal["wheels", "local"]
 DriverMode = Literal["tcc", "wddm", "mcdm"]
@@ -10,7 +13,21 @@ SanitizerTool = Literal["memcheck", "racecheck", "initcheck", "synccheck"]
 Row = dict[str, str]
 
 
-class MatrixSettings(Section, frozen=True):
+FRAMEWORK_AXES = {
+    name: f"{framework.title} releases to test with, also on the CPU. Default: those of the key `{name}`, if any."
+    for name, framework in FRAMEWORKS.items()
+}
+"""The key of each registered framework, with what it means."""
+
+if TYPE_CHECKING:
+    _WithFrameworks = Section
+else:
+    _WithFrameworks = msgspec.defstruct(
+        "_WithFrameworks", [(name, tuple[str, ...], ()) for name in FRAMEWORK_AXES], bases=(Section,)
+    )
+
+
+class MatrixSettings(_WithFrameworks, frozen=True):
     """Which tests run on which GPUs. See [the test matrix](testing.md#the-test-matrix)."""
 
     select: Literal["all", "pairwise", "each", "rows"] | None = None

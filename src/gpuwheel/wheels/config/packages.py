@@ -1,7 +1,7 @@
 """The packages of a repository, and the order in which they build."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -9,7 +9,11 @@ from typing import Any
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.source_tree import project_files
-from gpuwheel.wheels.config.decode import read_toml
+from gpuwheel.wheels.config.needs import Needs, order_by_needs, read_needs
+from gpuwheel.wheels.config.pyproject import name_in as name_in
+from gpuwheel.wheels.config.pyproject import normalised as normalised
+from gpuwheel.wheels.config.pyproject import read_pyproject as read_pyproject
+from gpuwheel.wheels.config.pyproject import value_at as value_at
 
 _COMPILED = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".rs", ".f90"}
 _NOT_SHIPPED = {"test", "tests", "docs", "examples", "benchmarks"}
@@ -23,8 +27,11 @@ class Package:
     name: str | None
     declares_stable_abi: bool
     build_needs: tuple[str, ...] = ()
-    """The labels of the repository's other packages that its build requires."""
+    """The labels of the repository's other packages that its build may require."""
+    declared_build_needs: tuple[str, ...] = ()
+    """Those of them that [build-system] lists, and that it surely requires."""
     run_needs: tuple[str, ...] = ()
+    """Those that it, its extras or its tests may require."""
 
     def has_compiled_code(self) -> bool:
         return any(
@@ -42,7 +49,7 @@ def read_packages(project: Path, folders: Sequence[str]) -> tuple[Package, ...]:
     if not folders:
         return (_package("", project, read_pyproject(project)),)
     found: dict[str, Package] = {}
-    documents = {}
+    needs = {}
     for text in folders:
         folder = (project / text).resolve()
         document = read_pyproject(folder)
@@ -54,24 +61,8 @@ def read_packages(project: Path, folders: Sequence[str]) -> tuple[Package, ...]:
             )
         if package.label in found:
             raise InputError(f"two packages have folders named {folder.name!r}", remedy="Rename one, or list it once.")
-        found[package.label], documents[package.label] = package, document
-
-    labels = {normalised(package.name or ""): label for label, package in found.items()}
-    for label, document in documents.items():
-        found[label] = replace(
-            found[label],
-            build_needs=_among(value_at(document, "build-system", "requires"), labels, label),
-            run_needs=_among(value_at(document, "project", "dependencies"), labels, label),
-        )
-    return tuple(found[label] for label in _in_order(found))
-
-
-def normalised(name: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
-
-
-def name_in(requirement: str) -> str:
-    return normalised(re.split(r"[^\w.-]", requirement.strip())[0])
+        found[package.label], needs[package.label] = package, read_needs(folder, document)
+    return _with_needs(found, needs)
 
 
 def _package(label: str, folder: Path, document: dict[str, Any]) -> Package:
@@ -81,31 +72,46 @@ def _package(label: str, folder: Path, document: dict[str, Any]) -> Package:
     return Package(label, folder, str(name) if name else None, bool(stable))
 
 
-def read_pyproject(folder: Path) -> dict[str, Any]:
-    return read_toml(folder / "pyproject.toml") if (folder / "pyproject.toml").is_file() else {}
+def _with_needs(packages: Mapping[str, Package], needs: Mapping[str, Needs]) -> tuple[Package, ...]:
+    """Return the packages in the order in which they build, each with the labels of those that it may need."""
+    labels = {normalised(package.name or ""): label for label, package in packages.items()}
+
+    def edges(names_of: Callable[[Needs], set[str]]) -> list[tuple[str, str]]:
+        pairs = (
+            (label, other) for label in packages for name, other in labels.items() if name in names_of(needs[label])
+        )
+        return [(label, other) for label, other in pairs if label != other]
+
+    declared = edges(lambda each: each.to_build)
+    _check_can_be_built(declared)
+    to_build = [*declared, *edges(lambda each: each.perhaps_to_build)]
+    to_run = [*edges(lambda each: each.to_run), *edges(lambda each: each.perhaps_to_run)]
+    # Dependencies that a script computes may be any package that is listed earlier.
+    for earlier, label in itertools.combinations(packages, 2):
+        if needs[label].has_computed_dependencies:
+            to_run.append((label, earlier))
+
+    def needed_by(label: str, pairs: Sequence[tuple[str, str]]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(other for each, other in pairs if each == label))
+
+    return tuple(
+        replace(
+            packages[label],
+            build_needs=needed_by(label, to_build),
+            declared_build_needs=needed_by(label, declared),
+            run_needs=needed_by(label, to_run),
+        )
+        for label in order_by_needs(list(packages), [*to_build, *to_run])
+    )
 
 
-def value_at(document: Any, *keys: str) -> Any:
-    """Return what nested tables hold, or None if they have another shape."""
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document
-
-
-def _among(requirements: Iterable[object] | None, labels: Mapping[str, str], own: str) -> tuple[str, ...]:
-    named = (labels.get(name_in(str(each)), own) for each in (requirements if isinstance(requirements, list) else ()))
-    return tuple(dict.fromkeys(label for label in named if label != own))
-
-
-def _in_order(packages: Mapping[str, Package]) -> list[str]:
+def _check_can_be_built(edges: Sequence[tuple[str, str]]) -> None:
     """Packages may need each other to run, but not to build."""
+    graph: TopologicalSorter[str] = TopologicalSorter()
+    for label, needed in edges:
+        graph.add(label, needed)
     try:
-        graph = {label: each.build_needs + each.run_needs for label, each in packages.items()}
-        return list(TopologicalSorter(graph).static_order())
-    except CycleError:
-        graph = {label: each.build_needs for label, each in packages.items()}
-    try:
-        return list(TopologicalSorter(graph).static_order())
+        graph.prepare()
     except CycleError as error:
         raise InputError(
             f"these packages need each other to build: {' > '.join(error.args[1])}",

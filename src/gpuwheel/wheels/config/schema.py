@@ -87,6 +87,20 @@ class LibrarySettings(Section, frozen=True):
     """Which of the files that the build wrote, in the project or in `{build}`, to take."""
 
 
+class MergeSettings(Section, frozen=True):
+    """This table makes [one wheel of several toolkits' builds](building.md#one-wheel-for-two-cuda-versions)."""
+
+    folder: str | None = None
+    """A folder of the wheel whose contents move into `cu12/`, `cu13/` and so on below it.
+
+    Default: none, for a build that gives each toolkit's files names of their own.
+    """
+    shared: tuple[str, ...] = ("__init__.py",)
+    """Globs of the files that the newest toolkit's build supplies for all. With `folder`, they are relative to it, and
+    also stay in their place.
+    """
+
+
 class WheelSettings(Section, frozen=True):
     """The names, tags and dependencies of the wheels. See [building](building.md)."""
 
@@ -95,11 +109,12 @@ class WheelSettings(Section, frozen=True):
     `"pure"`: one for all platforms. `"auto"` reads scikit-build-core's and meson-python's settings, and takes one of
     `packages` without compiled sources to be pure.
     """
-    naming: Literal["auto", "suffix", "local"] = "auto"
+    naming: Literal["auto", "suffix", "local", "plain"] = "auto"
     """How extension-shape wheels of different toolkits differ. `"suffix"`: `name-cu12`, or `name-cu128` where two share
-    a major version. `"local"`: version `1.0+cu128`, which PyPI refuses. `"auto"`: a suffix if there are several
-    toolkits.
+    a major version. `"local"`: version `1.0+cu128`, which PyPI refuses. `"plain"`: not at all, for a package that is
+    built with one toolkit. `"auto"`: a suffix if there are several toolkits.
     """
+    merge: MergeSettings | None = None
     cuda_dependencies: Literal["required", "extras"] = "required"
     """`"extras"` puts NVIDIA's wheels under the extras `cu12` and `cu13`, so that a wheel with several toolkits does
     not install them all.
@@ -135,7 +150,14 @@ class TestSettings(Section, frozen=True):
     command: str | None = None
     """A shell command. Without one, wheels are only loaded."""
     requires: tuple[str, ...] = ()
-    """Python packages that it needs."""
+    """Python packages that it needs, as for pip: `"pytest>=8"`, `".[test]"`, `"--group test"`, `"-r FILE"`."""
+    packages: tuple[str, ...] = ()
+    """conda-forge packages, such as `"ffmpeg"` or `"libgl"`, whose programs and libraries the command gets."""
+    index: str | None = None
+    """The URL of an index to ask before the usual one. `""` stands for none.
+
+    Default: the one that has the framework's build for the test's toolkit.
+    """
     env: dict[str, str] = {}
     """Variables to set."""
     pass_env: tuple[str, ...] = ()

@@ -15,6 +15,7 @@ from gpuwheel.gpus.models import find_gpu
 from gpuwheel.gpus.targets import Target
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.decode import located
+from gpuwheel.wheels.config.requires import parse_item
 from gpuwheel.wheels.config.schema import Settings, Table
 from gpuwheel.wheels.config.siblings import parse_origin
 from gpuwheel.wheels.config.waivers import check_waivers
@@ -60,7 +61,7 @@ def parse_each(texts: Iterable[str], parse: Callable[[str], T], where: str) -> t
 
 
 def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str) -> None:
-    library = settings.library
+    library, merge = settings.library, settings.wheel.merge
     checks: list[_Check] = [
         ("gpus", settings.gpus, lambda name: find_gpu(name, gpu_names)),
         ("min-driver", [settings.min_driver], parse_driver),
@@ -76,13 +77,20 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
         ("macos", [settings.macos], parse_version),
         ("build.env", settings.build.env, _check_variable),
         ("library.package", [library.package] if library else [], _check_folder),
+        ("wheel.merge.folder", [merge.folder] if merge else [], _check_folder),
         ("audit.max-size", [settings.audit.max_size], parse_size),
-        ("test.requires", map(_with_any_values, settings.test.requires), check_requirement),
+        ("test.requires", map(_with_any_values, settings.test.requires), parse_item),
         ("test.env", settings.test.env, _check_variable),
     ]
     _apply(checks, where)
     with located(f"{where}.audit.waive"):
         check_waivers(settings.audit.waive)
+    if merge and library:
+        raise InputError(
+            "is for the extension shape; the library shape already has every toolkit in one wheel",
+            where=f"{where}.wheel.merge",
+            remedy="Remove it, or remove `library`.",
+        )
     if not settings.toolchain.providers:
         raise InputError("is empty", where=f"{where}.toolchain.providers", remedy="Remove the key.")
 
@@ -99,7 +107,7 @@ def check_table(table: Table, where: str) -> None:
         checks.append((kind, listed, _check_job_name))
         for name, check in listed.items():
             checks += [
-                (f"{kind}.{name}.requires", check.requires, check_requirement),
+                (f"{kind}.{name}.requires", check.requires, parse_item),
                 (f"{kind}.{name}.env", check.env, _check_variable),
                 (f"{kind}.{name}.python", [check.python], Python.parse),
                 (f"{kind}.{name}.gpu", [check.gpu], lambda gpu: find_gpu(gpu, table.catalogue)),
@@ -112,7 +120,8 @@ def check_table(table: Table, where: str) -> None:
             raise InputError(
                 "needs a wheel for each release, which the library shape does not make",
                 where=f"{where}.{name}",
-                remedy=f"Remove `library`, or name one {framework.title} in build.requires.",
+                remedy=f"Remove `library`, or name one {framework.title} in build.requires. "
+                f"To test with several, set test-matrix.{name}.",
             )
 
 

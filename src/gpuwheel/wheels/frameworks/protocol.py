@@ -32,8 +32,13 @@ class Framework(Protocol):
         Raises InputError if `version` is not a release.
         """
 
-    def index_for(self, version: str, toolkit: Toolkit | None, platform: Platform) -> str | None:
-        """Return the name of the index with the build for a toolkit: "" for the usual index, None if there is none."""
+    def index_for(
+        self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False
+    ) -> str | None:
+        """Return the name of the index with the build for a toolkit: "" for the usual index, None if there is none.
+
+        With `exact`, a build for the toolkit's own minor version wins over one on the usual index.
+        """
 
     def index_options(self, index: str) -> list[str]:
         """Return the options with which uv installs from an index that `index_for` named."""

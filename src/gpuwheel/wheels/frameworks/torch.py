@@ -38,7 +38,9 @@ class Torch:
             f"{version!r} is not a PyTorch release", remedy=f'Write major.minor, from "{self.versions()[-1]}" on.'
         )
 
-    def index_for(self, version: str, toolkit: Toolkit | None, platform: Platform) -> str | None:
+    def index_for(
+        self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False
+    ) -> str | None:
         """The names are those of uv's --torch-backend. An extension needs only the major version of CUDA to agree."""
         if toolkit is None:
             return ""
@@ -51,6 +53,8 @@ class Torch:
         of_same_major = [cuda for cuda in builds if parse_version(cuda)[0] == major]
         if not of_same_major:
             return None
+        if exact and toolkit.version in builds:
+            of_same_major = [toolkit.version]
         if builds[0] in of_same_major and platform.name == "linux-x86_64":
             return ""
         nearest = min(of_same_major, key=lambda cuda: abs(parse_version(cuda)[1] - minor))

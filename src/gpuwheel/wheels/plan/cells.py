@@ -59,6 +59,21 @@ class Coordinates:
     toolkit: str | None = None
     """Such as `cuda12.8`, or `cpu`. None for a wheel that assembles several toolkits' libraries."""
 
+    @property
+    def toolkit_order(self) -> tuple[int, ...]:
+        """A key by which the wheels of one package sort from the oldest toolkit to the newest."""
+        return Toolkit.named(self.toolkit).numbers if self.toolkit and self.toolkit != "cpu" else ()
+
+    def suits(self, place: "Coordinates", *, any_python: bool = False) -> bool:
+        """Say whether a wheel that was built here goes into an environment. None and `cpu` stand for any."""
+        any_toolkit = (None, "cpu")
+        return (
+            self.platform in (None, place.platform)
+            and (any_python or place.python is None or self.python in (None, place.python))
+            and (place.framework is None or self.framework in (None, place.framework))
+            and (place.toolkit in any_toolkit or self.toolkit in (*any_toolkit, place.toolkit))
+        )
+
     def __str__(self) -> str:
         if self.platform is None:
             return "any"
@@ -70,7 +85,8 @@ class Coordinates:
 class BuildCell:
     id: str
     """For people, artifact names and globs. Code reads the other fields, and never takes the id apart."""
-    kind: Literal["library", "wheel"]
+    kind: Literal["library", "part", "wheel"]
+    """A part is one toolkit's wheel, which is merged with the others' and is not released itself."""
     package: Package
     platform: Platform
     """For a pure wheel, which any machine can build, this machine's."""
@@ -80,8 +96,12 @@ class BuildCell:
     code: DeviceCode | None = None
     libraries: tuple["BuildCell", ...] = ()
     """The cells whose output this one assembles."""
+    parts: tuple["BuildCell", ...] = ()
+    """The cells whose wheels this one merges, from the oldest toolkit to the newest."""
     siblings: tuple["BuildCell", ...] = ()
-    """The wheels of the repository's other packages that building or loading this one needs."""
+    """The wheels of the repository's other packages that building or loading this one may need."""
+    run_time_code: tuple[DeviceCode, ...] = ()
+    """For a pure wheel, which holds no code for GPUs: the toolkits and the GPUs that it is promised to work with."""
     framework: FrameworkRelease | None = None
     variant: str = ""
     """What tells this wheel from those of other toolkits: `-cu12` after the name or `+cu128` after the version."""
@@ -89,7 +109,7 @@ class BuildCell:
     @property
     def toolkit(self) -> str | None:
         """None for a wheel that assembles several toolkits' libraries."""
-        if self.libraries:
+        if self.libraries or self.parts:
             return None
         return str(self.code.toolkit) if self.code else "cpu"
 
@@ -110,26 +130,29 @@ class BuildCell:
         return self.package.id_of("wheel", replace(self.coordinates, python=None))
 
     @property
+    def part_name(self) -> str:
+        """The name of its folder and of its extra in a merged wheel, such as `cu12`."""
+        if self.code is None:
+            return "cpu"
+        toolkit = self.code.toolkit
+        return f"{VENDORS[toolkit.backend].abbreviation or toolkit.backend}{toolkit.numbers[0]}"
+
+    @property
     def outside_siblings(self) -> OutsideSiblings:
         return outside_siblings(self.settings.siblings)
 
     @property
     def needs_later_package(self) -> bool:
-        """Whether loading it needs a package that is built after it, so that its own build cannot try it."""
-        built_before = {sibling.package.label for sibling in self.siblings}
-        return not built_before.issuperset(self.package.run_needs)
-
-    @property
-    def torch(self) -> str | None:
-        return self.framework.version if self.framework else None
-
-    @property
-    def torch_backend(self) -> str | None:
-        return self.framework.index if self.framework else None
+        return False
 
     @property
     def shipped_code(self) -> tuple[DeviceCode, ...]:
-        return tuple(cell.code for cell in (self, *self.libraries) if cell.code)
+        return tuple(cell.code for cell in (self, *self.libraries, *self.parts) if cell.code)
+
+    @property
+    def promised_code(self) -> tuple[DeviceCode, ...]:
+        """The toolkits and GPUs that it is tested with."""
+        return self.shipped_code or self.run_time_code
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
@@ -137,20 +160,14 @@ class BuildCell:
 
     def with_needs(self) -> Iterator["BuildCell"]:
         yield self
-        for cell in (*self.libraries, *self.siblings):
+        for cell in (*self.libraries, *self.parts, *self.siblings):
             yield from cell.with_needs()
 
     def suits(
         self, platform: Platform, python: Python | None, toolkit: str | None, framework: FrameworkRelease | None = None
     ) -> bool:
         """Say whether this wheel goes into an environment. None and `cpu` stand for any."""
-        any_toolkit = (None, "cpu")
-        return (
-            (self.abi == "pure" or self.platform == platform)
-            and (python is None or self.python in (None, python))
-            and (framework is None or _name_of(self.framework) in (None, str(framework)))
-            and (toolkit in any_toolkit or self.toolkit in (*any_toolkit, toolkit))
-        )
+        return self.coordinates.suits(Coordinates(platform, python, _name_of(framework), toolkit))
 
 
 @dataclass(frozen=True)
@@ -172,6 +189,10 @@ class Environment:
     framework: FrameworkRelease | None = None
     axes: tuple[tuple[str, str], ...] = ()
     """The user's own, with their values."""
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.platform, self.python, _name_of(self.framework), self.toolkit)
 
     @property
     def is_on_cpu_device(self) -> bool:
@@ -270,27 +291,29 @@ class Plan:
     def sample(self, platform: Platform, python: Python | None = None) -> "Plan":
         """Keep one wheel of each package, with one library of each back end: the least that shows the whole API."""
         chosen: dict[str, BuildCell] = {}
+
+        def with_chosen_siblings(cell: BuildCell) -> BuildCell:
+            return replace(cell, siblings=tuple(chosen.get(each.package.label, each) for each in cell.siblings))
+
         for cell in self.wheels:
             if cell.suits(platform, python, None) and cell.package.label not in chosen:
                 newest = {each.code and each.code.toolkit.backend: each for each in cell.libraries}
-                siblings = tuple(chosen.get(each.package.label, each) for each in cell.siblings)
-                chosen[cell.package.label] = replace(cell, libraries=tuple(newest.values()), siblings=siblings)
+                parts = tuple(map(with_chosen_siblings, cell.parts[-1:]))
+                chosen[cell.package.label] = replace(
+                    with_chosen_siblings(cell), libraries=tuple(newest.values()), parts=parts
+                )
         return self.keeping(chosen.values())
 
     def companions(self, cell: BuildCell, environment: Environment) -> list[BuildCell]:
-        """Return the wheels of the repository's other packages that a wheel needs in order to run."""
+        """Return the wheels of the repository's other packages that a wheel may need in order to run."""
         found = {cell.package.label: cell}
         waiting = list(cell.package.run_needs)
         for label in waiting:
-            fitting = (
-                each
-                for each in self.wheels
-                if each.package.label == label
-                and each.suits(environment.platform, environment.python, environment.toolkit, environment.framework)
-            )
-            if label not in found and (other := next(fitting, None)):
-                found[label] = other
-                waiting += other.package.run_needs
+            wheels = [each for each in self.wheels if each.package.label == label]
+            fitting = [each for each in wheels if each.coordinates.suits(environment.coordinates)]
+            if label not in found and fitting:
+                found[label] = max(fitting, key=lambda each: each.coordinates.toolkit_order)
+                waiting += found[label].package.run_needs
         return list(found.values())[1:]
 
 

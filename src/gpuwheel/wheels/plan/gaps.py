@@ -28,5 +28,7 @@ def _warp(gpu: Gpu) -> str:
 def untested_builds(plan: Plan) -> list[str]:
     """Return the cells with device code that no GPU test runs."""
     tested = {(test.build.id, test.environment.toolkit) for test in plan.tests if test.environment.gpu}
-    with_code = ((wheel, cell) for wheel in plan.wheels for cell in (wheel, *wheel.libraries) if cell.code)
+    with_code = (
+        (wheel, cell) for wheel in plan.wheels for cell in (wheel, *wheel.libraries, *wheel.parts) if cell.code
+    )
     return [cell.id for wheel, cell in with_code if (wheel.id, cell.toolkit) not in tested]

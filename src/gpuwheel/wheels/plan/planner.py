@@ -5,17 +5,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
+from msgspec import structs
+
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform, this_platform
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.load import Config
-from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.config.packages import Package, name_in, normalised
+from gpuwheel.wheels.config.schema import Settings
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 from gpuwheel.wheels.plan.architectures import check_promise, device_code
-from gpuwheel.wheels.plan.cells import Abi, BuildCell, Coordinates, Plan
+from gpuwheel.wheels.plan.cells import Abi, BuildCell, Coordinates, DeviceCode, Plan
 from gpuwheel.wheels.plan.test_matrix import plan_tests
 
 
@@ -26,7 +29,8 @@ def make_plan(config: Config) -> Plan:
         )
     builds: list[BuildCell] = []
     for package in config.packages:
-        builds += [_with_siblings(config, cell, builds) for cell in _cells_of(config, package, builds)]
+        for cell in [_with_siblings(config, each, builds) for each in _cells_of(config, package, builds)]:
+            builds += [*cell.parts, cell]
     if not builds:
         raise InputError("leaves nothing to build", where=config.where("skip"), remedy="Narrow its globs.")
     return Plan(config, tuple(builds), *plan_tests(config, [cell for cell in builds if cell.kind == "wheel"]))
@@ -37,18 +41,27 @@ def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) ->
     settings = config.settings_for(pure_id)
     is_guessed = settings.wheel.abi == "auto" and package.label and not settings.library
     if settings.wheel.abi == "pure" or (is_guessed and not package.has_compiled_code()):
-        if any(cell.abi != "pure" and cell.package.label in package.build_needs for cell in earlier):
+        if any(cell.abi != "pure" and cell.package.label in package.declared_build_needs for cell in earlier):
             raise InputError(
                 f"{package.name} is built once for all platforms, but its build needs a compiled package",
                 where=config.where("packages"),
                 remedy=f'In an override for "*-{package.label}-*", set wheel.abi = "stable" and kernels = false.',
             )
         if not config.skips(pure_id):
-            yield BuildCell(pure_id, "wheel", package, this_platform(), settings, "pure")
+            code = _run_time_code(config, settings)
+            yield BuildCell(pure_id, "wheel", package, this_platform(), settings, "pure", run_time_code=code)
         return
     for platform in config.platforms:
         is_library = config.settings_for(package.id_of("wheel", Coordinates(platform))).library
         yield from (_library_shape if is_library else _extension_shape)(config, package, platform)
+
+
+def _run_time_code(config: Config, settings: Settings) -> tuple[DeviceCode, ...]:
+    """Return what a pure package is promised to work with: each toolkit, with the GPUs that it supports."""
+    if not settings.gpus:
+        return ()
+    without_kernels = structs.replace(settings, kernels=False)
+    return tuple(device_code(config, toolkit, without_kernels) for toolkit in config.toolkits)
 
 
 def _library_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
@@ -82,9 +95,35 @@ def _extension_shape(config: Config, package: Package, platform: Platform) -> It
                 where=config.where(framework.name),
                 remedy=f"Add one of {', '.join(framework.cuda_builds(release.version))} to `cuda`.",
             )
+        cells = []
         for cell in _cells(config, "wheel", package, place, usable):
             build = _build_of(release, cell.code.toolkit if cell.code else None, platform) if release else None
-            yield replace(cell, python=python, framework=build, abi=_abi(cell), variant=_variant(config, cell, release))
+            variant = _variant(config, cell, release)
+            cells.append(replace(cell, python=python, framework=build, abi=_abi(cell), variant=variant))
+        merged_id = package.id_of("wheel", place)
+        if not (cells and config.settings_for(merged_id).wheel.merge):
+            yield from cells
+        elif not config.skips(merged_id):
+            yield _merged(config, merged_id, cells)
+
+
+def _merged(config: Config, cell_id: str, cells: Sequence[BuildCell]) -> BuildCell:
+    """Return the cell that makes one wheel of the wheels of several toolkits, which become its parts."""
+    settings = config.settings_for(cell_id)
+    parts = []
+    for cell in sorted(cells, key=lambda each: each.coordinates.toolkit_order):
+        # A user installs the runtime of one major version, so none can be required of all.
+        wheel = structs.replace(cell.settings.wheel, merge=settings.wheel.merge, cuda_dependencies="extras")
+        parts.append(replace(cell, kind="part", settings=structs.replace(cell.settings, wheel=wheel), variant=""))
+    for one, other in itertools.combinations(parts, 2):
+        if one.part_name == other.part_name:
+            raise InputError(
+                f"{one.id} and {other.id} would both be {one.part_name} in one wheel",
+                where=config.where("wheel.merge"),
+                remedy="Name one toolkit of each major version, or skip the others for this package.",
+            )
+    merged = replace(parts[-1], id=cell_id, kind="wheel", settings=settings, code=None, parts=tuple(parts))
+    return replace(merged, variant=_variant(config, merged, merged.framework))
 
 
 def _releases(config: Config) -> list[FrameworkRelease]:
@@ -149,7 +188,7 @@ def _variant(config: Config, cell: BuildCell, release: FrameworkRelease | None) 
 
 def _toolkit_mark(config: Config, cell: BuildCell) -> str:
     naming = cell.settings.wheel.naming
-    if cell.code is None or (naming == "auto" and len(config.toolkits) == 1):
+    if cell.code is None or naming == "plain" or (naming == "auto" and len(config.toolkits) == 1):
         return ""
     toolkit = cell.code.toolkit
     vendor = VENDORS[toolkit.backend]
@@ -161,19 +200,29 @@ def _toolkit_mark(config: Config, cell: BuildCell) -> str:
 
 
 def _with_siblings(config: Config, cell: BuildCell, earlier: Sequence[BuildCell]) -> BuildCell:
+    """Give a cell the wheels of earlier packages that it may need, except those that the table takes from elsewhere."""
     package = cell.package
     if cell.kind == "library":
         return cell
+    if cell.parts:
+        parts = tuple(_with_siblings(config, part, earlier) for part in cell.parts)
+        of_parts = {sibling.id: sibling for part in parts for sibling in part.siblings}
+        return replace(cell, parts=parts, siblings=tuple(of_parts.values()))
+    in_table = set(map(name_in, cell.settings.build.requires))
     siblings = []
-    for label in dict.fromkeys([*package.build_needs, *package.run_needs]):
-        wheels = [each for each in earlier if each.kind == "wheel" and each.package.label == label]
+    for other in config.packages:
+        name = normalised(other.name or "")
+        is_needed = other.label in (*package.build_needs, *package.run_needs) or name in in_table
+        if not is_needed or name in cell.outside_siblings:
+            continue
+        wheels = [each for each in earlier if each.kind == "wheel" and each.package == other]
         python = cell.python or config.pythons[0]
         fitting = [each for each in wheels if each.suits(cell.platform, python, cell.toolkit, cell.framework)]
-        if label in package.build_needs and not fitting:
+        if other.label in package.declared_build_needs and not fitting:
             raise InputError(
-                f"{cell.id} needs a wheel of {label} to build, and none is planned for it",
+                f"{cell.id} needs a wheel of {other.label} to build, and none is planned for it",
                 where=config.where("skip"),
-                remedy="Skip both, or neither.",
+                remedy="Skip both, or neither, or take that package from elsewhere with `siblings`.",
             )
         # A pure wheel is built before all that are not, even if it needs them in order to run.
         siblings += [each for each in fitting[:1] if cell.abi != "pure" or each.abi == "pure"]

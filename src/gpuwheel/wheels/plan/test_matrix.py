@@ -18,7 +18,8 @@ from gpuwheel.wheels.config.matrix import Axes, MatrixTable
 from gpuwheel.wheels.config.matrix_keys import SanitizerTool
 from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.config.siblings import outside_siblings
-from gpuwheel.wheels.plan.architectures import device_code
+from gpuwheel.wheels.frameworks import FRAMEWORKS
+from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 from gpuwheel.wheels.plan.cells import BuildCell, DeviceCode, Environment, PairCoverage, TestCell
 from gpuwheel.wheels.plan.cover import Row, combinations_in, cover, varying_axes
 
@@ -81,17 +82,31 @@ class _Matrix:
 
     def cpu_tests(self) -> Iterator[TestCell]:
         first_values = tuple((axis, values[0]) for axis, values in self._table.own_axes.items())
+        written = self._config.table.test_matrix
         for cell, python in itertools.product(self._wheels, self._config.pythons):
             plain = Environment(self._platform, python, cell.toolkit, framework=cell.framework, axes=first_values)
-            with_sycl = (replace(plain, toolkit=str(code.toolkit)) for code in cell.shipped_code)
-            for environment in dict.fromkeys([plain, *(each for each in with_sycl if each.is_on_cpu_device)]):
+            with_each_toolkit = [replace(plain, toolkit=str(code.toolkit)) for code in cell.shipped_code]
+            on_cpu_devices = [each for each in with_each_toolkit if each.is_on_cpu_device]
+            for environment in dict.fromkeys([*self._with_releases(plain), *on_cpu_devices]):
                 if cell.python in (None, python) and self._is_wanted(test := self._test(cell, environment)):
-                    written = self._config.table.test_matrix
                     yield replace(
                         test,
                         on_pull_requests=not _takes_out(written.pull_request, test.id),
                         on_pushes=not _takes_out(written.push, test.id),
                     )
+
+    def _with_releases(self, on_cpu: Environment) -> list[Environment]:
+        """Return an environment on the CPU for each release of a framework that is to be tested and is not excluded."""
+        releases = [
+            FrameworkRelease(framework, version)
+            for name, framework in FRAMEWORKS.items()
+            for version in self._releases_on_axis(name)
+        ]
+        if on_cpu.framework or not releases:
+            return [on_cpu]
+        python = ("python", str(on_cpu.python))
+        kept = [each for each in releases if not self._is_excluded((python, (each.name, each.version)))]
+        return [replace(on_cpu, framework=release) for release in kept]
 
     def complete(self, given: Mapping[str, str]) -> Row | str:
         """Return the first row that has some values, or else why there is none."""
@@ -144,13 +159,12 @@ class _Matrix:
         return rows
 
     def _code_to_test(self, cell: BuildCell) -> Sequence[DeviceCode]:
-        """A pure package has no code of its own, and is tested with every toolkit."""
-        if cell.abi != "pure" or not cell.settings.gpus:
-            return cell.shipped_code
-        toolkits = (toolkit for toolkit in self._config.toolkits if toolkit.exists_for(self._platform))
-        return [
-            device_code(self._config, toolkit, structs.replace(cell.settings, kernels=False)) for toolkit in toolkits
-        ]
+        return [code for code in cell.promised_code if code.toolkit.exists_for(self._platform)]
+
+    def _releases_on_axis(self, name: str) -> tuple[str, ...]:
+        """Return the releases of a framework that the table asks to test with, in wheels not built against one."""
+        are_pure = all(cell.abi == "pure" for cell in self._wheels)
+        return self._table.axes.get(name) or (self._config.table.versions(name) if are_pure else ())
 
     def _pythons(self) -> tuple[str, ...]:
         return self._table.axes.get("python") or tuple(map(str, self._config.pythons))
@@ -163,6 +177,8 @@ class _Matrix:
             usual: Axes = {"python": self._pythons(), backend: tuple(code.toolkit.version for code in own)}
             for release in (cell.framework for cell in self._wheels if cell.framework):
                 usual[release.name] = (*usual.get(release.name, ()), release.version)
+            for name in FRAMEWORKS:
+                usual.setdefault(name, self._releases_on_axis(name) or ("",))
             usual |= {"source": ("wheels",)} if backend == "cuda" else {}
             usual |= {"gpu": tuple(gpu.name for code in own for gpu in code.gpus), "gpu-count": ("1",)}
             usual |= {"driver-mode": ("",)} if (backend, self._platform.system) == ("cuda", "windows") else {}
@@ -227,6 +243,12 @@ class _Matrix:
         # The newest that is not newer than the runtime, or else the oldest.
         older = [each for each in serving if each[1].toolkit.numbers <= runtime.numbers]
         cell, code = max(older, key=lambda each: each[1].toolkit.numbers) if older else serving[0]
+        release = cell.framework or _release_in(values)
+        if release and not cell.framework:
+            index = release.framework.index_for(release.version, runtime, self._platform, exact=True)
+            if index is None:
+                return f"{release.framework.title} {release.version} has no build for {runtime.title}"
+            release = replace(release, index=index)
         is_named = "cuda" in self._table.axes or any("cuda" in each for each in self._table.rows)
         environment = Environment(
             self._platform,
@@ -238,7 +260,7 @@ class _Matrix:
             gpu_count=int(values["gpu-count"]),
             driver_mode=values.get("driver-mode") or None,
             sanitizer=sanitizer,
-            framework=cell.framework,
+            framework=release,
             axes=tuple((axis, values[axis]) for axis in self._table.own_axes),
         )
         self._tests[row] = self._test(cell, environment)
@@ -247,6 +269,13 @@ class _Matrix:
 
 def _takes_out(words: Sequence[str], test_id: str) -> bool:
     return any(word.startswith("!") and fnmatchcase(test_id, word[1:]) for word in words)
+
+
+def _release_in(row: Mapping[str, str]) -> FrameworkRelease | None:
+    for name, framework in FRAMEWORKS.items():
+        if row.get(name):
+            return FrameworkRelease(framework, row[name])
+    return None
 
 
 def _has_release(cell: BuildCell, row: Mapping[str, str]) -> bool:

@@ -11,18 +11,21 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import make_empty
 from gpuwheel.core.locations import cache_folder, log_folder
 from gpuwheel.core.locks import exclusive
+from gpuwheel.core.platforms import this_platform
 from gpuwheel.core.source_tree import copy_project
 from gpuwheel.core.supervision import run_supervised
 from gpuwheel.gpus.detect import detect_hardware, driver_search_path, only_these
 from gpuwheel.toolkits.hosts import this_host
-from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter
 from gpuwheel.wheels.formats.contents import read_contents
 from gpuwheel.wheels.plan.cells import Plan
 from gpuwheel.wheels.plan.checks import Check
 from gpuwheel.wheels.products import find_wheels
 from gpuwheel.wheels.results import Outcome, TestResult
+from gpuwheel.wheels.siblings import Siblings
+from gpuwheel.wheels.test.installation import Installation, Sources
 from gpuwheel.wheels.test.isolation import check_still_installed, hide_sources
 from gpuwheel.wheels.test.reports import judged, with_report
+from gpuwheel.wheels.test.requirements import read_wanted
 from gpuwheel.wheels.test.schedule import place
 
 
@@ -39,6 +42,7 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
         )
 
     project, settings = plan.config.project, check.settings
+    environment = replace(check.environment, platform=this_platform())
     logs = log_folder("tests", project / check.id)
     with exclusive(logs, f"running {check.name}"), tempfile.TemporaryDirectory(dir=cache_folder("tests")) as scratch:
         log, report = make_empty(logs) / f"{check.id}.log", logs / f"{check.id}.xml"
@@ -48,9 +52,12 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
         failure = None
         try:
             with progress.task(f"{check.id}: running"):
-                venv = VirtualEnv.create(Path(scratch, "venv"), find_interpreter(check.environment.python), log)
-                venv.install([*found.values(), *settings.requires], ["--link-mode", "copy"])
-                if wheels := [read_contents(wheel) for wheel in found.values()]:
+                installation = Installation.create(Path(scratch), environment, Sources(), log)
+                venv, wheels = installation.venv, [read_contents(wheel) for wheel in found.values()]
+                if wheels:
+                    installation.add_wheels(wheels, Siblings(), _cuda_major_of(check))
+                installation.add(read_wanted(settings.requires, project), log)
+                if wheels:
                     check_still_installed(wheels, venv, "with the check's requirements installed")
                     hide_sources(wheels, venv, project, copy)
                 env = venv.activated(process.clean_environment(["CI"]) | driver_search_path())
@@ -66,6 +73,12 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
         if folder != project:
             _bring_back(folder, project, settings.artifact)
     return Outcome((), (result,), ())
+
+
+def _cuda_major_of(check: Check) -> int | None:
+    """Return the newest major version of CUDA that a check's wheels are for."""
+    toolkits = (code.toolkit for cell in check.wheels for code in cell.promised_code)
+    return max((toolkit.numbers[0] for toolkit in toolkits if toolkit.cuda), default=None)
 
 
 def _bring_back(copy: Path, project: Path, patterns: Sequence[str]) -> None:

@@ -1,13 +1,15 @@
 """Works out what to test: groups of tests, each of which shares one installation of a wheel."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from msgspec import structs
 
+from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform, Python
+from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.gpus.detect import Hardware
 from gpuwheel.gpus.models import Gpu, gpu_of_architecture
 from gpuwheel.toolkits.toolkit import Toolkit
@@ -15,10 +17,15 @@ from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix_keys import SanitizerTool
 from gpuwheel.wheels.config.packages import Package
 from gpuwheel.wheels.config.schema import TestSettings
+from gpuwheel.wheels.config.siblings import outside_siblings
+from gpuwheel.wheels.formats.contents import Contents, read_contents
+from gpuwheel.wheels.formats.model import MalformedError
 from gpuwheel.wheels.formats.wheels import WheelName
 from gpuwheel.wheels.plan.cells import BuildCell, Environment, TestCell
 from gpuwheel.wheels.plan.test_matrix import is_worth_running, settings_of_test
+from gpuwheel.wheels.siblings import Siblings, WheelsAtHand
 from gpuwheel.wheels.stamp import Stamp, read_stamp
+from gpuwheel.wheels.test.installation import majors_with_extras
 
 ANY_GPU = Gpu("gpu", "nvidia", "")
 """Stands for the GPU that a wheel without a promise would be tested on, if this machine had one."""
@@ -26,7 +33,7 @@ ANY_GPU = Gpu("gpu", "nvidia", "")
 
 @dataclass(frozen=True)
 class WheelUnderTest:
-    path: Path
+    contents: Contents
     stamp: Stamp | None
     """What it was built as. None if gpuwheel did not build it."""
     package: Package | None
@@ -36,14 +43,31 @@ class WheelUnderTest:
 
     @classmethod
     def made_by(cls, cell: BuildCell, path: Path, config: Config) -> "WheelUnderTest":
-        return cls(path, Stamp.of(cell, ()), cell.package, (cell.python,) if cell.python else config.pythons)
+        return cls(_read(path), Stamp.of(cell, ()), cell.package, (cell.python,) if cell.python else config.pythons)
 
     @classmethod
     def read(cls, path: Path, config: Config | None, *, offline: bool) -> "WheelUnderTest":
         """Describe a file from its own name and stamp."""
         stamp = read_stamp(path)
         package = config.package_named(stamp.project) if config and stamp else None
-        return cls(path, stamp, package, tuple(_pythons_for(path, stamp, offline=offline)))
+        return cls(_read(path), stamp, package, tuple(_pythons_for(path, stamp, offline=offline)))
+
+    @property
+    def path(self) -> Path:
+        return self.contents.path
+
+    @property
+    def toolkits_by_major(self) -> dict[int, str]:
+        """The newest CUDA toolkit of each major version that it promises, from the oldest to the newest."""
+        toolkits = map(Toolkit.named, self.stamp.gpus if self.stamp else ())
+        by_age = sorted((toolkit for toolkit in toolkits if toolkit.cuda), key=lambda toolkit: toolkit.numbers)
+        return {toolkit.numbers[0]: str(toolkit) for toolkit in by_age}
+
+    def cuda_major_in(self, environment: Environment) -> int | None:
+        """Return the major version of CUDA that it runs with: that of the environment, or else its own newest."""
+        if environment.cuda:
+            return parse_version(environment.cuda)[0]
+        return max(self.toolkits_by_major if self.stamp else majors_with_extras(self.contents), default=None)
 
     def id_of(self, kind: str, name: str) -> str:
         return self.package.id_of(kind, name) if self.package else f"{kind}-{name}"
@@ -66,8 +90,7 @@ class TestGroup:
     settings: TestSettings
     """Those of the load check."""
     tests: tuple[Test, ...]
-    companions: tuple[Path, ...] = ()
-    """The wheels of the repository's other packages that this one needs."""
+    siblings: Siblings
     is_matrix_row: bool = False
     """Whether this is one row of the test matrix, as opposed to all that this machine can do with the wheel."""
 
@@ -99,28 +122,23 @@ class TestSelection:
 
     config: Config | None
     """Its settings win over those that the wheel recorded."""
+    at_hand: WheelsAtHand
     changes: SettingChanges = field(default_factory=SettingChanges)
     promised_only: bool = False
     """Whether to leave alone a GPU that the wheel does not promise."""
     load_only: bool = False
 
 
-def group_of_row(
-    row: TestCell, files: Mapping[str, Path], companions: Sequence[BuildCell], config: Config
-) -> TestGroup:
-    """Return the group of one row of the test matrix. `files` has the wheel of each cell, by id."""
-    wheel = WheelUnderTest.made_by(row.build, files[row.build.id], config)
+def group_of_row(row: TestCell, path: Path, at_hand: WheelsAtHand, config: Config) -> TestGroup:
+    """Return the group of one row of the test matrix. `path` is the wheel of its cell."""
+    wheel = WheelUnderTest.made_by(row.build, path, config)
     test = Test(row.id, row.environment, row.settings)
-    needed = tuple(files[cell.id] for cell in companions)
-    return TestGroup(wheel, row.environment, row.settings, (test,), needed, is_matrix_row=True)
+    siblings = at_hand.siblings_of(row.build.package.name, row.environment.coordinates, config, row.outside_siblings)
+    return TestGroup(wheel, row.environment, row.settings, (test,), siblings, is_matrix_row=True)
 
 
 def groups_of_promise(
-    wheel: WheelUnderTest,
-    platform: Platform,
-    selection: TestSelection,
-    hardware: Hardware,
-    companions_in: Callable[[Environment], Sequence[Path]],
+    wheel: WheelUnderTest, platform: Platform, selection: TestSelection, hardware: Hardware
 ) -> Iterator[TestGroup]:
     """Yield, for each Python, the tests of a wheel on the CPU and on each GPU that it promises."""
     stamp = wheel.stamp
@@ -128,30 +146,39 @@ def groups_of_promise(
         on_cpu = Environment(platform, python, None)
         if stamp:
             on_cpu = replace(on_cpu, toolkit=stamp.toolkit, framework=stamp.release)
-        companions = tuple(companions_in(on_cpu))
-        places = [on_cpu, *_on_gpus(on_cpu, stamp, hardware, promised_only=selection.promised_only)]
-        yield _group(wheel, on_cpu, places, companions, selection)
+        on_gpus = _on_gpus(on_cpu, stamp, hardware, promised_only=selection.promised_only)
 
-        # SYCL libraries get an installation of their own, with oneAPI's CPU device.
-        for toolkit in stamp.gpus if stamp and not selection.load_only else ():
+        # An older CUDA whose runtime comes from an extra gets an installation of its own.
+        older = list(wheel.toolkits_by_major.items())[:-1]
+        apart = {major: toolkit for major, toolkit in older if major in majors_with_extras(wheel.contents)}
+        together = [place for place in on_gpus if wheel.cuda_major_in(place) not in apart]
+        yield _group(wheel, on_cpu, [on_cpu, *together], selection)
+        for major, toolkit in apart.items():
+            places = [place for place in on_gpus if wheel.cuda_major_in(place) == major]
+            yield _group(wheel, replace(on_cpu, toolkit=toolkit), places, selection)
+
+        # So do SYCL libraries, with oneAPI's CPU device.
+        for toolkit in stamp.gpus if stamp and stamp.toolkit is None and not selection.load_only else ():
             environment = replace(on_cpu, toolkit=toolkit)
-            if environment.is_on_cpu_device and environment != on_cpu:
-                yield _group(wheel, environment, [environment], companions, selection)
+            if environment.is_on_cpu_device:
+                yield _group(wheel, environment, [environment], selection)
 
 
 def _group(
-    wheel: WheelUnderTest,
-    environment: Environment,
-    places: Sequence[Environment],
-    companions: tuple[Path, ...],
-    selection: TestSelection,
+    wheel: WheelUnderTest, environment: Environment, places: Sequence[Environment], selection: TestSelection
 ) -> TestGroup:
     tests = []
     for place in () if selection.load_only else places:
         test = _test(wheel, place, selection.config)
         if is_worth_running(selection.changes.applied_to(test.settings), place):
             tests.append(test)
-    return TestGroup(wheel, environment, _test(wheel, environment, selection.config).settings, tuple(tests), companions)
+    loading = _test(wheel, environment, selection.config)
+    siblings = Siblings()
+    if wheel.stamp:
+        config = selection.config if wheel.package else None
+        outside = outside_siblings(config.settings_for(wheel.stamp.cell, loading.id).siblings if config else {})
+        siblings = selection.at_hand.siblings_of(wheel.stamp.project, environment.coordinates, config, outside)
+    return TestGroup(wheel, environment, loading.settings, tuple(tests), siblings)
 
 
 def _test(wheel: WheelUnderTest, environment: Environment, config: Config | None) -> Test:
@@ -181,6 +208,13 @@ def _on_gpus(on_cpu: Environment, stamp: Stamp | None, hardware: Hardware, *, pr
             if Toolkit.named(toolkit).vendor == vendors_here[architecture]:
                 environments.append(replace(on_cpu, toolkit=toolkit, gpu=_gpu(architecture, architecture)))
     return environments
+
+
+def _read(wheel: Path) -> Contents:
+    try:
+        return read_contents(wheel)
+    except MalformedError as error:
+        raise InputError(f"cannot be read: {error}", where=str(wheel), remedy="Copy or build it again.") from error
 
 
 def _gpu(name: str, architecture: str) -> Gpu:

@@ -10,13 +10,14 @@ from pathlib import Path
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.supervision import TimedOutError, run_supervised
-from gpuwheel.gpus.libraries import library_of
+from gpuwheel.gpus.libraries import cuda_major_of, library_of
 from gpuwheel.toolkits.hosts import this_host
-from gpuwheel.toolkits.pythons import VirtualEnv
 from gpuwheel.toolkits.vendors import is_users_library
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.formats.contents import Contents
+from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.wheels import installed_path
+from gpuwheel.wheels.test.installation import Installation, majors_with_extras
 
 _NO_METADATA = re.compile(r"No package metadata was found for ([\w.-]+)")
 _MODULE = re.compile(
@@ -37,19 +38,25 @@ def top_level_modules(contents: Contents) -> list[str]:
     return sorted({match[1] for match in matches if match and match[0] not in bare_libraries} - {"test", "tests"})
 
 
+def libraries_to_load(contents: Contents, cuda_major: int | None) -> list[Binary]:
+    """Return a wheel's shared libraries, without those that need the extra for another major version of CUDA."""
+    others = set(majors_with_extras(contents)) - {cuda_major}
+    shared = [each for each in contents.binaries if each.host and re.search(r"\.(so[.\d]*|dylib|dll)$", each.name)]
+    return [binary for binary in shared if others.isdisjoint(map(cuda_major_of, binary.needed))]
+
+
 def load(
     contents: Contents,
-    venv: VirtualEnv,
     modules: Sequence[str],
+    libraries: Sequence[Binary],
+    installation: Installation,
     env: Mapping[str, str],
-    toolkit: Path | None,
     seconds: float,
 ) -> Loaded:
-    """`toolkit` is the prefix that stands for the user's own CUDA, where the test asks for one."""
+    """Import modules and open libraries of an installed wheel, in a process of the installation's Python."""
     assert contents.wheel is not None
-    system_needs = contents.wheel.system_needs
-    shared = [each for each in contents.binaries if each.host and re.search(r"\.(so[.\d]*|dylib|dll)$", each.name)]
-    paths = (venv.site_packages / installed_path(binary.path) for binary in shared)
+    system_needs, venv = contents.wheel.system_needs, installation.venv
+    paths = (venv.site_packages / installed_path(binary.path) for binary in libraries)
     request, answer = venv.root / "probe-request.json", venv.root / "probe-answer.json"
     request.write_text(json.dumps({"modules": modules, "libraries": [str(path) for path in paths if path.exists()]}))
     probe = Path(__file__).with_name("probe.py")
@@ -73,9 +80,9 @@ def load(
             )
         lacking += absent
 
-    needed = {name for binary in shared for name in binary.needed if library_of(name)}
+    needed = {name for binary in libraries for name in binary.needed if library_of(name)}
     declared = [name for name in needed if not _is_users_own(name, system_needs)]
-    _check_origins(found["mapped"], declared, toolkit or venv.root)
+    _check_origins(found["mapped"], declared, installation.local_toolkit or venv.root)
     return Loaded(tuple(dict.fromkeys(lacking)), imported=not found["modules"])
 
 

@@ -1,7 +1,7 @@
 """Without an index, packs this interpreter's own packages into wheels, so that they install like any other."""
 
 import importlib.metadata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -14,8 +14,13 @@ from gpuwheel.wheels.formats.wheels import parse_requirement
 _INSTALLER_FILES = {"INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json"}
 
 
-def pack_installed(requirements: Iterable[Requirement], extras: Sequence[str], folder: Path) -> None:
-    """Pack what is installed of some requirements, and of theirs. What is not is left for the installer to name."""
+def pack_installed(
+    requirements: Iterable[Requirement], extras: Sequence[str], folder: Path, *, leave_out: Container[str]
+) -> None:
+    """Pack what is installed of some requirements, and of theirs. What is not is left for the installer to name.
+
+    `leave_out` has the normalised names of projects that need no wheel.
+    """
     seen: set[tuple[str, str]] = set()
     waiting = [(requirement, extra) for requirement in requirements for extra in ("", *extras)]
     while waiting:
@@ -31,7 +36,7 @@ def pack_installed(requirements: Iterable[Requirement], extras: Sequence[str], f
             if key not in seen:
                 seen.add(key)
                 waiting += [(each, extra) for each in map(parse_requirement, distribution.requires or ()) if each]
-                if not extra:
+                if not extra and key[0] not in leave_out:
                     _pack(distribution, folder)
 
 

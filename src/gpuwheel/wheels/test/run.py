@@ -2,10 +2,10 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from pathlib import Path
 
 from packaging.tags import platform_tags
@@ -19,16 +19,16 @@ from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import PLATFORMS, Platform, Python, this_platform, why_not_here
 from gpuwheel.gpus.detect import Hardware, detect_hardware
 from gpuwheel.wheels.config.load import Config
-from gpuwheel.wheels.formats.contents import Contents, read_contents
-from gpuwheel.wheels.formats.model import MalformedError
+from gpuwheel.wheels.config.matrix import names_framework_releases
 from gpuwheel.wheels.formats.wheels import WheelName
-from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan, TestCell
+from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.products import find_wheels
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME, write_receipt
 from gpuwheel.wheels.receipts.records import Conditions, Source
 from gpuwheel.wheels.receipts.source import read_source
 from gpuwheel.wheels.results import Outcome, TestResult
+from gpuwheel.wheels.siblings import WheelsAtHand
 from gpuwheel.wheels.test.groups import TestGroup, TestSelection, WheelUnderTest, group_of_row, groups_of_promise
 from gpuwheel.wheels.test.receipts import receipts_of
 from gpuwheel.wheels.test.schedule import place, schedule
@@ -40,16 +40,15 @@ def run_tests(files: Sequence[Path], pythons: tuple[Python, ...], options: TestO
     _check_names(files)
     paths = [file.resolve() for file in files]
     beside = list(dict.fromkeys(other for path in paths for other in path.parent.glob("*.whl")))
-    selection = TestSelection(options.config, options.changes)
     source = read_source(options.project) if options.config else None
     results: list[TestResult] = []
     for path in paths:
         wheel = WheelUnderTest.read(path, options.config, offline=options.sources.offline)
         wheel = replace(wheel, pythons=pythons or wheel.pythons)
-        companions_in = partial(_companions_among, beside, wheel, options.config)
+        selection = TestSelection(options.config, WheelsAtHand(beside, path.parent), options.changes)
         with _logs(path) as logs:
-            tried = _try_promise(wheel, selection, companions_in, options, logs)
-        _keep_receipts(tried, wheel, source, options)
+            tried = _try_wheel(wheel, _planned_tests_of(wheel, options.config), selection, options, logs)
+        _keep_receipts(tried, path, source if wheel.package else None, options, has_stamp=wheel.stamp is not None)
         results += tried
     return Outcome((), tuple(results), tuple(files))
 
@@ -57,78 +56,98 @@ def run_tests(files: Sequence[Path], pythons: tuple[Python, ...], options: TestO
 def run_planned_tests(plan: Plan, rows: Sequence[TestCell], files: Sequence[Path], options: TestOptions) -> Outcome:
     """Run rows of the test matrix, each in an environment of its own."""
     _check_names(files)
-    wheels = find_wheels(plan.wheels, map(Path.resolve, files))
-    hardware, source = detect_hardware(), read_source(plan.config.project)
+    paths = [file.resolve() for file in files]
+    wheels, source = find_wheels(plan.wheels, paths), read_source(plan.config.project)
     results: list[TestResult] = []
     for row in rows:
-        if obstacle := place(row.environment, hardware).obstacle:
-            results.append(TestResult(row.id, "gpu" if row.environment.gpu else "cpu", "", "not-run", obstacle))
+        if not_run := _cannot_run_here(row):
+            results.append(not_run)
             continue
-        companions = plan.companions(row.build, row.environment)
-        if missing := [cell.id for cell in (row.build, *companions) if cell.id not in wheels]:
+        if row.build.id not in wheels:
             raise InputError(
-                f"{row.id} needs the wheel of {missing[0]}, which is not among the files",
-                remedy=f"Name it too, or run `gpuwheel build --only {missing[0]}`.",
+                f"{row.id} needs the wheel of {row.build.id}, which is not among the files",
+                remedy=f"Name it too, or run `gpuwheel build --only {row.build.id}`.",
             )
-        group = group_of_row(row, wheels, companions, plan.config)
-        with _logs(group.wheel.path / row.id) as logs:
-            tried = _run_group(group, hardware, options, logs)
-        _keep_receipts(tried, group.wheel, source, options)
+        path = wheels[row.build.id]
+        with _logs(path / row.id) as logs:
+            tried = _run_group(group_of_row(row, path, WheelsAtHand(paths, path.parent), plan.config), options, logs)
+        _keep_receipts(tried, path, source, options, has_stamp=True)
         results += tried
     return Outcome((), tuple(results), tuple(files))
 
 
 def try_new_wheel(
-    plan: Plan, cell: BuildCell, path: Path, built: Mapping[str, Path], logs: Path, *, load_only: bool
+    plan: Plan, cell: BuildCell, path: Path, at_hand: WheelsAtHand, logs: Path, *, load_only: bool
 ) -> list[TestResult]:
-    """Load and test the wheel that a cell has just made. `built` has the wheels of earlier cells, by id."""
-
-    def companions_in(environment: Environment) -> list[Path]:
-        return [built[each.id] for each in plan.companions(cell, environment) if each.id in built]
-
+    """Load and test the wheel that a cell has just made."""
     config = plan.config
     wheel = WheelUnderTest.made_by(cell, path, config)
-    selection = TestSelection(config, promised_only=True, load_only=load_only)
-    return _try_promise(wheel, selection, companions_in, TestOptions(config.project, config), logs)
+    selection = TestSelection(config, at_hand, promised_only=True, load_only=load_only)
+    planned = [test for test in plan.tests if test.build.id == cell.id]
+    return _try_wheel(wheel, planned, selection, TestOptions(config.project, config), logs)
 
 
-def _try_promise(
-    wheel: WheelUnderTest,
-    selection: TestSelection,
-    companions_in: Callable[[Environment], Sequence[Path]],
-    options: TestOptions,
-    logs: Path,
+def _try_wheel(
+    wheel: WheelUnderTest, planned: Sequence[TestCell], selection: TestSelection, options: TestOptions, logs: Path
 ) -> list[TestResult]:
+    """Test a wheel's promise. If the table names releases of a framework to test with, run its matrix instead."""
     name = WheelName.parse(wheel.path.name)
     assert name is not None
     platform = _platform_to_try(name)
     if platform is None:
-        _read(wheel.path)
         load_id, conditions = f"load-{name.platforms[0]}", Conditions(file_digest(wheel.path))
         reason = "it is for another platform"
         return [TestResult(load_id, "load", wheel.path.name, "not-run", reason, conditions=conditions)]
-    hardware = detect_hardware()
+    rows = []
+    if not selection.load_only and any(row.environment.framework != row.build.framework for row in planned):
+        here = [row for row in planned if row.environment.platform == platform]
+        rows = [row for row in here if row.environment.python in wheel.pythons]
+        selection = replace(selection, load_only=True)
     results = []
-    for group in groups_of_promise(wheel, platform, selection, hardware, companions_in):
-        results += _run_group(group, hardware, options, logs)
+    for group in groups_of_promise(wheel, platform, selection, _hardware()):
+        results += _run_group(group, options, logs)
+    for row in rows:
+        assert selection.config is not None
+        if not_run := _cannot_run_here(row):
+            results.append(not_run)
+        else:
+            results += _run_group(group_of_row(row, wheel.path, selection.at_hand, selection.config), options, logs)
     return results
 
 
-def _run_group(group: TestGroup, hardware: Hardware, options: TestOptions, logs: Path) -> list[TestResult]:
+def _planned_tests_of(wheel: WheelUnderTest, config: Config | None) -> list[TestCell]:
+    """Return a file's rows of the test matrix, if the table names releases of a framework. Others need no plan."""
+    if not (config and wheel.stamp and wheel.package and config.toolkits and names_framework_releases(config)):
+        return []
+    built = wheel.package, wheel.stamp.coordinates
+    return [test for test in make_plan(config).tests if (test.build.package, test.build.coordinates) == built]
+
+
+def _cannot_run_here(row: TestCell) -> TestResult | None:
+    obstacle = place(row.environment, _hardware()).obstacle
+    return TestResult(row.id, "gpu" if row.environment.gpu else "cpu", "", "not-run", obstacle) if obstacle else None
+
+
+def _run_group(group: TestGroup, options: TestOptions, logs: Path) -> list[TestResult]:
     with tempfile.TemporaryDirectory(prefix="gpuwheel-", dir=cache_folder("tests")) as scratch:
-        session = Session(group, _read(group.wheel.path), options, hardware, Path(scratch), logs)
-        return list(session.run(schedule(group.tests, hardware)))
+        session = Session(group, options, _hardware(), Path(scratch), logs)
+        return list(session.run(schedule(group.tests, _hardware())))
+
+
+@cache
+def _hardware() -> Hardware:
+    return detect_hardware()
 
 
 def _keep_receipts(
-    results: Sequence[TestResult], wheel: WheelUnderTest, source: Source | None, options: TestOptions
+    results: Sequence[TestResult], wheel: Path, source: Source | None, options: TestOptions, *, has_stamp: bool
 ) -> None:
     """Write receipts for a wheel that gpuwheel built. No other can be part of a release."""
-    if wheel.stamp is None and options.receipts is None:
+    if not (has_stamp or options.receipts):
         return
-    folder = (options.receipts or wheel.path.parent) / FOLDER_NAME
+    folder = (options.receipts or wheel.parent) / FOLDER_NAME
     try:
-        for receipt in receipts_of(results, source if wheel.package else None):
+        for receipt in receipts_of(results, source):
             write_receipt(receipt, folder)
     except OSError as error:
         problem = f"receipts cannot be written to {folder}: {error.strerror}"
@@ -145,17 +164,6 @@ def _platform_to_try(name: WheelName) -> Platform | None:
     return next((each for each in others if re.fullmatch(f"manylinux.*_{each.machine}", name.platforms[0])), None)
 
 
-def _companions_among(
-    files: Sequence[Path], wheel: WheelUnderTest, config: Config | None, environment: Environment
-) -> list[Path]:
-    """Return those of some files that are wheels of the repository's other packages, and that a wheel needs."""
-    if not (config and wheel.package and wheel.package.run_needs):
-        return []
-    plan = make_plan(replace(config, pythons=tuple(dict.fromkeys([*config.pythons, environment.python]))))
-    own = [cell for cell in plan.wheels if cell.package == wheel.package]
-    return list(find_wheels(plan.companions(own[0], environment) if own else (), files).values())
-
-
 def _check_names(wheels: Sequence[Path]) -> None:
     for wheel in wheels:
         if not wheel.is_file() or WheelName.parse(wheel.name) is None:
@@ -163,13 +171,6 @@ def _check_names(wheels: Sequence[Path]) -> None:
             raise InputError(
                 problem, where=str(wheel), remedy="Give a file that `gpuwheel build` made, under its own name."
             )
-
-
-def _read(wheel: Path) -> Contents:
-    try:
-        return read_contents(wheel)
-    except MalformedError as error:
-        raise InputError(f"cannot be read: {error}", where=str(wheel), remedy="Copy or build it again.") from error
 
 
 @contextmanager

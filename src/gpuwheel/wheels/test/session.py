@@ -18,17 +18,21 @@ from gpuwheel.gpus.detect import Device, Hardware, driver_search_path, only_thes
 from gpuwheel.toolkits.vendors import vendor_of_gpu, vendor_of_library
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.schema import TestSettings
-from gpuwheel.wheels.formats.contents import Contents, read_contents
+from gpuwheel.wheels.formats.contents import read_contents
+from gpuwheel.wheels.frameworks import versions_by_framework
 from gpuwheel.wheels.plan.cells import Environment
 from gpuwheel.wheels.receipts.folder import digests_of
 from gpuwheel.wheels.receipts.records import Conditions, GpuInUse
 from gpuwheel.wheels.results import TestResult
+from gpuwheel.wheels.siblings import MissingSiblingError
 from gpuwheel.wheels.test.command import TestCommand, run_test_command
 from gpuwheel.wheels.test.groups import SettingChanges, Test, TestGroup
 from gpuwheel.wheels.test.installation import Installation, Sources
 from gpuwheel.wheels.test.isolation import check_still_installed, hide_sources
-from gpuwheel.wheels.test.load import Loaded, load, top_level_modules
+from gpuwheel.wheels.test.load import Loaded, libraries_to_load, load, top_level_modules
+from gpuwheel.wheels.test.requirements import read_wanted
 from gpuwheel.wheels.test.schedule import Placement
+from gpuwheel.wheels.test.system_packages import with_system_packages
 
 
 @dataclass(frozen=True)
@@ -46,18 +50,17 @@ class TestOptions:
 @dataclass
 class Session:
     group: TestGroup
-    contents: Contents
     options: TestOptions
     hardware: Hardware
     scratch: Path
     logs: Path
 
     def __post_init__(self) -> None:
-        self._wheels = [self.contents, *map(read_contents, self.group.companions)]
+        self.contents = self.group.wheel.contents
+        self._cuda_major = self.group.wheel.cuda_major_in(self.group.environment)
         self._conditions = Conditions(
             sha256=file_digest(self.contents.path),
             python=str(self.group.environment.python),
-            companions=digests_of(self.group.companions),
             is_matrix_row=self.group.is_matrix_row,
         )
 
@@ -87,16 +90,20 @@ class Session:
         conditions = structs.replace(self._conditions, settings=settings)
         result = TestResult(load_id, "load", self.contents.path.name, "passed", log=log, conditions=conditions)
         modules = top_level_modules(self.contents) if settings.imports is None else settings.imports
+        values = self._values(environment) | {"project": str(self.options.project)}
+        index = settings.index and process.fill(settings.index, values)
         try:
             with progress.task(f"{load_id}: installing and loading"):
-                installation = Installation.create(self.scratch, environment, self.options.sources, log)
-                installation.add_wheels(self._wheels, environment)
-                result = replace(result, conditions=structs.replace(conditions, installed=installation.versions()))
+                sources = replace(self.options.sources, index=index)
+                installation = Installation.create(self.scratch, environment, sources, log)
+                installation.add_wheels([self.contents], self.group.siblings, self._cuda_major)
+                result = self._with_surroundings(result, installation, ())
                 check_still_installed([self.contents], installation.venv, "with its dependencies installed")
-                values = self._values(environment) | {"project": str(self.options.project)}
                 env = _variables(installation, settings, values)
-                seconds = 60 * settings.timeout_minutes
-                loaded = load(self.contents, installation.venv, modules, env, installation.local_toolkit, seconds)
+                libraries = libraries_to_load(self.contents, self._cuda_major)
+                loaded = load(self.contents, modules, libraries, installation, env, 60 * settings.timeout_minutes)
+        except MissingSiblingError as error:
+            return replace(result, status="not-run", reason=error.message, lacks_sibling=True), None
         except UnavailableError as error:
             return replace(result, status="not-run", reason=error.message, log=None), None
         except GpuwheelError as error:
@@ -120,7 +127,10 @@ class Session:
         """Return the placeholders that the row gives. Outside the matrix, the user's axes have their first values."""
         config = self.options.config
         firsts = {name: values[0] for name, values in config.table.test_matrix.axes.items() if values} if config else {}
-        return firsts | dict(environment.axes) | {"python": str(environment.python), "cuda": environment.cuda}
+        values = {"python": str(environment.python), "cuda": environment.cuda}
+        values["cuda-major"] = str(self.group.wheel.cuda_major_in(environment) or "")
+        values |= {name: version or "" for name, version in versions_by_framework(environment.framework).items()}
+        return values | firsts | dict(environment.axes)
 
     def _run_test(self, installation: Installation, test: Test, devices: Sequence[Device]) -> TestResult:
         environment, settings = test.environment, self.options.changes.applied_to(test.settings)
@@ -129,35 +139,40 @@ class Session:
         values = self._values(environment)
         values |= {"project": str(self._project), "wheel": str(self.contents.path), "extras": str(self._extras)}
         values["junit"] = str(log.with_suffix(".xml"))
-        env = _variables(installation, settings, values) | only_these(devices)
-        if environment.gpu or environment.is_on_cpu_device:
-            env["GPUWHEEL_GPU"] = environment.gpu.name if environment.gpu else "cpu"
-            env["GPUWHEEL_TOOLKIT"] = environment.toolkit or ""
-        command = TestCommand(
-            settings,
-            values,
-            env,
-            self.contents,
-            devices[0] if devices else None,
-            environment.cuda,
-            self.options.project,
-            is_offline=self.options.sources.offline,
-        )
         try:
             with progress.task(f"{test.id}: testing"):
-                requirements = [process.fill(each, values) for each in (*settings.requires, *self.options.requires)]
-                installation.add(requirements, log)
+                items = [process.fill(each, values) for each in (*settings.requires, *self.options.requires)]
+                installation.add(read_wanted(items, self._project), log)
                 check_still_installed([self.contents], installation.venv, "with the tests' requirements installed")
-                hide_sources(self._wheels, installation.venv, self.options.project, self.scratch / "project")
+                wheels = [self.contents, *map(read_contents, installation.installed_siblings())]
+                hide_sources(wheels, installation.venv, self.options.project, self.scratch / "project")
                 result = self._with_surroundings(result, installation, devices)
+                command = self._command(test, installation, values, devices)
                 result = run_test_command(command, result, make_empty(self.scratch / "run"))
                 if result.status == "passed":
                     check_still_installed([self.contents], installation.venv, "after the test command")
         except UnavailableError as error:
-            return replace(result, status="not-run", reason=f"{error.message}. {error.remedy}")
+            reason = f"{error.message}. {error.remedy}"
+            return replace(
+                result, status="not-run", reason=reason, lacks_sibling=isinstance(error, MissingSiblingError)
+            )
         except GpuwheelError as error:
             return replace(result, status="failed", error=error)
         return result
+
+    def _command(
+        self, test: Test, installation: Installation, values: dict[str, str], devices: Sequence[Device]
+    ) -> TestCommand:
+        environment, settings = test.environment, self.options.changes.applied_to(test.settings)
+        is_offline = self.options.sources.offline
+        env = _variables(installation, settings, values, settings.packages) | only_these(devices)
+        if environment.gpu or environment.is_on_cpu_device:
+            env["GPUWHEEL_GPU"] = environment.gpu.name if environment.gpu else "cpu"
+            env["GPUWHEEL_TOOLKIT"] = environment.toolkit or ""
+        device = devices[0] if devices else None
+        return TestCommand(
+            settings, values, env, self.contents, device, environment.cuda, self.options.project, is_offline
+        )
 
     def _with_surroundings(
         self, result: TestResult, installation: Installation, devices: Sequence[Device]
@@ -168,9 +183,9 @@ class Session:
         if devices:
             driver = self.hardware.driver_version if devices[0].vendor == "nvidia" else None
             gpu = GpuInUse(devices[0].name, devices[0].architecture, len(devices), driver)
-        return replace(
-            result, conditions=structs.replace(result.conditions, installed=installation.versions(), gpu=gpu)
-        )
+        companions, installed = digests_of(installation.installed_siblings()), installation.versions()
+        conditions = structs.replace(result.conditions, companions=companions, installed=installed, gpu=gpu)
+        return replace(result, conditions=conditions)
 
     @cached_property
     def _extras(self) -> Path:
@@ -199,7 +214,10 @@ def _where(environment: Environment, devices: Sequence[Device]) -> str:
     return "under qemu" if environment.platform != this_platform() else ""
 
 
-def _variables(installation: Installation, settings: TestSettings, values: dict[str, str]) -> dict[str, str]:
+def _variables(
+    installation: Installation, settings: TestSettings, values: dict[str, str], packages: Sequence[str] = ()
+) -> dict[str, str]:
     env = process.clean_environment() | {"PYTHONDONTWRITEBYTECODE": "1"} | driver_search_path() | installation.env
     env |= process.variables_matching(settings.pass_env)
+    env = with_system_packages(env, packages, offline=installation.sources.offline)
     return installation.venv.activated(env) | {name: process.fill(text, values) for name, text in settings.env.items()}

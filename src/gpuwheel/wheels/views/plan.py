@@ -78,6 +78,8 @@ def show_idle_globs(plan: Plan) -> None:
 
 
 def _product(cell: BuildCell) -> str:
+    if cell.parts:
+        return f"one wheel of {', '.join(part.part_name for part in cell.parts)}"
     if cell.libraries:
         return f"one wheel of {len(cell.libraries)} libraries"
     targets = " ".join(cell.code.reasons if cell.code else ()) or "no device code"
@@ -98,7 +100,7 @@ def _build_json(cell: BuildCell) -> dict[str, Any]:
         "reasons": code.reasons if code else {},
         "gpus": [gpu.name for gpu in cell.gpus],
         "left_out": {gpu.name: reason for gpu, reason in code.left_out.items()} if code else {},
-        "needs": [each.id for each in (*cell.libraries, *cell.siblings)],
+        "needs": [each.id for each in (*cell.libraries, *cell.parts, *cell.siblings)],
         "variant": cell.variant,
     }
 

@@ -135,7 +135,7 @@ def settled_facts(
     settings = msgspec.to_builtins(cell.settings)
     # Only a wheel records how it is tested.
     relevant = {
-        key: value for key, value in settings.items() if key != "audit" and (key != "test" or cell.kind == "wheel")
+        key: value for key, value in settings.items() if key != "audit" and (key != "test" or cell.kind != "library")
     }
     relevant["build"] = {
         key: value for key, value in settings.get("build", {}).items() if key not in ("jobs", "memory-per-job")
@@ -144,7 +144,8 @@ def settled_facts(
     if "{table}" in repr((cell.settings.build, cell.settings.library)):
         facts["the table's folder"] = short_digest(str(table))
     facts["the plan"] = short_digest(
-        cell.variant, *(repr((each.toolkit, list(each.reasons), each.gpus)) for each in cell.shipped_code)
+        *(each.variant for each in (cell, *cell.siblings)),
+        *(repr((each.toolkit, list(each.reasons), each.gpus)) for each in cell.promised_code),
     )
     facts["the toolchain"] = short_digest(*toolchains)
     facts["gpuwheel"] = _own_code()

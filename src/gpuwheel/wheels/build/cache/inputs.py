@@ -38,6 +38,11 @@ class Sources:
         self._states = {file: self._state(file) for file in self.tree.files}
         self._known = {HISTORY: self._history()}
 
+    def files_in(self, facts: Iterable[str]) -> frozenset[Path]:
+        """Return the files whose contents or sizes some facts are about."""
+        names = (fact.removeprefix(kind) for fact in facts for kind in (FILE, SIZE) if fact.startswith(kind))
+        return frozenset(self.tree.root / name for name in names)
+
     def value_of(self, fact: str) -> str:
         """Return what one of the facts that are observed comes to today."""
         if fact.startswith(outside.KINDS):

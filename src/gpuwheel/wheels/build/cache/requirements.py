@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from gpuwheel.toolkits.programs import ask_uv
+from gpuwheel.toolkits.uv import ask_uv
 
 
 def local_distributions(requirements: Sequence[str | Path], python: Path, options: Sequence[str]) -> dict[Path, str]:
