@@ -8,7 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuwheel.core.errors import InputError
+from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.cover import cover
+from gpuwheel.wheels.plan.planner import make_plan
 from support.cli import REPOSITORY, gpuwheel, write_files
 
 SIX_PYTHONS = 'python = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.14t"]\n'
@@ -142,3 +145,34 @@ def test_a_matrix_that_cannot_run_is_refused(plan, matrix, key, words):
     error = plan(table, expect=2)["error"]
     assert error["where"].endswith(f"test-matrix.{key}")
     assert words in error["message"] + error["remedy"]
+
+
+def planned_tests(folder, keys):
+    table = f'[tool.gpuwheel]\npython = "3.12"\nplatforms = "linux-x86_64"\ngpus = "h100"\ntest.command = "x"\n{keys}'
+    plan = make_plan(load_config(write_files(folder, {"pyproject.toml": table})))
+    return {test.id.removeprefix("test-linux-x86_64-py3.12-"): test for test in plan.tests}
+
+
+def test_torch_is_an_axis_of_a_wheel_that_is_not_built_against_it(tmp_path):
+    keys = 'cuda = ["11.8", "12.6", "13.0"]\nlibrary.package = "demo"\ntest-matrix.torch = ["2.3", "2.10"]\n'
+    tests = planned_tests(tmp_path, keys)
+    assert {name: test.environment.framework.index for name, test in tests.items()} == {
+        "torch2.3-cpu": "",
+        "torch2.10-cpu": "",
+        "torch2.3-cuda11.8-h100": "cu118",
+        "torch2.3-cuda12.6-h100": "",
+        "torch2.10-cuda12.6-h100": "cu126",
+        "torch2.10-cuda13.0-h100": "cu130",
+    }
+
+
+def test_a_row_with_a_torch_that_has_no_build_for_its_toolkit_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"PyTorch 2\.3 has no build for CUDA 13\.0"):
+        planned_tests(tmp_path, 'cuda = ["13.0"]\ntest-matrix.rows = [{ torch = "2.3" }]')
+
+
+def test_pushes_and_pull_requests_each_have_their_tier(tmp_path):
+    keys = 'cuda = ["12.8", "13.0"]\ntest-matrix = { pull-request = ["*13.0*", "!*12.8*"], push = ["!*12.8-h100"] }'
+    tests = planned_tests(tmp_path, keys)
+    assert [name for name, test in tests.items() if test.on_pull_requests] == ["cuda13.0-cpu", "cuda13.0-h100"]
+    assert [name for name, test in tests.items() if not test.on_pushes] == ["cuda12.8-h100"]

@@ -17,6 +17,7 @@ from gpuwheel.wheels.config.packages import Package, read_packages
 from gpuwheel.wheels.config.release_values import check_release
 from gpuwheel.wheels.config.runners import check_runners
 from gpuwheel.wheels.config.schema import Settings, Table
+from gpuwheel.wheels.config.siblings import check_are_packages
 from gpuwheel.wheels.config.values import check_settings, check_table, parse_each
 
 
@@ -111,6 +112,10 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
         packages = read_packages(project, table.packages)
     if table.release:
         check_release(table.release, packages, prefix=_where(file, "release."))
+
+    for settings in (base, *values.get("overrides", ())):
+        with located(_where(file, "siblings")):
+            check_are_packages(settings.get("siblings", {}), packages)
 
     toolkits = (parse_each(table.versions(key), partial(Toolkit.parse, key), _where(file, key)) for key in BACKENDS)
     config = Config(

@@ -1,14 +1,14 @@
 """Reads the key `siblings`, which takes some of the repository's packages from elsewhere than this build."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from gpuwheel.core.errors import InputError
-from gpuwheel.wheels.config.packages import normalised
+from gpuwheel.core.errors import InputError, suggest
+from gpuwheel.wheels.config.packages import Package, normalised
 
 _BRANCH = "branch:"
 
@@ -36,6 +36,14 @@ OutsideSiblings = Mapping[str, FromIndex | FromBranch]
 
 def outside_siblings(written: Mapping[str, str]) -> OutsideSiblings:
     return {normalised(name): parse_origin(text) for name, text in written.items()}
+
+
+def check_are_packages(names: Iterable[str], packages: Sequence[Package]) -> None:
+    known = [normalised(package.name or "") for package in packages]
+    for name in names:
+        if normalised(name) not in known:
+            remedy = suggest(name, known, otherwise="Write the [project] name of one of `packages`.")
+            raise InputError(f"{name!r} is not a package of this repository", remedy=remedy)
 
 
 def parse_origin(text: str) -> FromIndex | FromBranch:
