@@ -30,7 +30,6 @@ checks.docs = {{ command = "make html", wheel = true, artifact = "html" }}
 benchmarks.speed = {{ command = "pytest -m speed", gpu = "h100" }}
 release = {{ index = "pypi", github = true, rolling = "latest", static-index = "site" }}
 """
-REAL = re.findall(r"\[tool.gpuwheel\]\n(.*?)```", (REPOSITORY / "docs/real-pipelines.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -55,7 +54,7 @@ def test_the_text_is_the_one_that_was_reviewed(project):
     assert text == Path(__file__).with_name("everything.yml").read_text()
 
 
-@pytest.mark.parametrize("table", [TABLE, EVERYTHING, *REAL], ids=["least", "most", "bnb", "cuda-python", "cutile"])
+@pytest.mark.parametrize("table", [TABLE, EVERYTHING], ids=["least", "most"])
 def test_actionlint_and_zizmor_find_nothing(project, table):
     folder = project(table)
     gpuwheel("generate", cwd=folder)

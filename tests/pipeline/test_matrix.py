@@ -12,11 +12,10 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.cover import cover
 from gpuwheel.wheels.plan.planner import make_plan
-from support.cli import REPOSITORY, gpuwheel, write_files
+from support.cli import gpuwheel, write_files
 
 SIX_PYTHONS = 'python = ["3.10", "3.11", "3.12", "3.13", "3.14", "3.14t"]\n'
 TESTED = 'test.command = "pytest"\ntest.needs-gpu = true\n'
-REAL = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs/real-pipelines.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -29,35 +28,54 @@ def plan(tmp_path):
     return make
 
 
-def test_the_real_tables_are_short():
-    assert [len(table.splitlines()) <= 60 for table in REAL] == [True] * 3
-
-
-def test_bitsandbytes(plan):
-    builds = plan(REAL[0])["builds"]
-    kinds = Counter(re.sub(r"[\d.]", "", cell["toolkit"] or "wheel") for cell in builds)
+def test_a_matrix_the_size_of_bitsandbytes(plan):
+    table = """
+        platforms = ["linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64"]
+        cuda = ["11.8", "12.0", "12.1", "12.2", "12.3", "12.4", "12.5", "12.6", "12.8", "12.9", "13.0"]
+        rocm = ["6.2", "6.3", "6.4", "7.0", "7.1", "7.2"]
+        oneapi = ["2025.1"]
+        gpus = ["v100", "h100", "rtx5090", "mi300x", "arcb580"]
+        library.package = "demo"
+    """
+    kinds = Counter(re.sub(r"[\d.]", "", cell["toolkit"] or "wheel") for cell in plan(table)["builds"])
     assert kinds == {"cuda": 33, "rocm": 6, "oneapi": 2, "cpu": 4, "wheel": 4}
-    jobs = plan(REAL[0], "ci", "plan")["jobs"]
+    jobs = plan(table, "ci", "plan")["jobs"]
     assert (len(jobs["libraries"]), len(jobs["wheels"])) == (45, 4)
 
 
-def test_cuda_python(plan):
-    document = plan(REAL[1])
+def test_a_matrix_the_size_of_cuda_pythons(plan, reference):
+    """Its rows are read from the page of one of its runs."""
+    page = next(reference.glob("seeds/003*")).read_text()
+    theirs = re.findall(r"/ py([\d.t]+), (\d+\.\d+)\.\d, (\w+), (\w+)(?: \((\w+)\))?", page)
+    rows = []
+    for python, cuda, source, gpu, mode in theirs:
+        where = f'platform = "windows-x86_64", driver-mode = "{mode}"' if mode else 'platform = "linux-aarch64"'
+        rows.append(f'{{ {where}, python = "{python}", cuda = "{cuda}", source = "{source}", gpu = "{gpu}" }}')
+    document = plan(f"""{SIX_PYTHONS}platforms = ["linux-x86_64", "linux-aarch64", "windows-x86_64"]
+        cuda = ["13.1"]
+        gpus = ["v100", "rtx2080", "a100", "l4", "rtx4090", "rtxpro6000"]
+        kernels = false
+        test-matrix.rows = [{", ".join(rows)}]
+    """)
     assert (len(document["builds"]), len(document["tests"])) == (18, 34)
     aarch64 = document["coverage"][0]
     assert (aarch64["rows"], aarch64["pairs"], len(aarch64["missing"])) == (16, 36, 4)
-
-
-def test_cuda_pythons_rows_are_its_own(plan, reference):
-    page = next(reference.glob("seeds/003*")).read_text()
-    theirs = re.findall(r"/ py([\d.t]+), (\d+\.\d+)\.\d, (\w+), (\w+)(?: \((\w+)\))?", page)
     keys = ("python", "runtime", "source", "gpu")
-    ours = [(*(test[key] for key in keys), (test["driver_mode"] or "").upper()) for test in plan(REAL[1])["tests"]]
+    ours = [(*(test[key] for key in keys), (test["driver_mode"] or "").upper()) for test in document["tests"]]
     assert sorted(ours) == sorted(theirs)
 
 
-def test_cutile_python(plan):
-    jobs = plan(REAL[2], "ci", "plan")["jobs"]
+def test_a_matrix_the_size_of_cutile_pythons(plan):
+    table = """
+        platforms = ["linux-x86_64"]
+        python = ["3.10", "3.11", "3.12", "3.13"]
+        cuda = ["13.1"]
+        gpus = ["rtx5090"]
+        runners.gpu = ["self-hosted", "gpu"]
+        checks = { lint.command = "x", docs = { command = "x", python = "3.12", wheel = true } }
+        benchmarks.kernels = { command = "x", gpu = "rtx5090" }
+    """
+    jobs = plan(table, "ci", "plan")["jobs"]
     assert {job: len(entries) for job, entries in jobs.items()} == {
         **{"wheels": 4, "gpu-tests": 4, "check-lint": 1, "check-docs": 1, "benchmark-kernels": 1},
         **{"audit": 1, "sdist": 1, "api": 1},

@@ -3,6 +3,7 @@
 import pytest
 
 from support.cli import gpuwheel, write_files
+from support.manual import pattern
 from support.projects import TABLE
 from support.wheels import make_wheel
 
@@ -93,14 +94,11 @@ def test_a_wheel_whose_sibling_is_not_at_hand_is_not_loaded_with_the_indexs(tmp_
 
 
 def test_some_rows_take_a_sibling_from_the_index_or_from_a_branch(tmp_path, index):
-    table = """
-        test.command = "python -c 'import base; print(base.ORIGIN)'"
-        overrides = [{ select = "test-top-*", siblings.demo-base = "ORIGIN" }]
-    """
+    table = "test.command = \"python -c 'import base; print(base.ORIGIN)'\"\n" + pattern("A sibling from elsewhere")
     files = {**setup_requiring("'demo-base'"), "top.py": ""}
 
     def origin_with(setting, expect=0):
-        project = repository(tmp_path, DYNAMIC, files, table.replace('"ORIGIN"', f'"{setting}"'))
+        project = repository(tmp_path, DYNAMIC, files, table.replace("==1.5", setting))
         result = gpuwheel("test", "--only", "test-top-*-cpu", "--json", cwd=project, expect=expect, **index)
         return result.json["tests"][-1]["reason"]
 

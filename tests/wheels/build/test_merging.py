@@ -6,11 +6,11 @@ import pytest
 
 from support.cli import gpuwheel, write_files
 from support.driver import gpu_machine
+from support.manual import pattern
 from support.projects import SETUP, make_project, pyproject
 from support.wheels import metadata_of
 
-TABLE = 'cuda = ["12.8", "13.0"]\ngpus = ["h100"]\n'
-MERGE = 'wheel.merge = { folder = "demo" }\n'
+TABLE = pattern("One wheel for two CUDA versions")
 # It opens the library for whichever runtime is installed.
 CHOOSER = """
 import ctypes, importlib.metadata, pathlib
@@ -24,10 +24,8 @@ WITH_SHARED_RUNTIME = SETUP.replace("LINK = []", 'LINK = ["-cudart", "shared"]')
 )
 
 
-def project_with(folder, keys):
-    text = pyproject(TABLE + keys, "setuptools").replace(
-        'version = "1.0"', 'version = "1.0"\ndynamic = ["dependencies"]'
-    )
+def project_with(folder, table):
+    text = pyproject(table, "setuptools").replace('version = "1.0"', 'version = "1.0"\ndynamic = ["dependencies"]')
     files = {"pyproject.toml": text, "setup.py": WITH_SHARED_RUNTIME, "demo/__init__.py": CHOOSER, "demo/part.py": ""}
     return make_project(folder, None, "setuptools", files)
 
@@ -35,7 +33,7 @@ def project_with(folder, keys):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     test = "test = { command = \"python -c 'import demo; print(demo.FOLDER)'\", witness = false }\n"
-    project = project_with(tmp_path_factory.mktemp("demo"), MERGE + test)
+    project = project_with(tmp_path_factory.mktemp("demo"), TABLE + test)
     return project, gpuwheel("build", "--json", cwd=project).json
 
 
@@ -70,16 +68,18 @@ def test_the_parts_are_cached(built):
 
 
 def test_files_of_one_name_that_differ_are_refused(tmp_path):
-    result = gpuwheel("build", "--no-test", cwd=project_with(tmp_path, "wheel.merge = {}"), expect=1)
+    result = gpuwheel(
+        "build", "--no-test", cwd=project_with(tmp_path, TABLE.replace('folder = "demo", ', "")), expect=1
+    )
     assert "different files of one name: demo/_demo" in result.out
 
 
 def test_two_toolkits_of_one_major_version_cannot_be_merged(tmp_path):
-    write_files(tmp_path, {"pyproject.toml": pyproject(TABLE.replace("13.0", "12.6") + MERGE)})
+    write_files(tmp_path, {"pyproject.toml": pyproject(TABLE.replace("13.0", "12.6"))})
     assert "would both be cu12" in gpuwheel("plan", cwd=tmp_path, expect=2).err
 
 
 def test_the_parts_are_built_in_the_job_of_their_wheel(tmp_path):
-    write_files(tmp_path, {"pyproject.toml": pyproject(TABLE + MERGE + 'python = ["3.12", "3.13"]')})
+    write_files(tmp_path, {"pyproject.toml": pyproject(TABLE + 'python = ["3.12", "3.13"]')})
     jobs = gpuwheel("ci", "plan", "--json", cwd=tmp_path).json["jobs"]
     assert [entry["cells"] for entry in jobs["wheels"]] == [f"wheel-linux-x86_64-py3.{minor}" for minor in (12, 13)]

@@ -1,9 +1,12 @@
 """What a test's environment holds: extras, groups, files, a release of torch, and conda-forge packages."""
 
+import tomllib
+
 import pytest
 
 from support.cli import gpuwheel, write_files
 from support.driver import gpu_machine
+from support.manual import pattern
 from support.projects import TABLE, make_project
 from support.wheels import make_wheel, stamped_wheel
 
@@ -37,9 +40,11 @@ def run_with(tmp_path, links, requires, *, expect=0):
     ][1]
 
 
+IN_THE_MANUAL = tomllib.loads(pattern("The project's own lists of test requirements"))["tool"]["gpuwheel"]["test"]
+
+
 @pytest.mark.parametrize(
-    ("item", "installed"),
-    [(".[plot]", {"two"}), ("--group test-cu{cuda-major}", {"one", "two"}), ("-r tests/needs.txt", {"three"})],
+    ("item", "installed"), list(zip(IN_THE_MANUAL["requires"], [{"two"}, {"one", "two"}, {"three"}], strict=True))
 )
 def test_requirements_are_written_as_for_pip(tmp_path, links, item, installed):
     assert set(run_with(tmp_path, links, [item])["conditions"]["installed"]) == {"demo", *installed}
@@ -68,13 +73,11 @@ def test_a_pure_package_is_tested_with_each_torch_from_that_rows_index(tmp_path)
             wheel = make_wheel(tmp_path / build / "torch", files, name="torch", version=f"{version}.0", tag=PURE)
             with wheel.with_name("index.html").open("a") as page:
                 page.write(f'<a href="{wheel.name}">{wheel.name}</a>')
-    table = f"""cuda = ["12.8"]\ngpus = ["h100"]\ntorch = ["2.9", "2.10"]\nwheel.abi = "pure"
-        test.command = "python -c 'import torch; print(torch.BUILD)'"
-        test.witness = false
-        test.index = "{(tmp_path / "gpu").as_uri()}"
-        overrides = [{{ select = "test-*-cpu", test.index = "{(tmp_path / "cpu").as_uri()}" }}]
-    """
-    project = make_project(tmp_path / "demo", table, "pure", {"demo/__init__.py": ""})
+    table = pattern("Each release of PyTorch").replace("https://example.org/whl", tmp_path.as_uri())
+    table += '[[tool.gpuwheel.overrides]]\nselect = "*-h100"\n'
+    table += f'test = {{ index = "{tmp_path.as_uri()}/gpu", witness = false }}'
+    files = {"demo/__init__.py": "", "test_it.py": "import torch; print(torch.BUILD)"}
+    project = make_project(tmp_path / "demo", table, "pure", files)
     document = gpuwheel("build", "--json", cwd=project, **gpu_machine(tmp_path, "NVIDIA H100", 90)).json
     assert len(document["wheels"]) == 1
     assert [test["reason"] for test in document["tests"] if test["kind"] != "load"] == [
