@@ -128,6 +128,8 @@ def schema_of(kind):
             return {"anyOf": [{"type": "array", "items": schema_of(item)}, schema_of(item)]}
         case types.UnionType(types=options):
             return {"anyOf": [schema_of(option) for option in options]}
+        case types.AnyType():
+            return {}
         case types.LiteralType(values=choices):
             return {"enum": list(choices)}
     return schema_of_scalar(kind)

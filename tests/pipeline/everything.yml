@@ -320,6 +320,9 @@ jobs:
           RESULT_OF_GPU_TESTS: ${{ toJSON(needs.gpu-tests) }}
           RESULT_OF_CHECK_LINT: ${{ toJSON(needs.check-lint) }}
           RESULT_OF_CHECK_DOCS: ${{ toJSON(needs.check-docs) }}
+      - name: Mark the run as complete
+        if: steps.gate.outputs.conclusion == 'success'
+        run: 'true'
 
   publish:
     needs: status

@@ -30,6 +30,23 @@ checks.docs = {{ command = "make html", wheel = true, artifact = "html" }}
 benchmarks.speed = {{ command = "pytest -m speed", gpu = "h100" }}
 release = {{ index = "pypi", github = true, rolling = "latest", static-index = "site" }}
 """
+OPTIONAL_KEYS = f"""{TABLE}{SOURCE}
+test.command = "pytest"
+siblings.other = "branch:release/1.x"
+workflow.schedule = "15 2 * * *"
+workflow.pull-request-branches = ["pull-request/*", "vetted-*"]
+workflow.paths.demo = "demo/*"
+workflow.jobs.tests = {{ before = [{{ run = "make\\nmake data\\n" }}], permissions.checks = "write" }}
+workflow.jobs.spelling = {{ runs-on = "ubuntu-24.04", steps = [{{ run = "true" }}] }}
+checks.docs = {{ command = "make html", artifact = "html", pages = true }}
+
+[tool.gpuwheel.release]
+index = "pypi"
+trial-index = "https://trial.example.org/legacy/"
+rolling = "latest"
+tags.demo = "{{version}}"
+promote = "on-request"
+"""
 
 
 @pytest.fixture
@@ -54,7 +71,11 @@ def test_the_text_is_the_one_that_was_reviewed(project):
     assert text == Path(__file__).with_name("everything.yml").read_text()
 
 
-@pytest.mark.parametrize("table", [TABLE, EVERYTHING], ids=["least", "most"])
+@pytest.mark.parametrize(
+    "table",
+    [TABLE, EVERYTHING, OPTIONAL_KEYS],
+    ids=["least", "most", "optional"],
+)
 def test_actionlint_and_zizmor_find_nothing(project, table):
     folder = project(table)
     gpuwheel("generate", cwd=folder)

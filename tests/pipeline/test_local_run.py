@@ -94,6 +94,12 @@ def test_an_untrusted_run_reads_the_caches_and_writes_to_none(repo, caches, even
     assert planted_in(caches) == []
 
 
+def test_a_branch_that_counts_as_a_pull_request_writes_to_no_cache(repo, caches):
+    add_project(repo, 'checks.write.command = "bash write.sh"\nworkflow.pull-request-branches = "pull-request/*"')
+    run_check(repo, "push", "--ref", "pull-request/7")
+    assert planted_in(caches) == []
+
+
 def test_a_trusted_run_writes_to_them_all(repo, caches):
     run_check(repo, "workflow_dispatch")
     assert len(planted_in(caches)) == 12

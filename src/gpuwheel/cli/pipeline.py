@@ -72,17 +72,19 @@ def plan_jobs(context: Context) -> None:
     from gpuwheel.core.ci_event import in_own_engine
     from gpuwheel.pipeline import jobs
     from gpuwheel.pipeline.change import read_change
+    from gpuwheel.pipeline.histories import look_up_runs
     from gpuwheel.pipeline.views import show_jobs
 
     plan = context.plan()
     planned = jobs.plan_jobs(plan, read_change(plan.config), is_local=in_own_engine())
     if not in_own_engine():
         planned.check_size()
+    runs = look_up_runs(planned)
     if context.json:
         matrices = {job: [entry.to_json() for entry in entries] for job, entries in planned.matrices.items()}
-        print_json({"jobs": matrices, "skipped": planned.skipped, "withheld": planned.withheld})
+        print_json({"jobs": matrices, "skipped": planned.skipped, "withheld": planned.withheld, **runs})
     else:
-        show_jobs(plan, planned)
+        show_jobs(plan, planned, runs)
 
 
 @ci.command("status")

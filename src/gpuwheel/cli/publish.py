@@ -19,6 +19,7 @@ from gpuwheel.cli.context import Context, from_option, json_option, print_json, 
 @click.option("--tag", metavar="TAG", help="The release's tag, in place of the checkout's.")
 @click.option("--require-receipts", is_flag=True, help="Refuse unless receipts show every planned build and test.")
 @click.option("--allow-dirty", is_flag=True, help="Publish files that were built with uncommitted changes.")
+@click.option("--trial-only", is_flag=True, help="Stop after release.trial-index has the release.")
 @click.option("--dry-run", is_flag=True, help="Make the offline checks, and say what would be published.")
 @verbose_option
 @json_option
@@ -34,6 +35,7 @@ def publish(
     tag: str | None,
     require_receipts: bool,
     allow_dirty: bool,
+    trial_only: bool,
     dry_run: bool,
 ) -> int:
     """Check a whole release, publish it and verify it. Run it again to resume.
@@ -47,7 +49,7 @@ def publish(
     from gpuwheel.wheels.views.publish import show_publication
 
     request = Request(
-        folder, index, check_url, github, rolling, static_index, tag, dry_run, require_receipts, allow_dirty
+        folder, index, check_url, github, rolling, static_index, tag, dry_run, require_receipts, allow_dirty, trial_only
     )
     with context.reporting():
         report = run.publish(load_config(Path(), context.config_file), request)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpuwheel.runner.placement.local import Placement
     from gpuwheel.runner.request import Request
     from gpuwheel.runner.store.records import RunRecord
+    from gpuwheel.wheels.plan.cells import Plan
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -74,7 +75,7 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         raise click.UsageError("A fleet's jobs always have a sandbox, and its nodes say how many cores they have.")
     if options["wait_for_nodes"] and not options["ray"]:
         raise click.UsageError("--wait-for-nodes goes with --ray.")
-    request = _own_pipeline(context, workflow, options) or request_for(workflow)
+    plan, request = _own_pipeline(context, workflow, options) or (None, request_for(workflow))
     replacements = parse_pairs(options["replace_action"], "--replace-action")
     for path in replacements.values():
         if not Path(path).is_dir():
@@ -102,11 +103,15 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         fleet=options["ray"],
         waits_for_nodes=options["wait_for_nodes"],
     )
+    if plan:
+        from gpuwheel.pipeline.local import prepared
+
+        request = prepared(plan, request)
     return watch_run(context, request, options, dry=options["dry_run"])
 
 
-def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any]) -> "Request | None":
-    """Return the request for the generated workflow, unless another one is named or there is no table."""
+def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any]) -> "tuple[Plan, Request] | None":
+    """Return the plan and the request for the generated workflow, unless another one is named or there is no table."""
     if workflow and not Path(workflow).name.startswith("gpuwheel"):
         return None
     from gpuwheel.core.terminal import show, status
@@ -122,7 +127,7 @@ def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any
         return None
     if made.on_disk and made.drift():
         show(status("warning"), f": {made.file} is out of date, and is not what runs here.", stderr=True)
-    return local_request(plan, made, options["event"])
+    return plan, local_request(plan, made, options["event"])
 
 
 def watch_run(context: Context, request: "Request", options: dict[str, Any], **how: Any) -> int:

@@ -4,6 +4,9 @@ import json
 import os
 from pathlib import Path
 
+UNTRUSTED = "GPUWHEEL_UNTRUSTED"
+"""A workflow sets this variable to `true` for a run of code that has not been merged, whatever its event."""
+
 
 def in_actions() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
@@ -12,6 +15,10 @@ def in_actions() -> bool:
 def in_own_engine() -> bool:
     """Say whether this is a job of `gpuwheel run`."""
     return os.environ.get("GPUWHEEL") == "true"
+
+
+def is_marked_untrusted() -> bool:
+    return os.environ.get(UNTRUSTED) == "true"
 
 
 def event_field(path: str) -> str:

@@ -2,14 +2,19 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
 from gpuwheel.core.ci_event import event_field
 from gpuwheel.core.git import ask_git, repository_of
+from gpuwheel.pipeline.triggers import LATEST, RUN_INPUT
 from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.packages import Package, normalised
+from gpuwheel.wheels.config.tags import packages_of_tag
+from gpuwheel.wheels.publish.selection import Tier
 
 Extent = Literal["code", "docs", "nothing"]
 _SKIP_MARK = re.compile(r"\[no-ci\]", re.IGNORECASE)
@@ -20,38 +25,113 @@ class Change:
     extent: Extent = "code"
     is_pull_request: bool = False
     is_from_fork: bool = False
+    is_push_to_branch: bool = False
+    affected: tuple[Package, ...] = ()
+    """The packages that `workflow.paths` selects. It is empty if that leaves none out."""
+    released: tuple[Package, ...] = ()
+    """The packages that the run's tag publishes. It is empty if that leaves none out."""
+    promoted_run: str = ""
+    """The earlier run whose files are published in place of new ones: its id, or `latest`."""
+
+    @property
+    def tier(self) -> Tier:
+        if self.is_pull_request:
+            return "pull-request"
+        return "push" if self.is_push_to_branch else "all"
+
+
+def change_of_event(config: Config, event: str, ref: str, run_input: str) -> Change:
+    """Return what an event asks for, whichever files have changed."""
+    release = config.table.release
+    is_tag, name = ref.startswith("refs/tags/"), ref.split("/", 2)[-1]
+    if event.startswith("pull_request") or (not is_tag and config.table.workflow.counts_as_pull_request(name)):
+        return Change(is_pull_request=True)
+    change = Change(is_push_to_branch=event == "push" and not is_tag)
+    if release is None or event not in ("push", "workflow_dispatch"):
+        return change
+
+    released = packages_of_tag(name, release, config.packages) if is_tag else ()
+    if released != config.packages:
+        change = replace(change, released=released)
+    if release.promote and run_input:
+        return replace(change, promoted_run=run_input)
+    if release.promote == "always" and released:
+        return replace(change, promoted_run=LATEST)
+    return change
 
 
 def read_change(config: Config) -> Change:
-    """Read GitHub's variables. Whatever cannot be found out counts as a change to the code."""
-    event = os.environ.get("GITHUB_EVENT_NAME", "")
+    """Read GitHub's variables. Whatever cannot be found out counts as a change to all of the code."""
+    event, ref = os.environ.get("GITHUB_EVENT_NAME", ""), os.environ.get("GITHUB_REF", "")
+    if os.environ.get("GITHUB_REF_TYPE") == "tag":
+        ref = "refs/tags/" + ref.removeprefix("refs/tags/")
+    change = change_of_event(config, event, ref, event_field(f"inputs.{RUN_INPUT}").strip())
     if event.startswith("pull_request"):
         head = event_field("pull_request.head.sha") or "HEAD"
         last_message = ask_git(config.project, "log", "-1", "--format=%B", "--end-of-options", head)
         words = f"{event_field('pull_request.title')}\n{last_message}"
-        is_from_fork = event_field("pull_request.head.repo.full_name") != os.environ.get("GITHUB_REPOSITORY")
-        # A stranger's words must not make the required check pass with nothing built.
-        extent = _extent("" if is_from_fork else words, event_field("pull_request.base.sha"), config)
-        return Change(extent, is_pull_request=True, is_from_fork=is_from_fork)
-    if event == "push" and os.environ.get("GITHUB_REF_TYPE") != "tag":
-        return Change(_extent(event_field("head_commit.message"), event_field("before"), config))
-    # A tag, a merge queue or a manual run asks for the whole pipeline.
-    return Change()
+        if event_field("pull_request.head.repo.full_name") != os.environ.get("GITHUB_REPOSITORY"):
+            # A stranger's words must not make the required check pass with nothing built.
+            change, words = replace(change, is_from_fork=True), ""
+        return _narrowed(change, words, event_field("pull_request.base.sha"), config)
+    if change.is_pull_request and event == "push":
+        # A bot has copied these commits, so their messages may be a stranger's too.
+        return _narrowed(change, "", _fork_point(config.project), config)
+    if change.is_push_to_branch:
+        return _narrowed(change, event_field("head_commit.message"), event_field("before"), config)
+    # A tag, a schedule, a merge queue or a manual run is never skipped.
+    return change
 
 
-def _extent(words: str, base: str, config: Config) -> Extent:
+def _fork_point(project: Path) -> str:
+    """Return the commit at which HEAD left the default branch."""
+    branch = event_field("repository.default_branch")
+    remote = ask_git(project, "merge-base", "HEAD", f"refs/remotes/origin/{branch}")
+    return remote or ask_git(project, "merge-base", "HEAD", f"refs/heads/{branch}")
+
+
+def _narrowed(change: Change, words: str, base: str, config: Config) -> Change:
     if _SKIP_MARK.search(words):
-        return "nothing"
-    return "docs" if _only_docs_since(base, config) else "code"
+        return replace(change, extent="nothing")
+    paths = _changed_since(base, config.project)
+    if not paths:
+        return change
+    code = [path for path in paths if not _matches(path, config.table.workflow.docs)]
+    if not code:
+        return replace(change, extent="docs")
+    affected = _affected_by(code, config)
+    if affected == config.packages:
+        return change
+    return replace(change, affected=affected)
 
 
-def _only_docs_since(base: str, config: Config) -> bool:
-    root = repository_of(config.project)
+def _changed_since(base: str, project: Path) -> list[str]:
+    """Return the paths that differ from a commit, relative to the project. There are none if that is unknown."""
+    root = repository_of(project)
     if root is None or not re.fullmatch("[0-9a-f]{40,64}", base):
-        return False
+        return []
     changed = ask_git(root, "diff", "--name-only", "--no-renames", "-z", base, "--")
     if not changed:
-        return False
+        return []
     changed += ask_git(root, "ls-files", "-z", "--others", "--exclude-standard")
-    paths = (Path(os.path.relpath(root / name, config.project)).as_posix() for name in changed.split("\0") if name)
-    return all(any(fnmatchcase(path, glob) for glob in config.table.workflow.docs) for path in paths)
+    return [Path(os.path.relpath(root / name, project)).as_posix() for name in changed.split("\0") if name]
+
+
+def _affected_by(paths: Sequence[str], config: Config) -> tuple[Package, ...]:
+    """Return the packages whose filters claim the paths, and those that depend on them."""
+    filters = {normalised(name): globs for name, globs in config.table.workflow.paths.items()}
+    labels: set[str] = set()
+    for path in paths:
+        owners = [each for each in config.packages if _matches(path, filters.get(normalised(each.name or ""), ()))]
+        if not owners:
+            return config.packages
+        labels.update(each.label for each in owners)
+    for _ in config.packages:  # No chain of dependencies is longer than this.
+        for package in config.packages:
+            if labels.intersection(package.build_needs + package.run_needs):
+                labels.add(package.label)
+    return tuple(package for package in config.packages if package.label in labels)
+
+
+def _matches(path: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(path, glob) for glob in globs)

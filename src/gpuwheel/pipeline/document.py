@@ -3,78 +3,40 @@
 import json
 from collections.abc import Sequence
 from pathlib import PurePosixPath
-from typing import Any
 
+from gpuwheel.core.ci_event import UNTRUSTED
 from gpuwheel.core.git import repository_of
+from gpuwheel.pipeline import triggers
 from gpuwheel.pipeline.change import Change
+from gpuwheel.pipeline.earlier_runs import COMPLETE_STEP
 from gpuwheel.pipeline.gate import variable_of
 from gpuwheel.pipeline.jobs import BUILD_JOBS, is_gated, plan_jobs
+from gpuwheel.pipeline.own_jobs import gated_own_jobs, with_own_jobs
 from gpuwheel.pipeline.runners import HOSTED, Runners, is_hosted
-from gpuwheel.pipeline.yaml_text import Script, Shared, literal, pinned
+from gpuwheel.pipeline.steps import (
+    BUILDING,
+    CELLS,
+    CLOCK,
+    DIST,
+    DOWNLOAD,
+    DOWNLOAD_PROMOTED,
+    DOWNLOAD_RELEASE,
+    GITHUB_TOKEN,
+    INSTALL,
+    IS_OWN_CODE,
+    OUT,
+    REMOVE_BRANCHES,
+    RESTORE,
+    SAVE,
+    Node,
+    deploying_pages,
+    download_of_branch,
+)
+from gpuwheel.pipeline.yaml_text import Shared, literal, pinned
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.plan.cells import Plan
 from gpuwheel.wheels.plan.checks import Check, plan_checks
-
-Node = dict[str, Any]
-
-_IS_OWN_CODE = (
-    "(github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)"
-)
-_GITHUB_TOKEN = {"GITHUB_TOKEN": "${{ github.token }}"}
-_DIST, _OUT = '"$RUNNER_TEMP/dist"', '"$RUNNER_TEMP/out"'
-
-# `uv tool install` would ignore the hash in a wheel's URL, and replace the copy that another runner on the same
-# machine is using. --project keeps the repository's own uv settings out of it.
-_INSTALLING = Script("""\
-venv="$RUNNER_TEMP/gpuwheel-venv"
-uv venv --project "$RUNNER_TEMP" --python 3.12 "$venv"
-uv pip install --project "$RUNNER_TEMP" --python "$venv" "${GPUWHEEL_SOURCE:?Set workflow.source in the table.}"
-printf '%s\\n' "$venv/bin" "$venv/Scripts" >> "$GITHUB_PATH"
-""")
-# gpuwheel's own engine sets GPUWHEEL, and brings itself along.
-_INSTALL = (
-    Shared("uv", {"if": "${{ !env.GPUWHEEL }}", "uses": pinned("astral-sh/setup-uv"), "with": {"enable-cache": False}}),
-    Shared("gpuwheel", {"if": "${{ !env.GPUWHEEL }}", "working-directory": ".", "run": _INSTALLING}),
-)
-_CELLS = Shared("cells", {"CELLS": "${{ matrix.cells }}"})
-
-_CLOCK = Shared("clock", {"id": "clock", "working-directory": ".", "run": 'echo "now=$(date +%s)" >> "$GITHUB_OUTPUT"'})
-# A release is built from nothing but its sources, and gpuwheel's own engine has the user's cache.
-_USES_CACHE = "!env.GPUWHEEL && github.ref_type != 'tag'"
-_CACHE = {
-    "path": "${{ runner.temp }}/cache",
-    "key": "${{ github.workflow }}-${{ matrix.name }}+${{ github.run_id }}-${{ github.run_attempt }}",
-}
-_RESTORE = Shared(
-    "restore",
-    {
-        "if": f"${{{{ {_USES_CACHE} }}}}",
-        "uses": pinned("actions/cache/restore"),
-        "with": _CACHE | {"restore-keys": "${{ github.workflow }}-${{ matrix.name }}+"},
-    },
-)
-_SAVE = Shared(
-    "save", {"if": f"${{{{ always() && {_USES_CACHE} }}}}", "uses": pinned("actions/cache/save"), "with": _CACHE}
-)
-_BUILDING = Shared(
-    "building",
-    {
-        **_CELLS,
-        "GPUWHEEL_STARTED": "${{ steps.clock.outputs.now }}",
-        "GPUWHEEL_BUILD_CACHE_DIR": (
-            "${{ env.GPUWHEEL_BUILD_CACHE_DIR || !env.GPUWHEEL && format('{0}/cache', runner.temp) || '' }}"
-        ),
-    },
-)
-
-
-def _download(pattern: str) -> Node:
-    inputs = {"pattern": pattern, "path": "${{ runner.temp }}/dist", "merge-multiple": True}
-    return {"uses": pinned("actions/download-artifact"), "with": inputs}
-
-
-_DOWNLOAD = Shared("download", {"if": "matrix.downloads", **_download("${{ matrix.downloads }}")})
-_DOWNLOAD_RELEASE = Shared("release", _download("{wheel-*,sdist,test-*}"))
+from gpuwheel.wheels.publish.uploader import LOGIN, TRIAL_LOGIN
 
 
 class Document:
@@ -82,14 +44,20 @@ class Document:
         """These are paths in the repository: the project's, and the table's unless that is its pyproject.toml."""
         self._plan, self._folder, self._table = plan, folder, table
         self._settings = plan.config.table.workflow
-        self._planned = list(plan_jobs(plan, Change()).matrices)
+        self._jobs_planned = plan_jobs(plan, Change())
+        self._planned = list(self._jobs_planned.matrices)
+        release = plan.config.table.release
+        self._promotes = bool(release and release.promote)
+        self._reads_other_runs = self._promotes or bool(self._jobs_planned.branches)
+        self._may_leave_packages_out = bool(self._settings.paths or (release and release.tags))
+        self._download_release = DOWNLOAD_PROMOTED if self._promotes else DOWNLOAD_RELEASE
         self._builds = [job for job in BUILD_JOBS if job in self._planned]
         inputs: Node = {"fetch-depth": 0, "persist-credentials": False}
         # Only where there are some: with this input, the action fails in an image that has no git.
         if ((repository_of(plan.config.project) or plan.config.project) / ".gitmodules").exists():
             inputs["submodules"] = "recursive"
         self._checkout = Shared("checkout", {"uses": pinned("actions/checkout"), "with": inputs})
-        self._set_up = (self._checkout, *_INSTALL)
+        self._set_up = (self._checkout, *INSTALL)
         # The receipts are in a hidden folder.
         out = "${{ runner.temp }}/out"
         self._upload = Shared("upload", self._uploading(out, "error", with_hidden=True))
@@ -98,43 +66,47 @@ class Document:
 
     def whole(self, name: str, source: str | None) -> Node:
         release = self._plan.config.table.release
-        push: Node = {"branches": self._settings.branches}
-        if release:
-            push["tags"] = (release.tag.replace("{version}", "*"),)
         env = {"GPUWHEEL_SOURCE": literal(source) if source else "${{ vars.GPUWHEEL_SOURCE }}"}
         if self._table:
             env["TABLE"] = literal(self._table)
+        if self._settings.pull_request_branches:
+            env[UNTRUSTED] = f"${{{{ {triggers.on_pull_request_branch(self._settings)} }}}}"
         run = {"shell": "bash"}
         if self._folder != ".":
             run["working-directory"] = literal(self._folder)
-        return {
+        document = {
             "name": name,
-            # Without merge_group, a merge queue would wait in vain for the required check.
-            "on": {"push": push, "pull_request": None, "merge_group": None, "workflow_dispatch": None},
-            "permissions": {"contents": "read"},
-            # Each push has a group of its own: the next one may change only documentation, and so test nothing.
-            "concurrency": {
-                "group": "${{ github.workflow }}-${{ github.ref }}-${{ github.event_name == 'push' && github.sha }}",
-                "cancel-in-progress": "${{ github.ref_type != 'tag' }}",
-            },
+            "on": triggers.events(self._plan.config.table),
+            "permissions": self._permissions("read"),
+            "concurrency": triggers.concurrency(self._settings),
             "env": env,
             "defaults": {"run": run},
-            "jobs": self._jobs() | (self._releases(release) if release else {}),
+            "jobs": self._jobs() | (self._releases(release) if release else {}) | self._pages(),
         }
+        return with_own_jobs(document, self._plan.config, self._set_up)
+
+    def _permissions(self, contents: str) -> Node:
+        permissions = {"contents": contents}
+        if self._reads_other_runs:
+            permissions["actions"] = "read"
+        return permissions
 
     def _jobs(self) -> dict[str, Node]:
-        test = f'test -v --strict --only "$CELLS" --junit {_OUT} --receipts {_OUT} "$RUNNER_TEMP"/dist/*.whl'
+        test = f'test -v --strict --only "$CELLS" --junit {OUT} --receipts {OUT} "$RUNNER_TEMP"/dist/*.whl'
         built = self._builds[-1]
+        sdist, api = "--sdist", f"--from {DIST}"
+        if self._may_leave_packages_out:
+            sdist, api = '--sdist --only "$CELLS"', '"$RUNNER_TEMP"/dist/*.whl'
         usual = {
             "libraries": self._matrix("libraries", self._building('--strict --only "$CELLS"')),
             "base-wheels": self._wheels("base-wheels"),
             "wheels": self._wheels("wheels"),
-            "audit": self._matrix("audit", [_DOWNLOAD, self._run('audit "$RUNNER_TEMP"/dist/*.whl')], built),
-            "sdist": self._matrix("sdist", self._building("--sdist")),
-            "api": self._matrix("api", [_DOWNLOAD, self._run(f"api-check -v --from {_DIST}")], built),
-            "tests": self._matrix("tests", [_DOWNLOAD, self._run(test, _CELLS), self._reports], "audit"),
+            "audit": self._matrix("audit", [DOWNLOAD, self._run('audit "$RUNNER_TEMP"/dist/*.whl')], built),
+            "sdist": self._matrix("sdist", self._building(sdist)),
+            "api": self._matrix("api", [DOWNLOAD, self._run(f"api-check -v {api}")], built),
+            "tests": self._matrix("tests", [DOWNLOAD, self._run(test, CELLS), self._reports], "audit"),
             "gpu-tests": self._matrix(
-                "gpu-tests", [_DOWNLOAD, self._run(test, _CELLS), self._reports], "audit", on_gpu=True
+                "gpu-tests", [DOWNLOAD, self._run(test, CELLS), self._reports], "audit", on_gpu=True
             ),
         }
         usual |= {check.id: self._check(check, built) for check in plan_checks(self._plan)}
@@ -142,24 +114,32 @@ class Document:
 
     def _wheels(self, job: str) -> Node:
         earlier = [each for each in BUILD_JOBS[: BUILD_JOBS.index(job)] if each in self._builds]
-        return self._matrix(job, [_DOWNLOAD, *self._building(f'--strict --only "$CELLS" --reuse {_DIST}')], *earlier)
+        return self._matrix(job, [DOWNLOAD, *self._building(f'--strict --only "$CELLS" --reuse {DIST}')], *earlier)
 
     def _building(self, options: str) -> list[Node]:
         """It stops before the job's limit, at which GitHub would not save the cache."""
         minutes = self._settings.timeout_minutes - min(10, self._settings.timeout_minutes // 5)
-        run = self._run(f"build -v --load-only {options} --time-limit {minutes} --out {_OUT}", _BUILDING)
-        return [_RESTORE, run, _SAVE, self._upload]
+        run = self._run(f"build -v --load-only {options} --time-limit {minutes} --out {OUT}", BUILDING)
+        return [RESTORE, run, SAVE, self._upload]
 
     def _planning(self) -> Node:
         outputs = {job: f"${{{{ steps.plan.outputs.{job} }}}}" for job in self._planned}
-        return self._anywhere(10) | {
-            "outputs": outputs,
-            "steps": [*self._set_up, {"id": "plan", **self._run("ci plan")}],
-        }
+        if self._promotes:
+            outputs["promoted"] = "${{ steps.plan.outputs.promoted }}"
+        if self._jobs_planned.branches:
+            outputs["runs"] = "${{ steps.plan.outputs.runs }}"
+        step = self._run("ci plan", GITHUB_TOKEN if self._reads_other_runs else None)
+        return self._anywhere(10) | {"outputs": outputs, "steps": [*self._set_up, {"id": "plan", **step}]}
 
     def _matrix(self, job: str, steps: list[Node], *needs: str, on_gpu: bool = False) -> Node:
-        clock = [_CLOCK] if _SAVE in steps else []
-        return self._over_matrix(job, needs, on_gpu=on_gpu) | {"steps": [*clock, *self._set_up, *steps]}
+        clock = [CLOCK] if SAVE in steps else []
+        branches = sorted({name for entry in self._jobs_planned.matrices.get(job, ()) for name in entry.branches})
+        # A job that downloads nothing else has all of its wheels in the folder that it uploads.
+        folder = "dist" if DOWNLOAD in steps else "out"
+        siblings = [download_of_branch(branch, folder) for branch in branches]
+        if siblings and folder == "out":
+            steps = [*steps[:-1], REMOVE_BRANCHES, steps[-1]]
+        return self._over_matrix(job, needs, on_gpu=on_gpu) | {"steps": [*clock, *self._set_up, *siblings, *steps]}
 
     def _over_matrix(self, job: str, needs: Sequence[str], *, on_gpu: bool) -> Node:
         """All of a job but its steps. An empty matrix is an error on GitHub, so the condition comes first."""
@@ -168,7 +148,7 @@ class Document:
         return {
             "name": f"${{{{ matrix.name || '{job}' }}}}",
             "needs": ("plan", *needs),
-            "if": f"{output} && {_IS_OWN_CODE}" if is_guarded else output,
+            "if": f"{output} && {IS_OWN_CODE}" if is_guarded else output,
             "strategy": {"fail-fast": False, "matrix": f"${{{{ fromJSON({output}) }}}}"},
             "runs-on": "${{ matrix.runner }}",
             "timeout-minutes": self._settings.timeout_minutes,
@@ -179,78 +159,106 @@ class Document:
         job = self._over_matrix(check.id, [built] if check.wheels else [], on_gpu=on_gpu)
         if check.is_benchmark:
             job["continue-on-error"] = True
-        download = [_DOWNLOAD] if check.wheels else []
+        download = [DOWNLOAD] if check.wheels else []
         steps: list[Node]
         if settings.container:
             job["container"] = {"image": literal(settings.container)} | ({"options": "--gpus all"} if on_gpu else {})
             script = {"shell": "sh", "run": 'sh -ec "$SCRIPT"', "env": {"SCRIPT": "${{ matrix.script }}"}}
             steps = [self._checkout, *download, script]
         else:
-            steps = [*self._set_up, *download, self._run(f"check -v --strict --from {_DIST} {check.name}")]
+            steps = [*self._set_up, *download, self._run(f"check -v --strict --from {DIST} {check.name}")]
         if settings.artifact:
             steps.append(self._uploading("${{ matrix.uploads }}", "error", with_hidden=True))
         return job | {"steps": steps}
 
     def _status(self) -> Node:
-        gated = [job for job in self._planned if is_gated(job)]
+        gated = [job for job in self._planned if is_gated(job)] + gated_own_jobs(self._settings)
         env = {"PLAN_RESULT": "${{ needs.plan.result }}"}
         env |= {variable_of(job): f"${{{{ toJSON(needs.{job}) }}}}" for job in gated}
+        gate = {"id": "gate", **self._run(f"ci status --from {DIST}", env)}
+        mark = {"name": COMPLETE_STEP, "if": "steps.gate.outputs.conclusion == 'success'", "run": "true"}
         return {
             "needs": ("plan", *gated),
             "if": "always()",  # A required check that is skipped counts as passed.
             **self._anywhere(10),
             "outputs": {"conclusion": "${{ steps.gate.outputs.conclusion }}"},
-            "steps": [*self._set_up, _DOWNLOAD_RELEASE, {"id": "gate", **self._run(f"ci status --from {_DIST}", env)}],
+            "steps": [*self._set_up, self._download_release, gate, mark],
         }
 
     def _releases(self, release: ReleaseSettings) -> dict[str, Node]:
         """A tag's job has the environment and the index's credentials. The default branch's needs neither."""
+        on_tag = "github.ref_type == 'tag'"
+        if self._settings.schedule:
+            on_tag += " && github.event_name != 'schedule'"
         jobs = {}
+        if release.trial_index:
+            permissions = self._permissions("read") | {"id-token": "write"}
+            extra: Node = {"environment": literal(release.trial_environment), "permissions": permissions}
+            jobs["trial"] = self._publishing(on_tag, extra, _secrets_of(TRIAL_LOGIN), options=" --trial-only")
         if release.publishes_tags or not release.rolling:
-            jobs["publish"] = self._for_tags(release)
+            jobs["publish"] = self._for_tags(release, on_tag)
         if release.rolling:
-            on_default_branch = "github.ref == format('refs/heads/{0}', github.event.repository.default_branch)"
-            extra = {"permissions": {"contents": "write"}, "concurrency": "${{ github.workflow }}-rolling"}
-            jobs["rolling"] = self._publishing(on_default_branch, extra, _GITHUB_TOKEN)
+            extra = {"permissions": self._permissions("write"), "concurrency": "${{ github.workflow }}-rolling"}
+            jobs["rolling"] = self._publishing(triggers.ON_DEFAULT_BRANCH, extra, GITHUB_TOKEN)
         return jobs
 
-    def _for_tags(self, release: ReleaseSettings) -> Node:
-        permissions = {"contents": "read"}
-        env: Node = {}
-        if release.github:
-            permissions["contents"] = "write"
-            env |= _GITHUB_TOKEN
+    def _for_tags(self, release: ReleaseSettings, condition: str) -> Node:
+        permissions = self._permissions("write" if release.github else "read")
+        env: Node = dict(GITHUB_TOKEN) if release.github else {}
         if release.index:
             permissions["id-token"] = "write"
-            # PyPI takes no passwords.
-            credentials = ("TOKEN",) if release.index == "pypi" else ("TOKEN", "USERNAME", "PASSWORD")
-            env |= {f"UV_PUBLISH_{name}": f"${{{{ secrets.UV_PUBLISH_{name} }}}}" for name in credentials}
+            env |= _secrets_of(LOGIN, takes_passwords=release.index != "pypi")
+        needs = []
+        if release.trial_index:
+            needs.append("trial")
+            condition += f" && needs.trial.result == 'success' && !inputs.{triggers.TRIAL_INPUT}"
+            env |= _secrets_of(TRIAL_LOGIN)  # The trial index is read once more.
         extra = {"environment": literal(release.environment), "permissions": permissions}
-        job = self._publishing("github.ref_type == 'tag'", extra, env)
+        job = self._publishing(condition, extra, env, *needs)
         if release.static_index:
             path = literal((PurePosixPath(self._folder) / release.static_index).as_posix())
             job["steps"].append(self._uploading(path, "warn", name="static-index"))
         return job
 
-    def _publishing(self, condition: str, extra: Node, env: Node) -> Node:
+    def _publishing(self, condition: str, extra: Node, env: Node, *needs: str, options: str = "") -> Node:
+        if self._promotes:
+            needs += ("plan",)
         return {
-            "needs": "status",
+            "needs": ("status", *needs) if needs else "status",
             "if": f"${{{{ !cancelled() && needs.status.outputs.conclusion == 'success' && {condition} }}}}",
             **self._anywhere(self._settings.timeout_minutes),
             **extra,
             "steps": [
                 *self._set_up,
-                _DOWNLOAD_RELEASE,
-                self._run(f"publish -v --require-receipts --from {_DIST}", env),
+                self._download_release,
+                self._run(f"publish -v --require-receipts{options} --from {DIST}", env),
             ],
         }
+
+    def _pages(self) -> dict[str, Node]:
+        """Deploy after a change to the documentation alone too, for which the gate concludes `skipped`."""
+        check = next((check for check in plan_checks(self._plan) if check.settings.pages), None)
+        if check is None:
+            return {}
+        is_green = "needs.status.result == 'success' && needs.status.outputs.conclusion != 'partial'"
+        is_built = f"needs.{check.id}.result == 'success'"
+        job = {
+            "needs": ("status", check.id),
+            "if": f"${{{{ !cancelled() && {is_green} && {is_built} && {triggers.ON_DEFAULT_BRANCH} }}}}",
+            **self._anywhere(15),
+            "environment": {"name": "github-pages", "url": "${{ steps.deploy.outputs.page_url }}"},
+            "permissions": {"pages": "write", "id-token": "write"},
+            "concurrency": "${{ github.workflow }}-pages",
+            "steps": deploying_pages(check.id, self._settings.retention_days),
+        }
+        return {"pages": job}
 
     def _anywhere(self, minutes: int) -> Node:
         labels = Runners(self._plan.config).default
         runs_on: str | tuple[str, ...] = literal(labels[0]) if len(labels) == 1 else tuple(map(literal, labels))
         if not (is_hosted(labels) or self._settings.forks_on_self_hosted):
             quoted = json.dumps(labels).replace("'", "''")
-            runs_on = f"${{{{ {_IS_OWN_CODE} && fromJSON('{quoted}') || '{HOSTED['default']}' }}}}"
+            runs_on = f"${{{{ {IS_OWN_CODE} && fromJSON('{quoted}') || '{HOSTED['default']}' }}}}"
         return {"runs-on": runs_on, "timeout-minutes": minutes}
 
     def _run(self, arguments: str, env: Node | None = None) -> Node:
@@ -265,3 +273,8 @@ class Document:
         if with_hidden:
             inputs["include-hidden-files"] = True
         return {"uses": pinned("actions/upload-artifact"), "with": inputs}
+
+
+def _secrets_of(login: str, *, takes_passwords: bool = True) -> Node:
+    names = ("TOKEN", "USERNAME", "PASSWORD") if takes_passwords else ("TOKEN",)
+    return {f"{login}_{name}": f"${{{{ secrets.{login}_{name} }}}}" for name in names}

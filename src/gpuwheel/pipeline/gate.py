@@ -1,7 +1,7 @@
 """The last job's verdict on all the others. Whatever is missing, empty or unreadable counts as not done."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,11 +10,12 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.git import commit_of
 from gpuwheel.core.wording import some_of
 from gpuwheel.pipeline.jobs import Jobs, is_gated
-from gpuwheel.wheels.plan.checks import main_platform
+from gpuwheel.pipeline.own_jobs import gated_own_jobs
 from gpuwheel.wheels.products import find_wheels
 from gpuwheel.wheels.receipts.evidence import weigh
 
 Conclusion = Literal["success", "failure", "partial", "skipped"]
+_UNPROVEN_PROMOTION = "the promoted run's receipts do not prove the plan"
 _PREFIX = "RESULT_OF_"
 _DROPPED_OUTPUT = "A runner drops an output that contains the value of a secret; see the warnings of the job `plan`."
 
@@ -32,6 +33,8 @@ class _Expected:
     jobs: list[str]
     skipped: str
     withheld: str
+    own_jobs: Sequence[str] = ()
+    """The project's own. They must be in the workflow, but their conditions may skip them."""
 
 
 def variable_of(job: str) -> str:
@@ -49,11 +52,13 @@ def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None) -> 
     if env["PLAN_RESULT"] != "success":
         return Verdict("failure", {"plan": env["PLAN_RESULT"]}, "nothing was planned")
     expected = _expected(env, planned)
-    if not (expected.jobs or expected.skipped):
+    is_promotion = bool(planned and planned.promoted_run and folder)
+    if not (expected.jobs or expected.skipped or is_promotion):
         return Verdict("failure", {}, f"the plan's outputs are empty. {_DROPPED_OUTPUT}")
 
     named = [name.removeprefix(_PREFIX).lower().replace("_", "-") for name in sorted(env) if name.startswith(_PREFIX)]
-    fates = {job: _fate(env.get(variable_of(job)), job in expected.jobs) for job in [*expected.jobs, *named]}
+    listed = [*expected.jobs, *expected.own_jobs, *named]
+    fates = {job: _fate(env.get(variable_of(job)), job in expected.jobs) for job in listed}
     jobs = {job: text for job, (_, text) in fates.items()}
     if bad := [job for job, (conclusion, _) in fates.items() if conclusion == "failure"]:
         reason = f"{', '.join(bad)} did not succeed"
@@ -63,7 +68,8 @@ def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None) -> 
     if absent := [job for job, (conclusion, _) in fates.items() if conclusion == "partial"]:
         return Verdict("partial", jobs, f"not all of {', '.join(absent)} ran here")
     if planned and folder and (unproven := _unproven(planned, folder)):
-        return Verdict("failure", jobs, f"the jobs succeeded, but their receipts do not: {some_of(unproven, 10)}")
+        lead = _UNPROVEN_PROMOTION if is_promotion else "the jobs succeeded, but their receipts do not"
+        return Verdict("failure", jobs, f"{lead}: {some_of(unproven, 10)}")
     if expected.withheld:
         return Verdict("partial", jobs, expected.withheld)
     if expected.skipped:
@@ -73,7 +79,8 @@ def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None) -> 
 
 def _expected(env: Mapping[str, str], planned: Jobs | None) -> _Expected:
     if planned:
-        return _Expected([job for job in planned.matrices if is_gated(job)], planned.skipped, planned.withheld)
+        gated = [job for job in planned.matrices if is_gated(job)]
+        return _Expected(gated, planned.skipped, planned.withheld, gated_own_jobs(planned.work.config.table.workflow))
     return _Expected(env.get("GATED", "").split(), env.get("SKIPPED", ""), env.get("WITHHELD", ""))
 
 
@@ -101,7 +108,7 @@ def _unproven(planned: Jobs, folder: Path) -> list[str]:
     wheels = find_wheels(plan.wheels, folder.glob("*.whl"))
     sdists = sorted(folder.glob("*.tar.gz"))
     unproven = [f"{cell.id} has no wheel" for cell in plan.wheels if cell.id not in wheels]
-    if "sdist" in planned.matrices and len(sdists) < len(plan.sample(main_platform(plan)).wheels):
+    if len(sdists) < planned.sdists:
         unproven.append("an sdist is missing")
     evidence = weigh(plan, wheels, sdists, folder, commit_of(plan.config.project, "HEAD"))
     unproven += [f"{refusal.where} {refusal.message}" for refusal in evidence.refusals]

@@ -11,9 +11,12 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.git import repository_of
 from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.runners import Labels, Runners
+from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.config.siblings import FromBranch
 from gpuwheel.wheels.frameworks import versions_by_framework
 from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan, TestCell
 from gpuwheel.wheels.plan.checks import Check, main_platform, plan_checks
+from gpuwheel.wheels.publish.selection import for_packages, in_tier
 
 MOST_IN_OUTPUTS = 500_000
 """In characters: GitHub takes 1 MB of outputs from a job, and counts them in UTF-16."""
@@ -34,13 +37,16 @@ class Entry:
     script: str = ""
     axes: Mapping[str, object] = field(default_factory=dict)
     """For `--matrix`, and for the grids of the run's pages."""
+    branches: tuple[str, ...] = ()
+    """Those from whose last green run its cells take siblings."""
 
     def to_json(self) -> dict[str, str | Labels]:
         names = ",".join(self.downloads)
         fields = {"cells": " ".join(self.cells), "downloads": f"{{{names}}}" if "," in names else names}
         fields |= {axis: str(value or "") for axis, value in self.axes.items()}
         fields |= {"uploads": "\n".join(self.uploads), "script": self.script}
-        return {"name": self.name, "runner": self.runner, **{key: text for key, text in fields.items() if text}}
+        row: dict[str, str | Labels] = {"name": self.name, "runner": self.runner, **fields, "branches": self.branches}
+        return {key: value for key, value in row.items() if value}
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,17 @@ class Jobs:
     """Why the change needs less than everything."""
     withheld: str = ""
     """What the change needs, and does not get."""
+    sdists: int = 0
+    """How many source distributions there have to be."""
+    promoted_run: str = ""
+    """The earlier run that has done `work`, in which case there are no jobs: its id, or `latest`."""
+    released: tuple[Package, ...] = ()
+    """The packages that a promotion publishes."""
+
+    @property
+    def branches(self) -> list[str]:
+        """The branches from which any job takes siblings."""
+        return sorted({name for entries in self.matrices.values() for entry in entries for name in entry.branches})
 
     def outputs(self) -> dict[str, str]:
         """Return the outputs of the job `plan`. Only workflows of earlier releases pass on the first three."""
@@ -80,14 +97,21 @@ def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> Jobs:
     guarded = change.is_from_fork and not plan.config.table.workflow.forks_on_self_hosted
     runners = Runners(plan.config, is_local, hosted_only=guarded)
     checks = [check for check in plan_checks(plan) if change.extent == "code" or not check.is_benchmark]
-    tests = [test for test in plan.tests if test.on_pull_requests or not change.is_pull_request]
+    chosen = in_tier(plan, change.tier)
+    if packages := change.released or change.affected:
+        chosen = for_packages(chosen, packages)
     if change.extent == "docs":
-        tests = []
+        chosen = plan.keeping([])
+    sdists = len(_sample(chosen)) if plan.config.table.workflow.sdist else 0
+    if change.promoted_run:
+        released = change.released or plan.config.packages
+        return Jobs({}, chosen, sdists=sdists, promoted_run=change.promoted_run, released=released)
+    tests = list(chosen.tests)
     wanted = len(tests) + len(checks)
     if guarded:
         tests = [test for test in tests if not test.environment.gpu]
         checks = [check for check in checks if not check.environment.gpu]
-    built = plan if change.extent == "code" else plan.keeping(cell for check in checks for cell in check.wheels)
+    built = plan.keeping([*chosen.builds, *(cell for check in checks for cell in check.wheels)])
 
     artifacts = _Artifacts()
     libraries, base, rest = _by_build_job(built)
@@ -96,18 +120,44 @@ def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> Jobs:
     base_entries = _wheel_builds(base, runners, artifacts)
     matrices["base-wheels"] = artifacts.made_by(replace(entry, name=entry.cells[0]) for entry in base_entries)
     matrices["wheels"] = artifacts.made_by(_wheel_builds(rest, runners, artifacts))
-    if change.extent == "code":
-        matrices |= _once(plan, runners, artifacts)
+    if chosen.wheels:
+        matrices |= _once(chosen, runners, artifacts)
     for job, wants_gpu in (("tests", False), ("gpu-tests", True)):
-        chosen = [test for test in tests if bool(test.environment.gpu) == wants_gpu]
-        matrices[job] = _batched(_tests(plan, chosen, runners, artifacts))
+        own = [test for test in tests if bool(test.environment.gpu) == wants_gpu]
+        matrices[job] = _batched(_tests(plan, own, runners, artifacts))
     matrices |= {check.id: [_check(plan, check, runners, artifacts)] for check in checks}
     return Jobs(
-        {job: entries for job, entries in matrices.items() if entries},
+        {job: _with_branches(entries, plan) for job, entries in matrices.items() if entries},
         replace(built, tests=tuple(tests)),
-        skipped="only documentation has changed" if change.extent == "docs" else "",
+        skipped=_why_less_is_needed(change),
         withheld="a fork's code does not run on GPU runners" if len(tests) + len(checks) < wanted else "",
+        sdists=sdists,
     )
+
+
+def _why_less_is_needed(change: Change) -> str:
+    if change.extent == "docs":
+        return "only documentation has changed"
+    if change.affected:
+        return f"the change affects only {', '.join(str(package.name) for package in change.affected)}"
+    return ""
+
+
+def _with_branches(entries: Sequence[Entry], plan: Plan) -> list[Entry]:
+    """Add to each entry the branches from which its cells take siblings."""
+    origins = {test.id: list(test.outside_siblings.values()) for test in plan.tests}
+    for cell in plan.builds:
+        origins[cell.id] = [origin for each in cell.with_needs() for origin in each.outside_siblings.values()]
+    completed = []
+    for entry in entries:
+        names = {origin.name for cell in entry.cells for origin in origins[cell] if isinstance(origin, FromBranch)}
+        completed.append(replace(entry, branches=tuple(sorted(names))))
+    return completed
+
+
+def _sample(plan: Plan) -> tuple[BuildCell, ...]:
+    """Return one wheel of each package, for the work that is done once."""
+    return plan.sample(main_platform(plan)).wheels if plan.wheels else ()
 
 
 class _Artifacts:
@@ -179,10 +229,12 @@ def _sharing_a_job(cells: Sequence[BuildCell]) -> list[list[BuildCell]]:
 
 def _once(plan: Plan, runners: Runners, artifacts: _Artifacts) -> dict[str, list[Entry]]:
     table, platform = plan.config.table, main_platform(plan)
-    sample = artifacts.holding(plan.sample(platform).wheels)
+    wheels = _sample(plan)
+    sample = artifacts.holding(wheels)
+    sdist = Entry("sdist", runners.on_cpu(["sdist"], platform), tuple(cell.id for cell in wheels))
     return {
         "audit": [Entry("audit", runners.on_cpu(["audit"], None), downloads=("wheel-*",))],
-        "sdist": [Entry("sdist", runners.on_cpu(["sdist"], platform))] if table.workflow.sdist else [],
+        "sdist": [sdist] if table.workflow.sdist else [],
         "api": [Entry("api", runners.on_cpu(["api"], platform), downloads=sample)] if table.api.check else [],
     }
 

@@ -1,15 +1,26 @@
 """The generated workflow as a request to gpuwheel's own engine."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
-from gpuwheel.pipeline.change import Change
-from gpuwheel.pipeline.jobs import plan_jobs
+from gpuwheel.core.locations import data_dir
+from gpuwheel.pipeline.change import Change, change_of_event
+from gpuwheel.pipeline.earlier_runs import COMPLETE_STEP, MOST_CANDIDATES, EarlierRun, holds_release_files
+from gpuwheel.pipeline.histories import PAYLOAD_KEY
+from gpuwheel.pipeline.jobs import Jobs, plan_jobs
 from gpuwheel.pipeline.runners import Runners
+from gpuwheel.pipeline.triggers import RUN_INPUT
 from gpuwheel.pipeline.workflow import Generated, generate
+from gpuwheel.runner.github import describe
+from gpuwheel.runner.language.model import parse_workflow
 from gpuwheel.runner.request import Request
+from gpuwheel.runner.store.artifacts import is_expired
+from gpuwheel.runner.store.records import RunRecord
+from gpuwheel.runner.store.runs import RunFilter, Store
 from gpuwheel.wheels.config.load import load_config_if_any
 from gpuwheel.wheels.plan.cells import Plan
 from gpuwheel.wheels.plan.planner import make_plan
@@ -30,7 +41,6 @@ def local_request(plan: Plan, made: Generated, event: str | None) -> Request:
             "table": os.path.relpath(config.file.resolve(), made.root),
         },
         event=event or "workflow_dispatch",
-        outputs=_expected_outputs(plan, event),
         labels=dict.fromkeys(Runners(config).default, ""),
         pass_env=_passed_variables(plan),
         shares_cache=True,
@@ -38,6 +48,20 @@ def local_request(plan: Plan, made: Generated, event: str | None) -> Request:
         sandbox_is_optional=True,
         needs_all_cells=True,
     )
+
+
+def prepared(plan: Plan, request: Request) -> Request:
+    """Complete the pipeline's request, once its event, ref and inputs are known."""
+    assert request.workflow_text is not None
+    github = describe(request, parse_workflow(request.workflow_text.encode(), request.workflow)).context
+    run_input = str((request.payload.get("inputs", {}) | request.inputs).get(RUN_INPUT, "")).strip()
+    change = change_of_event(plan.config, github["event_name"], github["ref"], run_input)
+    jobs = plan_jobs(plan, change, is_local=True)
+    request = replace(request, outputs=_expected_outputs(plan, jobs) | request.outputs)
+    if not (jobs.promoted_run or jobs.branches):
+        return request
+    runs = _earlier_runs(jobs, request.workflow, github["repository"], github["sha"])
+    return replace(request, payload=request.payload | {PAYLOAD_KEY: msgspec.json.encode(runs).decode()})
 
 
 def with_current_pipeline(stored: Request) -> Request:
@@ -54,19 +78,50 @@ def with_current_pipeline(stored: Request) -> Request:
     current = local_request(plan, generate(plan), stored.event)
     if current.workflow != stored.workflow:
         return stored
-    return replace(
+    updated = replace(
         stored,
         workflow_text=current.workflow_text,
-        outputs=current.outputs,
+        outputs={},
         labels=current.labels | stored.labels,
         pass_env=current.pass_env,
     )
+    return prepared(plan, updated)
 
 
-def _expected_outputs(plan: Plan, event: str | None) -> dict[str, str]:
+def _earlier_runs(jobs: Jobs, workflow: str, repository: str, commit: str) -> list[EarlierRun]:
+    """Return the stored runs among which the job `plan` may have to choose, newest first."""
+    filters = [
+        RunFilter("success", workflow, repository=repository, ref=f"refs/heads/{name}") for name in jobs.branches
+    ]
+    if jobs.promoted_run:
+        filters.append(RunFilter(workflow=workflow, repository=repository, text=commit))
+    with closing(Store(data_dir())) as store:
+        ids = {run.id or 0 for wanted in filters for run in store.recent(MOST_CANDIDATES, wanted)}
+        if jobs.promoted_run.isascii() and jobs.promoted_run.isdigit():
+            ids.add(int(jobs.promoted_run))
+        return [_described(store.run(run_id), workflow, repository) for run_id in sorted(ids, reverse=True)]
+
+
+def _described(run: RunRecord, workflow: str, repository: str) -> EarlierRun:
+    artifacts = [each for each in run.artifacts if holds_release_files(each.name)]
+    gate_steps = [step for job in run.jobs if job.id == "status" for step in job.steps]
+    return EarlierRun(
+        id=run.id or 0,
+        commit=run.sha,
+        event=run.event,
+        ref_name=run.ref.split("/", 2)[-1],
+        conclusion=run.conclusion,
+        is_same_workflow=(run.workflow, run.repository) == (workflow, repository),
+        is_complete=any(step.name == COMPLETE_STEP and step.conclusion == "success" for step in gate_steps),
+        has_wheels=any(each.name.startswith("wheel-") for each in artifacts),
+        has_expired_files=any(map(is_expired, artifacts)),
+    )
+
+
+def _expected_outputs(plan: Plan, jobs: Jobs) -> dict[str, str]:
     """Return what the job `plan` would find. With it, the runner knows every matrix before anything runs."""
     outputs = dict.fromkeys(plan_jobs(plan, Change()).matrices, "")
-    outputs |= plan_jobs(plan, Change(is_pull_request=event == "pull_request"), is_local=True).outputs()
+    outputs |= jobs.outputs()
     return {f"plan.{name}": value for name, value in outputs.items()}
 
 

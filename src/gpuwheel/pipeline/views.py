@@ -9,14 +9,19 @@ from gpuwheel.wheels.plan.cells import Plan
 from gpuwheel.wheels.views.plan import gap_lines
 
 
-def show_jobs(plan: Plan, jobs: Jobs) -> None:
-    set_outputs(jobs.outputs())
+def show_jobs(plan: Plan, jobs: Jobs, runs: dict[str, str]) -> None:
+    """Show the jobs, and pass them on. `runs` are the further outputs that name earlier runs."""
+    set_outputs(jobs.outputs() | runs)
     show_idle_runners(plan)
     show_table(
         ["", "", ""],
         ([job, each.name, ", ".join(each.runner)] for job, entries in jobs.matrices.items() for each in entries),
     )
     remarks = [f"{title}: {text}" for title, text in (("Skipping", jobs.skipped), ("Withheld", jobs.withheld)) if text]
+    if "promoted" in runs:
+        remarks.append(f"Nothing is built: the release has the files of run {runs['promoted']}.")
+    if "runs" in runs:
+        remarks.append(f"Siblings come from these branches and runs: {runs['runs']}")
     remarks += gap_lines(plan) if not jobs.skipped else []
     for remark in remarks:
         show(remark)

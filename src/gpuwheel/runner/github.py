@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gpuwheel.core.digests import short_digest
 from gpuwheel.core.errors import InputError, suggest
-from gpuwheel.core.git import ask_git
+from gpuwheel.core.git import ask_git, commit_of
 from gpuwheel.runner.language.model import Workflow
 from gpuwheel.runner.language.schema import EVENTS
 from gpuwheel.runner.language.triggers import activity_types
@@ -19,6 +19,8 @@ from gpuwheel.runner.request import Request
 PULL_REQUESTS = ("pull_request", "pull_request_target")
 DETACHED = "refs/heads/HEAD"
 """Stands for a commit that is on no branch. git allows no branch of this name."""
+MARKED_UNTRUSTED = "gpuwheel_untrusted"
+"""The key of the `github` context that says that the workflow has declared this run untrusted."""
 _NO_COMMIT = "0" * 40
 _USUAL_ACTIONS = {"release": "published", **dict.fromkeys(PULL_REQUESTS, "opened")}
 
@@ -42,7 +44,7 @@ def untrusted_scope(context: Mapping[str, Any]) -> str:
     It is empty for a trusted event. `context` is the `github` context.
     """
     event = context["event_name"]
-    if not (event.startswith("pull_request") or event == "merge_group"):
+    if not (event.startswith("pull_request") or event == "merge_group" or context.get(MARKED_UNTRUSTED)):
         return ""
     return "pull-" + short_digest(context["repository"], context["ref"], context["head_ref"])
 
@@ -103,7 +105,11 @@ def describe(request: Request, workflow: Workflow) -> Trigger:
         "api_url": "https://api.github.com",
         "graphql_url": "https://api.github.com/graphql",
     }
-    return Trigger(context, f"refs/heads/{base}" if base else ref, title, source_ref)
+    filtered_ref = f"refs/heads/{base}" if base else ref
+    if filtered_ref == DETACHED and not request.ref:
+        # It starts what the default branch would start, but its jobs do not take it for that branch.
+        filtered_ref = f"refs/heads/{default_branch}"
+    return Trigger(context, filtered_ref, title, source_ref)
 
 
 def _event_name(request: Request, workflow: Workflow) -> str:
@@ -194,4 +200,12 @@ def _full_ref(folder: Path, given: str | None, default_branch: str, *, is_releas
         tag = ask_git(folder, "describe", "--tags", "--abbrev=0")
         return f"refs/tags/{tag}" if tag else f"refs/heads/{default_branch}"
     ref = current_ref(folder)
-    return f"refs/heads/{default_branch}" if ref == DETACHED else ref
+    if ref == DETACHED and _is_at_tip(folder, default_branch):
+        return f"refs/heads/{default_branch}"
+    return ref
+
+
+def _is_at_tip(folder: Path, branch: str) -> bool:
+    """Say whether HEAD is a branch's last commit. That also holds outside a checkout, where there is neither."""
+    tip = commit_of(folder, f"refs/heads/{branch}") or commit_of(folder, f"refs/remotes/origin/{branch}")
+    return commit_of(folder, "HEAD") == tip

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from gpuwheel.core.ci_event import UNTRUSTED
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.git import history_folders
 from gpuwheel.core.locations import data_dir
@@ -195,7 +196,11 @@ def _contexts(
     inputs = resolve_inputs(declared, given, contexts, from_text=True)
     if declared:
         about["event"] = about["event"] | {"inputs": {name: to_text(value) for name, value in inputs.items()}}
-    return contexts | {"inputs": inputs}
+    contexts["inputs"] = inputs
+    variables = workflow.document.get("env")
+    if isinstance(variables, dict) and render_text(variables.get(UNTRUSTED), contexts) == "true":
+        about[github.MARKED_UNTRUSTED] = True
+    return contexts
 
 
 def _why_skipped(request: Request, workflow: Workflow, trigger: github.Trigger) -> str:

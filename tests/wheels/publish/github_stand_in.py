@@ -1,4 +1,4 @@
-"""GitHub's releases, assets and references, written from the documentation of its REST API."""
+"""GitHub's releases, assets, references and workflow runs, written from the documentation of its REST API."""
 
 import hashlib
 import json
@@ -13,6 +13,7 @@ class GitHub:
     def __init__(self):
         self.url = ""
         self.releases, self.assets, self.tags = {}, {}, {}
+        self.runs = {}
         self.requests = []
         self.states_digests = True
         self.upload_fault = lambda _name: None
@@ -40,6 +41,19 @@ class GitHub:
         self.releases[number] = {"id": number, "upload_url": upload_url, "draft": False, "prerelease": False}
         return self._update(number, {"body": None, "target_commitish": "main"} | fields)
 
+    def add_run(self, gate_steps, artifacts, **fields):
+        """`gate_steps` has the conclusion of each step of the job `status`, and `artifacts` whether each has expired."""
+        number = next(self._ids)
+        run = {"id": number, "path": ".github/workflows/gpuwheel.yml", "event": "push", "head_branch": "main"}
+        run |= {"status": "completed", "conclusion": "success", "repository": {"id": 1}, "head_repository": {"id": 1}}
+        steps = [{"name": name, "conclusion": conclusion} for name, conclusion in gate_steps.items()]
+        self.runs[number] = {
+            "run": run | fields,
+            "jobs": [{"name": "plan", "steps": []}, {"name": "status", "steps": steps}],
+            "artifacts": [{"name": name, "expired": expired} for name, expired in artifacts.items()],
+        }
+        return number
+
     def answer(self, method, target, headers, body):
         self.requests.append((method, target))
         parts = urlsplit(target)
@@ -51,6 +65,8 @@ class GitHub:
         if match := re.fullmatch(r"/uploads/(\d+)/assets", path):
             return self._upload(int(match[1]), query["name"], body)
         route, fields = path.removeprefix("/repos/acme/demo/").split("/"), json.loads(body or "{}")
+        if route[0] == "actions":
+            return self._actions(route[1:], query)
         return self._references(method, route, fields) if route[0] == "git" else self._api(method, route, query, fields)
 
     def _api(self, method, route, query, fields):
@@ -71,6 +87,19 @@ class GitHub:
                 return 204, {}, b""
             case "GET", "releases", number, "assets":
                 return _page([self._shown(each) for each in self._assets_of(int(number))], query)
+        return _NOT_FOUND
+
+    def _actions(self, route, query):
+        match route:
+            case "workflows", file, "runs":
+                runs = [each["run"] for each in reversed(self.runs.values())]
+                found = [run for run in runs if run["path"].endswith(f"/{file}") and _is_selected(run, query)]
+                return _json(200, {"total_count": len(found), "workflow_runs": _slice(found, query)})
+            case "runs", number if int(number) in self.runs:
+                return _json(200, self.runs[int(number)]["run"])
+            case "runs", number, "jobs" | "artifacts" as kind:
+                items = self.runs[int(number)][kind]
+                return _json(200, {"total_count": len(items), kind: _slice(items, query)})
         return _NOT_FOUND
 
     def _references(self, method, route, fields):
@@ -120,9 +149,22 @@ def _json(status, document):
     return status, {"Content-Type": "application/json"}, json.dumps(document).encode()
 
 
+def _is_selected(run, query):
+    values = {
+        "head_sha": [run["head_sha"]],
+        "branch": [run["head_branch"]],
+        "status": [run["status"], run["conclusion"]],
+    }
+    return all(query[name] in values[name] for name in values.keys() & query)
+
+
 def _page(items, query):
+    return _json(200, _slice(items, query))
+
+
+def _slice(items, query):
     size, number = min(int(query.get("per_page", 30)), 100), int(query.get("page", 1))
-    return _json(200, items[size * (number - 1) : size * number])
+    return items[size * (number - 1) : size * number]
 
 
 _NOT_FOUND = _json(404, {"message": "Not Found"})

@@ -32,7 +32,8 @@ class NoBaseline:
     reason: str
 
 
-def find_commit(project: Path, against: str, tag_pattern: str) -> Commit | NoBaseline:
+def find_commit(project: Path, against: str, tag_pattern: str, *, takes_bare_tags: bool = True) -> Commit | NoBaseline:
+    """Find the baseline's commit. With `takes_bare_tags`, a tag such as `1.0` may count whatever the pattern."""
     if repository_of(project) is None:
         if against == "release":
             return NoBaseline("this is not a git checkout, so it has no release tag")
@@ -44,7 +45,7 @@ def find_commit(project: Path, against: str, tag_pattern: str) -> Commit | NoBas
     if against in ("release", "merge-base") and not commit_of(project, "HEAD"):
         return NoBaseline("the repository has no commit yet")
     if against == "release":
-        return _last_release(project, tag_pattern)
+        return _last_release(project, tag_pattern, takes_bare_tags=takes_bare_tags)
     if against == "merge-base":
         return _merge_base(project)
     if commit := commit_of(project, against):
@@ -82,10 +83,11 @@ def _clone(root: Path, commit: str, destination: Path) -> None:
             git(destination, "submodule", "update", "--init", "--recursive", "--", path)
 
 
-def _last_release(project: Path, pattern: str) -> Commit | NoBaseline:
+def _last_release(project: Path, pattern: str, *, takes_bare_tags: bool) -> Commit | NoBaseline:
     tags = set(git(project, "tag", "--no-column", "--merged", "HEAD").split())
     own = set(git(project, "tag", "--no-column", "--points-at", "HEAD").split()) if _is_head(project) else set()
-    named, bare = _versions(tags - own, pattern), _versions(tags - own, "{version}")
+    named = _versions(tags - own, pattern)
+    bare = _versions(tags - own, "{version}") if takes_bare_tags else {}
     releases = bare | named if pattern == DEFAULT_TAG else named or bare
     if releases:
         # Users upgrade from a final release, so a break must not slip in by way of a release candidate.

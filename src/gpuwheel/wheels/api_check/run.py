@@ -2,11 +2,12 @@
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuwheel.core import progress
 from gpuwheel.core.errors import InputError, UnavailableError
+from gpuwheel.core.files import make_empty
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.wheels.api_check import published
@@ -17,6 +18,7 @@ from gpuwheel.wheels.api_check.report import Report
 from gpuwheel.wheels.api_check.wheels import Wheel, one_of_each
 from gpuwheel.wheels.config.api import ApiSettings
 from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.config.tags import tag_form
 from gpuwheel.wheels.products import project_of
 
 Wheels = dict[str, Wheel]
@@ -45,19 +47,66 @@ def check_api(request: Request) -> Report:
         scratch = Path(folder)
         # Whatever can be wrong with the input comes before anything is built.
         given = _given_wheels(request)
-        source = _find_baseline(request, against, scratch)
-        if isinstance(source, NoBaseline):
-            return Report(against, None, reason=source.reason)
-        new = given if request.wheels else _completed(request, given, scratch / "new")
-        title, old = _baseline_wheels(request, source, new, scratch)
-        commit = source.id if isinstance(source, Commit) else None
-        if not old:
-            return Report(against, None, commit, f"{title} has no wheel of {', '.join(new)}")
-        old, new = _paired(request, source, title, old, new)
-        packages = tuple(compare(old, new, accept, scratch))
-    breaks = [each for package in packages for each in package.breaks]
+        if against == "release" and config and config.table.release and config.table.release.tags:
+            report = _against_own_releases(request, config, given, accept, scratch)
+        else:
+            report = _against_one_baseline(request, against, given, accept, scratch)
+    if report.baseline is None:
+        return report
+    breaks = [each for package in report.packages for each in package.breaks]
     unused = tuple(glob for glob in accept if not any(each.matches(glob) for each in breaks))
-    return Report(against, title, commit, "", packages, unused)
+    return replace(report, unused_accepts=unused)
+
+
+def _against_one_baseline(
+    request: Request, against: str, given: Wheels, accept: tuple[str, ...], scratch: Path
+) -> Report:
+    source = _find_baseline(request, against, scratch)
+    if isinstance(source, NoBaseline):
+        return Report(against, None, reason=source.reason)
+    new = given if request.wheels else _completed(request, given, scratch / "new")
+    title, old = _baseline_wheels(request, source, new, scratch)
+    commit = source.id if isinstance(source, Commit) else None
+    if not old:
+        return Report(against, None, commit, f"{title} has no wheel of {', '.join(new)}")
+    old, new = _paired(request, source, title, old, new)
+    return Report(against, title, commit, "", tuple(compare(old, new, accept, scratch)))
+
+
+def _against_own_releases(
+    request: Request, config: Config, given: Wheels, accept: tuple[str, ...], scratch: Path
+) -> Report:
+    """Compare each package with the last release whose tag has that package's form."""
+    assert config.table.release is not None
+    projects_by_form: dict[str, list[str]] = {}
+    for package in config.packages:
+        project = project_of(package.name or "")
+        if project in given or not request.wheels:
+            projects_by_form.setdefault(tag_form(package, config.table.release), []).append(project)
+
+    baselines: dict[str, Commit] = {}
+    reasons = []
+    for form in projects_by_form:
+        found = find_commit(request.project, "release", form, takes_bare_tags=form == config.table.release.tag)
+        if isinstance(found, NoBaseline):
+            reasons.append(found.reason)
+        else:
+            baselines[form] = found
+    if not baselines:
+        return Report("release", None, reason="; ".join(dict.fromkeys(reasons)))
+    for reason in reasons:
+        progress.say(f"Not every package is compared: {reason}")
+
+    new = given if request.wheels else _completed(request, given, scratch / "new")
+    packages = []
+    for number, (form, commit) in enumerate(baselines.items()):
+        _, old = _baseline_wheels(request, commit, new, scratch)
+        # All packages are read together, since they may import from each other.
+        reports = compare(old, new, accept, make_empty(scratch / f"release-{number}"))
+        packages += [report for report in reports if report.name in projects_by_form[form]]
+    commits = list(baselines.values())
+    title = ", ".join(commit.title for commit in commits)
+    return Report("release", title, commits[0].id if len(commits) == 1 else None, "", tuple(packages))
 
 
 def _find_baseline(request: Request, against: str, scratch: Path) -> Source | NoBaseline:

@@ -19,6 +19,7 @@ from gpuwheel.wheels.config.runners import check_runners
 from gpuwheel.wheels.config.schema import Settings, Table
 from gpuwheel.wheels.config.siblings import check_are_packages
 from gpuwheel.wheels.config.values import check_settings, check_table, parse_each
+from gpuwheel.wheels.config.workflow_values import check_workflow
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
 
     with located(_where(file, "packages")):
         packages = read_packages(project, table.packages)
+    check_workflow(table, packages, _where(file))
     if table.release:
         check_release(table.release, packages, prefix=_where(file, "release."))
 

@@ -1,6 +1,17 @@
 """The keys that shape the pipeline: the user's own checks and the workflow file."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from gpuwheel.wheels.config.section import Positive, Section
+
+STEP_LISTS = ("first", "before", "after")
+"""The keys of `workflow.jobs.NAME` that add steps to a generated job."""
+
+
+def is_whole_job(job: Mapping[str, Any]) -> bool:
+    """Say whether an entry of `workflow.jobs` is a job of the project's own, and not an addition to a generated one."""
+    return "steps" in job or "uses" in job
 
 
 class CheckSettings(Section, frozen=True):
@@ -28,6 +39,8 @@ class CheckSettings(Section, frozen=True):
     """An image to run in, without gpuwheel. Its own `python3 -m pip` installs `requires` and the wheel."""
     artifact: tuple[str, ...] = ()
     """Files or folders to keep."""
+    pages: bool = False
+    """Whether the default branch [deploys](pipeline.md#deploying-docs) the artifact to GitHub Pages."""
 
 
 class WorkflowSettings(Section, frozen=True):
@@ -41,6 +54,12 @@ class WorkflowSettings(Section, frozen=True):
     """
     branches: tuple[str, ...] = ("main", "master")
     """The branches whose pushes start a run."""
+    pull_request_branches: tuple[str, ...] = ()
+    """The branches that [stand for pull requests](triggers.md#branches-as-pull-requests), such as `pull-request/*`."""
+    schedule: tuple[str, ...] = ()
+    """When a [scheduled run](triggers.md#events-and-tiers) starts, as cron in UTC."""
+    paths: dict[str, tuple[str, ...]] = {}
+    """For each package's name, globs of [the files that only it uses](triggers.md#path-filters)."""
     docs: tuple[str, ...] = ("docs/*", "*.md", "*.rst")
     """Globs of the files that are only documentation. `*` also matches `/`."""
     sdist: bool = True
@@ -51,3 +70,10 @@ class WorkflowSettings(Section, frozen=True):
     """For artifacts."""
     forks_on_self_hosted: bool = False
     """Whether a fork's pull request may run on your own runners."""
+    jobs: dict[str, dict[str, Any]] = {}
+    """By job id, [steps and keys](pipeline.md#steps-and-jobs-of-your-own) for a generated job, or a whole job."""
+
+    def counts_as_pull_request(self, branch: str) -> bool:
+        """Say whether a branch is one of `pull_request_branches`. Case is ignored, as in a workflow's expressions."""
+        prefixes = tuple(pattern.removesuffix("*").lower() for pattern in self.pull_request_branches)
+        return branch.lower().startswith(prefixes)

@@ -1,5 +1,7 @@
 """The keys of `[tool.gpuwheel.release]`."""
 
+from typing import Literal
+
 from gpuwheel.wheels.config.section import Positive, Section
 
 PYPI = "pypi"
@@ -16,6 +18,10 @@ class ReleaseSettings(Section, frozen=True):
 
     Default: `simple/` beside the upload URL, in place of any `legacy/`.
     """
+    trial_index: str | None = None
+    """The upload URL of an [index that gets a release first](releases.md#a-trial-index-first)."""
+    trial_check_url: str | None = None
+    """As `check-url`, for the trial index."""
     quota: str | None = None
     """The most that one project may hold on the index.
 
@@ -38,6 +44,8 @@ class ReleaseSettings(Section, frozen=True):
     """
     tag: str = "v{version}"
     """The form of a release's tag."""
+    tags: dict[str, str] = {}
+    """For each package that is [released on its own](releases.md#a-tag-for-each-package), the form of its tag."""
     tag_package: str | None = None
     """The package whose version the tag names. The others keep their own.
 
@@ -45,7 +53,14 @@ class ReleaseSettings(Section, frozen=True):
     """
     environment: str = "release"
     """The GitHub environment of the job that publishes."""
+    trial_environment: str = "trial"
+    """The GitHub environment of the job that publishes to the trial index."""
+    promote: Literal["on-request", "always"] | None = None
+    """When a release [takes the files of an earlier run](releases.md#promoting-an-earlier-run).
+
+    Default: never.
+    """
 
     @property
     def publishes_tags(self) -> bool:
-        return bool(self.index or self.github or self.static_index)
+        return bool(self.index or self.trial_index or self.github or self.static_index)

@@ -17,14 +17,19 @@ def check_release(settings: ReleaseSettings, packages: Sequence[Package], prefix
     checks: list[tuple[str, str | None, Callable[[str], object]]] = [
         ("index", settings.index, _check_index),
         ("check-url", settings.check_url, check_url),
+        ("trial-index", settings.trial_index, lambda url: _check_trial_index(url, settings.index)),
+        ("trial-check-url", settings.trial_check_url, check_url),
         ("quota", settings.quota, parse_size),
         ("tag", settings.tag, _check_pattern),
-        ("tag-package", settings.tag_package, lambda name: _check_package(name, packages)),
-        ("rolling", settings.rolling, lambda tag: _check_rolling(tag, settings.tag)),
+        ("tag-package", settings.tag_package, lambda name: check_package(name, packages)),
+        ("rolling", settings.rolling, lambda tag: _check_rolling(tag, [settings.tag, *settings.tags.values()])),
         ("static-index", settings.static_index, _check_folder),
         ("static-index-url", settings.static_index_url, check_url),
         ("files-url", settings.files_url, check_url),
     ]
+    for name, form in settings.tags.items():
+        checks.append((f"tags.{name}", name, lambda each: check_package(each, packages)))
+        checks.append((f"tags.{name}", form, _check_pattern))
     for key, value, check in checks:
         if value is not None:
             with located(prefix + key):
@@ -55,12 +60,18 @@ def _check_index(text: str) -> None:
     check_url(text)
 
 
+def _check_trial_index(url: str, index: str | None) -> None:
+    check_url(url)
+    if url.rstrip("/") == (index or "").rstrip("/"):
+        raise InputError("is the same as release.index", remedy="Name another index, or remove the key.")
+
+
 def _check_pattern(text: str) -> None:
     if text.count("{version}") != 1:
         raise InputError(f"{text!r} must hold {{version}} once", remedy='Write it like "v{version}".')
 
 
-def _check_package(name: str, packages: Sequence[Package]) -> None:
+def check_package(name: str, packages: Sequence[Package]) -> None:
     names = [normalised(package.name) for package in packages if package.name]
     if normalised(name) not in names:
         raise InputError(f"no package is named {name!r}", remedy=f"The packages are {', '.join(names) or 'unnamed'}.")
@@ -71,9 +82,9 @@ def check_tag_name(text: str) -> None:
         raise InputError(f"{text!r} cannot name a tag", remedy="Use letters, digits, dots and hyphens.")
 
 
-def _check_rolling(tag: str, pattern: str) -> None:
+def _check_rolling(tag: str, forms: Sequence[str]) -> None:
     check_tag_name(tag)
-    if version_in(tag, pattern):
+    if any(version_in(tag, form) for form in forms):
         raise InputError(f"{tag} is the tag of a release, which must never move", remedy='Use a word, like "nightly".')
 
 

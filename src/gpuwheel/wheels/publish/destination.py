@@ -7,7 +7,7 @@ from typing import Literal
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.wheels.publish.files import ReleaseFile
 
-Kind = Literal["index", "github", "rolling", "static-index"]
+Kind = Literal["trial-index", "index", "github", "rolling", "static-index"]
 FileStatus = Literal["not-sent", "present", "sent", "failed"]
 
 

@@ -17,12 +17,16 @@ from gpuwheel.wheels.plan.cells import BuildCell, Plan
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.products import find_wheels
 from gpuwheel.wheels.publish.files import ReleaseFile, read_sdist, read_wheel, sdist_project
+from gpuwheel.wheels.publish.selection import for_packages
 from gpuwheel.wheels.stamp import read_stamp
 
 
 @dataclass
 class FileSet:
     plan: Plan
+    """The packages that are released, and the wheels that they need."""
+    packages: Sequence[Package]
+    """Those that are released."""
     files: list[ReleaseFile] = field(default_factory=list)
     """In the order of upload: a package after those that it needs, and its sdist after its wheels."""
     wheels: dict[str, Path] = field(default_factory=dict)
@@ -33,12 +37,16 @@ class FileSet:
     notes: list[str] = field(default_factory=list)
 
 
-def collect(config: Config, folder: Path, *, needs_sdists: bool) -> FileSet:
+def collect(config: Config, folder: Path, packages: Sequence[Package], *, needs_sdists: bool) -> FileSet:
+    """Gather the files of some packages. Those of the repository's other packages may be there, and are left out."""
     if not folder.is_dir():
         raise InputError("there is no such folder", where=str(folder), remedy="Name the built files' with --from.")
     wheels, sdists = (sorted(filter(Path.is_file, folder.glob(glob))) for glob in ("*.whl", "*.tar.gz"))
-    found = FileSet(_plan_for(config, wheels))
-    _add_wheels(found, wheels)
+    whole = _plan_for(config, wheels)
+    found = FileSet(for_packages(whole, packages), packages)
+    _add_wheels(found, whole, wheels)
+    others = [normalised(package.name or "") for package in config.packages if package not in packages]
+    sdists = [path for path in sdists if sdist_project(path) not in others]
     if config.table.workflow.sdist:
         _add_sdists(found, sdists, are_needed=needs_sdists)
     else:
@@ -59,17 +67,18 @@ def _plan_for(config: Config, wheels: Sequence[Path]) -> Plan:
     return make_plan(config)
 
 
-def _add_wheels(found: FileSet, wheels: Sequence[Path]) -> None:
+def _add_wheels(found: FileSet, whole: Plan, wheels: Sequence[Path]) -> None:
     try:
-        paths = find_wheels(found.plan.wheels, wheels)
+        paths = find_wheels(whole.wheels, wheels)
     except InputError as twins:
         found.problems.append(twins)
         return
-    found.wheels = paths
-    if missing := [cell.id for cell in found.plan.wheels if cell.id not in paths]:
+    found.wheels = {cell.id: paths[cell.id] for cell in found.plan.wheels if cell.id in paths}
+    released = [cell for cell in found.plan.wheels if cell.package in found.packages]
+    if missing := [cell.id for cell in released if cell.id not in paths]:
         found.problems.append(
             GpuwheelError(
-                f"{len(missing)} of {len(found.plan.wheels)} planned wheels missing: {some_of(missing, 20)}",
+                f"{len(missing)} of {len(released)} planned wheels missing: {some_of(missing, 20)}",
                 remedy="Part of a release is never published. Build the rest, or take it out of the plan with `skip`.",
             )
         )
@@ -80,7 +89,7 @@ def _add_wheels(found: FileSet, wheels: Sequence[Path]) -> None:
             found.problems.append(GpuwheelError(cause, where=path.name, remedy="Remove it, or build it again."))
 
     served: dict[Path, list[BuildCell]] = {}
-    for cell in found.plan.wheels:
+    for cell in released:
         if cell.id in paths:
             served.setdefault(paths[cell.id], []).append(cell)
     for path, cells in served.items():
@@ -114,7 +123,7 @@ def _is_named_as_planned(file: ReleaseFile, cell: BuildCell) -> bool:
 
 def _add_sdists(found: FileSet, sdists: Sequence[Path], *, are_needed: bool) -> None:
     unclaimed = list(sdists)
-    for package in dict.fromkeys(cell.package for cell in found.plan.wheels):
+    for package in dict.fromkeys(cell.package for cell in found.plan.wheels if cell.package in found.packages):
         own = [path for path in sdists if _is_sdist_of(path, package, found.files)]
         for path in own:
             unclaimed.remove(path)

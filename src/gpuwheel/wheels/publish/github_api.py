@@ -1,12 +1,13 @@
-"""The part of GitHub's REST API that releases need."""
+"""The part of GitHub's REST API that releases need, and the runs of workflows."""
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -40,16 +41,54 @@ class Asset(msgspec.Struct, frozen=True):
     digest: str | None = None
 
 
+class RepositoryId(msgspec.Struct, frozen=True):
+    id: int
+
+
+class WorkflowRun(msgspec.Struct, frozen=True):
+    id: int
+    path: str
+    event: str
+    head_sha: str
+    repository: RepositoryId
+    head_repository: RepositoryId | None = None
+    head_branch: str | None = None
+    conclusion: str | None = None
+
+
+class RunArtifact(msgspec.Struct, frozen=True):
+    name: str
+    expired: bool
+
+
+class RunStep(msgspec.Struct, frozen=True):
+    name: str
+    conclusion: str | None = None
+
+
+class RunJob(msgspec.Struct, frozen=True):
+    name: str
+    steps: tuple[RunStep, ...] = ()
+
+
+class _ActionsPage(msgspec.Struct, frozen=True):
+    """One page of a list under `actions/`. Only the field that was asked for is filled."""
+
+    workflow_runs: tuple[WorkflowRun, ...] = ()
+    artifacts: tuple[RunArtifact, ...] = ()
+    jobs: tuple[RunJob, ...] = ()
+
+
 @dataclass(frozen=True)
 class Repository:
     url: str
     token: str = field(repr=False)
 
     @classmethod
-    def of(cls, project: Path) -> "Repository":
+    def of(cls, project: Path, purpose: str = "a GitHub release", permission: str = "contents: write") -> "Repository":
         token = os.environ.get("GITHUB_TOKEN", "").strip() or os.environ.get("GH_TOKEN", "").strip()
         if not token:
-            raise InputError("a GitHub release needs a token", remedy="Set GITHUB_TOKEN to one with contents: write.")
+            raise InputError(f"{purpose} needs a token", remedy=f"Set GITHUB_TOKEN to one with {permission}.")
         name, api = os.environ.get("GITHUB_REPOSITORY"), os.environ.get("GITHUB_API_URL")
         if not name:
             remote = ask_git(project, "remote", "get-url", "origin")
@@ -97,6 +136,27 @@ class Repository:
             self._change("PATCH", f"git/refs/tags/{quote(tag)}", {"sha": commit, "force": True})
         else:
             self._change("POST", "git/refs", {"ref": f"refs/tags/{tag}", "sha": commit})
+
+    def workflow_run(self, run_id: int) -> WorkflowRun | None:
+        return self._get_if_any(f"actions/runs/{run_id}", WorkflowRun)
+
+    def workflow_runs(self, workflow: str, most: int, **filters: str) -> tuple[WorkflowRun, ...]:
+        """Return the latest runs of a workflow file, newest first."""
+        query = urlencode({**filters, "per_page": most})
+        return self._get(f"actions/workflows/{quote(workflow, safe='')}/runs?{query}", _ActionsPage).workflow_runs
+
+    def artifacts_of(self, run: WorkflowRun) -> list[RunArtifact]:
+        return [each for page in self._actions_pages(f"runs/{run.id}/artifacts") for each in page.artifacts]
+
+    def jobs_of(self, run: WorkflowRun) -> list[RunJob]:
+        return [each for page in self._actions_pages(f"runs/{run.id}/jobs") for each in page.jobs]
+
+    def _actions_pages(self, path: str) -> Iterator[_ActionsPage]:
+        for number in count(1):
+            page = self._get(f"actions/{path}?per_page={_PAGE}&page={number}", _ActionsPage)
+            yield page
+            if len(page.artifacts) + len(page.jobs) < _PAGE:
+                return
 
     @property
     def _headers(self) -> dict[str, str]:

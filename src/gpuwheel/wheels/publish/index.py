@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from gpuwheel.core import progress, web
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.wording import size_text, some_of
@@ -30,6 +32,9 @@ _CHECK_URL_REMEDY = "Set release.check-url, or --check-url, to the URL that pip 
 
 
 class Index(Destination):
+    _login = uploader.LOGIN
+    _check_url_remedy = _CHECK_URL_REMEDY
+
     def __init__(self, found: FileSet, settings: ReleaseSettings) -> None:
         self._found, self._settings = found, settings
         self._is_pypi = settings.index == PYPI
@@ -67,7 +72,7 @@ class Index(Destination):
         is_guessed = self._upload_url and not self._check_url
         if is_guessed and not any(listings.values()) and not self._simple.exists():
             yield GpuwheelError(
-                "is no index, so uploads could not be verified", where=self._simple.url, remedy=_CHECK_URL_REMEDY
+                "is no index, so uploads could not be verified", where=self._simple.url, remedy=self._check_url_remedy
             )
         for file in self.files:
             if listed := listings[file.project].get(file.name):
@@ -89,7 +94,7 @@ class Index(Destination):
             self.statuses[file.name] = "failed"
             try:
                 with progress.task(f"Uploading {file.name}"):
-                    uploader.upload(file.path, self._upload_url)
+                    uploader.upload(file.path, self._upload_url, self._login)
             except GpuwheelError:
                 if not self._has_arrived(file):
                     raise
@@ -111,7 +116,7 @@ class Index(Destination):
         if self._upload_url is None:
             return SimpleIndex((self._check_url or uploader.default_index()).rstrip("/") + "/", {})
         url = self._check_url or self._upload_url.rstrip("/").removesuffix("/legacy") + "/simple"
-        credentials = uploader.authorization() if web.is_same_server(self._upload_url, url) else {}
+        credentials = uploader.authorization(self._login) if web.is_same_server(self._upload_url, url) else {}
         return SimpleIndex(url.rstrip("/") + "/", credentials)
 
     def _listings(self) -> dict[str, dict[str, "DistributionPackage"]]:
@@ -168,7 +173,8 @@ class Index(Destination):
                 raise GpuwheelError(
                     f"does not list {some_of(absent)} after {self._settings.verify_seconds} s",
                     where=self._simple.url,
-                    remedy=f"If the index is slow, raise release.verify-seconds and try again. {_CHECK_URL_REMEDY}",
+                    remedy="If the index is slow, raise release.verify-seconds and try again. "
+                    + self._check_url_remedy,
                 )
             time.sleep(min(pause, left))
             pause = min(2 * pause, 10)
@@ -184,6 +190,19 @@ class Index(Destination):
                 self.statuses[file.name] = "failed"
                 raise conflict(file, "after the upload, the index")
         return absent
+
+
+class TrialIndex(Index):
+    """The index that gets a release before any other destination does. It has a login of its own."""
+
+    _login = uploader.TRIAL_LOGIN
+    _check_url_remedy = "Set release.trial-check-url to the URL that pip takes as --index-url."
+
+    def __init__(self, found: FileSet, settings: ReleaseSettings) -> None:
+        """`found` holds the files that the real index is to get."""
+        own = replace(settings, index=settings.trial_index, check_url=settings.trial_check_url, quota=None)
+        super().__init__(found, own)
+        self.kind = "trial-index"
 
 
 def _url_in(variable: str) -> str | None:

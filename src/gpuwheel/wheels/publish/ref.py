@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from gpuwheel.core.ci_event import event_field, in_actions, in_own_engine
+from gpuwheel.core.ci_event import event_field, in_actions, in_own_engine, is_marked_untrusted
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.git import ask_git, commit_of
 from gpuwheel.wheels.config.load import Config
@@ -30,10 +30,17 @@ def is_rehearsal() -> bool:
     return in_own_engine() and os.environ.get("GPUWHEEL_ALLOW_PUBLISH") != "true"
 
 
-def refuse_pull_requests() -> None:
+def refuse_pull_requests(config: Config, ref: Ref) -> None:
     # A workflow that follows a pull request's run has the default branch as its ref, and that run's files.
     events = (os.environ.get("GITHUB_EVENT_NAME", ""), event_field("workflow_run.event"))
-    if any(event in _PULL_REQUEST_EVENTS for event in events) or os.getenv("GITHUB_REF", "").startswith("refs/pull/"):
+    own_branch = os.environ.get("GITHUB_REF", "").removeprefix("refs/heads/")
+    branches = (ref.branch or "", own_branch, event_field("workflow_run.head_branch"))
+    if (
+        any(event in _PULL_REQUEST_EVENTS for event in events)
+        or own_branch.startswith("refs/pull/")
+        or any(map(config.table.workflow.counts_as_pull_request, branches))
+        or is_marked_untrusted()
+    ):
         raise GpuwheelError("a pull request never publishes", remedy="Run this job for tags and pushes only.")
 
 
@@ -53,6 +60,8 @@ def find_ref(config: Config, tag: str | None) -> Ref:
         return Ref(commit_of(project, f"refs/tags/{tag}") or commit, (tag,))
     if in_actions() and (name := os.environ.get("GITHUB_REF")):
         if name.startswith("refs/tags/") or os.environ.get("GITHUB_REF_TYPE") == "tag":
+            if os.environ.get("GITHUB_EVENT_NAME") == "schedule":
+                return Ref(commit)
             # `gpuwheel run --ref` builds the working tree, which need not be what an existing tag names.
             return Ref(commit_of(project, name) or commit, (name.removeprefix("refs/tags/"),))
         tags: tuple[str, ...] = ()

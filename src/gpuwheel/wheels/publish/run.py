@@ -1,6 +1,8 @@
 """The publish stage: every check of every destination comes before the first upload."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.core.ci_event import in_actions
@@ -8,33 +10,36 @@ from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.release import ReleaseSettings
-from gpuwheel.wheels.config.tags import version_in, version_text
+from gpuwheel.wheels.config.tags import packages_of_tag, tag_form, version_in
 from gpuwheel.wheels.publish.destination import Destination
 from gpuwheel.wheels.publish.file_set import FileSet, collect
 from gpuwheel.wheels.publish.github import GitHubRelease
-from gpuwheel.wheels.publish.index import Index
+from gpuwheel.wheels.publish.index import Index, TrialIndex
 from gpuwheel.wheels.publish.ref import Ref, find_ref, is_behind, is_rehearsal, refuse_pull_requests
 from gpuwheel.wheels.publish.report import Conclusion, PublishReport
+from gpuwheel.wheels.publish.selection import in_tier
 from gpuwheel.wheels.publish.settings import Request, release_settings
 from gpuwheel.wheels.publish.static_index import StaticIndex
-from gpuwheel.wheels.publish.versions import check_versions, choose_tag
+from gpuwheel.wheels.publish.versions import check_versions, fits
 from gpuwheel.wheels.receipts.evidence import Evidence, weigh
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME
 
 
 def publish(config: Config, request: Request) -> PublishReport:
-    refuse_pull_requests()
-    settings = release_settings(config, request)
     ref = find_ref(config, request.tag)
-    tags = _release_tags(ref, settings)
-    rolling = settings.rolling if ref.is_default_branch and not tags else None
+    refuse_pull_requests(config, ref)
+    settings = release_settings(config, request)
+    tags = _release_tags(ref, config, settings)
+    rolling = settings.rolling if ref.is_default_branch and not (tags or request.trial_only) else None
     if not (tags or rolling):
         return _nothing_to_publish(ref, settings, is_error=bool(request.tag) or not in_actions())
     if rolling and is_behind(config, ref, rolling):
         return PublishReport("skipped", f"{rolling} already has a later commit", commit=ref.commit)
 
-    found = collect(config, request.folder, needs_sdists=in_actions())
-    tag = choose_tag(tags, found.files, settings) if tags else None
+    packages = packages_of_tag(tags[0], settings, config.packages) if tags else config.packages
+    found = collect(config, request.folder, packages, needs_sdists=in_actions())
+    # Of a candidate's tag and the release's on one commit, the files' version decides.
+    tag = next((each for each in tags if fits(each, found.files, settings)), tags[0]) if tags else None
     destinations = _for_tag(found, settings, tag, ref) if tag else []
     if rolling:
         destinations.append(GitHubRelease(found.files, config.project, rolling, ref.commit, is_rolling=True))
@@ -42,6 +47,8 @@ def publish(config: Config, request: Request) -> PublishReport:
     receipt_problems, receipt_notes = _objections(evidence, request, config)
     problems = [*found.problems, *check_versions(found.files, tag, settings), *receipt_problems]
     problems += [problem for destination in destinations for problem in destination.check()]
+    if request.trial_only:
+        destinations = [destination for destination in destinations if destination.kind == "trial-index"]
 
     reason = "" if problems else _why_not_send(request)
     if not (problems or reason):
@@ -62,7 +69,9 @@ def publish(config: Config, request: Request) -> PublishReport:
 
 def _weigh_receipts(found: FileSet, folder: Path, ref: Ref) -> Evidence:
     sdists = [file.path for file in found.files if file.cell is None]
-    return weigh(found.plan, found.wheels, sdists, folder, ref.commit)
+    is_push_to_branch = os.environ.get("GITHUB_EVENT_NAME") == "push" and not ref.tags
+    plan = in_tier(found.plan, "push" if is_push_to_branch else "all")
+    return weigh(plan, found.wheels, sdists, folder, ref.commit)
 
 
 def _objections(evidence: Evidence, request: Request, config: Config) -> tuple[list[GpuwheelError], list[str]]:
@@ -85,16 +94,23 @@ def _objections(evidence: Evidence, request: Request, config: Config) -> tuple[l
     return problems, notes
 
 
-def _release_tags(ref: Ref, settings: ReleaseSettings) -> list[str]:
+def _release_tags(ref: Ref, config: Config, settings: ReleaseSettings) -> list[str]:
+    """Return the tags that ask for a release. They all stand for the same packages."""
     if not settings.publishes_tags:
         return []
-    return [tag for tag in ref.tags if tag != settings.rolling and version_text(tag, settings.tag)]
+    released = {tag: packages_of_tag(tag, settings, config.packages) for tag in ref.tags}
+    tags = [tag for tag, packages in released.items() if packages]
+    if len({released[tag] for tag in tags}) > 1:
+        raise InputError(
+            f"this commit has the tags of several releases: {some_of(tags)}", remedy="Publish each with --tag."
+        )
+    return tags
 
 
 def _nothing_to_publish(ref: Ref, settings: ReleaseSettings, *, is_error: bool) -> PublishReport:
     wanted = []
     if settings.publishes_tags:
-        wanted.append(f"a tag of the form {settings.tag}")
+        wanted.append("a tag of the form " + " or ".join(dict.fromkeys([settings.tag, *settings.tags.values()])))
     if settings.rolling:
         wanted.append("the default branch")
     reason = f"{ref} publishes nothing; only {' or '.join(wanted)} does"
@@ -104,12 +120,16 @@ def _nothing_to_publish(ref: Ref, settings: ReleaseSettings, *, is_error: bool) 
 
 
 def _for_tag(found: FileSet, settings: ReleaseSettings, tag: str, ref: Ref) -> list[Destination]:
-    """The static index comes last, since its links may lead to the GitHub release."""
+    """The trial index comes first. The static index comes last, since its links may lead to the GitHub release."""
     index: list[Destination] = [Index(found, settings)] if settings.index else []
     static: list[Destination] = [StaticIndex(found, settings, tag)] if settings.static_index else []
+    trial: list[Destination] = []
+    if settings.trial_index:
+        files = index[0].files if index else found.files
+        trial.append(TrialIndex(replace(found, files=list(files)), settings))
     if not settings.github:
-        return [*index, *static]
-    version = version_in(tag, settings.tag)
+        return [*trial, *index, *static]
+    version = version_in(tag, tag_form(found.packages[0], settings))
     github = GitHubRelease(
         found.files,
         found.plan.config.project,
@@ -118,7 +138,7 @@ def _for_tag(found: FileSet, settings: ReleaseSettings, tag: str, ref: Ref) -> l
         is_prerelease=bool(version and version.is_prerelease),
         others=[*index, *static],
     )
-    return [*index, github, *static]
+    return [*trial, *index, github, *static]
 
 
 def _why_not_send(request: Request) -> str:

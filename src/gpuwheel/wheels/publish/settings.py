@@ -26,10 +26,14 @@ class Request:
     dry_run: bool = False
     require_receipts: bool = False
     allow_dirty: bool = False
+    trial_only: bool = False
 
 
 def release_settings(config: Config, request: Request) -> ReleaseSettings:
-    """A destination on the command line replaces all of the table's, so that a trial goes nowhere else."""
+    """A destination on the command line replaces all of the table's, so that a test goes nowhere else.
+
+    The table's own index keeps its trial index in front of it.
+    """
     settings = config.table.release or ReleaseSettings()
     _check_options(request, settings.tag)
 
@@ -40,6 +44,7 @@ def release_settings(config: Config, request: Request) -> ReleaseSettings:
             index=request.index,
             check_url=settings.check_url if is_same_index else None,
             quota=settings.quota if is_same_index else None,
+            trial_index=settings.trial_index if is_same_index and request.index else None,
             github=request.github,
             rolling=request.rolling,
             static_index=request.static_index,
@@ -50,6 +55,8 @@ def release_settings(config: Config, request: Request) -> ReleaseSettings:
             where=config.where("release"),
             remedy="Set index, github, rolling or static-index there, or give the option of that name.",
         )
+    if request.trial_only and not settings.trial_index:
+        raise InputError("there is no trial index", where="--trial-only", remedy="Set release.trial-index.")
     if request.check_url and not settings.index:
         raise InputError("there is no index to check", where="--check-url", remedy="Give --index too.")
     return msgspec.structs.replace(settings, check_url=request.check_url or settings.check_url)

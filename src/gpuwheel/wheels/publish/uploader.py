@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from gpuwheel.core import process, progress
@@ -14,34 +15,37 @@ _TRUSTED_PUBLISHING = ("GITHUB_ACTIONS", "ACTIONS_ID_TOKEN_*", "GITLAB_CI", "*_I
 _DESTINATIONS = ("UV_PUBLISH_URL", "UV_PUBLISH_CHECK_URL", "UV_PUBLISH_INDEX")
 _MIRRORS = ("UV_INDEX", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS", "UV_CONFIG_FILE")
 _MASK = "::add-mask::"
+LOGIN = "UV_PUBLISH"
+TRIAL_LOGIN = "TRIAL_PUBLISH"
+"""A login is named by how its variables start. They end in `_TOKEN`, `_USERNAME` and `_PASSWORD`."""
 
 
-def upload(file: Path, url: str | None) -> None:
+def upload(file: Path, url: str | None, login: str = LOGIN) -> None:
     """Send one file, by default to PyPI. Each call gets its own trusted token, as those last only minutes."""
     command = [uv_program(), "publish", "--no-config", "--no-progress", "--color", "never"]
     command += ["--publish-url", url] if url else []
-    command += ["--trusted-publishing", "automatic" if uses_trusted_publishing() else "never"]
-    env, failure = _environment(), None
+    command += ["--trusted-publishing", "automatic" if uses_trusted_publishing(login) else "never"]
+    env, failure = _environment(login), None
     try:
         with progress.reporting_to(progress.Reporter()):
             # The folder's name could be taken for a glob.
             output = process.run([*command, "--", file.name], env=env, cwd=file.parent)
     except process.CommandError as error:
         output, failure = error.output, error
-    output = _without_secrets(output)
+    output = _without_secrets(output, login)
     for line in output.splitlines():
         progress.output(line)
     if failure:
         remedy = "Remove the cause and run the same command again: it sends only what the index lacks."
-        if not _credentials():
-            remedy += " No UV_PUBLISH_TOKEN is set, and trusted publishing needs the permission id-token: write."
+        if not _credentials(login):
+            remedy += f" No {login}_TOKEN is set, and trusted publishing needs the permission id-token: write."
         raise GpuwheelError("the upload failed", where=file.name, detail=process.last_lines(output), remedy=remedy)
 
 
-def uses_trusted_publishing() -> bool:
+def uses_trusted_publishing(login: str = LOGIN) -> bool:
     """Where the job has no identity, uv's try at it would only add a wait and a second error."""
     has_identity = any(os.environ.get(name) for name in ("ACTIONS_ID_TOKEN_REQUEST_URL", "GITLAB_CI"))
-    return has_identity and not _credentials()
+    return has_identity and not _credentials(login)
 
 
 def default_index() -> str:
@@ -54,40 +58,44 @@ def default_index() -> str:
     raise GpuwheelError("uv does not name its default index", remedy="Set release.check-url.")
 
 
-def authorization() -> dict[str, str]:
+def authorization(login: str = LOGIN) -> dict[str, str]:
     """Return the header with which a private index can be read."""
-    credentials = _credentials()
+    credentials = _credentials(login)
     if not credentials:
         return {}
     return {"Authorization": "Basic " + base64.b64encode(os.fsencode(":".join(credentials))).decode()}
 
 
-def _credentials() -> tuple[str, str] | None:
-    if token := os.environ.get("UV_PUBLISH_TOKEN", "").strip():
+def _login_variables(login: str) -> Mapping[str, str]:
+    """Return a login under the names that uv reads. An empty variable is an optional secret that is not set."""
+    if token := os.environ.get(f"{login}_TOKEN", "").strip():
+        return {"UV_PUBLISH_TOKEN": token}
+    given = {f"UV_PUBLISH_{name}": os.environ.get(f"{login}_{name}", "") for name in ("USERNAME", "PASSWORD")}
+    return {name: value for name, value in given.items() if value.strip()}
+
+
+def _credentials(login: str) -> tuple[str, str] | None:
+    variables = _login_variables(login)
+    if not variables:
+        return None
+    if token := variables.get("UV_PUBLISH_TOKEN"):
         return "__token__", token
-    user, password = os.environ.get("UV_PUBLISH_USERNAME", ""), os.environ.get("UV_PUBLISH_PASSWORD", "")
-    return (user, password) if user or password else None
+    return variables.get("UV_PUBLISH_USERNAME", ""), variables.get("UV_PUBLISH_PASSWORD", "")
 
 
-def _environment() -> dict[str, str]:
-    """An empty variable is an optional secret that is not set. Only the command line says where a file goes."""
-    inherited = process.clean_environment(
-        [*process.PUBLISHING_CREDENTIALS, *_TRUSTED_PUBLISHING, "DBUS_SESSION_BUS_ADDRESS"]
-    )
+def _environment(login: str) -> dict[str, str]:
+    """Return uv's variables. Only the command line says where a file goes."""
+    inherited = process.clean_environment([*_TRUSTED_PUBLISHING, "DBUS_SESSION_BUS_ADDRESS"])
     env = {name: value for name, value in inherited.items() if value.strip() and name not in _DESTINATIONS + _MIRRORS}
-    if "UV_PUBLISH_TOKEN" in env:
-        env["UV_PUBLISH_TOKEN"] = env["UV_PUBLISH_TOKEN"].strip()
-        env.pop("UV_PUBLISH_USERNAME", None)
-        env.pop("UV_PUBLISH_PASSWORD", None)
-    return env
+    return {**env, **_login_variables(login)}
 
 
-def _without_secrets(output: str) -> str:
+def _without_secrets(output: str, login: str = LOGIN) -> str:
     """uv tells GitHub's runner to mask a trusted token by printing it, and the runner never sees that line here."""
     secrets = [
         *re.findall(f"{_MASK}(.+)", output),
-        *process.variables_matching(["UV_PUBLISH_TOKEN", "UV_PUBLISH_PASSWORD", "ACTIONS_ID_*_TOKEN"]).values(),
-        *(header.removeprefix("Basic ") for header in authorization().values()),
+        *process.variables_matching([f"{login}_TOKEN", f"{login}_PASSWORD", "ACTIONS_ID_*_TOKEN"]).values(),
+        *(header.removeprefix("Basic ") for header in authorization(login).values()),
     ]
     output = "\n".join(line for line in output.splitlines() if _MASK not in line)
     for secret in sorted(filter(None, map(str.strip, secrets)), key=len, reverse=True):

@@ -8,14 +8,13 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.config.release import ReleaseSettings
-from gpuwheel.wheels.config.tags import version_in
+from gpuwheel.wheels.config.tags import tag_form, version_in
 from gpuwheel.wheels.publish.files import ReleaseFile
 
 
-def choose_tag(tags: Sequence[str], files: Sequence[ReleaseFile], settings: ReleaseSettings) -> str:
-    """Of one commit's tags, prefer that of the files' version."""
-    versions = {file.package_version for file in _named_by_tag(files, settings)}
-    return next((tag for tag in tags if version_in(tag, settings.tag) in versions), tags[0])
+def fits(tag: str, files: Sequence[ReleaseFile], settings: ReleaseSettings) -> bool:
+    """Say whether a tag names the version of any of the files that it would release."""
+    return any(_has_version_of(tag, file, settings) for file in _named_by_tag(files, settings))
 
 
 def check_versions(files: Sequence[ReleaseFile], tag: str | None, settings: ReleaseSettings) -> Iterator[GpuwheelError]:
@@ -29,18 +28,23 @@ def check_versions(files: Sequence[ReleaseFile], tag: str | None, settings: Rele
     yield from _check_siblings(files)
     if tag is None:
         return
-    named, wanted = _named_by_tag(files, settings), version_in(tag, settings.tag)
-    if others := [file for file in named if file.package_version != wanted]:
+    named = _named_by_tag(files, settings)
+    if others := [file for file in named if not _has_version_of(tag, file, settings)]:
         remedy = "Set the version, tag that commit and build from it."
         if len({file.package for file in named}) > 1:
-            remedy += " If the packages have versions of their own, name the tag's package in release.tag-package."
+            remedy += " If the packages have versions of their own, see release.tag-package and release.tags."
         versions = some_of(f"{file.package.name or file.project} {file.package_version}" for file in others)
         yield GpuwheelError(f"the tag {tag} does not match {versions}", remedy=remedy)
 
 
-def _named_by_tag(files: Sequence[ReleaseFile], settings: ReleaseSettings) -> list[ReleaseFile]:
+def _has_version_of(tag: str, file: ReleaseFile, settings: ReleaseSettings) -> bool:
+    return file.package_version == version_in(tag, tag_form(file.package, settings))
+
+
+def _named_by_tag(files: Sequence[ReleaseFile], settings: ReleaseSettings) -> Sequence[ReleaseFile]:
+    """Return the files of `tag-package` if it is among those released, and otherwise all."""
     leader = normalised(settings.tag_package or "")
-    return [file for file in files if not leader or normalised(file.package.name or "") == leader]
+    return [file for file in files if leader and normalised(file.package.name or "") == leader] or files
 
 
 def _check_siblings(files: Sequence[ReleaseFile]) -> Iterator[GpuwheelError]:
@@ -48,8 +52,8 @@ def _check_siblings(files: Sequence[ReleaseFile]) -> Iterator[GpuwheelError]:
     for file in files:
         for requirement in file.requirements:
             offered = {each.version for each in files if each.project == canonicalize_name(requirement.name)}
-            fits = any(requirement.specifier.contains(version, prereleases=True) for version in offered)
-            if offered and not fits and requirement.marker is None:
+            is_met = any(requirement.specifier.contains(version, prereleases=True) for version in offered)
+            if offered and not is_met and requirement.marker is None:
                 yield GpuwheelError(
                     f"requires {requirement}, but this release has {some_of(map(str, sorted(offered)))}",
                     where=file.name,

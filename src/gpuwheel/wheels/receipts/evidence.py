@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.wording import some_of
+from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
 from gpuwheel.wheels.receipts.folder import Receipts, digests_of
 from gpuwheel.wheels.receipts.records import Source, TestReceipt
@@ -113,6 +114,8 @@ class _Comparison:
         if source and not source.clean and not self._found.uncommitted:
             return f"it ran with changes to {some_of(source.changed)}"
         for cell in self._plan.companions(test.build, test.environment):
+            if normalised(cell.package.name or "") in test.outside_siblings:
+                continue  # The table has this test take it from elsewhere.
             companion = self._wheels.get(cell.id)
             if companion and conditions.companions.get(companion.name) != self._digests[companion.name]:
                 return f"it ran without this release's {companion.name}"

@@ -9,6 +9,7 @@ from gpuwheel.wheels.publish.release_notes import code_block
 from gpuwheel.wheels.publish.report import PublishReport
 
 _TITLES = {
+    "trial-index": "the trial index",
     "index": "the index",
     "github": "the GitHub release",
     "rolling": "the rolling pre-release",

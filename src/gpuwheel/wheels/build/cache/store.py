@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwheel.core import progress
+from gpuwheel.core.ci_event import is_marked_untrusted
 from gpuwheel.core.digests import file_digest, short_digest
 from gpuwheel.core.files import evict, replacing
 from gpuwheel.core.locations import cache_folder
@@ -119,7 +120,7 @@ class CacheStore:
 
 def _scope() -> str:
     event = os.environ.get("GITHUB_EVENT_NAME", "")
-    if event.startswith("pull_request") or event == "merge_group":
+    if event.startswith("pull_request") or event == "merge_group" or is_marked_untrusted():
         return "pull-" + short_digest(
             *(os.environ.get(f"GITHUB_{name}", "") for name in ("REPOSITORY", "REF", "HEAD_REF"))
         )

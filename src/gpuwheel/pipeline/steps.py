@@ -1,0 +1,95 @@
+"""The steps that several jobs of the workflow share."""
+
+from typing import Any
+
+from gpuwheel.pipeline.yaml_text import Script, Shared, pinned
+from gpuwheel.wheels.config.siblings import FromBranch
+
+Node = dict[str, Any]
+
+IS_OWN_CODE = (
+    "(github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)"
+)
+GITHUB_TOKEN = {"GITHUB_TOKEN": "${{ github.token }}"}
+DIST, OUT = '"$RUNNER_TEMP/dist"', '"$RUNNER_TEMP/out"'
+
+# `uv tool install` would ignore the hash in a wheel's URL, and replace the copy that another runner on the same
+# machine is using. --project keeps the repository's own uv settings out of it.
+_INSTALLING = Script("""\
+venv="$RUNNER_TEMP/gpuwheel-venv"
+uv venv --project "$RUNNER_TEMP" --python 3.12 "$venv"
+uv pip install --project "$RUNNER_TEMP" --python "$venv" "${GPUWHEEL_SOURCE:?Set workflow.source in the table.}"
+printf '%s\\n' "$venv/bin" "$venv/Scripts" >> "$GITHUB_PATH"
+""")
+# gpuwheel's own engine sets GPUWHEEL, and brings itself along.
+INSTALL = (
+    Shared("uv", {"if": "${{ !env.GPUWHEEL }}", "uses": pinned("astral-sh/setup-uv"), "with": {"enable-cache": False}}),
+    Shared("gpuwheel", {"if": "${{ !env.GPUWHEEL }}", "working-directory": ".", "run": _INSTALLING}),
+)
+CELLS = Shared("cells", {"CELLS": "${{ matrix.cells }}"})
+
+CLOCK = Shared("clock", {"id": "clock", "working-directory": ".", "run": 'echo "now=$(date +%s)" >> "$GITHUB_OUTPUT"'})
+# A release is built from nothing but its sources, and gpuwheel's own engine has the user's cache.
+_USES_CACHE = "!env.GPUWHEEL && github.ref_type != 'tag'"
+_CACHE = {
+    "path": "${{ runner.temp }}/cache",
+    "key": "${{ github.workflow }}-${{ matrix.name }}+${{ github.run_id }}-${{ github.run_attempt }}",
+}
+RESTORE = Shared(
+    "restore",
+    {
+        "if": f"${{{{ {_USES_CACHE} }}}}",
+        "uses": pinned("actions/cache/restore"),
+        "with": _CACHE | {"restore-keys": "${{ github.workflow }}-${{ matrix.name }}+"},
+    },
+)
+SAVE = Shared(
+    "save", {"if": f"${{{{ always() && {_USES_CACHE} }}}}", "uses": pinned("actions/cache/save"), "with": _CACHE}
+)
+BUILDING = Shared(
+    "building",
+    {
+        **CELLS,
+        "GPUWHEEL_STARTED": "${{ steps.clock.outputs.now }}",
+        "GPUWHEEL_BUILD_CACHE_DIR": (
+            "${{ env.GPUWHEEL_BUILD_CACHE_DIR || !env.GPUWHEEL && format('{0}/cache', runner.temp) || '' }}"
+        ),
+    },
+)
+
+
+def _download(pattern: str, folder: str = "dist", more_inputs: Node | None = None) -> Node:
+    inputs = {"pattern": pattern, "path": f"${{{{ runner.temp }}}}/{folder}", "merge-multiple": True}
+    return {"uses": pinned("actions/download-artifact"), "with": inputs | (more_inputs or {})}
+
+
+DOWNLOAD = Shared("download", {"if": "matrix.downloads", **_download("${{ matrix.downloads }}")})
+DOWNLOAD_RELEASE = Shared("release", _download("{wheel-*,sdist,test-*}"))
+_OF_PROMOTED_RUN = {
+    "run-id": "${{ needs.plan.outputs.promoted || github.run_id }}",
+    "github-token": "${{ needs.plan.outputs.promoted && github.token || '' }}",
+}
+DOWNLOAD_PROMOTED = Shared("release", _download("{wheel-*,sdist,test-*}", "dist", _OF_PROMOTED_RUN))
+"""Takes the place of `DOWNLOAD_RELEASE` where a release may have the files of an earlier run."""
+REMOVE_BRANCHES = Shared("remove-branches", {"run": 'rm -rf "$RUNNER_TEMP/out/branches"'})
+
+
+def download_of_branch(branch: str, parent: str) -> Node:
+    """Return the step that fetches the wheels of a branch's last green run, for the cells that need them."""
+    run = {"run-id": f"${{{{ fromJSON(needs.plan.outputs.runs)['{branch}'] }}}}", "github-token": "${{ github.token }}"}
+    folder = f"{parent}/{FromBranch(branch).folder.as_posix()}"
+    return {"if": f"contains(matrix.branches, '{branch}')", **_download("wheel-*", folder, run)}
+
+
+def deploying_pages(artifact: str, days: int) -> list[Node]:
+    """Return the steps that deploy an artifact. GitHub Pages takes one tar file, in the artifact `github-pages`."""
+    packing = 'tar --directory "$RUNNER_TEMP/site" -cvf "$RUNNER_TEMP/artifact.tar" .'
+    upload = {"name": "github-pages", "path": "${{ runner.temp }}/artifact.tar", "retention-days": days}
+    rehearsal = 'echo "::notice::On GitHub, the artifact github-pages would now be deployed."'
+    return [
+        _download(artifact, "site"),
+        {"working-directory": ".", "run": packing},
+        {"uses": pinned("actions/upload-artifact"), "with": upload | {"overwrite": True}},
+        {"id": "deploy", "if": "${{ !env.GPUWHEEL }}", "uses": pinned("actions/deploy-pages")},
+        {"if": "${{ env.GPUWHEEL }}", "working-directory": ".", "run": rehearsal},
+    ]

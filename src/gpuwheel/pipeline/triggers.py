@@ -1,0 +1,66 @@
+"""The events that start the generated workflow, and the expressions that tell them apart."""
+
+from fnmatch import fnmatchcase
+from typing import Any
+
+from gpuwheel.wheels.config.pipeline import WorkflowSettings
+from gpuwheel.wheels.config.release import ReleaseSettings
+from gpuwheel.wheels.config.schema import Table
+
+RUN_INPUT = "from-run"
+"""The input of a manual run that names the run to promote."""
+LATEST = "latest"
+TRIAL_INPUT = "trial-only"
+ON_DEFAULT_BRANCH = "github.ref == format('refs/heads/{0}', github.event.repository.default_branch)"
+
+
+def events(table: Table) -> dict[str, Any]:
+    """Return the workflow's `on`."""
+    settings, release = table.workflow, table.release
+    push: dict[str, Any] = {"branches": (*settings.branches, *settings.pull_request_branches)}
+    if release:
+        push["tags"] = _tag_filters(release)
+    found: dict[str, Any] = {"push": push}
+    if not settings.pull_request_branches:
+        found["pull_request"] = None
+    found["merge_group"] = None  # Without it, a merge queue would wait in vain for the required check.
+    if settings.schedule:
+        found["schedule"] = [{"cron": cron} for cron in settings.schedule]
+    found["workflow_dispatch"] = None
+    if release and (inputs := _inputs(release)):
+        found["workflow_dispatch"] = {"inputs": inputs}
+    return found
+
+
+def concurrency(settings: WorkflowSettings) -> dict[str, str]:
+    """Give each push a group of its own: the next one may change only documentation, and so test nothing."""
+    is_push = "github.event_name == 'push'"
+    if settings.pull_request_branches:
+        is_push += f" && !({on_pull_request_branch(settings)})"
+    return {
+        "group": f"${{{{ github.workflow }}}}-${{{{ github.ref }}}}-${{{{ {is_push} && github.sha }}}}",
+        "cancel-in-progress": "${{ github.ref_type != 'tag' }}",
+    }
+
+
+def on_pull_request_branch(settings: WorkflowSettings) -> str:
+    prefixes = [pattern.removesuffix("*") for pattern in settings.pull_request_branches]
+    return " || ".join(f"startsWith(github.ref, 'refs/heads/{prefix}')" for prefix in prefixes)
+
+
+def _tag_filters(release: ReleaseSettings) -> tuple[str, ...]:
+    forms = dict.fromkeys([release.tag, *release.tags.values()])
+    filters = [form.replace("{version}", "*") for form in forms]
+    if release.rolling and any(fnmatchcase(release.rolling, glob) for glob in filters):
+        filters.append(f"!{release.rolling}")
+    return tuple(filters)
+
+
+def _inputs(release: ReleaseSettings) -> dict[str, Any]:
+    inputs: dict[str, Any] = {}
+    if release.promote:
+        description = f"Build nothing, and publish the files of this earlier run (its id, or {LATEST})"
+        inputs[RUN_INPUT] = {"description": description, "type": "string", "required": False}
+    if release.trial_index:
+        inputs[TRIAL_INPUT] = {"description": "Stop after the trial index", "type": "boolean", "default": False}
+    return inputs
