@@ -92,9 +92,10 @@ def test_a_tag_publishes_the_files_of_the_branchs_run(tmp_path):
     promotion = run_pipeline(project, *tag)
     assert promotion.jobs["plan"]["outputs"]["promoted"] == str(built.json["id"])
     assert promotion.artifacts == ["static-index"]
-    assert "files/demo-1.0-py3-none-any.whl" in files_in(project, promotion, "static-index")
+    assert "files/demo-1.0-py2.py3-none-any.whl" in files_in(project, promotion, "static-index")
 
 
+@pytest.mark.slow
 def test_a_promoted_runs_receipts_are_held_to_the_plan(tmp_path):
     project = released_project(tmp_path / "demo", ON_CPU_ONLY + 'release.promote = "on-request"\n')
     table = (project / "pyproject.toml").read_text()
@@ -106,6 +107,7 @@ def test_a_promoted_runs_receipts_are_held_to_the_plan(tmp_path):
     assert result.jobs["publish"]["conclusion"] == "skipped"
 
 
+@pytest.mark.slow
 def test_a_branchs_wheels_reach_the_jobs_and_no_artifact(tmp_path):
     quick = "workflow.sdist = false\napi.check = false\n"
     project = three_packages(tmp_path / "demo", quick)

@@ -71,6 +71,7 @@ def test_a_mistake_is_refused_with_its_key(tmp_path, keys, place, words):
     assert words in str(refusal.value.to_json())
 
 
+@pytest.mark.slow
 def test_own_steps_run_and_an_own_job_that_fails_stops_the_release(tmp_path):
     keys = """
 workflow.jobs.tests.before = [{ run = 'echo "MARK=set-$WHO" >> "$GITHUB_ENV"' }]

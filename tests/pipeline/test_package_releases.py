@@ -38,6 +38,17 @@ def test_a_packages_tag_builds_what_it_needs_and_publishes_it_alone(tmp_path):
     assert wheels_in(files_in(project, result, "static-index")) == ["top"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("module", "audit"), [("", "success"), ("raise ImportError", "skipped")])
+def test_a_job_with_nothing_to_build_holds_up_no_other_but_a_failed_one_does(tmp_path, module, audit):
+    not_pure = 'overrides = [{ select = "wheel-other*", wheel.abi = "python" }]\n'
+    project = three_packages(tmp_path / "demo", not_pure + OWN_TAG)
+    commit(project, {"top/top/__init__.py": module})
+    result = run_pipeline(project, "--ref", "refs/tags/top-v2.0", "--job", "audit", expect=1 if module else 0)
+    assert result.jobs["wheels"]["conclusion"] == "skipped"
+    assert result.jobs["audit"]["conclusion"] == audit
+
+
 def wheels_in(paths):
     return sorted(path.rpartition("/")[2].partition("-")[0] for path in paths if path.endswith(".whl"))
 

@@ -67,6 +67,7 @@ def test_a_change_runs_what_it_touches_and_what_depends_on_that(tmp_path, event,
     assert packages_of(work.wheels) == built
 
 
+@pytest.mark.slow
 def test_a_filtered_run_passes_and_publishes_nothing(tmp_path):
     project = three_packages(tmp_path / "demo", 'release.rolling = "nightly"\n' + PATHS)
     commit(project, {"top/top/more.py": ""})
@@ -94,6 +95,7 @@ def test_each_event_has_its_tier_of_tests(tmp_path, event, name, ref, count):
     assert len(plan_jobs(replace(plan, tests=tests), read_change(plan.config)).work.tests) == count
 
 
+@pytest.mark.slow
 def test_a_schedule_runs_everything_and_publishes_no_tag(tmp_path):
     project = released_project(tmp_path / "demo", ON_CPU_ONLY + pattern("triggers.md", "schedule"))
     result = run_pipeline(project, "--event", "schedule", "--ref", "v1.0", "--allow-publish")

@@ -133,7 +133,10 @@ class Document:
 
     def _matrix(self, job: str, steps: list[Node], *needs: str, on_gpu: bool = False) -> Node:
         clock = [CLOCK] if SAVE in steps else []
-        branches = sorted({name for entry in self._jobs_planned.matrices.get(job, ()) for name in entry.branches})
+        entries = self._jobs_planned.matrices.get(job, [])
+        if job == "wheels":  # It also builds a base wheel in a run in which nothing needs that.
+            entries = entries + self._jobs_planned.matrices.get("base-wheels", [])
+        branches = sorted({name for entry in entries for name in entry.branches})
         # A job that downloads nothing else has all of its wheels in the folder that it uploads.
         folder = "dist" if DOWNLOAD in steps else "out"
         siblings = [download_of_branch(branch, folder) for branch in branches]
@@ -144,11 +147,16 @@ class Document:
     def _over_matrix(self, job: str, needs: Sequence[str], *, on_gpu: bool) -> Node:
         """All of a job but its steps. An empty matrix is an error on GitHub, so the condition comes first."""
         output = f"needs.plan.outputs.{job}"
-        is_guarded = on_gpu and not self._settings.forks_on_self_hosted
+        condition = output
+        if on_gpu and not self._settings.forks_on_self_hosted:
+            condition += f" && {IS_OWN_CODE}"
+        if needs and self._may_leave_packages_out:
+            # An earlier job may then have nothing to build, and by default a skipped job skips all after it.
+            condition = f"${{{{ !cancelled() && !failure() && {condition} }}}}"
         return {
             "name": f"${{{{ matrix.name || '{job}' }}}}",
             "needs": ("plan", *needs),
-            "if": f"{output} && {IS_OWN_CODE}" if is_guarded else output,
+            "if": condition,
             "strategy": {"fail-fast": False, "matrix": f"${{{{ fromJSON({output}) }}}}"},
             "runs-on": "${{ matrix.runner }}",
             "timeout-minutes": self._settings.timeout_minutes,

@@ -11,6 +11,8 @@ from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.pipeline import STEP_LISTS, WorkflowSettings, is_whole_job
 
 _FROM_THE_GATE_ON = ("status", "trial", "publish", "rolling", "pages")
+# A container's user does not own the workspace, and git refuses a checkout of someone else's.
+_TRUST_WORKSPACE = {"run": 'if command -v git; then git config --global --add safe.directory "$GITHUB_WORKSPACE"; fi'}
 
 
 def gated_own_jobs(settings: WorkflowSettings) -> list[str]:
@@ -53,6 +55,8 @@ def _extended(job: Node, written: Mapping[str, Any], set_up: Sequence[Node]) -> 
     steps = job["steps"]
     ready = max((index + 1 for index, step in enumerate(steps) if step in set_up), default=0)
     first = [_before_checkout(step) for step in written.get("first", ())]
+    if "container" in written:
+        first.append(_before_checkout(_TRUST_WORKSPACE))
     extended["steps"] = [*first, *steps[:ready], *written.get("before", ()), *steps[ready:], *written.get("after", ())]
     return extended
 

@@ -42,7 +42,7 @@ class GitHub:
         return self._update(number, {"body": None, "target_commitish": "main"} | fields)
 
     def add_run(self, gate_steps, artifacts, **fields):
-        """`gate_steps` has the conclusion of each step of the job `status`, and `artifacts` whether each has expired."""
+        """`gate_steps` has the conclusion of each step of `status`. `artifacts` says whether each has expired."""
         number = next(self._ids)
         run = {"id": number, "path": ".github/workflows/gpuwheel.yml", "event": "push", "head_branch": "main"}
         run |= {"status": "completed", "conclusion": "success", "repository": {"id": 1}, "head_repository": {"id": 1}}

@@ -55,6 +55,7 @@ def test_a_trial_needs_a_trial_index(project, index):
     assert "no trial index" in publish(project, "--trial-only", "--index", index.url + "other/", expect=2).err
 
 
+@pytest.mark.slow
 def test_the_pipeline_stops_after_the_trial_and_then_promotes_its_files(tmp_path, index, trial):
     table = pattern("releases.md", "trial-index").replace("https://trial.example.org/legacy/", trial.url)
     keys = [f"release.{line}" for line in table.replace("pypi", index.url).splitlines()[1:]]
