@@ -13,6 +13,9 @@ from gpuwheel.pipeline.workflow import generate
 from gpuwheel.wheels.build.cache import store
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.planner import make_plan
+from gpuwheel.wheels.publish import file_set
+from gpuwheel.wheels.publish.run import publish
+from gpuwheel.wheels.publish.settings import Request
 from support.cli import git, gpuwheel, write_files
 from support.releases import commit, files_in, pattern, released_project, run_pipeline, three_packages
 
@@ -93,6 +96,20 @@ def test_each_event_has_its_tier_of_tests(tmp_path, event, name, ref, count):
     tests = (always, replace(pushed, on_pull_requests=False), replace(nightly, on_pull_requests=False, on_pushes=False))
     event(name, ref)
     assert len(plan_jobs(replace(plan, tests=tests), read_change(plan.config)).work.tests) == count
+
+
+@pytest.mark.parametrize(("name", "is_asked_for"), [("push", False), ("schedule", True)])
+def test_a_rolling_release_needs_the_receipts_of_its_events_tier(tmp_path, event, monkeypatch, name, is_asked_for):
+    project = released_project(tmp_path / "demo", 'release.rolling = "nightly"')
+    gpuwheel("build", "--load-only", cwd=project)
+    config = load_config(project)
+    plan = make_plan(config)
+    nightly = replace(plan.tests[0], on_pushes=False)
+    monkeypatch.setattr(file_set, "make_plan", lambda _config: replace(plan, tests=(nightly,)))
+    event(name)
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    report = publish(config, Request(project / "wheelhouse", dry_run=True))
+    assert (nightly.id in report.unproven) == is_asked_for
 
 
 @pytest.mark.slow
