@@ -32,7 +32,7 @@ release = {{ index = "pypi", github = true, rolling = "latest", static-index = "
 """
 OPTIONAL_KEYS = f"""{TABLE}{SOURCE}
 test.command = "pytest"
-siblings.other = "branch:release/1.x"
+siblings.demo = "branch:release/1.x"
 workflow.schedule = "15 2 * * *"
 workflow.pull-request-branches = ["pull-request/*", "vetted-*"]
 workflow.paths.demo = "demo/*"

@@ -12,6 +12,7 @@ from gpuwheel.core.git import repository_of
 from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.runners import Labels, Runners
 from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.config.requires import Group, OwnExtras, RequirementFile, parse_item
 from gpuwheel.wheels.config.siblings import FromBranch
 from gpuwheel.wheels.frameworks import versions_by_framework
 from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan, TestCell
@@ -279,8 +280,19 @@ def _container_script(check: Check) -> str:
             f'python3 -m pip install --no-index --no-deps --find-links "$RUNNER_TEMP/dist" {shlex.join(names)}'
         )
     if names or settings.requires:
-        lines.append(f"python3 -m pip install {shlex.join([*names, *settings.requires])}")
+        wanted = [word for item in settings.requires for word in _for_pip(item, names)]
+        lines.append(f"python3 -m pip install {shlex.join([*names, *wanted])}")
     return "\n".join([*lines, process.fill(settings.command, values)])
+
+
+def _for_pip(text: str, own_names: Sequence[str]) -> list[str]:
+    """Return pip's arguments for an item of `requires`."""
+    item = parse_item(text)
+    if isinstance(item, OwnExtras):
+        return [f"{name}[{','.join(item.names)}]" for name in own_names[:1]]
+    if isinstance(item, Group):
+        return ["--group", item.name]
+    return ["--requirement", item.path] if isinstance(item, RequirementFile) else [text]
 
 
 def _batched(entries: Iterable[Entry]) -> list[Entry]:

@@ -142,10 +142,6 @@ class BuildCell:
         return outside_siblings(self.settings.siblings)
 
     @property
-    def needs_later_package(self) -> bool:
-        return False
-
-    @property
     def shipped_code(self) -> tuple[DeviceCode, ...]:
         return tuple(cell.code for cell in (self, *self.libraries, *self.parts) if cell.code)
 

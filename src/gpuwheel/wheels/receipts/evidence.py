@@ -83,9 +83,7 @@ class _Comparison:
                 self._found.refusals.append(failure)
 
     def _check_loads(self, cell: BuildCell) -> None:
-        """A load check that could not run counts, since a wheel may need a driver that only its tests have."""
-        if cell.needs_later_package:
-            return
+        """A load check that could not run counts, since a wheel may need a driver or a sibling that only tests have."""
         name = self._wheels[cell.id].name
         tried = {receipt.conditions.python for receipt in self._tests_of(name) if receipt.kind == "load"}
         for python in (cell.python,) if cell.python else self._plan.config.pythons:
@@ -117,7 +115,9 @@ class _Comparison:
             if normalised(cell.package.name or "") in test.outside_siblings:
                 continue  # The table has this test take it from elsewhere.
             companion = self._wheels.get(cell.id)
-            if companion and conditions.companions.get(companion.name) != self._digests[companion.name]:
+            if companion is None or normalised(companion.name.partition("-")[0]) not in conditions.installed:
+                continue  # Nothing required it.
+            if conditions.companions.get(companion.name) != self._digests[companion.name]:
                 return f"it ran without this release's {companion.name}"
         return ""
 
