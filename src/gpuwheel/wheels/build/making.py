@@ -205,7 +205,7 @@ def _check_origins(workspace: Workspace, trace: Trace, copy: SourceCopy, outputs
     if trace.why_untraced:
         progress.say(
             f"{cell.id}: the build was not observed, since {trace.why_untraced}. "
-            "So nothing of it is cached, and where its code comes from is not checked."
+            "So its result is not cached, and where its code comes from is not checked."
         )
         return []
     if workspace.toolchain is None:

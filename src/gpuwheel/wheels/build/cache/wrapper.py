@@ -32,6 +32,7 @@ _IRRELEVANT = re.compile(
     r"|SKBUILD.*|SETUPTOOLS.*|_PYPROJECT.*|PEP517.*|UV_.*|PIP_.*|SSL_.*|GIT_.*|NETRC|XDG_.*|.*_(PROXY|proxy|CA_BUNDLE)"
 )
 _FORMAT = "2"
+"""Part of the name of each entry. Change it with their layout."""
 
 
 class Wrapper:

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 
 from gpuwheel.wheels.build.trace.accesses import Accesses
 
@@ -55,6 +56,8 @@ class Process:
             self._memory = None
 
     def read(self, address: int, size: int) -> bytes:
+        if sys.platform == "win32":
+            raise OSError("builds are not traced on Windows")
         if self._memory is None:
             self._memory = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
         return os.pread(self._memory, size, address & _ADDRESS_BITS)
