@@ -57,7 +57,7 @@ def test_a_server_that_a_build_starts_lasts_until_the_build_ends(tmp_path):
     "script",
     [
         "test \"$(sh -c 'yes; echo $? > status' | head -1; cat status)\" = \"$(printf 'y\\n141')\"",
-        "sleep 600 & kill -STOP $!; kill -TERM $!; kill -CONT $!; wait $! || test $? = 143",
+        "sleep 600 & kill -STOP $!; kill -CONT $!; kill -TERM $!; wait $! || test $? = 143",
         "trap 'touch caught' USR1; kill -USR1 $$; test -e caught",
     ],
     ids=["a broken pipe", "stop and continue", "a handler"],
