@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from gpuwheel.core import process, progress
-from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import make_empty, remove_tree
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.locks import exclusive
@@ -16,7 +15,7 @@ from gpuwheel.core.platforms import Python
 from gpuwheel.core.resources import GIB, require_space
 from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.pythons import resolve_versions
-from gpuwheel.wheels.audit.findings import Finding, settle
+from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend
 from gpuwheel.wheels.build.cache.cells import CellCache, Entry, settled_facts
 from gpuwheel.wheels.build.cache.compilers import Journal, toolchain_folders
@@ -72,7 +71,6 @@ class Maker:
         why_unused = "it is built from the sdist" if site.store else "the cache is off"
         found = cache.restore(out) if cache else why_unused
         if isinstance(found, Entry):
-            _refuse_library_with_errors(cell, found.findings)
             return Made(found.findings, "", Journal(saved_seconds=found.seconds), self._sources.files_in(found.facts))
         progress.say(f"{cell.id}: not cached; {found}")
         room = cell.framework.framework.disk_bytes if cell.framework else _ROOM_TO_BUILD
@@ -80,7 +78,6 @@ class Maker:
         with exclusive(scratch, f"building {cell.id}"):
             made = self._build_within_memory(site, libraries, out, cache)
             remove_tree(scratch)  # A failed cell's files stay, to be looked at.
-        _refuse_library_with_errors(cell, made.findings)
         return replace(made, miss=found)
 
     def _build_within_memory(
@@ -214,17 +211,6 @@ def _check_origins(workspace: Workspace, trace: Trace, copy: SourceCopy, outputs
     toolchain = toolchain_folders(workspace.toolchain.prefix)
     origins = Origins(trace, toolkit, toolchain, workspace.scratch / "venv", copy.holds)
     return origins.check(outputs, has_libraries=bool(cell.libraries))
-
-
-def _refuse_library_with_errors(cell: BuildCell, findings: Sequence[Finding]) -> None:
-    """A wheel's findings go into its audit. A library's audit takes none, so they are acted on here."""
-    if cell.kind != "library":
-        return
-    for finding in settle(findings, cell.settings.audit.waive):
-        if finding.severity == "error":
-            raise GpuwheelError(f"{finding.binary} {finding.message}", remedy=finding.remedy)
-        if finding.severity == "warning":
-            progress.say(f"{cell.id}: warning: {finding.binary} {finding.message}")
 
 
 def _check_have_versions(requirements: Sequence[str]) -> None:

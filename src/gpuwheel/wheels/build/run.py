@@ -151,7 +151,7 @@ class _Run:
         made = self._make(cell, kept, log)
         self.recorder.note_used(cell, made.used_files)
         if cell.kind == "library":
-            result = self._check_libraries(cell, kept)
+            result = self._check_libraries(cell, kept, made)
         else:
             result = self._check_wheel(cell, kept, made, log)
         result = replace(result, miss=made.miss, compiled=made.journal.compiled, reused=made.journal.reused)
@@ -202,10 +202,10 @@ class _Run:
             return CellResult(cell.id, "cached", "taken from --reuse")
         return None
 
-    def _check_libraries(self, cell: BuildCell, kept: Path) -> CellResult:
+    def _check_libraries(self, cell: BuildCell, kept: Path, made: Made) -> CellResult:
         built = BuiltLibraries.read(cell, kept)
         assert built is not None
-        result = _audited(cell, kept, built.files)
+        result = _audited(cell, kept, built.files, made.findings)
         if not result.is_good:
             return result
         self.libraries[cell.id] = built
