@@ -59,6 +59,10 @@ class Target:
             return capability == own
         return capability // 10 == own // 10 and capability >= own
 
+    def is_older_than(self, capability: int) -> bool:
+        """Say whether this code was compiled for an earlier compute capability than a GPU's."""
+        return catalogue().renamed.get(self.capability, self.capability) < capability
+
     def gencode(self) -> str:
         """Return the nvcc flag that produces this target."""
         return f"-gencode=arch=compute_{self.number},code={self}"

@@ -3,6 +3,7 @@ import pytest
 from gpuwheel.core.errors import InputError
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.planner import make_plan
+from gpuwheel.wheels.views.plan import plan_json
 from support.cli import gpuwheel, write_files
 
 
@@ -22,17 +23,44 @@ def targets(plan):
     ("cuda", "gpus", "expected"),
     [
         ("13.0", ["t4", "h100", "rtx5090"], "sm_75 sm_90 sm_120 compute_120"),
-        ("13.0", ["l4", "a100", "a10"], "sm_80 compute_80"),
-        ("13.0", ["l4", "rtx3090"], "sm_86 compute_86"),
-        ("13.0", ["a100", "orin", "l4"], "sm_80 sm_87 compute_87"),
+        ("13.0", ["l4", "a100", "a10"], "sm_80 sm_86 sm_89 compute_89"),
+        ("12.8", ["v100", "t4"], "sm_70 sm_75 compute_75"),
+        ("13.0", ["h100", "h200"], "sm_90 compute_90"),
+        ("13.0", ["l4", "rtx3090"], "sm_86 sm_89 compute_89"),
+        ("13.0", ["a100", "orin", "l4"], "sm_80 sm_87 sm_89 compute_89"),
         ("13.0", ["b300"], "sm_103 compute_103"),
         ("12.8", ["b300", "gb10"], "sm_100 sm_120 compute_120"),
         ("12.8", ["thor"], "sm_101 compute_101"),
         ("13.0", ["thor"], "sm_110 compute_110"),
     ],
 )
-def test_the_smallest_list_is_derived(plan, cuda, gpus, expected):
+def test_each_gpu_gets_its_own_capability_or_the_nearest(plan, cuda, gpus, expected):
     assert targets(plan(f"cuda = [{cuda}]\ngpus = {gpus}")) == [expected]
+
+
+def test_the_reason_says_when_a_gpu_gets_only_the_nearest_code(plan):
+    (cell,) = plan('cuda = ["12.8"]\ngpus = ["b200", "b300"]').builds
+    assert cell.code.reasons["sm_100"] == "for b200, b300 (the nearest, since CUDA 12.8 cannot compile sm_103)"
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ('gpus = ["v100", "t4"]', {}),
+        ('gpus = ["thor"]', {}),
+        ('gpus = ["v100", "t4"]\narchitectures = ["sm_70"]', {"t4": "sm_70"}),
+        ('gpus = ["l4"]\narchitectures = ["sm_80", "sm_86", "compute_89"]', {"l4": "sm_86"}),
+        ('gpus = ["a100", "h100"]\narchitectures = ["compute_80"]', {"h100": "compute_80"}),
+    ],
+)
+def test_the_plan_names_the_gpus_that_run_older_code(plan, table, expected):
+    assert plan_json(plan(f'cuda = ["12.8"]\n{table}'))["builds"][0]["older_code"] == expected
+
+
+def test_the_terminal_says_what_an_older_architecture_costs(tmp_path):
+    table = '[tool.gpuwheel]\ncuda = ["12.8"]\ngpus = ["v100", "t4"]\narchitectures = ["sm_70"]'
+    shown = gpuwheel("plan", cwd=write_files(tmp_path, {"pyproject.toml": table})).out
+    assert "runs sm_70, without the code that the sources have for sm_75" in shown
 
 
 def test_toolkits_share_a_promise_that_none_keeps_alone(plan):

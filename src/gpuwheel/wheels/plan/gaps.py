@@ -1,9 +1,23 @@
-"""What a plan ships without testing it."""
+"""What a plan ships without testing it, and the GPUs that do not get code of their own."""
 
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.models import Gpu
+from gpuwheel.gpus.targets import Target
 from gpuwheel.toolkits.vendors import vendor_of_gpu
-from gpuwheel.wheels.plan.cells import Plan
+from gpuwheel.wheels.plan.cells import DeviceCode, Plan
+
+
+def older_code(code: DeviceCode) -> dict[Gpu, Target]:
+    """Return the promised GPUs that run the code of an older architecture, each with the target that it runs."""
+    older = {}
+    for gpu in code.gpus:
+        usable = [target for target in code.cuda_targets if target.runs_on(gpu.capability)]
+        # The driver compiles PTX only if no machine code fits.
+        machine_code = [target for target in usable if target.kind == "sm"]
+        chosen = max(machine_code or usable, default=None)
+        if chosen and chosen.is_older_than(gpu.capability):
+            older[gpu] = chosen
+    return older
 
 
 def untested_gpus(plan: Plan) -> list[Gpu]:

@@ -7,7 +7,7 @@ from gpuwheel.core.terminal import bold, show, show_table, status
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.frameworks import versions_by_framework
 from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
-from gpuwheel.wheels.plan.gaps import untested_builds, untested_gpus, untested_warp_widths
+from gpuwheel.wheels.plan.gaps import older_code, untested_builds, untested_gpus, untested_warp_widths
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
@@ -36,6 +36,8 @@ def show_plan(plan: Plan) -> None:
         if (code := cell.code) and code.reasons:
             rows = list(code.reasons.items())
             rows += [(f"not {gpu.name}", f"{why}; another toolkit serves it") for gpu, why in code.left_out.items()]
+            for gpu, target in older_code(code).items():
+                rows.append((gpu.name, f"runs {target}, without the code that the sources have for {gpu.architecture}"))
             title = code.toolkit.title + (f", from driver {cell.cuda.oldest_driver}" if cell.cuda else "")
             choices.setdefault((title, tuple(rows)), []).append(cell.id)
     for (title, explained), ids in choices.items():
@@ -100,6 +102,7 @@ def _build_json(cell: BuildCell) -> dict[str, Any]:
         "reasons": code.reasons if code else {},
         "gpus": [gpu.name for gpu in cell.gpus],
         "left_out": {gpu.name: reason for gpu, reason in code.left_out.items()} if code else {},
+        "older_code": {gpu.name: str(target) for gpu, target in older_code(code).items()} if code else {},
         "needs": [each.id for each in (*cell.libraries, *cell.parts, *cell.siblings)],
         "variant": cell.variant,
     }

@@ -68,12 +68,19 @@ def check_driver(gpu: Gpu, versions: Sequence[str], min_drivers: Sequence[str]) 
 
 
 def _derive(cuda: CudaRelease, gpus: Sequence[Gpu], *, with_ptx: bool) -> dict[Target, str]:
-    """Find the fewest targets that reach every GPU natively: each serves the later ones of its family."""
+    """Give each GPU machine code of its own compute capability, or else the nearest that the release can compile.
+
+    An older capability's code may run, but it lacks whatever the sources and their headers keep under `__CUDA_ARCH__`.
+    """
     users: dict[Target, list[str]] = {}
     for gpu in sorted(gpus, key=lambda gpu: gpu.capability):
-        chosen = next((target for target in users if target.runs_on(gpu.capability)), None)
-        if target := chosen or cuda.target_for(gpu.capability):
-            users.setdefault(target, []).append(gpu.name)
+        target = cuda.target_for(gpu.capability)
+        if target is None:
+            continue
+        user = gpu.name
+        if target.is_older_than(gpu.capability):
+            user += f" (the nearest, since CUDA {cuda} cannot compile {gpu.architecture})"
+        users.setdefault(target, []).append(user)
     reasons = {target: "for " + ", ".join(names) for target, names in sorted(users.items())}
     if with_ptx and reasons:
         ptx = Target(max(reasons).capability, kind="compute")
