@@ -14,7 +14,7 @@ from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.plan.planner import make_plan
 from support.cli import gpuwheel
 from support.compilers import c_library, cuda_library, kernel
-from support.projects import CMAKE, SETUP, TABLE, make_project
+from support.projects import CMAKE, SETUP, TABLE, make_project, pyproject
 from support.wheels import audited, codes, make_wheel, metadata_of
 
 
@@ -30,6 +30,25 @@ def test_a_cuda_library_is_found_left_out_declared_and_loaded(tmp_path):
     assert metadata.get_all("Requires-Dist") == ['nvidia-cuda-nvrtc>=13.0,<14; extra == "cu13"']
     assert metadata.get_all("Provides-Extra") == ["cu13"]
     assert len(audited(document["wheels"][0]).binaries) == 1
+    assert document["cells"][0]["level"] == "loaded"
+
+
+def test_a_wheel_whose_framework_supplies_its_libraries_passes_the_audit_and_loads(tmp_path):
+    make_wheel(
+        tmp_path / "index", {}, name="torch", tag="py3-none-any", metadata=["Requires-Dist: nvidia-cuda-runtime"]
+    )
+    (tmp_path / "index/torch").mkdir()
+    (tmp_path / "index/torch/index.html").write_text('<a href="../torch-1.0-py3-none-any.whl">torch</a>')
+    files = {
+        "CMakeLists.txt": CMAKE + "set_target_properties(demo PROPERTIES CUDA_RUNTIME_LIBRARY Shared)",
+        "pyproject.toml": pyproject().replace("[project]", '[project]\ndependencies = ["torch"]'),
+    }
+    document = build(make_project(tmp_path / "demo", files=files), UV_INDEX=(tmp_path / "index").as_uri())
+    assert metadata_of(document["wheels"][0]).get_all("Requires-Dist") == [
+        "torch",
+        'nvidia-cuda-runtime==13.*; extra == "cu13"',
+        "nvidia-cuda-runtime",
+    ]
     assert document["cells"][0]["level"] == "loaded"
 
 

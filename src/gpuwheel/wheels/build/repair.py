@@ -1,26 +1,22 @@
 """Makes a raw wheel fit for PyPI. A library that is left out is declared and made loadable in the same step."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.gpus.libraries import cuda_major_of, library_of
 from gpuwheel.toolkits.hosts import HOSTS
 from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
 from gpuwheel.wheels.build import suppliers
 from gpuwheel.wheels.build.bundling import Bundler
 from gpuwheel.wheels.build.library import BuiltLibraries, strip
+from gpuwheel.wheels.build.requirements import declare_suppliers
 from gpuwheel.wheels.build.suppliers import Supplier
 from gpuwheel.wheels.build.workspace import Workspace
 from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.reader import read_file
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
-from gpuwheel.wheels.formats.wheels import parse_requirement
-from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 
 def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLibraries]) -> WheelTree:
@@ -40,7 +36,9 @@ def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLib
     binaries = _host_binaries(tree)
     used = {binary.path: needs.suppliers_of(binary, binaries, from_wheels) for binary in binaries}
     bundler.make_loadable(tree, binaries, used)
-    needs.declare(tree, [supplier for own in used.values() for supplier in own], binaries)
+    declare_suppliers(tree, workspace.cell, [supplier for own in used.values() for supplier in own])
+    external = sorted(name for binary in binaries for name in binary.needed if needs.is_users_own(name))
+    tree.add_fields("METADATA", "Requires-External", external)
     return tree
 
 
@@ -90,38 +88,6 @@ class _Needs:
                 if (library := library_of(name)) and major:
                     found += suppliers.nvidia_suppliers(library, major, toolchain, ceilings)
         return found
-
-    def declare(self, tree: WheelTree, used: list[Supplier], binaries: list[Binary]) -> None:
-        # Libraries built with 12.4 and with 12.8 share one runtime. Users of the older must be able to install.
-        oldest: dict[str, Supplier] = {}
-        for supplier in used:
-            floors = [each.floor for each in used if each.project == supplier.project and each.floor]
-            oldest[supplier.project] = replace(supplier, floor=min(floors, default=None))
-
-        as_extras = self.workspace.cell.settings.wheel.cuda_dependencies == "extras"
-        for _, supplier in sorted(oldest.items()):
-            _check_agrees(supplier, tree.fields("METADATA", "Requires-Dist"))
-            # A framework pins NVIDIA's wheels exactly, and perhaps to an older minor version than the toolkit's.
-            requirement = supplier.requirement(any_minor=any(name in oldest for name in FRAMEWORKS))
-            if as_extras and supplier.cuda_major:
-                tree.add_fields("METADATA", "Provides-Extra", [f"cu{supplier.cuda_major}"])
-                requirement += f'; extra == "cu{supplier.cuda_major}"'
-            tree.add_fields("METADATA", "Requires-Dist", [requirement])
-        needs = sorted(name for binary in binaries for name in binary.needed if self.is_users_own(name))
-        tree.add_fields("METADATA", "Requires-External", needs)
-
-
-def _check_agrees(supplier: Supplier, declared: list[str]) -> None:
-    """NVIDIA's wheels may be pinned to any later version. Others must allow the one that was linked."""
-    if supplier.cuda_major or not supplier.floor:
-        return
-    for requirement in filter(None, map(parse_requirement, declared)):
-        is_same = canonicalize_name(requirement.name) == canonicalize_name(supplier.project) and not requirement.marker
-        if is_same and not requirement.specifier.contains(supplier.floor, prereleases=True):
-            raise GpuwheelError(
-                f"it was built against {supplier.project} {supplier.floor}, but requires {requirement}",
-                remedy=f'Put "{requirement}" into build.requires.',
-            )
 
 
 def _host_binaries(tree: WheelTree) -> list[Binary]:

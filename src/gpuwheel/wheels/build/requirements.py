@@ -1,0 +1,84 @@
+"""Writes into a wheel's metadata the requirements on the wheels that supply its libraries."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.wheels.build.suppliers import Supplier
+from gpuwheel.wheels.formats.wheel_tree import WheelTree
+from gpuwheel.wheels.formats.wheels import parse_requirement
+from gpuwheel.wheels.frameworks import FRAMEWORKS
+from gpuwheel.wheels.plan.cells import BuildCell
+
+
+def declare_suppliers(tree: WheelTree, cell: BuildCell, used: Sequence[Supplier]) -> None:
+    """Add a requirement on each supplier, in a form that leaves the choice of a framework's release to the user.
+
+    Each release of a framework pins NVIDIA's wheels exactly. An installer meets a bound of ours that disagrees by going
+    back to a release that pins other wheels, so beside a framework the bounds are only in the extras, such as `cu13`.
+    """
+    suppliers = _with_oldest_floors(used)
+    of_nvidia = [supplier for supplier in suppliers if supplier.cuda_major]
+    # These come first, since uv settles requirements in their order, and a framework must be settled before its pins.
+    for supplier in suppliers:
+        if supplier not in of_nvidia:
+            _check_agrees(supplier, _requirements(tree))
+            tree.add_fields("METADATA", "Requires-Dist", [supplier.requirement()])
+
+    named = {canonicalize_name(requirement.name) for requirement in _requirements(tree)}
+    has_framework = cell.framework is not None or not named.isdisjoint(FRAMEWORKS)
+    wants_extras = cell.settings.wheel.cuda_dependencies == "extras"
+    majors = {code.toolkit.cuda.major for code in cell.shipped_code if code.toolkit.cuda}
+    for supplier in of_nvidia:
+        if has_framework:
+            _add_to_extra(tree, supplier, supplier.requirement(any_minor=True))
+            if len(majors) == 1 and not wants_extras:
+                tree.add_fields("METADATA", "Requires-Dist", [supplier.project])
+        elif wants_extras:
+            _add_to_extra(tree, supplier, supplier.requirement())
+        else:
+            tree.add_fields("METADATA", "Requires-Dist", [supplier.requirement()])
+
+
+def _with_oldest_floors(used: Sequence[Supplier]) -> list[Supplier]:
+    """Return one supplier for each project and CUDA major version, sorted by project.
+
+    Libraries built with 12.4 and with 12.8 share one runtime, and users of the older must be able to install.
+    """
+    oldest: dict[tuple[str, int], Supplier] = {}
+    for supplier in used:
+        key = (supplier.project, supplier.cuda_major or 0)
+        floors = [each.floor for each in (supplier, oldest.get(key, supplier)) if each.floor]
+        oldest[key] = replace(supplier, floor=min(floors, default=None))
+    return [oldest[key] for key in sorted(oldest)]
+
+
+def _add_to_extra(tree: WheelTree, supplier: Supplier, requirement: str) -> None:
+    """Add a requirement to the extra of its CUDA major version, unless the project has put that supplier there."""
+    extra = f"cu{supplier.cuda_major}"
+    if extra not in map(canonicalize_name, tree.fields("METADATA", "Provides-Extra")):
+        tree.add_fields("METADATA", "Provides-Extra", [extra])
+    marker = f'extra == "{extra}"'
+    listed = [canonicalize_name(each.name) for each in _requirements(tree) if str(each.marker) == marker]
+    if supplier.project not in listed:
+        tree.add_fields("METADATA", "Requires-Dist", [f"{requirement}; {marker}"])
+
+
+def _requirements(tree: WheelTree) -> list[Requirement]:
+    return list(filter(None, map(parse_requirement, tree.fields("METADATA", "Requires-Dist"))))
+
+
+def _check_agrees(supplier: Supplier, declared: Sequence[Requirement]) -> None:
+    """Refuse a requirement of the project's own that excludes the version that was linked."""
+    if not supplier.floor:
+        return
+    for requirement in declared:
+        is_same = canonicalize_name(requirement.name) == canonicalize_name(supplier.project) and not requirement.marker
+        if is_same and not requirement.specifier.contains(supplier.floor, prereleases=True):
+            raise GpuwheelError(
+                f"it was built against {supplier.project} {supplier.floor}, but requires {requirement}",
+                remedy=f'Put "{requirement}" into build.requires.',
+            )
