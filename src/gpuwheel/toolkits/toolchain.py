@@ -30,7 +30,10 @@ def environment(recipe: Recipe, path: Path, base: Mapping[str, str]) -> dict[str
     ours = [str(folder) for folder in candidates if folder.is_dir()]
     others = [folder for folder in env.get("PATH", "").split(os.pathsep) if not _is_of_another_toolkit(folder)]
     env["PATH"] = os.pathsep.join([*dict.fromkeys(ours), *others])
-    env["CMAKE_PREFIX_PATH"] = os.pathsep.join(dict.fromkeys([str(prefix.toolkit_root), str(software)]))
+    searched = list(dict.fromkeys([prefix.toolkit_root, software]))
+    if prefix.is_cross:  # CMake would prefer its libraries, which are for this machine, to those of the compiler.
+        searched.remove(software)
+    env["CMAKE_PREFIX_PATH"] = os.pathsep.join(map(str, searched))
     if (path / CMAKE_FILE).exists():
         env["CMAKE_TOOLCHAIN_FILE"] = str(path / CMAKE_FILE)
 

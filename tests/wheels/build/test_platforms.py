@@ -18,7 +18,8 @@ from gpuwheel.wheels.formats.reader import read_file
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.plan.planner import make_plan
 from support.cli import gpuwheel, write_files
-from support.projects import TABLE, copy_example, make_project
+from support.compilers import kernel
+from support.projects import CMAKE, TABLE, copy_example, make_project
 from support.wheels import audited, make_wheel, metadata_of
 
 slow = pytest.mark.slow
@@ -96,6 +97,20 @@ def test_an_extension_is_cross_compiled_and_loaded_under_qemu(tmp_path, backend)
     document = gpuwheel("build", "--json", cwd=project).json
     assert document["wheels"][0].endswith("manylinux_2_28_aarch64.whl")
     assert (document["cells"][0]["level"], audited(document["wheels"][0], gpus=["h100"]).findings) == ("loaded", ())
+
+
+@slow
+@pytest.mark.parametrize("shape", ["extension", "library"])
+def test_a_cross_build_links_and_bundles_the_targets_libgomp(tmp_path, shape):
+    cmake = CMAKE + "find_package(OpenMP REQUIRED)\ntarget_link_libraries(demo OpenMP::OpenMP_CXX)"
+    source = '#include <omp.h>\nextern "C" int threads() { return omp_get_max_threads(); }\n' + kernel()
+    table, backend = TABLE + 'platforms = "linux-aarch64"\n', "cmake"
+    if shape == "library":
+        table, backend = table + 'library = { package = "demo", cpu = false }', "pure"
+    project = make_project(tmp_path, table, backend, {"CMakeLists.txt": cmake, "kernel.cu": source})
+    document = gpuwheel("build", "--json", cwd=project).json
+    assert audited(document["wheels"][0]).binaries[0].path.startswith("demo.libs/libgomp-")
+    assert document["cells"][-1]["level"] == "loaded"
 
 
 @slow

@@ -1,6 +1,7 @@
 """conda-forge's gcc: which packages to ask for, and how to make them act like an ordinary compiler."""
 
 import re
+from pathlib import Path
 
 from gpuwheel.core import process
 from gpuwheel.core.files import replacing
@@ -56,6 +57,14 @@ def adapt(prefix: Prefix) -> None:
         for archive in root.glob("lib/gcc/*/*/libstdc++.a"):
             with replacing(archive) as lean:  # Its debug information would add megabytes to every library.
                 process.run([root / "bin" / "strip", "--strip-debug", "-o", lean, archive], env={})
+
+
+def cross_runtime_folder(prefix: Prefix) -> Path:
+    """Return the folder of a cross compiler's libraries for its target, such as libgomp."""
+    target = triple(prefix.target)
+    for library in prefix.path.glob(f"lib/gcc/{target}/*/libgomp.so.1"):
+        return library.parent
+    return prefix.path / target / "lib"  # Where older builds of the package keep them.
 
 
 def describe_cross_target(prefix: Prefix) -> None:

@@ -37,7 +37,7 @@ class Linux(Host):
 
     def runtime_folder(self, prefix: Prefix) -> Path:
         if prefix.is_cross:
-            return prefix.path / gcc.triple(prefix.target) / "lib"
+            return gcc.cross_runtime_folder(prefix)
         return super().runtime_folder(prefix)
 
     def uv_platform(self, platform: Platform) -> str:
