@@ -34,6 +34,7 @@ class LibraryEntry(_Table, frozen=True):
     headers: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     offset: int | None = None
+    systems: tuple[str, ...] = ()
 
 
 class VendorEntry(_Table, frozen=True):

@@ -31,6 +31,9 @@ class CudaLibrary:
     def needs(self) -> list["CudaLibrary"]:
         return [find_library(name) for name in self.entry.needs]
 
+    def exists_for(self, system: str) -> bool:
+        return not self.entry.systems or system in self.entry.systems
+
     def _is_suffixed(self, cuda_major: int) -> bool:
         return cuda_major < 13 or self.entry.always_suffixed
 

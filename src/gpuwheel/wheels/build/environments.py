@@ -1,10 +1,12 @@
 """Which toolchain and interpreter each cell gets, and the lock that pins them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.platforms import Platform, builder_of, find_platform, this_platform
+from gpuwheel.gpus.libraries import find_library
 from gpuwheel.toolkits.lockfile import Environment, Lock, read_lock, write_lock
 from gpuwheel.toolkits.recipes import Origin, Recipe, python_recipe, toolchain_recipe
 from gpuwheel.toolkits.store import Installed, identity, obtain, solve_once
@@ -73,10 +75,17 @@ class Environments:
             manylinux=parse_manylinux(cell.settings.manylinux),
             gcc=settings.gcc,
             static_libstdcxx=settings.libstdcxx == "static",
-            libraries=self.facts_of(cell.package).cuda_libraries if settings.libraries is None else settings.libraries,
+            libraries=self._libraries_of(cell),
             packages=settings.packages,
             origin=Origin(settings.providers, path, image),
         )
+
+    def _libraries_of(self, cell: BuildCell) -> Sequence[str]:
+        """Return the toolkit's libraries that the table names, or else those that the sources use on this system."""
+        if cell.settings.toolchain.libraries is not None:
+            return cell.settings.toolchain.libraries
+        detected = self.facts_of(cell.package).cuda_libraries
+        return [name for name in detected if find_library(name).exists_for(cell.platform.system)]
 
     def _is_lockable(self, recipe: Recipe) -> bool:
         # A Python that the table does not name differs from machine to machine.

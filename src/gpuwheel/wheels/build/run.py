@@ -27,6 +27,7 @@ from gpuwheel.wheels.build.making import Made, Maker
 from gpuwheel.wheels.build.receipts import BuildRecorder
 from gpuwheel.wheels.build.wheel import make_merged_wheel
 from gpuwheel.wheels.config.packages import name_in
+from gpuwheel.wheels.config.project import check_is_python_project
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
 from gpuwheel.wheels.products import find_wheels, installs_on
 from gpuwheel.wheels.results import CellResult, Outcome
@@ -71,6 +72,7 @@ def _maker(plan: Plan, out: Path, *, cache: bool) -> Maker:
     """Find the mistakes that would show only after a long build."""
     environments = Environments(plan)
     for cell in plan.wheels:
+        check_is_python_project(cell.package.folder)
         check_backend_can_read(cell.package.folder / "pyproject.toml")
     nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):

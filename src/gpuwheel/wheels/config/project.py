@@ -16,9 +16,15 @@ BuildSystem = str
 """What runs nvcc: `cmake`, `meson`, a framework's own helpers under its name, or `plain` for a setup.py or a Makefile
 that calls nvcc directly."""
 
-_CODE_SUFFIXES = {".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".pyx", ".pxd"}
+_CODE_SUFFIXES = {
+    *(".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".c++", ".h", ".hh", ".hpp", ".hxx", ".h++"),
+    *(".inc", ".inl", ".ipp", ".tpp", ".tcc", ".pyx", ".pxd", ".pxi"),
+}
+# A template is named for the file that a build makes of it, with one of these added, as in driver.pxd.in.
+_TEMPLATE_SUFFIX = re.compile(r"(\.(in|tp|tpl|tmpl|templ|template|tempita|src|j2|jinja2?|mako))+$")
 _BUILD_FILES = re.compile(r"CMakeLists\.txt|.*\.cmake|meson\.build|setup\.py|[Mm]akefile")
-_INCLUDE = re.compile(r'^\s*(?:#\s*include|cdef\s+extern\s+from)\s*[<"]([^>"]+)', re.MULTILINE)
+# Cython takes either kind of quotes, and angle brackets inside them.
+_INCLUDE = re.compile(r"""^\s*(?:#\s*include|cdef\s+extern\s+from)\s*[<"']+([^>"']+)""", re.MULTILINE)
 _LINKED = re.compile(r"""(?:CUDA::|\s-l|["']-?l?)((?:cu|nv|npp|nccl)\w+?)(?:_static)?\b""")
 
 
@@ -65,8 +71,9 @@ def inspect_project(root: Path) -> ProjectFacts:
     has_cmake = False
     for relative in project_files(root):
         path = root / relative
-        is_build_file = bool(_BUILD_FILES.fullmatch(path.name))
-        if not (path.is_file() and (is_build_file or path.suffix in _CODE_SUFFIXES)):
+        name = _TEMPLATE_SUFFIX.sub("", path.name)
+        is_build_file = bool(_BUILD_FILES.fullmatch(name))
+        if not (path.is_file() and (is_build_file or Path(name).suffix in _CODE_SUFFIXES)):
             continue
         text = _text_of(path)
         if is_build_file:
@@ -76,7 +83,7 @@ def inspect_project(root: Path) -> ProjectFacts:
             libraries.update(library_of(f"lib{stem}.so") for stem in _LINKED.findall(text))
         else:
             libraries.update(map(library_of_header, _INCLUDE.findall(text)))
-        if path.suffix == ".cu":
+        if name.endswith(".cu"):
             sources.append(relative)
 
     setup = _without_comments(_text_of(root / "setup.py"))
@@ -95,6 +102,16 @@ def inspect_project(root: Path) -> ProjectFacts:
         framework=framework,
         frameworks=uses,
     )
+
+
+def check_is_python_project(folder: Path) -> None:
+    """Refuse a folder from which no build backend can make a wheel."""
+    if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        raise InputError(
+            "has neither pyproject.toml nor setup.py, so no wheel can be built from it",
+            where=str(folder),
+            remedy="Add a pyproject.toml, or name the package's folder with -C or in `packages`.",
+        )
 
 
 def _use_of(framework: Framework, build_scripts: list[str], requires: list[str], declarations: str) -> FrameworkUse:
