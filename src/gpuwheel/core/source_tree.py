@@ -6,7 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuwheel.core import process
 from gpuwheel.core.git import empty_submodules, git, git_succeeds, repository_of, submodules
+
+# Without the first option, git would write to the index of the user's checkout.
+_STATUS = ("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+_PATHS_PER_COMMAND = 100  # Windows limits the length of a command.
 
 
 def _is_generated(folder: Path) -> bool:
@@ -51,9 +56,10 @@ class SourceTree:
         """Return the project's folder in the copy. It has the history, from which many packages take their version."""
         if self.repository:
             git(self.root, "clone", "--quiet", "--shared", "--no-checkout", "--", str(self.root), str(destination))
-            if git_succeeds(destination, "rev-parse", "--verify", "HEAD"):
-                git(destination, "read-tree", "HEAD")
         _copy(self.root, destination, self.files)
+        if self.repository and git_succeeds(destination, "rev-parse", "--verify", "HEAD"):
+            git(destination, "read-tree", "HEAD")
+            _hide_false_changes(self.root, destination)
         return destination / self.project.relative_to(self.root)
 
 
@@ -65,6 +71,27 @@ def project_files(project: Path) -> list[Path]:
     """Return the files of a project's source tree that are in its own folder, relative to that folder."""
     folder = project.resolve()
     return [file.relative_to(folder) for file in SourceTree.of(folder).files if file.is_relative_to(folder)]
+
+
+def _hide_false_changes(original: Path, copy: Path) -> None:
+    """Make git report no file as changed in the copy that is unchanged in the original.
+
+    Versions that come from git say whether the checkout is clean. A copy alone would not be if a link was rewritten, a
+    submodule is empty, the checkout is sparse, or the user's settings convert line ends or filter files.
+    """
+    # A build has none of the user's own git settings.
+    env = process.clean_environment() | {"GIT_CONFIG_GLOBAL": os.devnull}
+    in_copy = _paths_in_status(process.capture(["git", *_STATUS], env=env, cwd=copy))
+    if not in_copy:
+        return
+    false_changes = sorted(in_copy - _paths_in_status(git(original, *_STATUS)))
+    for start in range(0, len(false_changes), _PATHS_PER_COMMAND):
+        git(copy, "update-index", "--assume-unchanged", "--", *false_changes[start : start + _PATHS_PER_COMMAND])
+
+
+def _paths_in_status(status: str) -> set[str]:
+    """Return the paths in the output of `git status`, where each follows two letters and a space."""
+    return {entry[3:] for entry in status.split("\0") if entry}
 
 
 def _checkout_files(root: Path, project: Path) -> Iterator[Path]:

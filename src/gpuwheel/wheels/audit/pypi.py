@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gpuwheel.core.limits import MIB
 from gpuwheel.core.wording import some_of
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.wheels import WheelMetadata, WheelName
@@ -19,6 +20,9 @@ _PLATFORMS = re.compile(
     rf"|(many|musl)linux_\d+_\d+_({_LINUX_MACHINES}|riscv64)|manylinux_\d+_\d+_ppc64"
     r"|macosx_(10_\d+|\d+_0)_(x86_64|arm64|universal2?|intel|i386|ppc(64)?|fat(3|64)?)"
 )
+# The parts that setuptools-scm, versioneer and their like put into a local version.
+_COMMIT = re.compile(r"(g|h|git)[0-9a-f]{4,}|[0-9a-f]{7,}|untagged")
+_CHANGED_FILES = re.compile(r"d\d{8,14}|dirty")
 _REPACK = "Repack it with `wheel unpack` and `wheel pack`."
 
 Refusal = tuple[str, str]
@@ -33,7 +37,7 @@ def check_pypi(contents: Contents, wheel: WheelMetadata, name: WheelName) -> Ite
 
 def _of_name(contents: Contents, wheel: WheelMetadata, name: WheelName) -> Iterator[Refusal]:
     if "+" in name.version:
-        yield f"the local version {name.version}", "For PyPI, put the toolkit in the name, as in -cu12."
+        yield f"the local version {name.version}", _remedy_for_local(name.version)
     for platform in name.platforms:
         if not _PLATFORMS.fullmatch(platform):
             yield f"the tag {platform}", _better_tag(platform)
@@ -45,6 +49,25 @@ def _of_name(contents: Contents, wheel: WheelMetadata, name: WheelName) -> Itera
         yield f"a file name that starts with {project}, and not {normalised}", remedy
     elif len(wheel.dist_infos) == 1 and wheel.dist_infos[0] != f"{project}-{version}.dist-info":
         yield f"the folder {wheel.dist_infos[0]}, which is not spelt like the file's name", remedy
+
+
+def _remedy_for_local(version: str) -> str:
+    """Tell a build between two releases from a wheel whose local version names its toolkit."""
+    parts = version.partition("+")[2].split(".")
+    if any(map(_CHANGED_FILES.fullmatch, parts)):
+        return "It is no release, since it was built with uncommitted changes. Commit them, and tag the commit."
+    if any(map(_COMMIT.fullmatch, parts)):
+        return "It is no release, since it was built from a commit without a tag. To release it, tag the commit."
+    if any(map(_names_toolkit, parts)):
+        return "For PyPI, put the toolkit in the name, as in -cu12."
+    return "For PyPI, build it with a version that has no + in it."
+
+
+def _names_toolkit(part: str) -> bool:
+    words = ["cpu"]
+    for vendor in VENDORS.values():
+        words += [vendor.backend, vendor.abbreviation, *vendor.synonyms]
+    return any(re.match(rf"{word}(\d|$)", part) for word in words if word)
 
 
 def _better_tag(platform: str) -> str:

@@ -3,9 +3,11 @@
 import os
 import shutil
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 
 from gpuwheel.core import process
+from gpuwheel.core.git import ask_git
 from gpuwheel.toolkits.hosts import host_of, this_host
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.build.bundling import wheel_target
@@ -39,6 +41,20 @@ def base_variables(settings: BuildSettings, scratch: Path) -> dict[str, str]:
             folders = [*folders, str(Path(git).parent)]
         env["PATH"] = os.pathsep.join(dict.fromkeys(folders))
     return env | {"GIT_CEILING_DIRECTORIES": str(scratch)} | declared_variables(settings)
+
+
+def version_variables(cell: BuildCell) -> dict[str, str]:
+    """Return the variable that has setuptools-scm date a version by its commit, and not by SOURCE_DATE_EPOCH.
+
+    SOURCE_DATE_EPOCH itself cannot follow the commit: compilers read it, so each commit would lose the cached objects.
+    """
+    if "SOURCE_DATE_EPOCH" in declared_variables(cell.settings.build) | cell.settings.build.env:
+        return {}
+    seconds = ask_git(cell.package.folder, "log", "-1", "--no-show-signature", "--format=%ct")
+    if not seconds:
+        return {}
+    committed = datetime.fromtimestamp(int(seconds), UTC)
+    return {"SETUPTOOLS_SCM_PRETEND_METADATA": f"{{time = {committed.isoformat()}}}"}
 
 
 def description(cell: BuildCell) -> dict[str, str]:
