@@ -62,6 +62,8 @@ def _remedy(output: str) -> str:
         )
     if "No CMAKE_CUDA_COMPILER" in output or "Failed to find nvcc" in output:
         return "This cell has no toolkit. If the library cannot be built without CUDA, set library.cpu = false."
+    if "does not appear to contain CMakeLists.txt" in output:
+        return "If this build is from the sdist, that lacks the CMake files. With setuptools, list them in MANIFEST.in."
     if module := re.search(r"No module named '(\w+)", output):
         return f"Add what provides {module[1]} to build.requires."
     if headers:
