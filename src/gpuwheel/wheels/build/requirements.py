@@ -58,7 +58,7 @@ def _with_oldest_floors(used: Sequence[Supplier]) -> list[Supplier]:
 
 def _add_to_extra(tree: WheelTree, supplier: Supplier, requirement: str) -> None:
     """Add a requirement to the extra of its CUDA major version, unless the project has put that supplier there."""
-    extra = f"cu{supplier.cuda_major}"
+    extra = canonicalize_name(f"cu{supplier.cuda_major}")
     if extra not in map(canonicalize_name, tree.fields("METADATA", "Provides-Extra")):
         tree.add_fields("METADATA", "Provides-Extra", [extra])
     marker = f'extra == "{extra}"'
