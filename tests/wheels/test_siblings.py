@@ -112,6 +112,17 @@ def test_some_rows_take_a_sibling_from_the_index_or_from_a_branch(tmp_path, inde
     assert origin_with("branch:old/1.x") == "branch"
 
 
+def test_what_a_sibling_from_the_index_requires_still_comes_from_this_build(tmp_path, index):
+    """Were `low` not at hand, uv would go back to the release of `base` that does not require it."""
+    needs_low = {"name": "demo-base", "tag": PURE, "metadata": ["Requires-Dist: demo-low"]}
+    make_wheel(tmp_path / "index", {"base.py": "from low import ORIGIN"}, version="1.6", **needs_low)
+    table = 'overrides = [{ select = "*-top-*", siblings.demo-base = "==1.*" }]'
+    project = repository(tmp_path, IN_TREE, {"hooks.py": 'NAME = "demo-base"' + HOOKS}, table, '["low", "base", "top"]')
+    files = {"low/pyproject.toml": package("low"), "low/low.py": "ORIGIN = 'this build'"}
+    write_files(project, files | {"base/pyproject.toml": package("base", 'project.dependencies = ["demo-low"]')})
+    gpuwheel("build", "--only", "wheel-top-*", cwd=project, **index)
+
+
 def test_a_sibling_that_the_repository_does_not_have_is_refused(tmp_path):
     project = repository(tmp_path, "", {}, 'siblings.demo-bass = "*"')
     assert "Did you mean 'demo-base'?" in gpuwheel("plan", cwd=project, expect=2).err

@@ -26,9 +26,9 @@ from gpuwheel.wheels.build.library import BuiltLibraries
 from gpuwheel.wheels.build.making import Made, Maker
 from gpuwheel.wheels.build.receipts import BuildRecorder
 from gpuwheel.wheels.build.wheel import make_merged_wheel
-from gpuwheel.wheels.config.packages import name_in
 from gpuwheel.wheels.config.project import check_is_python_project
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
+from gpuwheel.wheels.plan.planner import labels_to_build_with
 from gpuwheel.wheels.products import find_wheels, installs_on
 from gpuwheel.wheels.results import CellResult, Outcome
 from gpuwheel.wheels.siblings import Siblings, WheelsAtHand
@@ -170,15 +170,9 @@ class _Run:
 
     def _siblings_to_build_with(self, cell: BuildCell) -> Siblings:
         """Offer a build only the wheels that it may need, since each is among the inputs of its cache entry."""
-        config, settings = self.plan.config, cell.settings.build
-        in_table = set(map(name_in, settings.requires))
-        files = []
-        for sibling in cell.siblings:
-            is_for_build = (
-                sibling.package.label in cell.package.build_needs or name_in(sibling.package.name or "") in in_table
-            )
-            if is_for_build or settings.extra_command:
-                files += [self.wheels[each.id] for each in sibling.with_needs() if each.id in self.wheels]
+        config = self.plan.config
+        labels, installs_own_wheel = labels_to_build_with(config, cell), bool(cell.settings.build.extra_command)
+        files = [self.wheels[each.id] for each in cell.siblings if installs_own_wheel or each.package.label in labels]
         place = replace(cell.coordinates, platform=cell.platform, python=cell.python or config.pythons[0])
         return self._at_hand(files).siblings_of(cell.package.name, place, config, cell.outside_siblings)
 

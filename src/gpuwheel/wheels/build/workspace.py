@@ -129,15 +129,13 @@ def own_requirements(cell: BuildCell) -> list[str]:
 def prepare(site: Site, environments: Environments, project: Path) -> Workspace:
     """`project` is the package's folder in a copy of the sources, below the site's scratch folder."""
     cell, scratch, settings = site.cell, site.scratch, site.cell.settings.build
-    env = variables.base_variables(settings, scratch)
+    env = variables.base_variables(settings, scratch) | variables.version_variables(cell)
     recipes = environments.recipes_of(cell)
     recipe = recipes[0] if recipes else None
     installed = environments.install(recipe) if recipe else None
     if recipe and installed:
         env = toolchain.environment(recipe, installed.prefix, env)
         env = wrap_compilers(env, scratch, installed.prefix, site.store, site.jobs)
-        if "CUDA_HOME" in env:  # Some projects' own FindCUDAToolkit prefers /usr/local/cuda to any other variable.
-            env["CUDAToolkit_ROOT"] = env["CUDA_HOME"]
         env |= variables.platform_variables(cell, is_cross=bool(recipe.cross_target))
     venv = None
     if len(recipes) != 1:  # A library without build requirements has a toolchain alone.

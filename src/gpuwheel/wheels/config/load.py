@@ -1,6 +1,7 @@
 """Reads a project's table, and answers what the settings of a cell are."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -41,6 +42,14 @@ class Config:
 
     def package_named(self, name: str | None) -> Package | None:
         return next((package for package in self.packages if package.name == name), None)
+
+    def with_run_needs(self, labels: Iterable[str]) -> list[str]:
+        """Return the labels of some packages, and of all that these may need in order to run."""
+        run_needs = {package.label: package.run_needs for package in self.packages}
+        found = list(labels)
+        for label in found:
+            found += [other for other in run_needs[label] if other not in found]
+        return found
 
     def gpu(self, name: str) -> Gpu:
         return find_gpu(name, self.table.catalogue)

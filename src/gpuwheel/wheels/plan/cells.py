@@ -302,15 +302,12 @@ class Plan:
 
     def companions(self, cell: BuildCell, environment: Environment) -> list[BuildCell]:
         """Return the wheels of the repository's other packages that a wheel may need in order to run."""
-        found = {cell.package.label: cell}
-        waiting = list(cell.package.run_needs)
-        for label in waiting:
-            wheels = [each for each in self.wheels if each.package.label == label]
-            fitting = [each for each in wheels if each.coordinates.suits(environment.coordinates)]
-            if label not in found and fitting:
-                found[label] = max(fitting, key=lambda each: each.coordinates.toolkit_order)
-                waiting += found[label].package.run_needs
-        return list(found.values())[1:]
+        found = []
+        for label in self.config.with_run_needs(cell.package.run_needs):
+            wheels = [each for each in self.wheels if each.package.label == label != cell.package.label]
+            if fitting := [each for each in wheels if each.coordinates.suits(environment.coordinates)]:
+                found.append(max(fitting, key=lambda each: each.coordinates.toolkit_order))
+        return found
 
 
 def _name_of(release: FrameworkRelease | None) -> str | None:

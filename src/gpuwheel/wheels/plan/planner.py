@@ -199,6 +199,13 @@ def _toolkit_mark(config: Config, cell: BuildCell) -> str:
     return f"-{stem}{major}{minor}" if len(sharing_major) > 1 else f"-{stem}{major}"
 
 
+def labels_to_build_with(config: Config, cell: BuildCell) -> list[str]:
+    """Return the labels of the packages that a cell's build may install, directly or as a dependency of another."""
+    in_table = set(map(name_in, cell.settings.build.requires))
+    named = [package.label for package in config.packages if normalised(package.name or "") in in_table]
+    return config.with_run_needs([*cell.package.build_needs, *named])
+
+
 def _with_siblings(config: Config, cell: BuildCell, earlier: Sequence[BuildCell]) -> BuildCell:
     """Give a cell the wheels of earlier packages that it may need, except those that the table takes from elsewhere."""
     package = cell.package
@@ -208,12 +215,10 @@ def _with_siblings(config: Config, cell: BuildCell, earlier: Sequence[BuildCell]
         parts = tuple(_with_siblings(config, part, earlier) for part in cell.parts)
         of_parts = {sibling.id: sibling for part in parts for sibling in part.siblings}
         return replace(cell, parts=parts, siblings=tuple(of_parts.values()))
-    in_table = set(map(name_in, cell.settings.build.requires))
+    needed = config.with_run_needs([*labels_to_build_with(config, cell), *package.run_needs])
     siblings = []
     for other in config.packages:
-        name = normalised(other.name or "")
-        is_needed = other.label in (*package.build_needs, *package.run_needs) or name in in_table
-        if not is_needed or name in cell.outside_siblings:
+        if other.label not in needed or normalised(other.name or "") in cell.outside_siblings:
             continue
         wheels = [each for each in earlier if each.kind == "wheel" and each.package == other]
         python = cell.python or config.pythons[0]

@@ -98,7 +98,9 @@ class Sources:
             return ""
         answers = []
         # The count grows when a shallow clone is deepened, and so does a version that is taken from it.
-        for query in ("rev-parse HEAD --abbrev-ref HEAD", "for-each-ref refs/tags", "rev-list --count HEAD"):
+        # A version may also say whether the checkout is clean, which the build can learn without reading every file.
+        status = "--no-optional-locks status --porcelain --untracked-files=no"
+        for query in ("rev-parse HEAD --abbrev-ref HEAD", "for-each-ref refs/tags", "rev-list --count HEAD", status):
             with suppress(CommandError):
                 answers.append(git(self.tree.root, *query.split()))
         return short_digest(*answers)
