@@ -69,7 +69,7 @@ def test_amd_and_intel_gpus_are_found_in_sysfs(tmp_path, monkeypatch):
 def test_torch_is_an_axis_that_is_matched_with_its_toolkit(tmp_path):
     make_project(tmp_path, 'python = "3.12"\ncuda = ["12.8", "13.0"]\ntorch = ["2.8", "2.11"]\ngpus = "h100"')
     assert [
-        (cell.id.partition("3.12-")[2], cell.variant, cell.torch_backend)
+        (cell.id.partition("3.12-")[2], cell.variant, cell.framework.index)
         for cell in make_plan(load_config(tmp_path)).builds
     ] == [
         ("torch2.8-cuda12.8", "-cu12-torch28", ""),
