@@ -120,7 +120,8 @@ def test_what_a_sibling_from_the_index_requires_still_comes_from_this_build(tmp_
     project = repository(tmp_path, IN_TREE, {"hooks.py": 'NAME = "demo-base"' + HOOKS}, table, '["low", "base", "top"]')
     files = {"low/pyproject.toml": package("low"), "low/low.py": "ORIGIN = 'this build'"}
     write_files(project, files | {"base/pyproject.toml": package("base", 'project.dependencies = ["demo-low"]')})
-    gpuwheel("build", "--only", "wheel-top-*", cwd=project, **index)
+    cells = gpuwheel("build", "--only", "wheel-top-*", "--no-test", "--json", cwd=project, **index).json["cells"]
+    assert {cell["id"]: cell["status"] for cell in cells} == {"wheel-low-any": "built", "wheel-top-any": "built"}
 
 
 def test_a_sibling_that_the_repository_does_not_have_is_refused(tmp_path):

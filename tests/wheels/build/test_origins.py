@@ -1,6 +1,7 @@
 """What a cell delivers was made by the cell's own toolkit."""
 
 import shutil
+from pathlib import Path
 
 from support.cli import gpuwheel, write_files
 from support.compilers import cuda_library, gencode, kernel, make, tools
@@ -31,6 +32,12 @@ def messages(document):
     return [(each["severity"], each["message"]) for each in document["cells"][0]["findings"]]
 
 
+def mismatches(cell):
+    """Return what a library's audit says about the origins of its code, each as a severity and a sentence."""
+    found = (each for each in cell["findings"] if each["code"] == "toolkit-mismatch")
+    return [(each["severity"], f"{Path(each['binary']).name} {each['message']}") for each in found]
+
+
 def build(project, expect=0):
     return gpuwheel("build", "--no-test", "--json", cwd=project, expect=expect).json
 
@@ -39,12 +46,12 @@ def test_a_header_of_another_toolkit_fails_the_cell_unless_it_is_waived(tmp_path
     other = tmp_path / "cuda"
     write_files(other, {"include/cuda.h": (tools("12.8")[0] / "include" / "cuda.h").read_bytes()})
     project = library_project(tmp_path / "demo", VERSIONED, LINKED_WITH_B, flags=f"-I{other}/include")
-    error = build_library(project, expect=1)["error"]
-    assert error["message"].endswith(
-        "cuda.h was used by the build, and is from CUDA 12.8, but the cell is for CUDA 13.0"
-    )
-    assert "CUDA_HOME" in error["remedy"]
-    assert build_library(project, expect=1)["error"] == error, "a hit must fail too"
+    cell = build_library(project, expect=1)
+    assert mismatches(cell) == [
+        ("error", "cuda.h was used by the build, and is from CUDA 12.8, but the cell is for CUDA 13.0")
+    ]
+    assert "CUDA_HOME" in cell["findings"][0]["remedy"]
+    assert build_library(project, expect=1)["findings"] == cell["findings"], "a hit must fail too"
 
     waiver = WAIVER.replace("GLOB", "cuda.h")
     library_project(project, VERSIONED, LINKED_WITH_B, waiver, flags=f"-I{other}/include")
@@ -54,17 +61,16 @@ def test_a_header_of_another_toolkit_fails_the_cell_unless_it_is_waived(tmp_path
 def test_a_library_of_another_toolkit_fails_the_cell(tmp_path):
     folder = tools("12.8")[0] / "lib64"
     command = f"gcc -shared -fPIC -x c /dev/null -x none {folder}/libcudart_static.a -o liba.so"
-    message = build_library(library_project(tmp_path, {}, command), expect=1)["error"]["message"]
-    assert message.endswith(
-        "libcudart_static.a was used by the build, and is from CUDA 12.8, but the cell has no toolkit"
-    )
+    assert mismatches(build_library(library_project(tmp_path, {}, command), expect=1)) == [
+        ("error", "libcudart_static.a was used by the build, and is from CUDA 12.8, but the cell has no toolkit")
+    ]
 
 
 def test_a_build_may_look_at_another_toolkit_and_use_what_lies_beside_it(tmp_path):
     other = write_files(tmp_path / "usr/include", {"cuda.h": "#define CUDA_VERSION 12080", "zlib.h": ""})
     command = f"grep VERSION {other}/cuda.h && {LINKED_WITH_B}"
     flags = f"-include {other}/zlib.h -I$CUDAToolkit_ROOT/include"
-    assert "warning" not in build_library(library_project(tmp_path / "demo", VERSIONED, command, flags=flags))["err"]
+    assert mismatches(build_library(library_project(tmp_path / "demo", VERSIONED, command, flags=flags))) == []
 
 
 def test_a_ready_wheel_fails_the_cell_unless_it_is_waived(tmp_path):
@@ -98,9 +104,11 @@ def test_prebuilt_device_code_may_be_linked_in_only_from_the_projects_own_files(
     command = NVCC.replace("-shared", "-shared LINK")
 
     vendored = build_library(library_project(tmp_path / "demo", files, command, link="vendor/b.o"))
-    assert "warning: liba.so holds device code that is prebuilt in the sources" in vendored["err"]
+    [(severity, sentence)] = mismatches(vendored)
+    assert severity == "warning"
+    assert sentence.startswith("liba.so holds device code that is prebuilt in the sources")
     outside = build_library(library_project(tmp_path / "demo", files, command, link=f"{tmp_path}/b.o"), expect=1)
-    assert outside["error"]["message"] == "liba.so holds device code that no compiler of this build made"
+    assert mismatches(outside) == [("error", "liba.so holds device code that no compiler of this build made")]
 
 
 def test_a_vendored_library_beside_the_projects_own_kernels_is_a_warning(tmp_path):
@@ -114,13 +122,13 @@ def test_a_vendored_library_beside_the_projects_own_kernels_is_a_warning(tmp_pat
 def test_trying_the_compiler_does_not_vouch_for_a_copied_library(tmp_path):
     files = {"a.cu": kernel("other"), "ready": cuda_library("sm_80 sm_90")}
     cell = build_library(library_project(tmp_path, files, "nvcc -c a.cu && cp ready liba.so"), expect=1)
-    assert cell["error"]["message"] == "liba.so holds device code that no compiler of this build made"
+    assert mismatches(cell) == [("error", "liba.so holds device code that no compiler of this build made")]
 
 
 def test_device_code_that_is_made_at_link_time_or_comes_from_the_cache_is_the_builds_own(tmp_path):
     command = "nvcc -Xcompiler -fPIC -rdc=true -c a.cu -o a.o && nvcc -shared -Xcompiler -fPIC a.o -o liba.so"
     project = library_project(tmp_path, {"a.cu": kernel()}, command)
-    assert "warning" not in build_library(project)["err"]
+    assert mismatches(build_library(project)) == []
     write_files(project, {"new-file": ""})
     again = build_library(project)
-    assert (again["reused"], "warning" in again["err"]) == (["a.cu"], False)
+    assert (again["reused"], mismatches(again)) == (["a.cu"], [])
