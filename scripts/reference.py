@@ -143,6 +143,8 @@ def schema_of_scalar(kind):
             return {"type": "integer", "minimum": least, "maximum": most}
         case types.FloatType(gt=bound):
             return {"type": "number", "exclusiveMinimum": bound}
+        case types.DateType():
+            return {"type": "string", "format": "date"}
         case types.BoolType():
             return {"type": "boolean"}
         case types.StrType():

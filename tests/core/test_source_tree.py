@@ -1,5 +1,7 @@
 """Which files belong to a project."""
 
+import os
+
 import pytest
 
 from gpuwheel.core.source_tree import copy_project, project_files
@@ -71,6 +73,26 @@ def test_an_untracked_repository_follows_its_own_ignore_rules(tmp_path):
 
 def test_a_copy_has_the_same_files(with_submodule, tmp_path):
     assert names(copy_project(with_submodule, tmp_path / "copy")) == names(with_submodule)
+
+
+def test_a_submodule_in_a_copy_has_its_history_and_needs_no_update(with_submodule, tmp_path):
+    (with_submodule / "vendor/new.cu").unlink()
+    (tmp_path / "library").rename(tmp_path / "out of reach")
+    copy = copy_project(with_submodule, tmp_path / "copy")
+    git(copy, "submodule", "update", "--init", "--recursive")
+    assert git(copy / "vendor", "log", "--format=%H") == git(with_submodule / "vendor", "log", "--format=%H")
+    assert git(copy, "status", "--porcelain") == ""
+
+
+def test_a_link_keeps_its_text_unless_that_would_lead_elsewhere(tmp_path):
+    project = write_files(tmp_path / "demo", {"shared/base.txt": "inside", "../outside.txt": "outside"})
+    texts = {"dotted": "./shared/base.txt", "chain": "dotted", "out": "../outside.txt", "back": "../demo/dotted"}
+    for name, text in texts.items():
+        (project / name).symlink_to(text)
+    copy = copy_project(committed(project, {}), tmp_path / "elsewhere/copy")
+    assert {name for name, text in texts.items() if os.readlink(copy / name) == text} == {"dotted", "chain"}  # noqa: PTH115
+    assert [(copy / name).read_text() for name in texts] == ["inside", "inside", "outside", "inside"]
+    assert git(copy, "status", "--porcelain") == ""
 
 
 def test_outside_git_only_generated_folders_are_left_out(tmp_path):

@@ -84,7 +84,9 @@ def test_a_check_gets_the_wheel_and_not_the_source(built):
 def test_a_header_that_the_sdist_lacks_fails_it(tmp_path):
     files = {"kernel.cu": '#include "local.cuh"\n' + kernel(), "local.cuh": ""}
     project = make_project(tmp_path, backend="setuptools", files=files)
-    assert "local.cuh: No such file" in gpuwheel("build", "--sdist", cwd=project, expect=1).out
+    printed = gpuwheel("build", "--sdist", cwd=project, expect=1).out
+    assert "local.cuh: No such file" in printed
+    assert "add `include local.cuh` to MANIFEST.in" in printed
     assert not (project / "wheelhouse").exists()
 
     write_files(project, {"MANIFEST.in": "include *.cuh"})

@@ -13,6 +13,9 @@ TENSO = """
 class Tenso:
     name, title = "tenso", "Tenso"
     disk_bytes, cuda_libraries, build_requirements = 0, frozenset({"cufft"}), ()
+    is_header_only, pins_cuda_wheels, openmp_folder = False, False, ""
+    def requirement_of_wheel(self, version): return f"tenso=={version}.*"
+    def gpu_requirements(self, cuda_major): return []
     def versions(self): return ["2.0", "1.0"]
     def cuda_builds(self, version): return ("13.0",) if version == "2.0" else ("12.8",)
     def index_for(self, version, toolkit, platform, exact=False):
@@ -53,7 +56,7 @@ def test_init_recognises_a_framework_and_takes_the_toolkit_of_its_pin(tmp_path):
     table = gpuwheel_with(TENSO, "init", cwd=tmp_path)["table"]
     assert 'cuda = ["12.8"]' in table
     assert 'libraries = ["cufft"]' in table
-    assert 'requires = ["tenso<2"]' in table
+    assert 'tenso = ["1.0"]' in table
 
 
 def test_the_audit_finds_an_extension_that_does_not_pin_its_framework(tmp_path):

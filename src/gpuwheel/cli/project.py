@@ -7,38 +7,31 @@ import click
 from gpuwheel.cli.completion import gpu_names
 from gpuwheel.cli.context import Context, json_option, only_option, print_json
 
+Words = tuple[str, ...]
+
 
 @click.command()
 @click.option("--cuda", multiple=True, metavar="VERSION", help="A toolkit to build with.")
 @click.option("--gpu", multiple=True, metavar="NAME", shell_complete=gpu_names, help="A GPU to promise.")
+@click.option("--python", multiple=True, metavar="VERSION", help="A Python to build for.")
+@click.option("--torch", multiple=True, metavar="VERSION", help="A PyTorch release to build against or to test with.")
 @click.option("--dry-run", is_flag=True, help="Print the table, and change nothing.")
 @json_option
 @click.pass_obj
-def init(context: Context, cuda: tuple[str, ...], gpu: tuple[str, ...], dry_run: bool) -> None:
+def init(context: Context, cuda: Words, gpu: Words, python: Words, torch: Words, dry_run: bool) -> None:
     """Add a [tool.gpuwheel] table to this project."""
     from gpuwheel.core.terminal import show
-    from gpuwheel.core.wording import counted
-    from gpuwheel.wheels.init import apply, propose
+    from gpuwheel.wheels.init.choices import Wishes
+    from gpuwheel.wheels.init.proposal import apply, propose
 
-    proposal = propose(Path(), cuda, gpu)
+    proposal = propose(Path(), Wishes(cuda, gpu, python, {"torch": torch}))
     if not dry_run:
         apply(proposal)
-    facts = proposal.facts
     if context.json:
-        print_json(
-            {"file": proposal.file.resolve(), "written": not dry_run, "table": proposal.table, **facts.to_json()}
-        )
+        print_json({"file": proposal.file.resolve(), "written": not dry_run, **proposal.to_json()})
         return
-    found = [
-        f"the backend {facts.backend}",
-        counted(len(facts.cuda_sources), ".cu file"),
-        *facts.cuda_libraries,
-    ]
-    if facts.framework:
-        found.append(facts.framework.name)
-    show(f"Found {', '.join(found)}.", stderr=True)
-    if not facts.cuda_sources:
-        show("Without device code, a build fails its audit.", stderr=True)
+    for package in proposal.packages:
+        show(f"Found {package.description}.", stderr=True)
     show(proposal.table)
     if not dry_run:
         show(f"Added to {proposal.file}. Next: `gpuwheel plan`, then `gpuwheel build`.", stderr=True)
@@ -71,7 +64,7 @@ def plan(context: Context, only: tuple[str, ...]) -> None:
 @json_option
 @click.pass_obj
 def lock(context: Context, upgrade: bool, check: bool) -> None:
-    """Pin the toolchains' exact packages in gpuwheel.lock."""
+    """Pin the exact packages of the toolchains and the build requirements in gpuwheel.lock."""
     from gpuwheel.core.terminal import show
     from gpuwheel.core.wording import counted
     from gpuwheel.wheels.build.environments import check_lock, update_lock

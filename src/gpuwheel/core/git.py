@@ -55,10 +55,19 @@ def empty_submodules(repository: Path) -> list[str]:
     return [name for name in submodules(repository) if not any((repository / name).glob("*"))]
 
 
+def repositories_in(repository: Path) -> list[Path]:
+    """Return a repository, and then its submodules that are checked out, each before its own."""
+    inner = (repository / name for name in submodules(repository))
+    return [repository, *(each for folder in inner if (folder / ".git").exists() for each in repositories_in(folder))]
+
+
 def history_folders(project: Path) -> list[Path]:
-    """Return the folder from which copies of a project borrow their git objects, if there is one."""
+    """Return the folders from which copies of a project borrow their git objects."""
     try:
-        return [(project / git(project, "rev-parse", "--git-path", "objects").rstrip("\n")).resolve()]
+        repositories = repositories_in(Path(git(project, "rev-parse", "--show-toplevel").rstrip("\n")))
+        return [
+            (each / git(each, "rev-parse", "--git-path", "objects").rstrip("\n")).resolve() for each in repositories
+        ]
     except process.CommandError:
         return []
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.core import process
-from gpuwheel.core.git import empty_submodules, git, git_succeeds, repository_of, submodules
+from gpuwheel.core.git import empty_submodules, git, git_succeeds, repositories_in, repository_of, submodules
 
 # Without the first option, git would write to the index of the user's checkout.
 _STATUS = ("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
@@ -54,12 +54,16 @@ class SourceTree:
 
     def copy(self, destination: Path) -> Path:
         """Return the project's folder in the copy. It has the history, from which many packages take their version."""
-        if self.repository:
-            git(self.root, "clone", "--quiet", "--shared", "--no-checkout", "--", str(self.root), str(destination))
+        repositories = repositories_in(self.root) if self.repository else []
+        copies = {original: destination / original.relative_to(self.root) for original in repositories}
+        for original, copy in copies.items():
+            git(original, "clone", "--quiet", "--shared", "--no-checkout", "--", str(original), str(copy))
         _copy(self.root, destination, self.files)
-        if self.repository and git_succeeds(destination, "rev-parse", "--verify", "HEAD"):
-            git(destination, "read-tree", "HEAD")
-            _hide_false_changes(self.root, destination)
+        for original, copy in reversed(copies.items()):
+            if git_succeeds(copy, "rev-parse", "--verify", "HEAD"):
+                git(copy, "read-tree", "HEAD")
+                _register_submodules(copy)
+                _hide_false_changes(original, copy)
         return destination / self.project.relative_to(self.root)
 
 
@@ -71,6 +75,12 @@ def project_files(project: Path) -> list[Path]:
     """Return the files of a project's source tree that are in its own folder, relative to that folder."""
     folder = project.resolve()
     return [file.relative_to(folder) for file in SourceTree.of(folder).files if file.is_relative_to(folder)]
+
+
+def _register_submodules(copy: Path) -> None:
+    """Mark the submodules that are checked out as initialised, so that `git submodule update` has nothing to do."""
+    if names := [name for name in submodules(copy) if (copy / name / ".git").exists()]:
+        git_succeeds(copy, "submodule", "init", "--quiet", "--", *names)  # It fails if .gitmodules lacks one.
 
 
 def _hide_false_changes(original: Path, copy: Path) -> None:
@@ -110,7 +120,7 @@ def _checkout_files(root: Path, project: Path) -> Iterator[Path]:
             if repository_of(path) == path:
                 yield from _checkout_files(path, project)
             elif path.relative_to(root).as_posix() in submodules(root):
-                # A copy that `SourceTree.copy` made has a submodule's files without its history.
+                # A submodule's files may be there without its history, as when they come from an archive.
                 yield from _walk(path)
 
 
@@ -145,7 +155,15 @@ def _copy(root: Path, destination: Path, files: Iterable[Path]) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         if not file.is_symlink():
             shutil.copy2(file, target)
+        elif _stays_inside(file, root):
+            target.symlink_to(os.readlink(file))  # noqa: PTH115  # pathlib would tidy the text.
         elif (real := Path(os.path.realpath(file))).is_relative_to(root):
             target.symlink_to(os.path.relpath(real, file.parent))
         else:
             target.symlink_to(real)
+
+
+def _stays_inside(link: Path, root: Path) -> bool:
+    """Say whether a link's text leads to the same file in a copy: it is relative, and never leaves the root."""
+    destination = os.path.normpath(link.parent.relative_to(root) / link.readlink())
+    return not os.path.isabs(destination) and Path(destination).parts[:1] != ("..",)  # noqa: PTH117

@@ -56,6 +56,7 @@ class Catalogue(_Table, frozen=True):
     ptx_driver: dict[_Version, int]
     cuda: dict[_Version, ReleaseEntry]
     torch: dict[_Version, tuple[_Version, ...]]
+    jax: dict[_Version, tuple[_Version, ...]]
     pci_devices: dict[str, tuple[str, ...]]
     libraries: dict[str, LibraryEntry]
 

@@ -10,6 +10,12 @@ from gpuwheel.gpus.targets import Target
 
 Version = tuple[int, int]
 
+REMOVED_IN_CUDA_13 = re.compile(
+    r"\bcudaThread(Synchronize|Exit|[GS]etLimit|[GS]etCacheConfig)\b|\b(cub::(Sum|Max|Min)\(|thrust::(unary|binary)_function)"
+    r"|(\.|->|member \")(clockRate|memoryClockRate|computeMode|deviceOverlap|kernelExecTimeoutEnabled)\b"
+)
+"""Finds much-used names that CUDA 13 no longer has, in source code or in a compiler's errors."""
+
 
 @dataclass(frozen=True, order=True)
 class CudaRelease:

@@ -28,6 +28,11 @@ class CudaLibrary:
         name = self.entry.folder if self._is_suffixed(cuda_major) else f"cu{cuda_major}"
         return f"nvidia/{name}/lib"
 
+    @property
+    def static_package(self) -> str:
+        """The conda-forge package with its static archive."""
+        return self.entry.conda.removesuffix("-dev") + "-static"
+
     def needs(self) -> list["CudaLibrary"]:
         return [find_library(name) for name in self.entry.needs]
 
@@ -61,6 +66,12 @@ def library_of(file_name: str) -> CudaLibrary | None:
 
 def library_of_header(header: str) -> CudaLibrary | None:
     return next((found for found in cuda_libraries() if header.startswith(found.entry.headers)), None)
+
+
+def linked_statically(text: str) -> list[CudaLibrary]:
+    """Return the libraries whose static archives a build script or a linker names. The toolchain has cudart's."""
+    stems = re.findall(r"(?:CUDA::|-l|[\"'])(\w+?)_static", text)
+    return [each for each in cuda_libraries() if each.name != "cudart" and set(each.entry.stems).intersection(stems)]
 
 
 def cuda_major_of(file_name: str) -> int | None:

@@ -12,7 +12,8 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import replacing
 from gpuwheel.toolkits.recipes import Recipe
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same without build requirements, and is written where there are none."""
 _REMAKE = "Restore the file, or delete it and run `gpuwheel lock`."
 
 # These become parts of paths and URLs.
@@ -64,8 +65,35 @@ class Environment(msgspec.Struct, frozen=True):
         return (self.platform, self.specs) == (recipe.platform.name, recipe.specs)
 
 
+class Pin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One version of a Python package, with the digests of all its files."""
+
+    name: _Word
+    version: _Word
+    sha256: tuple[_Sha256, ...]
+    marker: Annotated[str, msgspec.Meta(pattern=r"^[\w '\"().,*<>=!~-]*$")] = ""
+
+
+class LockedRequirements(msgspec.Struct, frozen=True):
+    """What some build requirements come to, with their dependencies."""
+
+    specs: tuple[str, ...]
+    options: tuple[str, ...]
+    """The options with which uv solved them."""
+    python: Annotated[str, msgspec.Meta(pattern=r"^3\.\d+$")]
+    """The oldest Python that the pins are for."""
+    pins: tuple[Pin, ...]
+
+    def constraints(self) -> Iterator[str]:
+        """Yield the lines of a constraints file. uv refuses a file whose digest is not among them."""
+        for pin in self.pins:
+            marker = f" ; {pin.marker}" if pin.marker else ""
+            yield f"{pin.name}=={pin.version}{marker}" + "".join(f" --hash=sha256:{each}" for each in pin.sha256)
+
+
 class Lock(msgspec.Struct, frozen=True):
     environments: tuple[Environment, ...] = msgspec.field(name="environment", default=())
+    requirements: tuple[LockedRequirements, ...] = ()
 
     def find(self, recipe: Recipe) -> Environment | None:
         return next((environment for environment in self.environments if environment.answers(recipe)), None)
@@ -81,7 +109,7 @@ def read_lock(path: Path) -> Lock | None:
                 where=str(path),
                 remedy="Upgrade gpuwheel.",
             )
-        if version != FORMAT:
+        if version not in (1, FORMAT):
             raise InputError("is not a gpuwheel lock file", where=str(path), remedy=_REMAKE)
         return msgspec.convert(document, Lock)
     except FileNotFoundError:
@@ -92,7 +120,10 @@ def read_lock(path: Path) -> Lock | None:
 
 def write_lock(path: Path, lock: Lock) -> None:
     """Write one line for each package, so that an upgrade reads well as a diff."""
-    lines = ["# Written by `gpuwheel lock`. Commit it; do not edit it.", f"format = {FORMAT}"]
+    lines = [
+        "# Written by `gpuwheel lock`. Commit it; do not edit it.",
+        f"format = {FORMAT if lock.requirements else 1}",
+    ]
     for environment in lock.environments:
         lines += ["", "[[environment]]", f"name = {json.dumps(environment.name)}"]
         lines += [
@@ -103,11 +134,15 @@ def write_lock(path: Path, lock: Lock) -> None:
         lines += [f"image = {json.dumps(environment.image)}"] if environment.image else []
         lines += _array("packages", environment.packages)
         lines += _array("archives", environment.archives) if environment.archives else []
+    for requirements in lock.requirements:
+        lines += ["", "[[requirements]]"]
+        lines += [f"{key} = {json.dumps(getattr(requirements, key))}" for key in ("specs", "options", "python")]
+        lines += _array("pins", requirements.pins)
     with replacing(path) as scratch:
         scratch.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
 
 
-def _array(name: str, items: Iterable[Package | Archive]) -> Iterator[str]:
+def _array(name: str, items: Iterable[Package | Archive | Pin]) -> Iterator[str]:
     yield f"{name} = ["
     for item in items:
         fields = msgspec.to_builtins(item).items()

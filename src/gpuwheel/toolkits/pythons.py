@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from gpuwheel.core import process
 from gpuwheel.core.errors import UnavailableError
 from gpuwheel.core.platforms import Python, this_platform
@@ -37,6 +39,11 @@ class VirtualEnv:
     @property
     def site_packages(self) -> Path:
         return next(self.root.glob("[Ll]ib/**/site-packages"))
+
+    def versions(self) -> dict[str, str]:
+        """Return the version of each installed package, by its normalised name."""
+        stems = (folder.stem.rpartition("-") for folder in sorted(self.site_packages.glob("*.dist-info")))
+        return {canonicalize_name(name): version for name, _, version in stems}
 
     def install(self, requirements: Sequence[str | Path], options: Sequence[str | Path] = ()) -> None:
         if requirements:

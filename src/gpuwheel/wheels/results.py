@@ -49,6 +49,8 @@ class TestResult:
     """None if it did not run under compute-sanitizer."""
     lacks_sibling: bool = False
     """Whether it did not run for lack of the wheel of another package of the repository."""
+    warnings: tuple[str, ...] = ()
+    """What a load check found that does not fail it."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.cases is None else tally(self.cases)

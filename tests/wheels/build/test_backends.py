@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import git, gpuwheel, write_files
-from support.compilers import tools
+from support.compilers import kernel, tools
 from support.projects import CMAKE, TABLE, make_project, pyproject
 from support.wheels import audited, metadata_of
 
@@ -69,3 +69,52 @@ def test_a_wheel_for_every_python_is_built_once_and_its_version_comes_from_git(t
     (wheel,) = document["wheels"]
     assert metadata_of(wheel)["Version"] == "2.5"
     assert b"ignored.py" not in Path(wheel).read_bytes()
+
+
+RUST = {
+    "pyproject.toml": """
+[build-system]
+requires = ["maturin"]
+build-backend = "maturin"
+[project]
+name = "demo"
+version = "1.0"
+[tool.maturin]
+bindings = "bin"
+""",
+    "Cargo.toml": '[package]\nname = "demo"\nversion = "1.0.0"\nedition = "2021"',
+    "build.rs": """fn main() {
+        let ptx = std::env::var("OUT_DIR").unwrap() + "/kernel.ptx";
+        let arguments = ["--ptx", "-arch=compute_80", "kernel.cu", "-o", &ptx];
+        assert!(std::process::Command::new("nvcc").args(arguments).status().unwrap().success());
+    }""",
+    "src/main.rs": 'fn main() { print!("{}", include_str!(concat!(env!("OUT_DIR"), "/kernel.ptx"))); }',
+    "kernel.cu": kernel(),
+}
+
+
+@pytest.mark.slow
+def test_rust_comes_by_itself(tmp_path):
+    gpuwheel("init", "--cuda", "13.0", "--gpu", "h100", cwd=write_files(tmp_path, RUST))
+    with (tmp_path / "pyproject.toml").open("a") as stream:
+        stream.write("test.command = 'demo | grep sm_80'")
+    assert gpuwheel("build", "--json", cwd=tmp_path).json["cells"][0]["level"] == "tested"
+
+
+JAX_HANDLER = """
+#include "xla/ffi/api/ffi.h"
+static xla::ffi::Error nothing() { return xla::ffi::Error::Success(); }
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Nothing, nothing, xla::ffi::Ffi::Bind());
+"""
+FINDS_JAX = """
+execute_process(COMMAND python -c "import jax; print(jax.ffi.include_dir(), end='')" OUTPUT_VARIABLE XLA)
+target_include_directories(demo PRIVATE ${XLA})
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", ['jax = "0.7"', 'build.requires = ["jax==0.7.*"]'])
+def test_a_jax_extension_requires_the_release_whose_headers_it_has_or_a_later_one(tmp_path, keys):
+    files = {"kernel.cu": JAX_HANDLER + kernel(), "CMakeLists.txt": CMAKE + FINDS_JAX}
+    (wheel,) = gpuwheel("build", "--json", cwd=make_project(tmp_path, TABLE + keys, files=files)).json["wheels"]
+    assert metadata_of(wheel).get_all("Requires-Dist") == ["jax>=0.7"]

@@ -13,6 +13,7 @@ from support.compilers import c_library, kernel
 from support.projects import CMAKE, SETUP, TABLE, make_project
 
 BOTH = 'cuda = ["12.8", "13.0"]\ngpus = ["h100"]\n'
+OWN_ARCHITECTURES = "build.replace-architectures = false"
 
 
 def failed_build(project):
@@ -29,9 +30,9 @@ def test_one_failed_cell_shows_the_compilers_error_and_keeps_the_others(tmp_path
     assert [wheel.name.partition("-")[0] for wheel in (tmp_path / "wheelhouse").glob("*.whl")] == ["demo_cu13"]
 
 
-def test_a_project_that_hard_codes_its_architectures_breaks_the_promise(tmp_path):
+def test_a_project_that_keeps_its_own_architectures_breaks_the_promise(tmp_path):
     cmake = CMAKE + 'set_target_properties(demo PROPERTIES CUDA_ARCHITECTURES "90-real")'
-    table = 'cuda = ["12.8"]\ngpus = ["h100", "rtx5090"]'
+    table = 'cuda = ["12.8"]\ngpus = ["h100", "rtx5090"]\n' + OWN_ARCHITECTURES
     document = failed_build(make_project(tmp_path, table, files={"CMakeLists.txt": cmake}))
     (finding,) = document["cells"][0]["findings"]
     assert (finding["code"], finding["gpu"]) == ("gpu-unsupported", "rtx5090")
@@ -42,13 +43,17 @@ def test_a_project_that_hard_codes_its_architectures_breaks_the_promise(tmp_path
 
 def test_ptx_does_not_pass_for_planned_machine_code(tmp_path):
     cmake = CMAKE + 'set_target_properties(demo PROPERTIES CUDA_ARCHITECTURES "75")'
-    (finding,) = failed_build(make_project(tmp_path, files={"CMakeLists.txt": cmake}))["cells"][0]["findings"]
+    (finding,) = failed_build(make_project(tmp_path, TABLE + OWN_ARCHITECTURES, files={"CMakeLists.txt": cmake}))[
+        "cells"
+    ][0]["findings"]
     assert (finding["code"], finding["severity"]) == ("gpu-jit-only", "error")
 
 
 def test_a_silent_cpu_build_is_refused(tmp_path):
     document = failed_build(make_project(tmp_path, backend="pure"))
-    assert [finding["code"] for finding in document["cells"][0]["findings"]] == ["no-device-code"]
+    (finding,) = document["cells"][0]["findings"]
+    assert finding["code"] == "no-device-code"
+    assert "set kernels = false" in finding["remedy"]
 
 
 def test_a_library_of_another_toolkit_is_refused_by_its_cell(tmp_path):
@@ -74,7 +79,7 @@ def test_libraries_of_one_name_cannot_share_a_wheel(tmp_path):
 def test_a_missing_cuda_library_gets_its_key(tmp_path):
     files = {"kernel.cu": "#include <cufft.h>\n" + kernel(), "setup.py": SETUP}
     document = failed_build(make_project(tmp_path, TABLE + "toolchain.libraries = []", "setuptools", files))
-    assert 'add "cufft" to toolchain.libraries' in document["cells"][0]["error"]["remedy"]
+    assert 'Set toolchain.libraries = ["cufft"]' in document["cells"][0]["error"]["remedy"]
 
 
 def test_a_wheel_that_does_not_import_is_not_delivered(tmp_path):

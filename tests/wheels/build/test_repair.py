@@ -68,7 +68,7 @@ def test_the_driver_is_never_bundled_and_no_build_path_stays(tmp_path):
     assert "libcuda.so.1" in own.needed
     assert own.binary.host.rpaths == ("$ORIGIN/../demo.libs",)
     (load,) = document["tests"]
-    assert (load["status"], load["reason"]) in [("not-run", "needs libcuda.so.1, which is not here"), ("passed", "")]
+    assert (load["status"], load["reason"]) in [("passed", "against a stub of NVIDIA's driver"), ("passed", "")]
 
 
 def test_a_library_of_another_wheel_is_left_out_pinned_and_loaded(tmp_path):

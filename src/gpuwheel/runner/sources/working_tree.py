@@ -54,21 +54,17 @@ def _match_status(original: Path, copy: Path) -> None:
     """Correct the copy's index, which is HEAD's tree, where git would judge a file otherwise than in the original."""
     changes = _changes(original)
     in_lfs = set(_listed(copy, ":(attr:filter=lfs)"))
-    unchanged, changed_submodules = [], []
+    unchanged = []
     for entry in _listed(copy, "--stage"):
         details, _, name = entry.partition("\t")
         if details.startswith(_SUBMODULE_MODE):
             if name not in changes:
                 (copy / name).mkdir(parents=True, exist_ok=True)  # One that is not checked out is an empty folder.
-            elif (copy / name).exists():
-                changed_submodules.append(name)
         elif name not in changes and (name in in_lfs or _is_rewritten_link(original / name, copy / name)):
             unchanged.append(name)
     added = [name for name, state in changes.items() if "A" in state and (copy / name).is_file()]
 
     _update_index(copy, ["--assume-unchanged"], unchanged)
-    # A submodule's copy has no repository in which git could find the change.
-    _update_index(copy, ["--force-remove"], changed_submodules)
     # A new file may have been added although it is ignored.
     _update_index(copy, ["--add", "--replace"], added)
 

@@ -12,8 +12,9 @@ from gpuwheel.wheels.formats.model import Binary
 
 _LOOSE = "loose kernels"
 _IGNORED_PLAN = (
-    "The project sets architectures of its own. Hand it the planned ones with the placeholder {architectures} or "
-    "{capabilities}, or list its own in `architectures`."
+    "The project's own architectures were used. Unless build.replace-architectures is off, they reached a compiler "
+    "that gpuwheel does not wrap. Hand it the planned ones with the placeholder {architectures} or {capabilities}, or "
+    "list its own in `architectures`."
 )
 
 
@@ -91,8 +92,8 @@ def _shortfall(choice: Choice, gpu: Gpu, driver: int | None, *, is_planned: bool
     if verdict.error:
         reason += f'. Users would see "{verdict.error}"'
     if verdict.status == "jit":
-        # Prebuilt libraries that the wheel bundles were never part of the plan.
-        ignored_plan = is_planned and ".libs/" not in path
+        # Prebuilt libraries that the wheel bundles were never part of the plan, and a PTX file is meant for the driver.
+        ignored_plan = is_planned and ".libs/" not in path and choice.binary.format != "ptx"
         remedy = _IGNORED_PLAN if ignored_plan else verdict.remedy
         message = f"has no machine code for {gpu}: {reason}"
         return Finding("gpu-jit-only", "error" if ignored_plan else "warning", message, path, remedy, gpu.name)

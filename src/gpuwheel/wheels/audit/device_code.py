@@ -79,6 +79,11 @@ def _explain_absence(contents: Contents, options: AuditOptions, *, is_claimed: b
         "Some packages build for the CPU alone, without a word, when the build machine has no GPU. "
         "Look for a switch such as FORCE_CUDA=1. Waive this if the kernels are compiled at run time."
     )
+    if options.cuda:  # It is a cell's, whose build has seen the promised GPUs and has had FORCE_CUDA=1.
+        remedy = (
+            "If the package compiles its kernels at run time, or has none, set kernels = false. "
+            "If its build has a switch for CUDA, turn that on in build.env or build.config-settings."
+        )
     if options.gpus:
         message = f"holds no device code, but promises {some_of(gpu.name for gpu in options.gpus)}"
         yield Finding("no-device-code", "error", message, remedy=remedy)

@@ -16,7 +16,7 @@ from gpuwheel.wheels.audit.findings import Finding, Severity, matches_glob
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary, Host
 from gpuwheel.wheels.formats.wheels import WheelMetadata
-from gpuwheel.wheels.frameworks import FRAMEWORKS, is_framework_library
+from gpuwheel.wheels.frameworks import FRAMEWORKS, OPENMP_LIBRARY, is_framework_library, openmp_supplier
 
 # Where the user's own system keeps libraries. Naming these is a choice, and no leftover of the build.
 _STANDARD_RPATH = re.compile(r"((/usr)?/lib(64)?|/usr/lib/swift|/usr/(local/)?lib/python3[.\d]*/.*)/?")
@@ -75,6 +75,8 @@ class _Supply:
             name.rpartition("/")[2].lower() for name in [*(each.name for each in contents.members), *sonames]
         }
         self._requirements = wheel.requirements
+        if openmp_supplier(each.name for each in wheel.requirements if _is_unconditional(each)):
+            self._bundled.add(OPENMP_LIBRARY)
         self._majors = {major for binary in contents.binaries for major in binary.cuda_majors}
         self._system = [*system_libraries, *wheel.system_needs]
         self._policy = manylinux.strictest_policy(wheel.name.platforms) if wheel.name else None
@@ -166,4 +168,5 @@ def _may_bring_cuda(requirement: Requirement) -> bool:
     """NVIDIA's single-library wheels have been compared exactly already."""
     project = canonicalize_name(requirement.name)
     is_single = project.startswith("nvidia-") or project in ("cuda-toolkit", "cuda-pathfinder")
-    return project in FRAMEWORKS or (is_gpu_project(project) and not is_single)
+    is_framework = project in FRAMEWORKS and FRAMEWORKS[project].pins_cuda_wheels
+    return is_framework or (is_gpu_project(project) and not is_single)

@@ -12,7 +12,8 @@ from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.prefix import MESON_FILE
-from gpuwheel.wheels.build.workspace import Workspace, own_requirements
+from gpuwheel.wheels.build.build_requirements import own_requirements
+from gpuwheel.wheels.build.workspace import Workspace
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.plan.cells import BuildCell
 

@@ -1,16 +1,17 @@
-"""Which toolchain and interpreter each cell gets, and the lock that pins them."""
+"""Which toolchain, interpreter and build requirements each cell gets, and the lock that pins them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.platforms import Platform, builder_of, find_platform, this_platform
-from gpuwheel.gpus.libraries import find_library
-from gpuwheel.toolkits.lockfile import Environment, Lock, read_lock, write_lock
+from gpuwheel.core.platforms import Platform, Python, builder_of, find_platform, this_platform
+from gpuwheel.gpus.libraries import cuda_libraries, find_library
+from gpuwheel.toolkits.lockfile import Environment, Lock, LockedRequirements, read_lock, write_lock
 from gpuwheel.toolkits.recipes import Origin, Recipe, python_recipe, toolchain_recipe
 from gpuwheel.toolkits.store import Installed, identity, obtain, solve_once
-from gpuwheel.wheels.config.packages import Package
+from gpuwheel.wheels.build.build_requirements import BuildRequirements
+from gpuwheel.wheels.config.packages import Package, name_in
 from gpuwheel.wheels.config.project import ProjectFacts, inspect_project
 from gpuwheel.wheels.config.values import parse_manylinux
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
@@ -48,13 +49,31 @@ class Environments:
         """Return what the lock pins for a recipe. A lock that is out of date is an error, never ignored."""
         if self._lock is None or not self._is_lockable(recipe):
             return None
-        if found := self._lock.find(recipe):
+        if found := self._lock.find(recipe) or _with_more_libraries(self._lock, recipe):
             return found
-        raise InputError(
-            f"is out of date: it has no {recipe.name} for {recipe.platform} with {' '.join(recipe.specs)}",
-            where=str(self._plan.config.lock_file),
-            remedy="Run `gpuwheel lock`.",
-        )
+        raise self._out_of_date(f"it has no {recipe.name} for {recipe.platform} with {' '.join(recipe.specs)}")
+
+    def requirements_of(self, cell: BuildCell) -> BuildRequirements:
+        return BuildRequirements.of(cell, self._plan.config)
+
+    def locked_requirements(self, cell: BuildCell) -> LockedRequirements | None:
+        """Return the pins of a cell's build requirements. A lock of format 1 has none."""
+        wanted, config = self.requirements_of(cell), self._plan.config
+        if not (self._lock and self._lock.requirements and wanted.specs):
+            return None
+        found = next(filter(wanted.is_answered_by, self._lock.requirements), None)
+        if found is None:
+            raise self._out_of_date(f"it does not pin the build requirements {', '.join(wanted.specs)}")
+        python = Python.running() if cell.abi == "pure" else cell.python or config.pythons[0]
+        if python.minor >= Python.parse(found.python).minor:
+            return found
+        if config.table.python and cell.abi != "pure":
+            raise self._out_of_date(f"it does not pin the build requirements for Python {python}")
+        return None  # Where the table does not choose the Python, it differs from machine to machine.
+
+    def _out_of_date(self, reason: str) -> InputError:
+        where = str(self._plan.config.lock_file)
+        return InputError(f"is out of date: {reason}", where=where, remedy="Run `gpuwheel lock`.")
 
     def lockable(self) -> list[Recipe]:
         """Return the recipes for building natively, and for cross-compiling where that can be done."""
@@ -76,9 +95,15 @@ class Environments:
             gcc=settings.gcc,
             static_libstdcxx=settings.libstdcxx == "static",
             libraries=self._libraries_of(cell),
-            packages=settings.packages,
+            packages=self._packages_of(cell),
             origin=Origin(settings.providers, path, image),
         )
+
+    def _packages_of(self, cell: BuildCell) -> Sequence[str]:
+        """Return the conda-forge packages that the table names, and Rust for a project that needs it."""
+        named = cell.settings.toolchain.packages
+        needs_rust = self.facts_of(cell.package).uses_rust and "rust" not in map(name_in, named)
+        return (*named, "rust") if needs_rust else named
 
     def _libraries_of(self, cell: BuildCell) -> Sequence[str]:
         """Return the toolkit's libraries that the table names, or else those that the sources use on this system."""
@@ -90,6 +115,15 @@ class Environments:
     def _is_lockable(self, recipe: Recipe) -> bool:
         # A Python that the table does not name differs from machine to machine.
         return recipe.kind == "toolchain" or bool(self._plan.config.table.python)
+
+
+def _with_more_libraries(lock: Lock, recipe: Recipe) -> Environment | None:
+    """Return a locked toolchain that differs from a recipe only by further CUDA libraries, which do a build no harm."""
+    allowed = {*recipe.specs, *(library.entry.conda for library in cuda_libraries())}
+    same_platform = (
+        each for each in lock.environments if (each.name, each.platform) == (recipe.name, recipe.platform.name)
+    )
+    return next((each for each in same_platform if set(recipe.specs) <= set(each.specs) <= allowed), None)
 
 
 @dataclass(frozen=True)
@@ -105,7 +139,8 @@ def update_lock(plan: Plan, *, upgrade: bool = False) -> LockResult:
     from gpuwheel.toolkits import providers
 
     old = read_lock(plan.config.lock_file)
-    environments, unlocked = [], []
+    environments: list[Environment] = []
+    unlocked = []
     for recipe in Environments(plan).lockable():
         kept = old.find(recipe) if old else None
         try:
@@ -115,10 +150,20 @@ def update_lock(plan: Plan, *, upgrade: bool = False) -> LockResult:
                 raise
             environments += [kept] if kept else []
             unlocked.append(f"{recipe.name} on {recipe.platform}: {error.message}")
-    new = Lock(tuple(environments))
+    new = Lock(tuple(environments), _pin_requirements(plan, () if upgrade or not old else old.requirements))
     if new != old:
         write_lock(plan.config.lock_file, new)
     return LockResult(new, new != old, tuple(unlocked))
+
+
+def _pin_requirements(plan: Plan, old: Sequence[LockedRequirements]) -> tuple[LockedRequirements, ...]:
+    oldest = min(plan.config.pythons, key=lambda python: python.minor)
+    usable = [each for each in old if not plan.config.table.python or Python.parse(each.python).minor <= oldest.minor]
+    pinned = []
+    for wanted in dict.fromkeys(BuildRequirements.of(cell, plan.config) for cell in plan.builds):
+        if wanted.specs:
+            pinned.append(next(filter(wanted.is_answered_by, usable), None) or wanted.solve(oldest))
+    return tuple(pinned)
 
 
 def check_lock(plan: Plan) -> LockResult:
@@ -131,4 +176,5 @@ def check_lock(plan: Plan) -> LockResult:
         is_native = all(map(lock.find, environments.recipes_of(cell, cell.platform)[:1]))
         for recipe in environments.recipes_of(cell, cell.platform if is_native else builder_of(cell.platform)):
             environments.locked(recipe)
+        environments.locked_requirements(cell)
     return LockResult(lock, changed=False)

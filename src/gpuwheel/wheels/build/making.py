@@ -17,17 +17,19 @@ from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.pythons import resolve_versions
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend
+from gpuwheel.wheels.build.build_requirements import is_url_or_path
 from gpuwheel.wheels.build.cache.cells import CellCache, Entry, settled_facts
 from gpuwheel.wheels.build.cache.compilers import Journal, toolchain_folders
 from gpuwheel.wheels.build.cache.inputs import SourceCopy, Sources, date_files
+from gpuwheel.wheels.build.cache.notices import relaying_notices
 from gpuwheel.wheels.build.cache.outside import UncacheableError
 from gpuwheel.wheels.build.cache.project_key import project_key
 from gpuwheel.wheels.build.cache.store import CacheStore
-from gpuwheel.wheels.build.diagnose import explain
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.library import BuiltLibraries, build_libraries
 from gpuwheel.wheels.build.origins import Origins, Output, read_outputs
 from gpuwheel.wheels.build.parallelism import usual_jobs, was_short_of_memory
+from gpuwheel.wheels.build.remedies import Failure
 from gpuwheel.wheels.build.sdist import unpack_sdist
 from gpuwheel.wheels.build.trace.session import HinderedError, Trace, session_in
 from gpuwheel.wheels.build.variables import declared_variables
@@ -66,7 +68,8 @@ class Maker:
         # The same path wherever the project is, and for every Python: nvcc hashes it into the names of kernels.
         scratch = cache_folder("builds") / project_key(cell.package) / cell.id_without_python
         settings = cell.settings.build
-        site = Site(cell, scratch, log, siblings, self.store if settings.cache else None, usual_jobs(settings))
+        store = self.store if settings.cache else None
+        site = Site(cell, scratch, log, siblings, store, usual_jobs(settings), self.environments)
         cache = self._cache_of(site, libraries)
         why_unused = "it is built from the sdist" if site.store else "the cache is off"
         found = cache.restore(out) if cache else why_unused
@@ -93,7 +96,7 @@ class Maker:
                 continue
             except process.CommandError as error:
                 if not was_short_of_memory(error):
-                    raise explain(error, site.scratch / "source", self._sources.tree.empty_submodules()) from None
+                    raise self._failure_at(site).explain(error) from None
                 if site.jobs == 1:
                     error.message = "a compiler was killed, probably for lack of memory, even when it ran alone"
                     error.remedy = "Use a machine with more memory, or split the file."
@@ -103,14 +106,19 @@ class Maker:
                 f"{site.cell.id}: a compiler was killed, probably for lack of memory; trying {site.jobs} at a time"
             )
 
+    def _failure_at(self, site: Site) -> Failure:
+        libraries = [name for recipe in self.environments.recipes_of(site.cell) for name in recipe.libraries]
+        is_from_sdist = site.cell.package in self.sdists
+        return Failure(site.cell, site.scratch, self._sources.tree, libraries, is_from_sdist)
+
     def _build(
         self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None, why_untraced: str
     ) -> Made:
         cell, config = site.cell, self.plan.config
-        with session_in(site.scratch, why_untraced) as session:
+        with session_in(site.scratch, why_untraced) as session, relaying_notices(site.scratch, cell.id):
             project = self._copy_sources(site, why_untraced)
             copy = SourceCopy(self._sources, site.scratch / "source")
-            workspace = prepare(replace(site, session=session), self.environments, project)
+            workspace = prepare(replace(site, session=session), project)
             started = time.monotonic()
             findings: list[Finding] = []
             if cell.kind == "library":
@@ -119,7 +127,7 @@ class Maker:
                 outputs = read_outputs({file.name: file for file in out.iterdir() if file.is_file()})
             else:
                 wheel, findings, outputs = make_wheel(workspace, libraries, named_pythons(config), out)
-            versions = _installed_versions(workspace)
+            versions = _without(workspace.venv.versions() if workspace.venv else {}, site.siblings)
             if cell.kind != "library":
                 make_extras(workspace, wheel, out / cell.id)
             trace = session.finish()
@@ -147,7 +155,7 @@ class Maker:
             of_backend = (each for each in self.plan.builds if each.package == package and each.kind != "library")
             wheel_site = replace(site, cell=next(of_backend))
             with progress.task(f"{site.cell.id}: making the sdist"), session_in(site.scratch, why_untraced) as session:
-                sdist = run_backend(prepare(replace(wheel_site, session=session), self.environments, folder), "sdist")
+                sdist = run_backend(prepare(replace(wheel_site, session=session), folder), "sdist")
             self.sdists[package] = Path(shutil.move(sdist, self.sdists_folder))
         make_empty(site.scratch)
         if package in self.sdists:
@@ -215,17 +223,8 @@ def _check_origins(workspace: Workspace, trace: Trace, copy: SourceCopy, outputs
 
 def _check_have_versions(requirements: Sequence[str]) -> None:
     for requirement in requirements:
-        is_url_or_path = "@" in requirement or "/" in requirement.partition(";")[0]
-        if is_url_or_path:
+        if is_url_or_path(requirement):
             raise UncacheableError(f"no version tells what {requirement} holds")
-
-
-def _installed_versions(workspace: Workspace) -> dict[str, str]:
-    folders = workspace.venv.site_packages.glob("*.dist-info") if workspace.venv else ()
-    return _without(
-        {name_in(each.stem.rpartition("-")[0]): each.stem.rpartition("-")[2] for each in folders},
-        workspace.site.siblings,
-    )
 
 
 def _without(versions: Mapping[str, str], siblings: Siblings) -> dict[str, str]:

@@ -7,9 +7,13 @@ from gpuwheel.core.resources import usable_cores, usable_memory
 from gpuwheel.wheels.config.schema import BuildSettings
 from gpuwheel.wheels.config.values import parse_size
 
+# Each is a whole message of a compiler, a shell or a build tool. The lines of source that a compiler quotes are
+# indented, and may hold the same words.
 _KILLED = re.compile(
-    r"Killed signal terminated|died due to signal 9|^\W*Killed\s*$|: Killed\b|exit (code|status) 137"
-    r"|\[code=137\]|Error 137|[Oo]ut of memory|[Cc]annot allocate memory|memory exhausted|std::bad_alloc",
+    r"^(?!\s)(?!.*(warning|note)\b.*:)(.*(Killed signal terminated program \S+|died due to signal 9.*|: Killed"
+    r"|exit (code|status) 137\W*|\[code=137\].*|\] Error 137|: out of memory( allocating .*)?"
+    r"|memory exhausted(: Cannot allocate memory)?)|Killed|(Catastrophic|LLVM) [Ee](rror|RROR): out of memory.*"
+    r"|terminate called after throwing an instance of 'std::bad_alloc')\s*$",
     re.MULTILINE,
 )
 

@@ -14,9 +14,11 @@ from gpuwheel.wheels.build.library import BuiltLibraries, strip
 from gpuwheel.wheels.build.requirements import declare_suppliers
 from gpuwheel.wheels.build.suppliers import Supplier
 from gpuwheel.wheels.build.workspace import Workspace
+from gpuwheel.wheels.config.packages import name_in
 from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.reader import read_file
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
+from gpuwheel.wheels.frameworks import OPENMP_LIBRARY, openmp_supplier
 
 
 def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLibraries]) -> WheelTree:
@@ -29,6 +31,8 @@ def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLib
     bundler = Bundler(workspace.cell, workspace.scratch, workspace.log)
     from_wheels = needs.of_other_wheels(binaries)
     wanted = {name for binary in binaries for name in binary.needed}
+    if OPENMP_LIBRARY in wanted:
+        from_wheels |= needs.shared_openmp(tree, from_wheels)
     outside = [name for name in sorted(wanted) if is_toolkit_library(name) or needs.is_users_own(name)]
     exclude = [*outside, *from_wheels, *workspace.cell.settings.wheel.system_libraries]
     bundler.bundle(tree, binaries, exclude, needs.folders)
@@ -70,6 +74,20 @@ class _Needs:
             for name in sorted(wanted & offered.keys())
             if not library_of(name) and not any((folder / name).exists() for folder in self.folders)
         }
+
+    def shared_openmp(self, tree: WheelTree, from_wheels: Mapping[str, Supplier]) -> dict[str, Supplier]:
+        """Return the OpenMP runtime with its supplier, if the wheel goes with a framework that has one."""
+        assert self.workspace.venv is not None
+        required = [name_in(line) for line in tree.fields("METADATA", "Requires-Dist") if ";" not in line]
+        required += [supplier.project for supplier in from_wheels.values()]
+        required += [self.workspace.cell.framework.name] if self.workspace.cell.framework else []
+        framework = openmp_supplier(required)
+        if framework is None:
+            return {}
+        folder = self.workspace.venv.site_packages / framework.openmp_folder
+        if folder.is_dir() and not (folder / OPENMP_LIBRARY).exists():
+            return {}  # Older releases have it under a name of their own.
+        return {OPENMP_LIBRARY: Supplier(framework.name, framework.openmp_folder, None)}
 
     def suppliers_of(
         self, binary: Binary, binaries: list[Binary], from_wheels: Mapping[str, Supplier]

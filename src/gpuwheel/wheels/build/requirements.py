@@ -24,12 +24,16 @@ def declare_suppliers(tree: WheelTree, cell: BuildCell, used: Sequence[Supplier]
     of_nvidia = [supplier for supplier in suppliers if supplier.cuda_major]
     # These come first, since uv settles requirements in their order, and a framework must be settled before its pins.
     for supplier in suppliers:
-        if supplier not in of_nvidia:
+        is_required = canonicalize_name(supplier.project) in (
+            canonicalize_name(each.name) for each in _requirements(tree)
+        )
+        if supplier not in of_nvidia and (supplier.floor or not is_required):
             _check_agrees(supplier, _requirements(tree))
             tree.add_fields("METADATA", "Requires-Dist", [supplier.requirement()])
 
     named = {canonicalize_name(requirement.name) for requirement in _requirements(tree)}
-    has_framework = cell.framework is not None or not named.isdisjoint(FRAMEWORKS)
+    named |= {canonicalize_name(cell.framework.name)} if cell.framework else set()
+    has_framework = any(framework.pins_cuda_wheels for name, framework in FRAMEWORKS.items() if name in named)
     wants_extras = cell.settings.wheel.cuda_dependencies == "extras"
     majors = {code.toolkit.cuda.major for code in cell.shipped_code if code.toolkit.cuda}
     for supplier in of_nvidia:

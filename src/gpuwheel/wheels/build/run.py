@@ -82,6 +82,7 @@ def _maker(plan: Plan, out: Path, *, cache: bool) -> Maker:
     for cell in plan.builds:
         for recipe in environments.recipes_of(cell) if not _why_not_here(cell) else ():
             environments.locked(recipe)
+        environments.locked_requirements(cell)
     return Maker(plan, environments, CacheStore(plan.config.table.cache) if cache else None)
 
 

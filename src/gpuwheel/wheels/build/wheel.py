@@ -25,6 +25,7 @@ from gpuwheel.wheels.config.packages import name_in, normalised
 from gpuwheel.wheels.formats.reader import read_file
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.frameworks import is_framework_library
+from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 from gpuwheel.wheels.plan.cells import BuildCell
 
 
@@ -48,9 +49,18 @@ def make_wheel(
             outputs = read_outputs({name: file for name, file in tree.files().items() if name not in assembled})
             _note_what_may_be_bundled(workspace, outputs)
             tree = repair(workspace, tree, assembled)
-        if cell.framework:  # Headers alone tie it to a release, even if it links none of the framework's libraries.
-            tree.add_fields("METADATA", "Requires-Dist", [cell.framework.requirement])
+        if release := _release_built_against(workspace):
+            tree.add_fields("METADATA", "Requires-Dist", [release.framework.requirement_of_wheel(release.version)])
         return _finished(tree, cell, pythons, out), findings, outputs
+
+
+def _release_built_against(workspace: Workspace) -> FrameworkRelease | None:
+    """Return the release that the wheel is tied to by headers alone. The repair finds one whose libraries it links."""
+    framework = workspace.facts.framework
+    if workspace.cell.framework or not (framework and framework.is_header_only and workspace.venv):
+        return workspace.cell.framework
+    version = workspace.venv.versions().get(framework.name)
+    return FrameworkRelease(framework, ".".join(version.split(".")[:2])) if version else None
 
 
 def make_merged_wheel(cell: BuildCell, parts: Sequence[Path], config: Config, out: Path) -> None:

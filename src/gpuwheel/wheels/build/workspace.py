@@ -13,13 +13,15 @@ from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter, interpreter_
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.store import Installed
 from gpuwheel.wheels.build import variables
+from gpuwheel.wheels.build.build_requirements import own_requirements
 from gpuwheel.wheels.build.cache.compilers import wrap_compilers
 from gpuwheel.wheels.build.cache.requirements import local_distributions
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.parallelism import knobs
+from gpuwheel.wheels.build.promised_gpus import show_promised_gpus
 from gpuwheel.wheels.build.trace.session import Session
-from gpuwheel.wheels.config.project import BuildSystem
+from gpuwheel.wheels.config.project import BuildSystem, ProjectFacts
 from gpuwheel.wheels.plan.cells import BuildCell
 from gpuwheel.wheels.siblings import Siblings
 
@@ -34,15 +36,17 @@ class Site:
     siblings: Siblings
     store: CacheStore | None
     jobs: int
+    environments: Environments
     session: Session | None = None
     """What observes the commands of the attempt, once it has begun."""
 
     @property
     def index_options(self) -> list[str]:
-        """The options that tell uv where the framework and the repository's other packages come from."""
-        options = self.cell.framework.index_options if self.cell.framework else []
-        if constraints := self.siblings.constraints():
-            file = self.log.with_name("siblings.txt")
+        """The options that tell uv where build requirements come from, and which versions the lock allows."""
+        options = list(self.environments.requirements_of(self.cell).options)
+        locked = self.environments.locked_requirements(self.cell)
+        if constraints := [*self.siblings.constraints(), *(locked.constraints() if locked else ())]:
+            file = self.log.with_name("constraints.txt")
             file.write_text("\n".join(constraints), encoding="utf-8")
             options.append(f"--constraints={file.as_uri()}")  # uv splits a plain path at spaces.
         return options
@@ -74,6 +78,10 @@ class Workspace:
     @property
     def log(self) -> Path:
         return self.site.log
+
+    @property
+    def facts(self) -> ProjectFacts:
+        return self.site.environments.facts_of(self.cell.package)
 
     @property
     def runtime_folder(self) -> Path:
@@ -122,20 +130,16 @@ class Workspace:
         return process.fill(text, self.placeholders)
 
 
-def own_requirements(cell: BuildCell) -> list[str]:
-    return [*cell.settings.build.requires, *([cell.framework.requirement] if cell.framework else [])]
-
-
-def prepare(site: Site, environments: Environments, project: Path) -> Workspace:
+def prepare(site: Site, project: Path) -> Workspace:
     """`project` is the package's folder in a copy of the sources, below the site's scratch folder."""
-    cell, scratch, settings = site.cell, site.scratch, site.cell.settings.build
+    cell, scratch, settings, environments = site.cell, site.scratch, site.cell.settings.build, site.environments
     env = variables.base_variables(settings, scratch) | variables.version_variables(cell)
     recipes = environments.recipes_of(cell)
     recipe = recipes[0] if recipes else None
     installed = environments.install(recipe) if recipe else None
     if recipe and installed:
         env = toolchain.environment(recipe, installed.prefix, env)
-        env = wrap_compilers(env, scratch, installed.prefix, site.store, site.jobs)
+        env = wrap_compilers(env, cell, scratch, installed.prefix, site.store, site.jobs)
         env |= variables.platform_variables(cell, is_cross=bool(recipe.cross_target))
     venv = None
     if len(recipes) != 1:  # A library without build requirements has a toolchain alone.
@@ -145,6 +149,7 @@ def prepare(site: Site, environments: Environments, project: Path) -> Workspace:
             interpreter = find_interpreter(Python.running())
         venv = VirtualEnv.create(scratch / "venv", interpreter, site.log)
         env = venv.activated(env)
+    env = show_promised_gpus(cell, env, scratch, venv)
 
     described = variables.description(cell)
     folders = {"project": project, "build": scratch / "build", "table": environments.table_folder}
@@ -153,6 +158,7 @@ def prepare(site: Site, environments: Environments, project: Path) -> Workspace:
     system = _build_system(cell, environments.facts_of(cell.package).build_system)
 
     env |= {f"GPUWHEEL_{name.upper()}": value for name, value in described.items()}
+    env |= {"MATURIN_NO_INSTALL_RUST": "1"}  # The toolchain has it.
     # A backend would take a folder of a random name, which ends up in what it builds.
     env |= {"GPUWHEEL_CELL": cell.id, "SKBUILD_BUILD_DIR": str(scratch / "build")}
     env |= variables.with_users(variables.architecture_variables(cell, system), variables.passed_flags(settings))

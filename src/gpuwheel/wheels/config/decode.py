@@ -105,6 +105,14 @@ def _normalise(value: Any, kind: types.Type, where: str) -> Any:
             choice = value.lower() if isinstance(value, str) else value
             _expect(choice in choices, value, "one of " + ", ".join(map(repr, choices)), repr(choices[0]), where)
             return choice
+    return _normalise_scalar(value, kind, where)
+
+
+def _normalise_scalar(value: Any, kind: types.Type, where: str) -> Any:
+    match kind:
+        case types.DateType():
+            _expect(bool(re.fullmatch(r"\d{4}-\d\d-\d\d", str(value))), value, "a date", '"2025-03-01"', where)
+            return str(value)
         case types.StrType():
             _expect(type(value) in (str, int), value, "text", '"text" in quotes', where)
             return str(value)

@@ -43,7 +43,6 @@ class MatrixTable:
             "platform": find_platform,
             "python": Python.parse,
             **{backend: partial(_version_of, backend) for backend in BACKENDS},
-            **{name: partial(_release_of, framework) for name, framework in FRAMEWORKS.items()},
             "source": partial(_one_of, get_args(Source)),
             "gpu": lambda name: config.gpu(name).name,
             "gpu-count": _count,
@@ -54,7 +53,9 @@ class MatrixTable:
                 problem = "is a name that gpuwheel uses itself" if values else "has no values"
                 raise InputError(problem, where=config.where(f"test-matrix.axes.{name}"), remedy="Change or remove it.")
             readers[name] = _word
-        # A table may have an axis of its own by this name, which then keeps its meaning.
+        # A table may have an axis of its own by one of these names, which then keeps its meaning.
+        for name, framework in FRAMEWORKS.items():
+            readers.setdefault(name, partial(_release_of, framework))
         readers.setdefault("sanitizer", partial(_one_of, ("none", *get_args(SanitizerTool))))
 
         def spelt(axis: str, value: object, key: str) -> str:
@@ -90,7 +91,7 @@ class MatrixTable:
 def names_framework_releases(config: "Config") -> bool:
     """Say whether the table lists releases of a framework anywhere, so that tests may have one as an axis."""
     matrix = MatrixTable.read(config)
-    in_rows = {axis for row in matrix.rows for axis in row}
+    in_rows = {axis for row in matrix.rows for axis in row if axis not in matrix.own_axes}
     return any(config.table.versions(name) or name in matrix.axes or name in in_rows for name in FRAMEWORKS)
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.source_tree import project_files
-from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, library_of, library_of_header
+from gpuwheel.gpus.libraries import cuda_libraries, library_of, library_of_header
+from gpuwheel.wheels.config.build_files import BuildFiles, plain_name, text_of
 from gpuwheel.wheels.config.packages import name_in, read_pyproject
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.frameworks.protocol import Framework
@@ -16,16 +16,20 @@ BuildSystem = str
 """What runs nvcc: `cmake`, `meson`, a framework's own helpers under its name, or `plain` for a setup.py or a Makefile
 that calls nvcc directly."""
 
-_CODE_SUFFIXES = {
-    *(".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".c++", ".h", ".hh", ".hpp", ".hxx", ".h++"),
-    *(".inc", ".inl", ".ipp", ".tpp", ".tcc", ".pyx", ".pxd", ".pxi"),
-}
-# A template is named for the file that a build makes of it, with one of these added, as in driver.pxd.in.
-_TEMPLATE_SUFFIX = re.compile(r"(\.(in|tp|tpl|tmpl|templ|template|tempita|src|j2|jinja2?|mako))+$")
-_BUILD_FILES = re.compile(r"CMakeLists\.txt|.*\.cmake|meson\.build|setup\.py|[Mm]akefile")
 # Cython takes either kind of quotes, and angle brackets inside them.
 _INCLUDE = re.compile(r"""^\s*(?:#\s*include|cdef\s+extern\s+from)\s*[<"']+([^>"']+)""", re.MULTILINE)
 _LINKED = re.compile(r"""(?:CUDA::|\s-l|["']-?l?)((?:cu|nv|npp|nccl)\w+?)(?:_static)?\b""")
+
+
+@dataclass(frozen=True)
+class BuildSystemTable:
+    """The [build-system] table of a pyproject.toml, with the defaults that installers give it."""
+
+    backend: str
+    requires: tuple[str, ...]
+
+    def lists(self, name: str) -> bool:
+        return name in map(name_in, self.requires)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class ProjectFacts:
     framework: Framework | None
     """The one that its extensions are built against."""
     frameworks: dict[str, FrameworkUse]
+    uses_rust: bool
+    files: BuildFiles
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = {
@@ -54,6 +60,7 @@ class ProjectFacts:
             "build_system": self.build_system,
             "cuda_sources": self.cuda_sources,
             "cuda_libraries": self.cuda_libraries,
+            "uses_rust": self.uses_rust,
         }
         for name, use in self.frameworks.items():
             fields[f"uses_{name}"] = use.is_built_against
@@ -63,45 +70,44 @@ class ProjectFacts:
 
 
 def inspect_project(root: Path) -> ProjectFacts:
-    """Read a project's sources and build scripts for what its build needs."""
-    backend, requires = _build_backend(root / "pyproject.toml")
-    sources: list[Path] = []
-    libraries: set[CudaLibrary | None] = set()
-    build_scripts = []
-    has_cmake = False
-    for relative in project_files(root):
-        path = root / relative
-        name = _TEMPLATE_SUFFIX.sub("", path.name)
-        is_build_file = bool(_BUILD_FILES.fullmatch(name))
-        if not (path.is_file() and (is_build_file or Path(name).suffix in _CODE_SUFFIXES)):
-            continue
-        text = _text_of(path)
-        if is_build_file:
-            text = _without_comments(text)
-            build_scripts.append(text)
-            has_cmake |= path.name == "CMakeLists.txt"
-            libraries.update(library_of(f"lib{stem}.so") for stem in _LINKED.findall(text))
-        else:
-            libraries.update(map(library_of_header, _INCLUDE.findall(text)))
-        if name.endswith(".cu"):
-            sources.append(relative)
+    """Read the sources and the scripts that a project's build uses, for what it needs."""
+    table, files = read_build_system(root), BuildFiles.of(root)
+    scripts = "\n".join(files.scripts.values())
+    libraries = {library_of(f"lib{stem}.so") for stem in _LINKED.findall(scripts)}
+    for file in files.code:
+        libraries.update(map(library_of_header, _INCLUDE.findall(text_of(root / file))))
 
-    setup = _without_comments(_text_of(root / "setup.py"))
-    calls_cmake = has_cmake and bool(re.search("cmake|skbuild", setup, re.IGNORECASE))
-    declarations = "\n".join([*map(repr, requires), _text_of(root / "pyproject.toml"), setup])
-    uses = {name: _use_of(each, build_scripts, requires, declarations) for name, each in FRAMEWORKS.items()}
+    in_python = files.own_scripts(".py")
+    has_cmake = any(file.name == "CMakeLists.txt" for file in files.scripts)
+    calls_cmake = has_cmake and bool(re.search("cmake|skbuild", in_python, re.IGNORECASE))
+    declarations = "\n".join([*map(repr, table.requires), text_of(root / "pyproject.toml"), in_python])
+    uses = {name: _use_of(each, scripts, table, declarations) for name, each in FRAMEWORKS.items()}
     framework = next((FRAMEWORKS[name] for name, use in uses.items() if use.is_built_against), None)
     names = {library.name for library in libraries if library}
     if framework:
         names |= framework.cuda_libraries
     return ProjectFacts(
-        backend=backend,
-        build_system=_build_system(backend, requires, framework, calls_cmake=calls_cmake),
-        cuda_sources=tuple(sources),
+        backend=table.backend,
+        build_system=_build_system(table, framework, calls_cmake=calls_cmake),
+        cuda_sources=tuple(file for file in files.code if plain_name(file).endswith(".cu")),
         cuda_libraries=tuple(library.name for library in cuda_libraries() if library.name in names - {"cudart"}),
         framework=framework,
         frameworks=uses,
+        uses_rust=table.lists("maturin") or table.lists("setuptools-rust") or "setuptools_rust" in in_python,
+        files=files,
     )
+
+
+def read_build_system(folder: Path) -> BuildSystemTable:
+    section = read_pyproject(folder).get("build-system", {})
+    if not isinstance(section, dict) or not isinstance(section.get("requires", []), list):
+        raise InputError(
+            "is not a table with a list of requirements",
+            where=f"{folder / 'pyproject.toml'}: build-system",
+            remedy='Write [build-system] with a list, such as requires = ["setuptools"].',
+        )
+    backend = str(section.get("build-backend", "setuptools.build_meta:__legacy__"))
+    return BuildSystemTable(backend, tuple(map(str, section.get("requires", ["setuptools>=40.8.0"]))))
 
 
 def check_is_python_project(folder: Path) -> None:
@@ -114,38 +120,20 @@ def check_is_python_project(folder: Path) -> None:
         )
 
 
-def _use_of(framework: Framework, build_scripts: list[str], requires: list[str], declarations: str) -> FrameworkUse:
+def _use_of(framework: Framework, scripts: str, table: BuildSystemTable, declarations: str) -> FrameworkUse:
     """`declarations` is the text of the files in which requirements stand, each in quotes."""
     pin = re.search(rf"""["']({framework.name} *[=~<>!]=?[\d.*,=~<>! ]+)["']""", declarations)
     return FrameworkUse(
-        is_built_against=any(map(framework.is_used_by, build_scripts)),
+        is_built_against=framework.is_used_by(scripts),
         requirement=pin[1] if pin else framework.name,
-        is_build_requirement=framework.name in map(name_in, requires),
+        is_build_requirement=table.lists(framework.name),
     )
 
 
-def _text_of(file: Path) -> str:
-    return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
-
-
-def _without_comments(text: str) -> str:
-    return re.sub(r"(^|\s)#.*", "", text)
-
-
-def _build_backend(pyproject: Path) -> tuple[str, list[str]]:
-    section = read_pyproject(pyproject.parent).get("build-system", {})
-    if not isinstance(section, dict) or not isinstance(section.get("requires", []), list):
-        remedy = 'Write [build-system] with a list, such as requires = ["setuptools"].'
-        raise InputError(
-            "is not a table with a list of requirements", where=f"{pyproject}: build-system", remedy=remedy
-        )
-    backend = str(section.get("build-backend", "setuptools.build_meta:__legacy__"))
-    return backend, [str(requirement).lower() for requirement in section.get("requires", ())]
-
-
-def _build_system(backend: str, requires: list[str], framework: Framework | None, *, calls_cmake: bool) -> BuildSystem:
-    if backend.startswith("mesonpy"):
+def _build_system(table: BuildSystemTable, framework: Framework | None, *, calls_cmake: bool) -> BuildSystem:
+    if table.backend.startswith("mesonpy"):
         return "meson"
-    if calls_cmake or any("cmake" in text or "scikit-build" in text.replace("_", "-") for text in [backend, *requires]):
+    texts = (text.lower().replace("_", "-") for text in (table.backend, *table.requires))
+    if calls_cmake or any("cmake" in text or "scikit-build" in text for text in texts):
         return "cmake"
-    return framework.name if framework else "plain"
+    return framework.name if framework and not framework.is_header_only else "plain"

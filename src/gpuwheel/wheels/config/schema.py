@@ -3,6 +3,7 @@
 scripts/reference.py makes docs/configuration.md and the JSON Schema from these types and their docstrings.
 """
 
+import datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
@@ -51,6 +52,12 @@ class BuildSettings(Section, frozen=True):
     """Globs of the caller's variables to let through."""
     requires: tuple[str, ...] = ()
     """Python packages that the build needs and `[build-system]` does not list."""
+    requires_as_of: datetime.date | None = None
+    """Take the build's Python packages as they were on this day, such as `2025-03-01`, if later releases break it."""
+    replace_architectures: bool = True
+    """Whether nvcc gets [the cell's architectures](building.md#architectures) in place of those that the project names,
+    and build scripts see the promised GPUs.
+    """
     config_settings: dict[str, str | tuple[str, ...]] = {}
     """Settings for the build backend. Quote keys with dots: `{ "cmake.define.FOO" = "ON" }`."""
     before: str | None = None
@@ -165,9 +172,9 @@ class TestSettings(Section, frozen=True):
     needs_gpu: bool = False
     """Whether the command is pointless without a GPU."""
     imports: tuple[str, ...] | None = None
-    """What the load check imports.
+    """The modules that the [load check](testing.md#the-load-check) has to import.
 
-    Default: the top-level modules.
+    Default: the top-level modules, with a warning for each submodule that fails.
     """
     timeout_minutes: Annotated[float, msgspec.Meta(gt=0)] = 120
     """How long the load check, and then the command, may take."""

@@ -1,11 +1,13 @@
 """What gpuwheel needs to know about a framework that extensions are compiled against."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from gpuwheel.core.platforms import Platform
+from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.toolkit import Toolkit
 
 
@@ -22,6 +24,12 @@ class Framework(Protocol):
     """The CUDA libraries that its headers include, whatever an extension itself calls."""
     build_requirements: tuple[str, ...]
     """Other packages that a build has to install beside it."""
+    is_header_only: bool
+    """Whether extensions link none of its libraries, so that a binary does not show which release it needs."""
+    pins_cuda_wheels: bool
+    """Whether each release requires exact versions of NVIDIA's wheels."""
+    openmp_folder: str
+    """The folder below site-packages in which it has the OpenMP runtime that extensions have to share, if any."""
 
     def versions(self) -> Sequence[str]:
         """Return the releases that gpuwheel knows, as major.minor, newest first."""
@@ -43,6 +51,12 @@ class Framework(Protocol):
     def index_options(self, index: str) -> list[str]:
         """Return the options with which uv installs from an index that `index_for` named."""
 
+    def requirement_of_wheel(self, version: str) -> str:
+        """Return the requirement of a wheel that was built against a release."""
+
+    def gpu_requirements(self, cuda_major: str) -> list[str]:
+        """Return what has to be installed beside it before it can use an NVIDIA GPU."""
+
     def installed_cuda(self, site_packages: Path) -> str | None:
         """Return the CUDA version that an installed copy was built for, or None if there is no such copy."""
 
@@ -54,6 +68,14 @@ class Framework(Protocol):
 
     def is_unstable_symbol(self, symbol: str) -> bool:
         """Say whether a binary that imports this symbol works with only one release."""
+
+
+def cuda_builds_in(table: Mapping[str, tuple[str, ...]], version: str) -> tuple[str, ...]:
+    """Look a release up in a table of the catalogue. A newer one than it knows has the builds of the newest."""
+    if not re.fullmatch(r"\d+\.\d+", version):
+        return ()
+    earlier = [known for known in table if parse_version(known) <= parse_version(version)]
+    return table[max(earlier, key=parse_version)] if earlier else ()
 
 
 @dataclass(frozen=True)

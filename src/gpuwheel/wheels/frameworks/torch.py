@@ -11,6 +11,7 @@ from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.gpus.libraries import library_stem
 from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.wheels.frameworks.protocol import cuda_builds_in
 
 _BUILDS_AGAINST_IT = re.compile(r"torch\.utils(\.| import )cpp_extension|find_package\s*\(\s*Torch\b")
 _LIBRARY = re.compile(r"(torch|c10)(_(cpu|cuda|hip|xpu|python))?")
@@ -24,16 +25,16 @@ class Torch:
     disk_bytes = 8 * GIB
     cuda_libraries = frozenset({"cublas", "cusparse", "cusolver"})
     build_requirements: tuple[str, ...] = ("numpy",)
+    is_header_only = False
+    pins_cuda_wheels = True
+    openmp_folder = "torch/lib"
 
     def versions(self) -> Sequence[str]:
         return sorted(catalogue().torch, key=parse_version, reverse=True)
 
     def cuda_builds(self, version: str) -> tuple[str, ...]:
-        """A release that is newer than the catalogue is taken to have the builds of the newest known one."""
-        if re.fullmatch(r"\d+\.\d+", version):
-            for known in self.versions():
-                if parse_version(known) <= parse_version(version):
-                    return catalogue().torch[known]
+        if builds := cuda_builds_in(catalogue().torch, version):
+            return builds
         raise InputError(
             f"{version!r} is not a PyTorch release", remedy=f'Write major.minor, from "{self.versions()[-1]}" on.'
         )
@@ -62,6 +63,12 @@ class Torch:
 
     def index_options(self, index: str) -> list[str]:
         return [f"--torch-backend={index}"]
+
+    def requirement_of_wheel(self, version: str) -> str:
+        return f"torch=={version}.*"
+
+    def gpu_requirements(self, cuda_major: str) -> list[str]:
+        return []
 
     def installed_cuda(self, site_packages: Path) -> str | None:
         file = site_packages / "torch" / "version.py"

@@ -243,7 +243,9 @@ class _Matrix:
         # The newest that is not newer than the runtime, or else the oldest.
         older = [each for each in serving if each[1].toolkit.numbers <= runtime.numbers]
         cell, code = max(older, key=lambda each: each[1].toolkit.numbers) if older else serving[0]
-        release = cell.framework or _release_in(values)
+        release = cell.framework or _release_in(
+            {axis: value for axis, value in row if axis not in self._table.own_axes}
+        )
         if release and not cell.framework:
             index = release.framework.index_for(release.version, runtime, self._platform, exact=True)
             if index is None:

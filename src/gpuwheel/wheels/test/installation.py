@@ -109,20 +109,18 @@ class Installation:
         protected = replace(self, _excluded=[*self._excluded, *(_name_of(wheel.path) for wheel in self._wheels)])
         protected._install(self._siblings.in_place_of(others), wanted.all_requirements(), (), log, wanted.files)
 
-    def versions(self) -> dict[str, str]:
-        """Return the version of each installed package, by name."""
-        stems = (folder.stem.rpartition("-") for folder in sorted(self.venv.site_packages.glob("*.dist-info")))
-        return {normalised(name): version for name, _, version in stems}
-
     def installed_siblings(self) -> list[Path]:
         """Return the wheels of this build that something has required."""
-        installed = self.versions()
+        installed = self.venv.versions()
         return [wheel for wheel in self._siblings.wheels.values() if _name_of(wheel) in installed]
 
     def _choose_runtime(self, requirements: Sequence[Requirement]) -> list[Requirement]:
         """Set up the toolkit that the environment asks for, and return the requirements that pin its versions."""
         environment = self.environment
         pins = [Requirement(environment.framework.requirement)] if environment.framework else []
+        if environment.framework and environment.gpu and environment.cuda:
+            major = environment.cuda.partition(".")[0]
+            pins += map(Requirement, environment.framework.framework.gpu_requirements(major))
         if environment.is_on_cpu_device:
             self._use_local_toolkit(Toolkit.named(str(environment.toolkit)), ())
         if not (environment.runtime or environment.source == "local"):
@@ -133,7 +131,7 @@ class Installation:
         if environment.source == "local":
             self._use_local_toolkit(Toolkit("cuda", str(cuda)), used)
             self._excluded += [each.project(cuda.major) for each in cuda_libraries() if each.entry.wheel]
-        elif not environment.framework:  # A framework pins the runtime itself, exactly.
+        elif not (environment.framework and environment.framework.framework.pins_cuda_wheels):
             parts = ",".join(each.name for each in used if each.name not in _NOT_IN_THE_TOOLKIT)
             pins.append(Requirement(f"cuda-toolkit[{parts}]=={cuda}.*"))
         return pins
@@ -204,7 +202,7 @@ class Installation:
             links.append(self.venv.root.with_name("local-wheels"))
             make_empty(links[-1])
             if self.environment.python == Python.running():
-                pack_installed(requirements, extras, links[-1], leave_out=self.versions())
+                pack_installed(requirements, extras, links[-1], leave_out=self.venv.versions())
         elif sources.index is not None:
             options = [f"--index={sources.index}"] if sources.index else []
         else:

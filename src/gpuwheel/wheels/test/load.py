@@ -1,25 +1,35 @@
 """Shows that an installed wheel loads with nothing but what it declares."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.supervision import TimedOutError, run_supervised
+from gpuwheel.core.platforms import this_platform
+from gpuwheel.core.supervision import TimedOutError
 from gpuwheel.gpus.libraries import cuda_major_of, library_of
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.vendors import is_users_library
 from gpuwheel.wheels.config.packages import normalised
+from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.wheels import installed_path
+from gpuwheel.wheels.test.driver_stub import with_driver_stubs
 from gpuwheel.wheels.test.installation import Installation, majors_with_extras
+from gpuwheel.wheels.test.probing import Item, Prober
+from gpuwheel.wheels.test.submodules import check_submodules
 
 _NO_METADATA = re.compile(r"No package metadata was found for ([\w.-]+)")
+_LOADER_ERROR = re.compile(r"undefined symbol|cannot open shared object|version `\S+' not found|No module named")
+# What CUDA, PyTorch, Triton and others say to a package that uses the GPU as it is imported, where there is none.
+_NO_GPU = re.compile(
+    r"no NVIDIA driver|No CUDA GPUs|no CUDA-capable device|0 active drivers|driver version is insufficient"
+    r"|cudaError(InsufficientDriver|NoDevice)"
+)
+_A_GPU = "a GPU"
 _MODULE = re.compile(
     r"(?:[^/]+\.data/(?:platlib|purelib)/)?([A-Za-z]\w*|_\w+)(?:/.*\.py|(?:/.*|\.[\w-]+)?\.(?:so|pyd)|\.py)"
 )
@@ -28,8 +38,11 @@ _MODULE = re.compile(
 @dataclass(frozen=True)
 class Loaded:
     lacking: tuple[str, ...]
-    """Libraries that only the user's system can supply, such as the driver, and that this one has not."""
+    """What only the user's system can supply, and this one has not: libraries such as the driver, or a GPU."""
     imported: bool
+    """Whether the top-level modules can be imported here, without stubs."""
+    used_stubs: bool = False
+    warnings: tuple[str, ...] = ()
 
 
 def top_level_modules(contents: Contents) -> list[str]:
@@ -45,45 +58,78 @@ def libraries_to_load(contents: Contents, cuda_major: int | None) -> list[Binary
     return [binary for binary in shared if others.isdisjoint(map(cuda_major_of, binary.needed))]
 
 
-def load(
-    contents: Contents,
-    modules: Sequence[str],
-    libraries: Sequence[Binary],
-    installation: Installation,
-    env: Mapping[str, str],
-    seconds: float,
-) -> Loaded:
-    """Import modules and open libraries of an installed wheel, in a process of the installation's Python."""
-    assert contents.wheel is not None
-    system_needs, venv = contents.wheel.system_needs, installation.venv
-    paths = (venv.site_packages / installed_path(binary.path) for binary in libraries)
-    request, answer = venv.root / "probe-request.json", venv.root / "probe-answer.json"
-    request.write_text(json.dumps({"modules": modules, "libraries": [str(path) for path in paths if path.exists()]}))
-    probe = Path(__file__).with_name("probe.py")
-    command: process.Command = [venv.python, "-I", "-B", "-X", "faulthandler", probe, request, answer]
-    try:
-        run_supervised(command, env=env, cwd=venv.root, log=venv.log, seconds=seconds)
-    except TimedOutError as timeout:
-        timeout.message = f"importing the wheel's modules was stopped after {seconds / 60:g} minutes"
-        timeout.remedy = "Find the import that hangs, or raise test.timeout-minutes."
-        raise
-    found = json.loads(answer.read_text(encoding="utf-8"))
+@dataclass(frozen=True)
+class LoadCheck:
+    """Imports the modules and opens the libraries of an installed wheel, with the installation's Python."""
 
-    lacking = []
-    for name, error in (found["modules"] | found["libraries"]).items():
-        absent = [each for each in this_host().missing_libraries(error) if _is_users_own(each, system_needs)]
-        if not absent:
-            raise GpuwheelError(
-                f"{Path(name).name} does not load with the wheel's declared dependencies alone",
-                detail=error.strip(),
-                remedy=_remedy(error, contents),
-            )
-        lacking += absent
+    contents: Contents
+    libraries: Sequence[Binary]
+    installation: Installation
+    settings: TestSettings
+    has_gpu: bool
 
-    needed = {name for binary in libraries for name in binary.needed if library_of(name)}
-    declared = [name for name in needed if not _is_users_own(name, system_needs)]
-    _check_origins(found["mapped"], declared, installation.local_toolkit or venv.root)
-    return Loaded(tuple(dict.fromkeys(lacking)), imported=not found["modules"])
+    def run(self, env: Mapping[str, str]) -> Loaded:
+        venv, is_offline = self.installation.venv, self.installation.sources.offline
+        prober = Prober(venv, env, 60 * self.settings.timeout_minutes)
+        errors = self._errors(prober)
+        loaded = Loaded(self._lacking(errors), imported=all(item.kind == "library" for item in errors))
+
+        is_native = self.installation.environment.platform == this_platform()
+        stubs_folder = venv.root / "driver-stubs"
+        if is_native and (stubbed := with_driver_stubs(env, loaded.lacking, stubs_folder, offline=is_offline)):
+            prober = replace(prober, env=stubbed)
+            errors = self._errors(prober)
+            loaded = replace(loaded, lacking=self._lacking(errors, has_stubs=True), used_stubs=True)
+
+        needed = {name for binary in self.libraries for name in binary.needed if library_of(name)}
+        declared = [name for name in needed if not self._is_users_own(name)]
+        _check_origins(prober.mapped, declared, self.installation.local_toolkit or venv.root)
+        if self.settings.imports is None and is_native:
+            packages = [item.name for item in self._modules() if item not in errors]
+            loaded = replace(loaded, warnings=tuple(check_submodules(self.contents, packages, prober)))
+        return loaded
+
+    def _modules(self) -> list[Item]:
+        names = top_level_modules(self.contents) if self.settings.imports is None else self.settings.imports
+        return [Item("module", name) for name in names]
+
+    def _errors(self, prober: Prober) -> dict[Item, str]:
+        """Return what fails to load, with its error."""
+        paths = (self.installation.venv.site_packages / installed_path(binary.path) for binary in self.libraries)
+        libraries = [Item("library", str(path)) for path in paths if path.exists()]
+        try:
+            # Modules first: a package may prepare the ground for its libraries, as by importing torch.
+            errors = prober.errors_of([*self._modules(), *libraries])
+            # Two libraries may exclude each other, as the CPU's and the GPU's do if both register the same operators.
+            modules = [each for each in self._modules() if each not in errors]
+            for library in [each for each in libraries if each in errors and not _LOADER_ERROR.search(errors[each])]:
+                if not prober.errors_of([library]) or not prober.errors_of([*modules, library]):
+                    del errors[library]
+        except TimedOutError as timeout:
+            timeout.remedy = "Find why it hangs, or raise test.timeout-minutes."
+            raise
+        return errors
+
+    def _lacking(self, errors: Mapping[Item, str], *, has_stubs: bool = False) -> tuple[str, ...]:
+        """Return what this machine lacks to load the failed items. Raise if the wheel is at fault for one."""
+        lacking = []
+        for item, error in errors.items():
+            needs_gpu = not _LOADER_ERROR.search(error) if has_stubs else _NO_GPU.search(error)
+            if absent := [each for each in this_host().missing_libraries(error) if self._is_users_own(each)]:
+                lacking += absent
+            elif item.kind == "module" and needs_gpu and not self.has_gpu:
+                lacking.append(_A_GPU)
+            else:
+                raise GpuwheelError(
+                    f"{Path(item.name).name} does not load with the wheel's declared dependencies alone",
+                    detail=error.strip(),
+                    remedy=_remedy(error, self.contents),
+                )
+        return tuple(dict.fromkeys(lacking))
+
+    def _is_users_own(self, name: str) -> bool:
+        assert self.contents.wheel is not None
+        return is_users_library(name) or any(fnmatchcase(name, each) for each in self.contents.wheel.system_needs)
 
 
 def _remedy(error: str, contents: Contents) -> str:
@@ -93,11 +139,22 @@ def _remedy(error: str, contents: Contents) -> str:
             f"The package looks itself up as {asked_for[1]}, but its wheel's name has a suffix for the toolkit. "
             'Have it use importlib.metadata.packages_distributions(), or set wheel.naming = "local".'
         )
-    return "Declare what is missing. If a module cannot be imported without a GPU, set test.imports."
-
-
-def _is_users_own(name: str, system_needs: Iterable[str]) -> bool:
-    return is_users_library(name) or any(fnmatchcase(name, each) for each in system_needs)
+    if missing := re.search(r"No module named '(\w+)", error):
+        return (
+            f"Add what provides {missing[1]} to the package's dependencies. "
+            "If only an optional part needs it, name the other modules in test.imports."
+        )
+    if dropped := re.search(r"cannot import name '\w+' from '(\w+)|module '(\w+)[\w.]*' has no attribute", error):
+        name = dropped[1] or dropped[2]
+        if name not in top_level_modules(contents):
+            return (
+                f"The newest {name} no longer has that name. Give {name} an upper bound in the package's dependencies."
+            )
+    if symbol := re.search(r"undefined symbol: (\S+)", error):
+        if symbol[1].startswith(("__cudaRegisterLinkedBinary", "__fatbinwrap")):
+            return "It was compiled with -rdc=true and has had no device link. Link it with nvcc, or add nvcc -dlink."
+        return "Link the library or the source file that defines this symbol."
+    return "If it cannot be imported on this machine, name the modules that can in test.imports."
 
 
 def _check_origins(mapped: Iterable[str], names: Sequence[str], expected: Path) -> None:

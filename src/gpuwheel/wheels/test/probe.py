@@ -1,4 +1,7 @@
-"""Runs inside the environment under test, on any Python from 3.8: imports modules and loads libraries."""
+"""Runs inside the environment under test, on any Python from 3.8: imports modules and loads libraries.
+
+It writes a line of JSON before and after each one, so that whoever reads them can tell which one ended the process.
+"""
 
 from __future__ import annotations
 
@@ -12,19 +15,19 @@ from pathlib import Path
 
 def main() -> None:
     request, answer = map(Path, sys.argv[1:])
-    wanted = json.loads(request.read_text(encoding="utf-8"))
-    errors: dict[str, dict[str, str]] = {"modules": {}, "libraries": {}}
-    # Modules first: a package may prepare the ground for its libraries, as by importing torch.
-    for kind, load in (("modules", importlib.import_module), ("libraries", ctypes.CDLL)):
-        for name in wanted[kind]:
+    del sys.argv[1:]  # A module may parse them as it is imported.
+    with answer.open("w", encoding="utf-8", buffering=1) as lines:
+        for kind, name in json.loads(request.read_text(encoding="utf-8")):
+            lines.write(json.dumps({"starting": name}) + "\n")
+            error = ""
             try:
-                load(name)
-            except Exception:
-                errors[kind][name] = traceback.format_exc(limit=-3)
-    maps = Path("/proc/self/maps")
-    lines = maps.read_text(errors="replace").splitlines() if maps.exists() else []
-    mapped = sorted({line[line.index("/") :] for line in lines if "/" in line})
-    answer.write_text(json.dumps({**errors, "mapped": mapped}), encoding="utf-8")
+                (ctypes.CDLL if kind == "library" else importlib.import_module)(name)
+            except (Exception, SystemExit):
+                error = traceback.format_exc(limit=-3)
+            lines.write(json.dumps({"error": error}) + "\n")
+        maps = Path("/proc/self/maps")
+        rows = maps.read_text(errors="replace").splitlines() if maps.exists() else []
+        lines.write(json.dumps({"mapped": sorted({row[row.index("/") :] for row in rows if "/" in row})}) + "\n")
 
 
 if __name__ == "__main__":

@@ -29,10 +29,12 @@ from gpuwheel.wheels.test.command import TestCommand, run_test_command
 from gpuwheel.wheels.test.groups import SettingChanges, Test, TestGroup
 from gpuwheel.wheels.test.installation import Installation, Sources
 from gpuwheel.wheels.test.isolation import check_still_installed, hide_sources
-from gpuwheel.wheels.test.load import Loaded, libraries_to_load, load, top_level_modules
+from gpuwheel.wheels.test.load import LoadCheck, Loaded, libraries_to_load
 from gpuwheel.wheels.test.requirements import read_wanted
 from gpuwheel.wheels.test.schedule import Placement
 from gpuwheel.wheels.test.system_packages import with_system_packages
+
+_WITH_STUBS = "against a stub of NVIDIA's driver"
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,9 @@ class Session:
             elif installation:
                 yield self._run_test(installation, test, placement.devices)
             else:
-                hint = "; test.needs-gpu leaves this test out" if loading.reason and not test.environment.gpu else ""
-                yield self._not_run(test, (loading.reason or "the wheel does not load") + hint)
+                reason = "needs NVIDIA's driver, which is not here" if loading.status == "passed" else loading.reason
+                hint = "; test.needs-gpu leaves this test out" if reason and not test.environment.gpu else ""
+                yield self._not_run(test, (reason or "the wheel does not load") + hint)
 
     def _not_run(self, test: Test, reason: str) -> TestResult:
         settings = self.options.changes.applied_to(test.settings)
@@ -89,7 +92,6 @@ class Session:
         log = self.logs / f"{load_id}.log"
         conditions = structs.replace(self._conditions, settings=settings)
         result = TestResult(load_id, "load", self.contents.path.name, "passed", log=log, conditions=conditions)
-        modules = top_level_modules(self.contents) if settings.imports is None else settings.imports
         values = self._values(environment) | {"project": str(self.options.project)}
         index = settings.index and process.fill(settings.index, values)
         try:
@@ -101,13 +103,15 @@ class Session:
                 check_still_installed([self.contents], installation.venv, "with its dependencies installed")
                 env = _variables(installation, settings, values)
                 libraries = libraries_to_load(self.contents, self._cuda_major)
-                loaded = load(self.contents, modules, libraries, installation, env, 60 * settings.timeout_minutes)
+                has_gpu = bool(self.hardware.devices)
+                loaded = LoadCheck(self.contents, libraries, installation, settings, has_gpu).run(env)
         except MissingSiblingError as error:
             return replace(result, status="not-run", reason=error.message, lacks_sibling=True), None
         except UnavailableError as error:
             return replace(result, status="not-run", reason=error.message, log=None), None
         except GpuwheelError as error:
             return replace(result, status="failed", error=error), None
+        result = replace(result, warnings=loaded.warnings, reason=_WITH_STUBS if loaded.used_stubs else "")
         if loaded.lacking:
             reason = f"needs {', '.join(loaded.lacking)}, which is not here"
             if self._can_do_without(loaded):
@@ -183,7 +187,7 @@ class Session:
         if devices:
             driver = self.hardware.driver_version if devices[0].vendor == "nvidia" else None
             gpu = GpuInUse(devices[0].name, devices[0].architecture, len(devices), driver)
-        companions, installed = digests_of(installation.installed_siblings()), installation.versions()
+        companions, installed = digests_of(installation.installed_siblings()), installation.venv.versions()
         conditions = structs.replace(result.conditions, companions=companions, installed=installed, gpu=gpu)
         return replace(result, conditions=conditions)
 

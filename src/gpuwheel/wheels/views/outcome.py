@@ -7,7 +7,7 @@ from gpuwheel.core.terminal import bold, short_path, show, show_error, show_tabl
 from gpuwheel.core.wording import counted
 from gpuwheel.wheels.results import CellResult, Outcome
 from gpuwheel.wheels.views.audit import show_findings, show_grid
-from gpuwheel.wheels.views.test_results import remarks_on, show_kernels_left_out, tell_ci_of_tests
+from gpuwheel.wheels.views.test_results import remarks_on, show_kernels_left_out, show_warnings, tell_ci_of_tests
 
 _VERBS = {"passed": "passed", "failed": "failed", "not-run": "did not run"}
 
@@ -21,6 +21,7 @@ def show_outcome(outcome: Outcome) -> None:
             show_error(test.error, stderr=False)
             show(f"  Full log: {test.log}")
         show_kernels_left_out(test)
+    show_warnings(outcome.tests)
 
     show()
     cells = ((cell.id, status(cell.status), cell.reason or _product(cell, outcome)) for cell in outcome.cells)

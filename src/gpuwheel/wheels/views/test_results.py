@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuwheel.core.ci_output import add_summary, annotate, markdown_table, report_file
 from gpuwheel.core.junit import Case, tally_text, write_report
-from gpuwheel.core.terminal import bold, show
+from gpuwheel.core.terminal import bold, show, status
 from gpuwheel.wheels.results import TestResult
 
 _MOST_FAILURES = 50
@@ -26,6 +26,14 @@ def show_kernels_left_out(test: TestResult) -> None:
             show(f"  {name}")
 
 
+def show_warnings(tests: Sequence[TestResult]) -> None:
+    """Show each warning once, though the wheels of several Pythons and toolkits usually share it."""
+    if warnings := dict.fromkeys(warning for test in tests for warning in test.warnings):
+        show("\n", bold("Loading"))
+        for warning in warnings:
+            show(status("warning"), f" {warning}")
+
+
 def tell_ci_of_tests(tests: Sequence[TestResult]) -> None:
     """Leave reports, annotations and a summary for the CI system that runs this, if any does."""
     for test in tests:
@@ -43,6 +51,8 @@ def tell_ci_of_tests(tests: Sequence[TestResult]) -> None:
 def _annotate(test: TestResult) -> None:
     for finding in test.sanitizer or ():
         annotate("error", f"{test.id}: compute-sanitizer", str(finding), _in_workspace(finding.file), finding.line)
+    for warning in test.warnings:
+        annotate("warning", test.id, warning)
     if test.error and not (test.sanitizer or _failed_cases(test)):
         annotate("error", test.id, str(test.error))
     if test.status != "passed" or test.kernels is None:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from gpuwheel.core.digests import short_digest
 from gpuwheel.core.files import replacing
-from gpuwheel.core.git import git
+from gpuwheel.core.git import git, repositories_in
 from gpuwheel.core.locations import cache_folder, data_dir
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import JobChanged, Output, StepStarted
@@ -71,9 +71,10 @@ class Fleet:
         here = {NODE_ID: ray.get_runtime_context().get_node_id()}
         self._hub = ray.remote(num_cpus=0, max_concurrency=16, label_selector=here)(Hub).remote(data_dir())
         tree = sources.working_tree()
-        if (borrowed := tree / ".git" / "objects" / "info" / "alternates").exists():
-            git(tree, "repack", "-a", "-d", "--quiet")
-            borrowed.unlink()
+        for repository in repositories_in(tree) if (tree / ".git").exists() else ():
+            if (borrowed := repository / ".git" / "objects" / "info" / "alternates").exists():
+                git(repository, "repack", "-a", "-d", "--quiet")
+                borrowed.unlink()
         self._tree = _stored_folder(tree)
         self._replacements = {name: _stored_folder(Path(path)) for name, path in self._request.replace_actions.items()}
         return [

@@ -7,6 +7,7 @@ import re
 import shlex
 
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
+COMPILE_SWITCHES = ("-c", "--compile", "-dc", "--device-c")
 
 _INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
 _DEPENDENCY_SWITCHES = ("-MD", "-MMD", "-MP", "--generate-dependencies-with-compile")
@@ -40,20 +41,20 @@ class CompileCommand:
         self.rest: list[str] = []
         """All but those, -c, and the wish for a list of dependencies."""
         self.compiles_only = self.wants_dependencies = False
-        words = iter(_expanded(arguments))
+        words = iter(expand_option_files(arguments))
         for word in words:
             name, equals, value = word.partition("=")
             if name in _VALUED and (self.is_nvcc or name not in ("-t", "--threads")):
                 self.values[_VALUED[name]] = value if equals else next(words, "")
             elif word in _DEPENDENCY_SWITCHES:
                 self.wants_dependencies = True
-            elif word in ("-c", "--compile", "-dc", "--device-c"):
+            elif word in COMPILE_SWITCHES:
                 self.compiles_only = True
                 self.rest += ["-rdc=true"] if word in ("-dc", "--device-c") else []
             else:
                 self.rest.append(word)
         self.sources = [word for word in self.rest if word.endswith(SOURCES) and os.path.isfile(word)]
-        self._from_variables = _expanded(
+        self._from_variables = expand_option_files(
             [word for name in _FLAG_VARIABLES for word in os.environ.get(name, "").split()]
         )
         self._text = " ".join([*self.rest, *self._from_variables])
@@ -115,7 +116,7 @@ def write_dependencies(target: str, files: list[str]) -> str:
     return f"{target}: " + " \\\n ".join(escaped) + "\n"
 
 
-def _expanded(arguments: list[str], depth: int = 0) -> list[str]:
+def expand_option_files(arguments: list[str], depth: int = 0) -> list[str]:
     """Put the contents of files of options in their place."""
     words, expanded = iter(arguments), []
     for word in words:
@@ -131,5 +132,5 @@ def _expanded(arguments: list[str], depth: int = 0) -> list[str]:
             raise ValueError("files of options name each other")
         for file in files:
             with open(file, encoding="utf-8") as stream:
-                expanded += _expanded(shlex.split(stream.read()), depth + 1)
+                expanded += expand_option_files(shlex.split(stream.read()), depth + 1)
     return expanded

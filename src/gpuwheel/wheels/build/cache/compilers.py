@@ -11,10 +11,12 @@ from pathlib import Path
 from gpuwheel.core.locations import cache_dir, cache_folder
 from gpuwheel.core.process import prepend_path
 from gpuwheel.toolkits.hosts import this_host
+from gpuwheel.wheels.build.cache.notices import notices_folder
 from gpuwheel.wheels.build.cache.store import CacheStore
-from gpuwheel.wheels.build.cache.wrapper import INSIDE
+from gpuwheel.wheels.build.cache.wrapper import INSIDE, TRIAL
 from gpuwheel.wheels.build.trace.accesses import PAUSE, REQUEST, as_prefixes
 from gpuwheel.wheels.build.trace.session import module_command
+from gpuwheel.wheels.plan.cells import BuildCell
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "amdclang++", "hipcc", "icx", "icpx")
 _VARIABLES = ("CC", "CXX", "CUDACXX", "HIPCXX")
@@ -48,7 +50,7 @@ class Journal:
 
 
 def wrap_compilers(
-    env: Mapping[str, str], scratch: Path, prefix: Path, store: CacheStore | None, jobs: int
+    env: Mapping[str, str], cell: BuildCell, scratch: Path, prefix: Path, store: CacheStore | None, jobs: int
 ) -> dict[str, str]:
     """Return `env` with scripts in place of the compilers. Windows cannot run a script as a program."""
     if not this_host().runs_scripts:
@@ -57,6 +59,7 @@ def wrap_compilers(
     stand_in = home / "toolchain"
     scripts = stand_in / "bin"
     scripts.mkdir(parents=True)
+    notices_folder(scratch).mkdir()
     settings = {
         "read": [str(folder) for folder in store.readable] if store else [],
         "write": str(store.writable) if store else "",
@@ -68,6 +71,10 @@ def wrap_compilers(
         "journal": str(home / "journal"),
         "slots": str(cache_folder("slots")),
         "jobs": jobs,
+        "notices": str(notices_folder(scratch)),
+        "targets": list(cell.code.reasons) if cell.code and cell.cuda else [],
+        "takes seed": bool(cell.cuda and cell.cuda.version >= (12, 9)),
+        "replace": cell.settings.build.replace_architectures,
     }
     (home / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
 
@@ -99,16 +106,18 @@ def _write_script(path: Path, program: str, settings: Path) -> None:
     wrapper = [*module_command("gpuwheel.wheels.build.cache.wrapper"), str(settings), program]
     plain = f"export {INSIDE}=1; exec {shlex.quote(program)}"
     for_trials = _FOR_TRIALS.get(path.name, "") if sys.platform == "linux" else ""
+    wrapped = f"test -e {REQUEST}{PAUSE}; exec {shlex.join(wrapper)}"
+    # Even a trial of nvcc fails if the project asks for an architecture that the toolkit lacks.
+    trying = f"export {TRIAL}=1; {wrapped}" if path.name == "nvcc" else plain
     path.write_text(
         f"""#!/bin/sh
 case "${INSIDE} $PWD/ $*" in
   1*|*" --version"*|*" -print-"*) {plain} "$@";;
   {_TRIALS})
-    case "$NVCC_CCBIN $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS $*" in *clang*|*nvc++*) {plain} "$@";; esac
-    {plain} {for_trials} "$@";;
+    case "$NVCC_CCBIN $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS $*" in *clang*|*nvc++*) {trying} "$@";; esac
+    {trying} {for_trials} "$@";;
 esac
-test -e {REQUEST}{PAUSE}
-exec {shlex.join(wrapper)} "$@"
+{wrapped} "$@"
 """
     )
     path.chmod(0o755)

@@ -1,5 +1,6 @@
 """What a build depends on, as named facts. A cached build stands for as long as all of its facts hold."""
 
+import itertools
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -7,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuwheel.core.digests import file_digest, short_digest
-from gpuwheel.core.git import git, history_folders
+from gpuwheel.core.git import git, history_folders, repositories_in
 from gpuwheel.core.process import CommandError
 from gpuwheel.core.source_tree import SourceTree
 from gpuwheel.wheels.build.cache import outside
@@ -75,13 +76,14 @@ class Sources:
         return str(size if kind == SIZE else size == 0)
 
     def _state(self, file: Path) -> str:
-        """Describe a file without reading it. A link counts by where it finally leads, as it does in the copy."""
+        """Describe a file without reading it. A link counts by its text, and by where it finally leads."""
         if not file.is_symlink():
             return state_of(str(file))
         target = Path(os.path.realpath(file))
         if target.is_relative_to(self.tree.root):
             target = target.relative_to(self.tree.root)
-        return f"link to {target}"
+        text = "" if file.readlink().is_absolute() else os.readlink(file)  # noqa: PTH115
+        return f"link {text} to {target}"
 
     @cached_property
     def _names(self) -> str:
@@ -100,9 +102,10 @@ class Sources:
         # The count grows when a shallow clone is deepened, and so does a version that is taken from it.
         # A version may also say whether the checkout is clean, which the build can learn without reading every file.
         status = "--no-optional-locks status --porcelain --untracked-files=no"
-        for query in ("rev-parse HEAD --abbrev-ref HEAD", "for-each-ref refs/tags", "rev-list --count HEAD", status):
+        queries = ("rev-parse HEAD --abbrev-ref HEAD", "for-each-ref refs/tags", "rev-list --count HEAD", status)
+        for repository, query in itertools.product(repositories_in(self.tree.root), queries):
             with suppress(CommandError):
-                answers.append(git(self.tree.root, *query.split()))
+                answers.append(git(repository, *query.split()))
         return short_digest(*answers)
 
 
@@ -157,8 +160,11 @@ class SourceCopy:
 
     def _has_read_history(self, seen: Accesses, borrowed: list[Path]) -> bool:
         """Backends read .git/info/exclude for themselves, and that is the same in every copy."""
-        history = as_prefixes([self._folder / ".git", *borrowed])
-        settings = as_prefixes([self._folder / ".git" / "info"])
+        tree = self._sources.tree
+        repositories = repositories_in(tree.root) if tree.repository else [tree.root]
+        own = [self._folder / each.relative_to(tree.root) / ".git" for each in repositories]
+        history = as_prefixes([*own, *borrowed])
+        settings = as_prefixes([folder / "info" for folder in own])
         return any(
             is_below(path, history) and not is_below(path, settings) for path in (*seen.files(READ), *seen.listings)
         )

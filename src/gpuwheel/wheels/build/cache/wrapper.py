@@ -1,4 +1,6 @@
-"""Stands in for each compiler of a build: reuses object files, and keeps compilers within the memory that there is.
+"""Stands in for each compiler of a build.
+
+It gives nvcc the cell's architectures, reuses object files, and keeps compilers within the memory that there is.
 
 It starts once for every file, in an interpreter without site-packages, so it imports little. An object is reused only
 after the compiler's own preprocessor has said which files it would read today, in every host and device pass, and
@@ -19,12 +21,21 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from gpuwheel.wheels.build.cache.compile_command import CompileCommand, read_dependencies, write_dependencies
+from gpuwheel.wheels.build.cache.nvcc_targets import FLAG_VARIABLES, Retargeted
 from gpuwheel.wheels.build.cache.object_inputs import UncacheableError, UnlistedInputs, ask_tracer, observed
 from gpuwheel.wheels.build.cache.sealed import read_sealed, write_sealed
 from gpuwheel.wheels.build.trace.accesses import RESUME, UNTRACED, Accesses, is_below, state_from
 
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    from typing import Any
+
 INSIDE = "GPUWHEEL_IN_COMPILER"
 """Set for the compiler, whose own calls of the host compiler are no business of the cache's."""
+TRIAL = "GPUWHEEL_TRIAL"
+"""Set where a build system only tries the compiler on a tiny program."""
+TRIAL_HEADER = "GPUWHEEL_TRIAL_HEADER"
+"""Names a header that such a program gets, if it is in CUDA."""
 
 # Variables that differ between builds, and that no compiler reads. An unknown one only costs a miss.
 _IRRELEVANT = re.compile(
@@ -33,18 +44,18 @@ _IRRELEVANT = re.compile(
 )
 _FORMAT = "2"
 """Part of the name of each entry. Change it with their layout."""
+_PATIENCE_SECONDS = 2
+_WAITING = "waiting for a compiler slot, since other builds on this machine hold them all; build.jobs sets their number"
 
 
 class Wrapper:
-    def __init__(self, settings_file: str, command: CompileCommand) -> None:
-        with open(settings_file, encoding="utf-8") as file:
-            self._settings = json.load(file)
+    def __init__(self, settings: dict[str, Any], command: CompileCommand) -> None:
+        self._settings = settings
         self._command = command
         self._env = {**os.environ, INSIDE: "1"}
         self._saved = 0.0
         self._record = f"{self._settings['journal']}.{os.getpid()}"
         search = [os.getcwd(), *command.include_folders()]
-        settings = self._settings
         self._unlisted = UnlistedInputs(settings["folders"], settings["real cache"], settings["temp"], search)
 
     def run(self) -> int:
@@ -192,19 +203,26 @@ class Wrapper:
 
         most, asked = self._settings["jobs"], self._command.values.get("threads", "1")
         wanted = min(int(asked) or most, most) if asked.isdigit() else 1
+        own_name, started = self._settings["journal"], time.monotonic()
         while True:
             with ExitStack() as stack:
-                held = 0
+                held, holders = 0, []
                 for number in range(most):
-                    slot = stack.enter_context(open(os.path.join(self._settings["slots"], str(number)), "a"))
+                    path = os.path.join(self._settings["slots"], str(number))
+                    slot = stack.enter_context(open(path, "a", encoding="utf-8"))
                     try:
                         fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     except BlockingIOError:
+                        holders.append(_read(path).decode(errors="replace"))
                         continue
+                    slot.truncate(0)
+                    print(own_name, end="", file=slot, flush=True)
                     held += 1
                     if held == wanted:
                         yield ["--threads", str(wanted)] if "threads" in self._command.values else []
                         return
+            if own_name not in holders and time.monotonic() - started > _PATIENCE_SECONDS:
+                _tell_user(self._settings, "waiting", _WAITING)
             time.sleep(0.05)
 
 
@@ -213,13 +231,52 @@ def _read(path: str) -> bytes:
         return file.read()
 
 
+def _tell_user(settings: dict[str, Any], kind: str, text: str) -> None:
+    """Leave a message for gpuwheel to say, unless there is one of that kind already."""
+    file = os.path.join(settings["notices"], f"{kind}.txt")
+    if not os.path.exists(file):
+        with open(f"{file}.{os.getpid()}", "w", encoding="utf-8") as stream:
+            stream.write(text)
+        os.replace(stream.name, file)
+
+
+def _for_the_cell(settings: dict[str, Any], arguments: list[str]) -> list[str]:
+    """Return nvcc's arguments with the cell's architectures, and set its variables to match."""
+    command = Retargeted(arguments, os.environ, settings["targets"], replace=settings["replace"])
+    if TRIAL in os.environ and not command.asked:
+        return arguments  # The build system is finding out nvcc's default.
+    os.environ.update(command.variables)
+    if command.asked and command.given and TRIAL not in os.environ:
+        asked, given = ", ".join(command.asked), ", ".join(command.given)
+        text = f"the project asks nvcc for {asked}; compiling for {given} instead, as the promised GPUs need"
+        _tell_user(settings, "replaced", f"{text}. build.replace-architectures = false keeps the project's")
+    return command.arguments
+
+
+def _with_seed(arguments: list[str]) -> list[str]:
+    """Return nvcc's arguments with a seed. Without one, it puts its process id into the names of some symbols."""
+    sources = [word for word in arguments if word.endswith(".cu")]
+    given = " ".join([*arguments, *(os.environ.get(name, "") for name in FLAG_VARIABLES)])
+    if not sources or "frandom-seed" in given:
+        return arguments
+    return [*arguments, f"--frandom-seed={zlib.crc32(os.fsencode(sources[0]))}"]
+
+
 def main() -> None:
     # This interpreter's own files are no inputs, so the script in front has paused the tracer until all are loaded.
     __import__("fcntl")
     ask_tracer(RESUME)
-    settings, program, *arguments = sys.argv[1:]
+    settings_file, program, *arguments = sys.argv[1:]
+    settings = json.loads(_read(settings_file))
     try:
-        command = CompileCommand(program, arguments)
+        if os.path.basename(program) == "nvcc":
+            arguments = _for_the_cell(settings, arguments) if settings["targets"] else arguments
+            if TRIAL in os.environ and TRIAL_HEADER in os.environ and any(each.endswith(".cu") for each in arguments):
+                arguments = ["--pre-include", os.environ[TRIAL_HEADER], *arguments]
+            arguments = _with_seed(arguments) if settings["takes seed"] else arguments
+        command = None if TRIAL in os.environ else CompileCommand(program, arguments)
     except (OSError, ValueError):
-        os.execve(program, [program, *arguments], {**os.environ, INSIDE: "1"})  # It will say what is wrong.
+        command = None  # The compiler will say what is wrong.
+    if command is None:
+        os.execve(program, [program, *arguments], {**os.environ, INSIDE: "1"})
     sys.exit(Wrapper(settings, command).run())

@@ -1,0 +1,63 @@
+"""Shows a build script the promised GPUs in place of those of the machine, which may have none."""
+
+import json
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpuwheel.core.process import prepend_path
+from gpuwheel.toolkits.hosts import this_host
+from gpuwheel.toolkits.pythons import VirtualEnv
+from gpuwheel.wheels.build import promised_gpus_hook
+from gpuwheel.wheels.build.cache.wrapper import TRIAL_HEADER
+from gpuwheel.wheels.plan.cells import BuildCell
+
+_HOOK_MODULE = "_gpuwheel_promised_gpus"
+# CMake learns the `native` architectures from a tiny program, and so do many projects' own checks.
+_HEADER_FOR_TRIALS = """
+static const int gpuwheel_capabilities[] = {CAPABILITIES};
+static inline cudaError_t gpuwheel_count(int* count) {
+  *count = sizeof gpuwheel_capabilities / sizeof(int);
+  return cudaSuccess;
+}
+static inline cudaError_t gpuwheel_describe(struct cudaDeviceProp* properties, int device) {
+  *properties = cudaDeviceProp();
+  properties->major = gpuwheel_capabilities[device] / 10;
+  properties->minor = gpuwheel_capabilities[device] % 10;
+  return cudaSuccess;
+}
+#undef cudaGetDeviceProperties
+#define cudaGetDeviceProperties gpuwheel_describe
+#define cudaGetDeviceCount gpuwheel_count
+"""
+
+
+def show_promised_gpus(
+    cell: BuildCell, env: Mapping[str, str], scratch: Path, venv: VirtualEnv | None
+) -> dict[str, str]:
+    """Return variables with which `nvidia-smi`, PyTorch and CMake report the cell's NVIDIA GPUs, oldest first.
+
+    A script that looks only at the first one then chooses the settings that suit them all.
+    """
+    if not (cell.cuda and cell.code and cell.code.gpus and cell.settings.build.replace_architectures):
+        return dict(env)
+    gpus = sorted((gpu.capability, f"NVIDIA {gpu.name.upper()}") for gpu in cell.code.gpus)
+    description = {"gpus": gpus, "cuda": str(cell.cuda), "driver": cell.cuda.oldest_driver}
+    env = {**env, promised_gpus_hook.VARIABLE: json.dumps(description)}
+
+    folder = scratch / "promised-gpus"
+    folder.mkdir()
+    hook = shutil.copy(promised_gpus_hook.__file__, (venv.site_packages if venv else folder) / f"{_HOOK_MODULE}.py")
+    if venv:
+        (venv.site_packages / f"{_HOOK_MODULE}.pth").write_text(f"import {_HOOK_MODULE}\n", encoding="utf-8")
+    if not this_host().runs_scripts:
+        return env
+    header = folder / "promised_gpus.cuh"
+    header.write_text(_HEADER_FOR_TRIALS.replace("CAPABILITIES", ", ".join(str(number) for number, _ in gpus)))
+    env[TRIAL_HEADER] = str(header)
+    script = folder / "nvidia-smi"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-S", str(hook)])} "$@"\n', encoding="utf-8")
+    script.chmod(0o755)
+    return prepend_path(env, folder)

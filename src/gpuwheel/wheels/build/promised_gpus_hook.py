@@ -1,0 +1,101 @@
+"""Runs inside a build, on any Python from 3.8: answers questions about GPUs with the promised ones.
+
+Imported as Python starts, it changes `torch.cuda` once that is loaded. Run as a program, it stands in for `nvidia-smi`.
+"""
+# ruff: noqa: T201
+
+from __future__ import annotations
+
+import os
+import sys
+
+VARIABLE = "GPUWHEEL_PROMISED_GPUS"
+
+TYPE_CHECKING = False  # Importing `typing` would slow the start of every Python in a build.
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+
+def _description() -> dict[str, Any]:
+    import json
+
+    description: dict[str, Any] = json.loads(os.environ[VARIABLE])
+    return description
+
+
+def _change_torch_cuda(cuda: ModuleType) -> None:
+    from types import SimpleNamespace
+
+    gpus = [
+        SimpleNamespace(name=name, major=number // 10, minor=number % 10) for number, name in _description()["gpus"]
+    ]
+
+    def properties(device: object = None) -> SimpleNamespace:
+        return gpus[device if isinstance(device, int) else 0]
+
+    vars(cuda).update(
+        is_available=lambda: True,
+        device_count=lambda: len(gpus),
+        current_device=lambda: 0,
+        get_device_properties=properties,
+        get_device_name=lambda device=None: properties(device).name,
+        get_device_capability=lambda device=None: (properties(device).major, properties(device).minor),
+    )
+
+
+class _AfterImportOfTorch:
+    """A finder for `sys.meta_path`. PyTorch's own start-up still sees the machine as it is."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "torch":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec = PathFinder.find_spec(name)
+        if spec is None or spec.loader is None:
+            return None
+        load = spec.loader.exec_module
+
+        def load_and_change(module: ModuleType) -> None:
+            load(module)
+            if hasattr(module, "cuda"):
+                _change_torch_cuda(module.cuda)
+
+        spec.loader.exec_module = load_and_change  # type: ignore[method-assign]
+        return spec
+
+
+def _act_as_nvidia_smi(arguments: list[str]) -> None:
+    import argparse
+
+    parser = argparse.ArgumentParser(prog="nvidia-smi")
+    parser.add_argument("-L", "--list-gpus", action="store_true")
+    parser.add_argument("-i", "--id", type=int)
+    parser.add_argument("--query-gpu")
+    parser.add_argument("--format", default="")
+    options, _ = parser.parse_known_args(arguments)
+
+    description = _description()
+    driver = f"{description['driver']}.0"
+    gpus = [each for each in enumerate(description["gpus"]) if options.id in (None, each[0])]
+    if not options.query_gpu:
+        if not options.list_gpus:
+            print(f"NVIDIA-SMI {driver}   Driver Version: {driver}   CUDA Version: {description['cuda']}")
+        for index, (_, name) in gpus:
+            print(f"GPU {index}: {name}")
+        return
+    fields = [field.strip() for field in options.query_gpu.split(",")]
+    if "noheader" not in options.format:
+        print(", ".join(fields))
+    for index, (number, name) in gpus:
+        known = {"index": index, "count": len(gpus), "name": name, "gpu_name": name, "driver_version": driver}
+        known["compute_cap"] = f"{number // 10}.{number % 10}"
+        print(", ".join(str(known.get(field, "[N/A]")) for field in fields))
+
+
+if __name__ == "__main__":
+    _act_as_nvidia_smi(sys.argv[1:])
+elif VARIABLE in os.environ and not __package__:
+    sys.meta_path.insert(0, _AfterImportOfTorch())

@@ -1,0 +1,228 @@
+"""Says which key of the table mends a failed build."""
+
+import datetime
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from gpuwheel.core.git import ask_git
+from gpuwheel.core.process import CommandError
+from gpuwheel.core.source_tree import SourceTree
+from gpuwheel.core.wording import some_of
+from gpuwheel.gpus.cuda import REMOVED_IN_CUDA_13
+from gpuwheel.gpus.libraries import library_of, library_of_header, linked_statically
+from gpuwheel.wheels.build.diagnose import cause_in
+from gpuwheel.wheels.plan.cells import BuildCell
+
+# The conda-forge packages that supply what a build looks for: a CMake or pkg-config package, a header, a library or a
+# program. Each pattern matches such a name in small letters.
+_SUPPLIERS = {
+    r"c?blas(\.h)?|lapacke?(\.h)?|openblas": ("openblas",),
+    r"opencl|cl/.*": ("ocl-icd", "opencl-headers"),
+    r"eigen3?(/.*)?": ("eigen",),
+    r"boost([/_].*)?": ("libboost-devel",),
+    r"fftw3?[fl]?(\.h)?": ("fftw",),
+    r"hdf5(\.h)?|h5\w+\.h": ("hdf5",),
+    r"mpi(\.h|cc|cxx|c\+\+)?": ("mpich",),
+    r"opencv[24]?(/.*)?": ("libopencv",),
+    r"opengl|gl(/gl\w*\.h)?": ("libgl-devel",),
+    r"egl(/.*)?": ("libegl-devel",),
+    r"z|zlib(\.h)?": ("zlib",),
+    r"png(\.h)?": ("libpng",),
+    r"jpeg(lib\.h)?": ("libjpeg-turbo",),
+    r"tiff(io\.h)?": ("libtiff",),
+    r"tbb(/.*)?": ("tbb-devel",),
+    r"gtest(/.*)?": ("gtest",),
+    r"openssl(/.*)?|ssl|crypto": ("openssl",),
+    r"protobuf|protoc|google/protobuf/.*": ("libprotobuf",),
+    r"nlohmann(_json|/.*)": ("nlohmann_json",),
+    r"(google|sparsehash)/\w+_hash_\w+": ("sparsehash",),
+    r"cholmod(\.h)?|suitesparse(/.*)?": ("suitesparse",),
+    r"pkg-?config": ("pkg-config",),
+    r"gfortran|fortran": ("gfortran",),
+    r"cargo|rustc": ("rust",),
+    r"bin2c": ("cuda-nvcc-tools",),
+    r"cuobjdump": ("cuda-cuobjdump",),
+    r"xxd": ("vim",),
+}
+# These are named like their package.
+_NAMESAKES = "glm fmt spdlog dlpack cutlass gsl gmp mpfr metis swig cgal cereal glog bison flex autoconf automake"
+_SUPPLIERS |= {rf"{name}([/.].*)?": (name,) for name in _NAMESAKES.split()}
+
+_HEADER = r"fatal error: (\S+): No such file"
+_LIBRARY = r"cannot find -l([\w+.-]+)"
+_PROGRAM = r"""(?m)([\w+.-]+): (?:command )?not found$|(?:No such file or directory: |command |Program )'([\w+.-]+)'"""
+_PACKAGE = (
+    r"""Could NOT find (\w+)|file provided by\s+"(\w+)"|Dependency "([\w+.-]+)" not found|No CMAKE_(\w+)_COMPILER"""
+)
+_TOO_OLD_GPU = r"requires (?:\.target )?sm_(\d+)|not supported on \.target 'sm_(\d+)'"
+_NEEDS_CPP17 = r"C\+\+ ?17 (is|or later is) required|requires at least C\+\+17"
+_DOWNLOAD = r"Could not resolve host|URLError|ConnectionError|downloading '.*' failed|Failed to clone repository"
+_STALE_DAYS = 30
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The circumstances of a build that has failed."""
+
+    cell: BuildCell
+    scratch: Path
+    tree: SourceTree
+    libraries: Sequence[str]
+    """The CUDA libraries that its toolchain has."""
+    is_from_sdist: bool
+
+    def explain(self, error: CommandError) -> CommandError:
+        """Give an error the lines that name its cause, and the first remedy that fits."""
+        error.detail = cause_in(error.output, self.scratch / "source")
+        finders = (
+            *(
+                self._for_source_requirement,
+                self._for_manifest,
+                self._for_cuda_library,
+                self._for_architecture,
+                self._for_module,
+            ),
+            *(self._for_newer_requirement, self._for_known_package, self._for_setting, self._for_anything_else),
+        )
+        error.remedy = error.remedy or next(filter(None, (find(error.output) for find in finders)), "")
+        if empty := self.tree.empty_submodules():
+            advice = f"The submodule {empty[0]} is empty: `git submodule update --init --recursive` fills it."
+            error.remedy = f"{advice} {error.remedy}".strip()
+        return error
+
+    def _for_source_requirement(self, output: str) -> str:
+        failed = re.search(r"Failed to build `([\w.-]+)==", output)
+        if failed is None:
+            return ""
+        return (
+            f"The build requirement {failed[1]} has no wheel for this Python, and is compiled without the toolchain. "
+            "Build its wheel with gpuwheel first, and name that wheel's folder in the variable UV_FIND_LINKS."
+        )
+
+    def _for_manifest(self, output: str) -> str:
+        if not self.is_from_sdist:
+            return ""
+        if "does not appear to contain CMakeLists.txt" in output:
+            return "The sdist lacks the CMake files. With setuptools, list them in MANIFEST.in."
+        looked_for = re.findall(r"([\w./+-]+): No such file|No such file or directory: '([^']+)'", output)
+        for name in (PurePosixPath(one or other).name for one, other in looked_for):
+            if own := next((file for file in self.tree.files if file.name == name), None):
+                path = Path(os.path.relpath(own, self.cell.package.folder)).as_posix()
+                return (
+                    f"The sdist lacks {path}. With setuptools, add `include {path}` to MANIFEST.in; "
+                    "other backends have a list of their own for the sdist."
+                )
+        return ""
+
+    def _for_cuda_library(self, output: str) -> str:
+        linked = re.findall(r"(?:cannot find -l|CUDA::)(\w+?)(?:_static)?\b", output)
+        wanted = [*map(library_of_header, re.findall(_HEADER, output)), *(library_of(f"lib{n}.so") for n in linked)]
+        for library in filter(None, wanted):
+            if self.cell.cuda and library.name not in ("cudart", *self.libraries):
+                line = _with("toolchain.libraries", self.libraries, [library.name])
+                return f"The toolchain lacks {library.name}. Set {line}."
+        named = self.cell.settings.toolchain.packages
+        in_errors = " ".join(re.findall(r"cannot find -l\w+|links to:\s+CUDA::\w+", output))
+        if static := [each.static_package for each in linked_statically(in_errors) if each.static_package not in named]:
+            return f"Static archives come in packages of their own. Set {_with('toolchain.packages', named, static)}."
+        return ""
+
+    def _for_architecture(self, output: str) -> str:
+        gpus = self.cell.code.gpus if self.cell.code and self.cell.cuda else ()
+        if feature := re.search(_TOO_OLD_GPU, output):
+            refused = [
+                gpu.name
+                for gpu in gpus
+                if (gpu.capability < int(feature[1]) if feature[1] else gpu.capability == int(feature[2]))
+            ]
+            if refused:
+                return f"The kernels cannot be compiled for {some_of(refused)}. Take that out of `gpus`."
+        if re.search(r"Unsupported gpu architecture|Unknown CUDA arch", output):
+            if not self.cell.settings.build.replace_architectures:
+                return "Remove build.replace-architectures = false, so that nvcc gets the promised architectures."
+            return "The project names an architecture that this toolkit lacks. Name a version in `cuda` that has it."
+        is_too_new = REMOVED_IN_CUDA_13.search(output) or re.search(_NEEDS_CPP17, output)
+        if self.cell.cuda and self.cell.cuda.major >= 13 and is_too_new:
+            return 'The sources are not ready for CUDA 13. Set cuda = ["12.8"].'
+        return ""
+
+    def _for_module(self, output: str) -> str:
+        missing = re.search(r"No module named '?(\w+)(\.)?", output)
+        if missing is None or missing[2]:
+            return ""
+        project = "setuptools<81" if missing[1] == "pkg_resources" else missing[1]
+        line = _with("build.requires", self.cell.settings.build.requires, [project])
+        return (
+            f"The build imports {missing[1]} without declaring it. Set {line}, under the name that it has on the index."
+        )
+
+    def _for_newer_requirement(self, output: str) -> str:
+        """Recognise an error inside a build requirement, or about a name that it has dropped."""
+        pattern = (
+            r"cannot import name|module '[\w.]+' has no attribute|No module named|site-packages/\S+[:)] ?(fatal )?error"
+        )
+        return self._as_of() if re.search(rf"{pattern}|CMake Error at \S*site-packages/(?!cmake/)", output) else ""
+
+    def _for_known_package(self, output: str) -> str:
+        named = self.cell.settings.toolchain.packages
+        for missing in _missing_in(output, _PACKAGE, _HEADER, _LIBRARY, _PROGRAM):
+            packages = (each for pattern, each in _SUPPLIERS.items() if re.fullmatch(pattern, missing.lower()))
+            if wanted := [package for package in next(packages, ()) if package not in named]:
+                return f"conda-forge has {missing}. Set {_with('toolchain.packages', named, wanted)}."
+        return ""
+
+    def _for_setting(self, output: str) -> str:
+        if missing := re.search(r'library "([^"]+)" could not be located', output):
+            return (
+                f"{missing[1]} is in neither the toolchain nor the build requirements. Add its conda-forge package "
+                "to toolchain.packages, or name it in wheel.system-libraries if users have it."
+            )
+        if not self.cell.code and re.search("No CMAKE_CUDA_COMPILER|Failed to find nvcc", output):
+            return "This cell has no toolkit. If the library cannot be built without CUDA, set library.cpu = false."
+        if re.search(_DOWNLOAD, output):
+            return (
+                "The build downloads something that it cannot reach. Take that from conda-forge with "
+                "toolchain.packages, and switch the download off in build.env or build.config-settings."
+            )
+        if variable := re.search(r"^KeyError: '([A-Z][A-Z_\d]+)'", output, re.MULTILINE):
+            return f"If {variable[1]} is a variable, set it in build.env, or let yours through with build.pass-env."
+        return ""
+
+    def _for_anything_else(self, output: str) -> str:
+        if missing := _missing_in(output, _HEADER, _LIBRARY, _PROGRAM):
+            return f"If a conda-forge package provides {missing[0]}, add that package to toolchain.packages."
+        if release := self.cell.framework:
+            title = release.framework.title
+            return f"If the project was written for an older {title}, name that release in `{release.name}`."
+        return self._as_of()
+
+    def _as_of(self) -> str:
+        """Advise the build requirements of the day of the last commit, if that is some time ago."""
+        text = (
+            ask_git(self.cell.package.folder, "log", "-1", "--no-show-signature", "--format=%cs")
+            if self.tree.repository
+            else ""
+        )
+        if not text or self.cell.settings.build.requires_as_of:
+            return ""
+        if (datetime.date.today() - datetime.date.fromisoformat(text)).days < _STALE_DAYS:
+            return "If a new release of a build requirement is the cause, name an earlier one in build.requires."
+        return (
+            "A build requirement may have changed since the project's last commit. "
+            f'To take the releases of that day, set build.requires-as-of = "{text}".'
+        )
+
+
+def _missing_in(output: str, *patterns: str) -> list[str]:
+    """Return the names that patterns find, the last first: a build goes on after it misses something optional."""
+    matches = sorted((match for each in patterns for match in re.finditer(each, output)), key=re.Match.start)
+    return [next(filter(None, match.groups())) for match in reversed(matches)]
+
+
+def _with(key: str, present: Sequence[str], added: Sequence[str]) -> str:
+    """Return the line of the table that gives a list some more items."""
+    return f"{key} = {json.dumps([*present, *added])}"

@@ -1,0 +1,67 @@
+"""JAX: extensions that register their kernels through its foreign function interface."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuwheel.core.errors import InputError
+from gpuwheel.core.platforms import Platform
+from gpuwheel.core.resources import GIB
+from gpuwheel.gpus.catalogue import catalogue
+from gpuwheel.gpus.cuda import parse_version
+from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.wheels.frameworks.protocol import cuda_builds_in
+
+_BUILDS_AGAINST_IT = re.compile(r"ffi\.include_dir|\bimport jaxlib\b|\bjax\.(extend\.)?ffi\b")
+
+
+class Jax:
+    name = "jax"
+    title = "JAX"
+    disk_bytes = GIB
+    cuda_libraries: frozenset[str] = frozenset()
+    build_requirements: tuple[str, ...] = ()
+    is_header_only = True
+    pins_cuda_wheels = False
+    openmp_folder = ""
+
+    def versions(self) -> Sequence[str]:
+        return sorted(catalogue().jax, key=parse_version, reverse=True)
+
+    def cuda_builds(self, version: str) -> tuple[str, ...]:
+        if builds := cuda_builds_in(catalogue().jax, version):
+            return builds
+        raise InputError(
+            f"{version!r} is not a JAX release", remedy=f'Write major.minor, from "{self.versions()[-1]}" on.'
+        )
+
+    def index_for(
+        self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False
+    ) -> str | None:
+        """One build serves every GPU, through a plugin for each toolkit."""
+        if toolkit and toolkit.cuda:
+            majors = {parse_version(cuda)[0] for cuda in self.cuda_builds(version)}
+            return "" if toolkit.cuda.major in majors else None
+        return ""
+
+    def index_options(self, index: str) -> list[str]:
+        return []
+
+    def requirement_of_wheel(self, version: str) -> str:
+        """Later releases accept what was built with these headers. Earlier ones do not."""
+        return f"jax>={version}"
+
+    def gpu_requirements(self, cuda_major: str) -> list[str]:
+        return [f"jax[cuda{cuda_major}]"]
+
+    def installed_cuda(self, site_packages: Path) -> str | None:
+        return None
+
+    def is_used_by(self, build_script: str) -> bool:
+        return bool(_BUILDS_AGAINST_IT.search(build_script))
+
+    def owns_library(self, file_name: str) -> bool:
+        return False
+
+    def is_unstable_symbol(self, symbol: str) -> bool:
+        return False
