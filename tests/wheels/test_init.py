@@ -138,6 +138,20 @@ def test_what_a_setup_script_imports_without_declaring_it_is_added(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("declared", "added"), [("[]", ["packaging"]), ('["Packaging>=20"]', None)])
+def test_what_the_package_always_imports_without_declaring_it_reaches_the_wheel(tmp_path, declared, added):
+    files = {
+        "pyproject.toml": pyproject(None, "pure") + f"dependencies = {declared}",
+        "demo/__init__.py": "from . import core\ntry: import psutil\nexcept ImportError: pass",
+        "demo/core.py": "from packaging.version import Version",
+        "demo/optional.py": "import scipy",
+    }
+    gpuwheel("init", cwd=write_files(tmp_path, files))
+    assert table_of(tmp_path)["wheel"].get("requires") == added
+    if added:
+        assert gpuwheel("build", "--json", cwd=tmp_path).json["cells"][0]["level"] == "loaded"
+
+
 def test_a_package_that_looks_itself_up_keeps_its_name(tmp_path):
     make_project(tmp_path, None, files={"demo/__init__.py": "from importlib.metadata import version\nversion('demo')"})
     assert len(proposed(tmp_path)["cuda"]) == 1

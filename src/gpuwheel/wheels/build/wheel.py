@@ -36,6 +36,8 @@ def make_wheel(
     cell = workspace.cell
     with progress.task(f"{cell.id}: building"):
         tree = WheelTree.unpack(run_backend(workspace), workspace.scratch / "wheel")
+    if cell.settings.wheel.requires:
+        tree.add_fields("METADATA", "Requires-Dist", cell.settings.wheel.requires)
     findings = list(missing_sources(tree, cell.package.folder))
     outputs: list[Output] = []
     with progress.task(f"{cell.id}: repairing"):

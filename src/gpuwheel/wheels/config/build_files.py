@@ -92,8 +92,9 @@ def imports_in(file: Path, *, only_certain: bool = False) -> list[str]:
     for node in tree.body if only_certain else ast.walk(tree):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.ImportFrom):
+            names += [node.module] if node.module else []
+            names += [f"{node.module}.{alias.name}" if node.module else alias.name for alias in node.names]
     return names
 
 

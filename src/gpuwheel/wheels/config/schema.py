@@ -126,6 +126,8 @@ class WheelSettings(Section, frozen=True):
     """`"extras"` puts NVIDIA's wheels under the extras `cu12` and `cu13`, so that a wheel with several toolkits does
     not install them all.
     """
+    requires: tuple[str, ...] = ()
+    """Python packages that the wheel needs and the project does not declare. The sdist does not get them."""
     system_libraries: tuple[str, ...] = ()
     """Globs of libraries that users have themselves. They are neither bundled nor depended on, and are recorded as
     `Requires-External`.

@@ -73,6 +73,7 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
         ("build.extra-files", settings.build.extra_files, _check_glob),
         ("siblings", settings.siblings.values(), parse_origin),
         ("build.requires", settings.build.requires, check_requirement),
+        ("wheel.requires", settings.wheel.requires, check_requirement),
         ("build.memory-per-job", [settings.build.memory_per_job], parse_size),
         ("macos", [settings.macos], parse_version),
         ("build.env", settings.build.env, _check_variable),

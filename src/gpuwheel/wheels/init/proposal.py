@@ -18,6 +18,7 @@ from gpuwheel.wheels.init import choices, cibuildwheel
 from gpuwheel.wheels.init.choices import Wishes
 from gpuwheel.wheels.init.survey import Survey, package_folders
 from gpuwheel.wheels.init.test_settings import command_for_tests, requirements_of_tests
+from gpuwheel.wheels.init.undeclared import undeclared_to_build, undeclared_to_run
 from gpuwheel.wheels.plan.planner import make_plan
 
 Releases = Mapping[str, Sequence[str]]
@@ -119,6 +120,9 @@ def _package_lines(package: Survey, releases: Releases) -> Iterator[str]:
         yield _line("toolchain.packages", static)
     if requires := _build_requirements(package, releases):
         yield _line("build.requires", requires)
+    if requires := undeclared_to_run(package):
+        yield "# The package imports these without declaring them. They are better moved to its own dependencies."
+        yield _line("wheel.requires", requires)
     for theirs, ours in (("environment", "build.env"), ("config-settings", "build.config-settings")):
         if values := cibuildwheel.assignments(package.document, theirs):
             yield _line(ours, values)
@@ -127,6 +131,10 @@ def _package_lines(package: Survey, releases: Releases) -> Iterator[str]:
         yield _line("library.package", package.library_package)
         yield "# Remove this if CMake can also build a library without CUDA."
         yield "library.cpu = false"
+    yield from _test_lines(package, releases)
+
+
+def _test_lines(package: Survey, releases: Releases) -> Iterator[str]:
     if command := command_for_tests(package):
         framework = package.facts.framework
         for_gpu = framework.gpu_requirements("{cuda-major}") if framework and framework.name not in releases else []
@@ -137,13 +145,13 @@ def _package_lines(package: Survey, releases: Releases) -> Iterator[str]:
 
 
 def _build_requirements(package: Survey, releases: Releases) -> list[str]:
-    requires = []
+    undeclared, requires = undeclared_to_build(package), []
     for name, framework in FRAMEWORKS.items():
         use = package.facts.frameworks[name]
-        if (use.is_built_against or package.imports_in_setup(name)) and not use.is_build_requirement:
+        if (use.is_built_against or name in undeclared) and not use.is_build_requirement:
             is_given = name in releases and package.kind != "pure"
             requires += [*([] if is_given else [use.requirement]), *framework.build_requirements]
-    return list(dict.fromkeys([*requires, *package.undeclared_build_requirements()]))
+    return list(dict.fromkeys([*requires, *(each for each in undeclared if each not in FRAMEWORKS)]))
 
 
 def _line(key: str, value: str | Sequence[str] | Mapping[str, str]) -> str:

@@ -11,9 +11,9 @@ from gpuwheel.core.wording import counted
 from gpuwheel.gpus.cuda import REMOVED_IN_CUDA_13
 from gpuwheel.gpus.libraries import linked_statically
 from gpuwheel.gpus.targets import Target
-from gpuwheel.wheels.config.build_files import imports_in, is_built, is_own, text_of
+from gpuwheel.wheels.config.build_files import is_built, is_own, text_of
 from gpuwheel.wheels.config.packages import read_pyproject, value_at
-from gpuwheel.wheels.config.project import ProjectFacts, inspect_project, read_build_system
+from gpuwheel.wheels.config.project import ProjectFacts, inspect_project
 
 Kind = Literal["kernels", "bindings", "pure"]
 _KINDS: dict[Kind, str] = {
@@ -33,10 +33,6 @@ _KERNEL = re.compile(r"\b__global__\b|<<<|\bthrust::(?!complex)|\bcub::Device|\b
 _STRING_OR_COMMENT = re.compile(r'R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 # Instructions that Turing lacks.
 _NEEDS_AMPERE = re.compile(r"cp\.async|mma\.sync\.aligned\.m16n8k16")
-# The projects behind the modules that build scripts often import without declaring them.
-_PROJECTS = {name: name for name in ("numpy", "pybind11", "nanobind", "cffi", "packaging", "wheel", "psutil", "ninja")}
-_PROJECTS |= {"Cython": "cython", "skbuild": "scikit-build", "setuptools_rust": "setuptools-rust", "yaml": "pyyaml"}
-_PROJECTS |= {"setuptools_scm": "setuptools-scm", "jinja2": "jinja2", "pkg_resources": "setuptools<81"}
 
 
 @dataclass
@@ -116,26 +112,10 @@ class Survey:
         is_unguarded = any(_NEEDS_AMPERE.search(text) and "__CUDA_ARCH__" not in text for text in texts)
         return [Target(80)] if is_unguarded else []
 
-    def undeclared_build_requirements(self) -> list[str]:
-        """Return the well-known packages that the build scripts import, and that [build-system] does not list."""
-        table = read_build_system(self.folder)
-        certain = imports_in(self.folder / "setup.py", only_certain=True)
-        # A script that asks for NumPy's or pybind11's headers often imports the package only then.
-        asked = re.findall(r"\b(numpy|np|pybind11)\.get_include\b", text_of(self.folder / "setup.py"))
-        modules = [
-            *(name.partition(".")[0] for name in certain),
-            *("numpy" if name == "np" else name for name in asked),
-        ]
-        projects = dict.fromkeys(_PROJECTS[module] for module in modules if module in _PROJECTS)
-        return [project for project in projects if not table.lists(project)]
-
     def static_packages(self) -> list[str]:
         """Return the conda-forge packages of the CUDA libraries that the scripts link only statically."""
         shared = set(re.findall(r"(?:CUDA::|-l)(\w+)", self._scripts))
         return [each.static_package for each in linked_statically(self._scripts) if shared.isdisjoint(each.entry.stems)]
-
-    def imports_in_setup(self, module: str) -> bool:
-        return module in (name.partition(".")[0] for name in imports_in(self.folder / "setup.py", only_certain=True))
 
     @cached_property
     def _scripts(self) -> str:

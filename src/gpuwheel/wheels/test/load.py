@@ -139,9 +139,9 @@ def _remedy(error: str, contents: Contents) -> str:
             f"The package looks itself up as {asked_for[1]}, but its wheel's name has a suffix for the toolkit. "
             'Have it use importlib.metadata.packages_distributions(), or set wheel.naming = "local".'
         )
-    if missing := re.search(r"No module named '(\w+)", error):
+    if missing := re.search(r"(?:No module named '|ImportError: (?=numpy\S+ failed to import))(\w+)", error):
         return (
-            f"Add what provides {missing[1]} to the package's dependencies. "
+            f"Add what provides {missing[1]} to the package's dependencies, or to wheel.requires. "
             "If only an optional part needs it, name the other modules in test.imports."
         )
     if dropped := re.search(r"cannot import name '\w+' from '(\w+)|module '(\w+)[\w.]*' has no attribute", error):
