@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -92,6 +93,14 @@ def test_a_header_that_the_sdist_lacks_fails_it(tmp_path):
     write_files(project, {"MANIFEST.in": "include *.cuh"})
     document = gpuwheel("build", "--sdist", "--json", cwd=project).json
     assert ([Path(each).name for each in document["sdists"]], document["wheels"]) == (["demo-1.0.tar.gz"], [])
+
+
+def test_a_source_that_is_compiled_into_the_wheel_need_not_be_there_for_a_fallback(tmp_path):
+    setup = "from setuptools import *\nsetup(packages=['demo'], ext_modules=[Extension('demo._op', ['demo/op.c'])])"
+    files = {"setup.py": setup, "demo/op.c": "int op;", "demo/__init__.py": "FALLBACK = 'op.c'"}
+    table = f"{TABLE}kernels = false\n[tool.setuptools]\ninclude-package-data = false"
+    (wheel,) = gpuwheel("build", "--json", cwd=make_project(tmp_path, table, "setuptools", files)).json["wheels"]
+    assert "demo/op.c" not in zipfile.ZipFile(wheel).namelist()
 
 
 def test_sources_for_run_time_must_be_in_the_wheel(tmp_path):

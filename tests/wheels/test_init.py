@@ -73,7 +73,7 @@ test-requires = "numpy -r {project}/needs.txt"
 test-extras = "plot"
 linux.test-command = "pytest -n 2 {package}/checks"
 """
-    table = proposed(make_project(tmp_path, files={"pyproject.toml": pyproject(None) + text}))
+    table = proposed(make_project(tmp_path, files={"pyproject.toml": pyproject(None) + text, "checks/a.py": ""}))
     assert (table["python"], table["build"]) == (["3.11", "3.13"], {"env": {"FAST": 'a "b"'}})
     assert table["test"]["command"] == "pytest -n 2 {project}/checks"
     assert table["test"]["requires"] == [".[plot]", "numpy", "-r needs.txt", "pytest", "pytest-xdist"]
@@ -150,6 +150,23 @@ def test_what_the_package_always_imports_without_declaring_it_reaches_the_wheel(
     assert table_of(tmp_path)["wheel"].get("requires") == added
     if added:
         assert gpuwheel("build", "--json", cwd=tmp_path).json["cells"][0]["level"] == "loaded"
+
+
+@pytest.mark.parametrize(
+    ("backend", "script", "lines"),
+    [
+        (
+            "cmake",
+            "CMakeLists.txt",
+            "find_package(GSL REQUIRED)\nfind_package(MPI)\nif(X)\n  find_package(TBB REQUIRED)",
+        ),
+        ("meson", "meson.build", "gsl = dependency('gsl', required: true)\nmpi = dependency('mpi', required: false)"),
+    ],
+)
+def test_a_library_that_the_build_requires_comes_from_conda_forge(tmp_path, backend, script, lines):
+    with (make_project(tmp_path, None, backend) / script).open("a") as stream:
+        stream.write(lines)
+    assert proposed(tmp_path)["toolchain"] == {"packages": ["gsl"]}
 
 
 def test_a_package_that_looks_itself_up_keeps_its_name(tmp_path):

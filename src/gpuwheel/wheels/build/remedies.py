@@ -15,42 +15,8 @@ from gpuwheel.core.wording import some_of
 from gpuwheel.gpus.cuda import REMOVED_IN_CUDA_13
 from gpuwheel.gpus.libraries import library_of, library_of_header, linked_statically
 from gpuwheel.wheels.build.diagnose import cause_in
+from gpuwheel.wheels.config.conda_packages import packages_supplying
 from gpuwheel.wheels.plan.cells import BuildCell
-
-# The conda-forge packages that supply what a build looks for: a CMake or pkg-config package, a header, a library or a
-# program. Each pattern matches such a name in small letters.
-_SUPPLIERS = {
-    r"c?blas(\.h)?|lapacke?(\.h)?|openblas": ("openblas",),
-    r"opencl|cl/.*": ("ocl-icd", "opencl-headers"),
-    r"eigen3?(/.*)?": ("eigen",),
-    r"boost([/_].*)?": ("libboost-devel",),
-    r"fftw3?[fl]?(\.h)?": ("fftw",),
-    r"hdf5(\.h)?|h5\w+\.h": ("hdf5",),
-    r"mpi(\.h|cc|cxx|c\+\+)?": ("mpich",),
-    r"opencv[24]?(/.*)?": ("libopencv",),
-    r"opengl|gl(/gl\w*\.h)?": ("libgl-devel",),
-    r"egl(/.*)?": ("libegl-devel",),
-    r"z|zlib(\.h)?": ("zlib",),
-    r"png(\.h)?": ("libpng",),
-    r"jpeg(lib\.h)?": ("libjpeg-turbo",),
-    r"tiff(io\.h)?": ("libtiff",),
-    r"tbb(/.*)?": ("tbb-devel",),
-    r"gtest(/.*)?": ("gtest",),
-    r"openssl(/.*)?|ssl|crypto": ("openssl",),
-    r"protobuf|protoc|google/protobuf/.*": ("libprotobuf",),
-    r"nlohmann(_json|/.*)": ("nlohmann_json",),
-    r"(google|sparsehash)/\w+_hash_\w+": ("sparsehash",),
-    r"cholmod(\.h)?|suitesparse(/.*)?": ("suitesparse",),
-    r"pkg-?config": ("pkg-config",),
-    r"gfortran|fortran": ("gfortran",),
-    r"cargo|rustc": ("rust",),
-    r"bin2c": ("cuda-nvcc-tools",),
-    r"cuobjdump": ("cuda-cuobjdump",),
-    r"xxd": ("vim",),
-}
-# These are named like their package.
-_NAMESAKES = "glm fmt spdlog dlpack cutlass gsl gmp mpfr metis swig cgal cereal glog bison flex autoconf automake"
-_SUPPLIERS |= {rf"{name}([/.].*)?": (name,) for name in _NAMESAKES.split()}
 
 _HEADER = r"fatal error: (\S+): No such file"
 _LIBRARY = r"cannot find -l([\w+.-]+)"
@@ -58,6 +24,7 @@ _PROGRAM = r"""(?m)([\w+.-]+): (?:command )?not found$|(?:No such file or direct
 _PACKAGE = (
     r"""Could NOT find (\w+)|file provided by\s+"(\w+)"|Dependency "([\w+.-]+)" not found|No CMAKE_(\w+)_COMPILER"""
 )
+_VARIABLE = r"(?m)^KeyError: '([A-Z][A-Z_\d]+)'|^\S*(?:Error|Exception): .*?\b([A-Z]+_[A-Z_\d]+) environment variable"
 _TOO_OLD_GPU = r"requires (?:\.target )?sm_(\d+)|not supported on \.target 'sm_(\d+)'"
 _NEEDS_CPP17 = r"C\+\+ ?17 (is|or later is) required|requires at least C\+\+17"
 _DOWNLOAD = r"Could not resolve host|URLError|ConnectionError|downloading '.*' failed|Failed to clone repository"
@@ -77,6 +44,7 @@ class Failure:
 
     def explain(self, error: CommandError) -> CommandError:
         """Give an error the lines that name its cause, and the first remedy that fits."""
+        error.output = self._with_mesons_log(error.output)
         error.detail = cause_in(error.output, self.scratch / "source")
         finders = (
             *(
@@ -93,6 +61,13 @@ class Failure:
             advice = f"The submodule {empty[0]} is empty: `git submodule update --init --recursive` fills it."
             error.remedy = f"{advice} {error.remedy}".strip()
         return error
+
+    def _with_mesons_log(self, output: str) -> str:
+        """Add what a command of meson.build printed as it failed, which meson writes only to its log."""
+        log = self.scratch / "build" / "meson-logs" / "meson-log.txt"
+        if "ERROR: Command" not in output or not log.is_file():
+            return output
+        return output + "\n" + log.read_text(encoding="utf-8", errors="replace").rpartition("Running command:")[2]
 
     def _for_source_requirement(self, output: str) -> str:
         failed = re.search(r"Failed to build `([\w.-]+)==", output)
@@ -170,8 +145,7 @@ class Failure:
     def _for_known_package(self, output: str) -> str:
         named = self.cell.settings.toolchain.packages
         for missing in _missing_in(output, _PACKAGE, _HEADER, _LIBRARY, _PROGRAM):
-            packages = (each for pattern, each in _SUPPLIERS.items() if re.fullmatch(pattern, missing.lower()))
-            if wanted := [package for package in next(packages, ()) if package not in named]:
+            if wanted := [package for package in packages_supplying(missing) if package not in named]:
                 return f"conda-forge has {missing}. Set {_with('toolchain.packages', named, wanted)}."
         return ""
 
@@ -188,8 +162,8 @@ class Failure:
                 "The build downloads something that it cannot reach. Take that from conda-forge with "
                 "toolchain.packages, and switch the download off in build.env or build.config-settings."
             )
-        if variable := re.search(r"^KeyError: '([A-Z][A-Z_\d]+)'", output, re.MULTILINE):
-            return f"If {variable[1]} is a variable, set it in build.env, or let yours through with build.pass-env."
+        if variables := _missing_in(output, _VARIABLE):
+            return f"If {variables[0]} is a variable, set it in build.env, or let yours through with build.pass-env."
         return ""
 
     def _for_anything_else(self, output: str) -> str:

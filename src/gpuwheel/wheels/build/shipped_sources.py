@@ -1,7 +1,7 @@
 """Finds sources that a package compiles at run time, and that its wheel has left out."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from gpuwheel.core.source_tree import project_files
@@ -13,15 +13,18 @@ _QUOTED_NAME = re.compile(r"""["'/]([\w.+-]+\.[a-z]{1,3})["']""")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"(?:[^"]*/)?([^"/]+)"', re.MULTILINE)
 
 
-def missing_sources(tree: WheelTree, project: Path) -> Iterator[Finding]:
-    """Such a file lies in the package's folder, and is named by its Python code or included by a source that is."""
+def missing_sources(tree: WheelTree, project: Path, compiled: Collection[str]) -> Iterator[Finding]:
+    """Report files in the package's folder that its Python code names, or that a source includes which it names.
+
+    `compiled` are the names of the files that the build has compiled. Code that names one is only a fallback.
+    """
     shipped = tree.files()
     in_wheel = {PurePosixPath(path).name for path in shipped}
     tops = {path.partition("/")[0] for path in shipped}
     package_folders = [Path(parent, top) for parent in (".", "src", "python") for top in tops]
     left_out = {}
     for file in project_files(project):
-        is_left_out = file.suffix in _SOURCES and file.name not in in_wheel
+        is_left_out = file.suffix in _SOURCES and file.name not in in_wheel and file.name not in compiled
         if is_left_out and any(folder in file.parents for folder in package_folders):
             left_out[file.name] = file.as_posix()
     if not left_out:

@@ -14,6 +14,7 @@ from gpuwheel.gpus.libraries import library_of
 from gpuwheel.wheels import stamp
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend
+from gpuwheel.wheels.build.cache.compilers import Journal
 from gpuwheel.wheels.build.library import BuiltLibraries, assemble, platform_tag
 from gpuwheel.wheels.build.merging import merge_parts, move_into_own_folder
 from gpuwheel.wheels.build.origins import Output, read_outputs
@@ -38,7 +39,8 @@ def make_wheel(
         tree = WheelTree.unpack(run_backend(workspace), workspace.scratch / "wheel")
     if cell.settings.wheel.requires:
         tree.add_fields("METADATA", "Requires-Dist", cell.settings.wheel.requires)
-    findings = list(missing_sources(tree, cell.package.folder))
+    journal = Journal.read(workspace.scratch)
+    findings = list(missing_sources(tree, cell.package.folder, {*journal.compiled, *journal.reused}))
     outputs: list[Output] = []
     with progress.task(f"{cell.id}: repairing"):
         if cell.abi == "pure":

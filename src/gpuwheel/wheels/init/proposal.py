@@ -116,8 +116,8 @@ def _package_lines(package: Survey, releases: Releases) -> Iterator[str]:
         yield 'wheel.abi = "pure"'
     elif package.facts.cuda_libraries:
         yield _line("toolchain.libraries", package.facts.cuda_libraries)
-    if static := package.static_packages():
-        yield _line("toolchain.packages", static)
+    if packages := package.conda_packages():
+        yield _line("toolchain.packages", packages)
     if requires := _build_requirements(package, releases):
         yield _line("build.requires", requires)
     if requires := undeclared_to_run(package):

@@ -12,6 +12,7 @@ from gpuwheel.gpus.cuda import REMOVED_IN_CUDA_13
 from gpuwheel.gpus.libraries import linked_statically
 from gpuwheel.gpus.targets import Target
 from gpuwheel.wheels.config.build_files import is_built, is_own, text_of
+from gpuwheel.wheels.config.conda_packages import packages_supplying
 from gpuwheel.wheels.config.packages import read_pyproject, value_at
 from gpuwheel.wheels.config.project import ProjectFacts, inspect_project
 
@@ -28,6 +29,13 @@ _RUNS_NVCC = re.compile(
     r"|\.cuda\(true\)"
 )
 _USES_TOOLKIT = re.compile(r"CUDAToolkit|find_package\s*\(\s*CUDA|CUDA_?(HOME|PATH|ROOT)|/usr/local/cuda|\bcudart\b")
+# A library or a language that CMake or meson asks for at the start of a line, and so outside any condition.
+_REQUIRED = re.compile(
+    r"^find_package\s*\(\s*(\w+)[^)]*\bREQUIRED\b"
+    r"|^(?:\w+\s*=\s*)?dependency\(\s*'([\w+-]+)'(?![^)]*(?:required\s*:(?!\s*true)|fallback))"
+    r"|^project\s*\([^)]*\b([Ff]ortran)\b",
+    re.MULTILINE,
+)
 _MAKES_ONLY_PTX = re.compile(r"""[\s"']--?ptx[\s"']""")
 _KERNEL = re.compile(r"\b__global__\b|<<<|\bthrust::(?!complex)|\bcub::Device|\bgpu_kernel\b")
 _STRING_OR_COMMENT = re.compile(r'R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -112,10 +120,16 @@ class Survey:
         is_unguarded = any(_NEEDS_AMPERE.search(text) and "__CUDA_ARCH__" not in text for text in texts)
         return [Target(80)] if is_unguarded else []
 
-    def static_packages(self) -> list[str]:
-        """Return the conda-forge packages of the CUDA libraries that the scripts link only statically."""
+    def conda_packages(self) -> list[str]:
+        """Return the conda-forge packages of what the scripts cannot do without, besides the usual toolchain."""
+        if self.kind == "pure":
+            return []
         shared = set(re.findall(r"(?:CUDA::|-l)(\w+)", self._scripts))
-        return [each.static_package for each in linked_statically(self._scripts) if shared.isdisjoint(each.entry.stems)]
+        static = [
+            each.static_package for each in linked_statically(self._scripts) if shared.isdisjoint(each.entry.stems)
+        ]
+        required = ("".join(groups) for groups in _REQUIRED.findall(self._scripts))
+        return list(dict.fromkeys([*static, *(package for name in required for package in packages_supplying(name))]))
 
     @cached_property
     def _scripts(self) -> str:

@@ -31,7 +31,10 @@ def command_for_tests(package: Survey) -> str | None:
     """Return cibuildwheel's test command, or else one that runs pytest on the folder of tests, if there are any."""
     if command := cibuildwheel.setting(package.document, "test-command"):
         text = " && ".join(map(str, command)) if isinstance(command, list) else str(command)
-        return text.replace("{package}", "{project}")
+        text = text.replace("{package}", "{project}")
+        # cibuildwheel's project is the repository, which may be more than this package.
+        if all((package.folder / path).exists() for path in re.findall(r"\{project\}/([\w./-]+)", text)):
+            return text
     files = [file for file in project_files(package.folder) if _TEST_FILE.fullmatch(file.name) and file.parts[1:]]
     for name in ("tests", "test"):
         if any(_TEST.search(text_of(package.folder / file)) for file in files if file.parts[0] == name):

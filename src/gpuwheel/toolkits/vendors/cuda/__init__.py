@@ -29,7 +29,7 @@ class Cuda(Vendor):
     platforms = ("linux-x86_64", "linux-aarch64", "windows-x86_64")
     code_format = "fatbin"
     image_folders = ("/usr/local/cuda-{version}", "/usr/local/cuda")
-    root_variables = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAToolkit_ROOT")
+    root_variables = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAHOME", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR")
     flag_variables = tuple(_FLAG_VARIABLES.values())
     library_folder = "lib64"
     has_optional_libraries = True

@@ -20,6 +20,8 @@ from gpuwheel.wheels.plan.cells import BuildCell
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "amdclang++", "hipcc", "icx", "icpx")
 _VARIABLES = ("CC", "CXX", "CUDACXX", "HIPCXX")
+# Build scripts take nvcc from below these, and so have to find the wrapper there.
+_TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAHOME", "CUDA_TOOLKIT_ROOT_DIR")
 # Build systems try the compiler on many tiny programs, in folders of random names.
 _TRIALS = "*/CMakeScratch/*|*/CMakeTmp*|*/CompilerId*|*/meson-private/*"
 # gcc resolves every folder of every system header, and each step stops it for the tracer. This flag spares that, but it
@@ -85,7 +87,7 @@ def wrap_compilers(
     wrapped = {name: str(scripts / Path(env[name]).name) for name in _VARIABLES if name in env}
     if toolkit := env.get("CUDA_HOME"):
         _complete_toolkit(stand_in, Path(toolkit))
-        wrapped |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"), str(stand_in))
+        wrapped |= dict.fromkeys(_TOOLKIT_VARIABLES, str(stand_in))
     return prepend_path({**env, **wrapped}, scripts)
 
 
