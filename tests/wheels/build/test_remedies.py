@@ -65,6 +65,9 @@ def test_a_requirement_that_has_changed_since_the_last_commit_gets_that_day(tmp_
     setup = "from packaging.version import LegacyVersion\nfrom setuptools import setup\nsetup(packages=['demo'])"
     table = f"{TABLE}wheel.abi = 'pure'\nbuild.requires = ['packaging']\n"
     project = make_project(tmp_path, table, "setuptools", {"setup.py": setup, "demo/__init__.py": ""})
+    without_history = gpuwheel("build", "--no-test", cwd=project, expect=1).out
+    assert 'set build.requires = ["packaging", "packaging<' in without_history
+
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2022-11-01T12:00:00Z")
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Long ago"]):
         git(project, *arguments)

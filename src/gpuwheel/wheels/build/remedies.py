@@ -14,6 +14,7 @@ from gpuwheel.core.source_tree import SourceTree
 from gpuwheel.core.wording import some_of
 from gpuwheel.gpus.cuda import REMOVED_IN_CUDA_13
 from gpuwheel.gpus.libraries import library_of, library_of_header, linked_statically
+from gpuwheel.toolkits.pythons import VirtualEnv
 from gpuwheel.wheels.build.diagnose import cause_in
 from gpuwheel.wheels.config.conda_packages import packages_supplying
 from gpuwheel.wheels.plan.cells import BuildCell
@@ -140,7 +141,9 @@ class Failure:
         pattern = (
             r"cannot import name|module '[\w.]+' has no attribute|No module named|site-packages/\S+[:)] ?(fatal )?error"
         )
-        return self._as_of() if re.search(rf"{pattern}|CMake Error at \S*site-packages/(?!cmake/)", output) else ""
+        return (
+            self._as_of(output) if re.search(rf"{pattern}|CMake Error at \S*site-packages/(?!cmake/)", output) else ""
+        )
 
     def _for_known_package(self, output: str) -> str:
         named = self.cell.settings.toolchain.packages
@@ -172,23 +175,30 @@ class Failure:
         if release := self.cell.framework:
             title = release.framework.title
             return f"If the project was written for an older {title}, name that release in `{release.name}`."
-        return self._as_of()
+        return self._as_of(output)
 
-    def _as_of(self) -> str:
-        """Advise the build requirements of the day of the last commit, if that is some time ago."""
-        text = (
-            ask_git(self.cell.package.folder, "log", "-1", "--no-show-signature", "--format=%cs")
-            if self.tree.repository
-            else ""
-        )
-        if not text or self.cell.settings.build.requires_as_of:
+    def _as_of(self, output: str) -> str:
+        """Advise the build requirements of the day of the last commit if that is long ago, or else an earlier one."""
+        if self.cell.settings.build.requires_as_of:
             return ""
-        if (datetime.date.today() - datetime.date.fromisoformat(text)).days < _STALE_DAYS:
-            return "If a new release of a build requirement is the cause, name an earlier one in build.requires."
-        return (
-            "A build requirement may have changed since the project's last commit. "
-            f'To take the releases of that day, set build.requires-as-of = "{text}".'
-        )
+        day = ask_git(self.cell.package.folder, "log", "-1", "--no-show-signature", "--format=%cs")
+        if (
+            self.tree.repository
+            and day
+            and (datetime.date.today() - datetime.date.fromisoformat(day)).days >= _STALE_DAYS
+        ):
+            return (
+                "A build requirement may have changed since the project's last commit. "
+                f'To take the releases of that day, set build.requires-as-of = "{day}".'
+            )
+        cause = cause_in(output, self.scratch / "source").lower()
+        venv = VirtualEnv(self.scratch / "venv", self.scratch / "log")
+        for name, version in venv.versions().items() if venv.root.is_dir() else ():
+            if re.search(rf"(?<![\w-]){name.replace('-', '[-_]')}(::|\.\w|/)", cause):
+                series = version.rpartition(".")[0] if version.startswith("0.") else version.partition(".")[0]
+                line = _with("build.requires", self.cell.settings.build.requires, [f"{name}<{series}"])
+                return f"The build got {name} {version}. If the project was written for an earlier one, set {line}."
+        return ""
 
 
 def _missing_in(output: str, *patterns: str) -> list[str]:

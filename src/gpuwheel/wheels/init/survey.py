@@ -36,6 +36,7 @@ _REQUIRED = re.compile(
     r"|^project\s*\([^)]*\b([Ff]ortran)\b",
     re.MULTILINE,
 )
+_FATAL_IF_ABSENT = re.compile(r"""message\s*\(\s*FATAL_ERROR\s+"(blas|lapack)\b[^"]*not (?:be )?found""", re.IGNORECASE)
 _MAKES_ONLY_PTX = re.compile(r"""[\s"']--?ptx[\s"']""")
 _KERNEL = re.compile(r"\b__global__\b|<<<|\bthrust::(?!complex)|\bcub::Device|\bgpu_kernel\b")
 _STRING_OR_COMMENT = re.compile(r'R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -98,7 +99,9 @@ class Survey:
 
     @cached_property
     def needs_cuda_12(self) -> bool:
-        """Say whether the project's own code uses what CUDA 13 has removed, and never asks for the version."""
+        """Say whether the project is named for CUDA 12, or uses what 13 has removed without asking the version."""
+        if re.search(r"[-_]cu(da)?12x?$", str(value_at(self.document, "project", "name"))):
+            return True
         texts = (text_of(self.folder / file) for file in self.facts.files.code if is_own(file) and self.kind != "pure")
         asks = re.compile(r"CUDA(RT)?_VERSION|__CUDACC_VER|(CUB|THRUST|CCCL)_(MAJOR_)?VERSION")
         users = (text for text in texts if REMOVED_IN_CUDA_13.search(text) and not asks.search(text))
@@ -128,7 +131,9 @@ class Survey:
         static = [
             each.static_package for each in linked_statically(self._scripts) if shared.isdisjoint(each.entry.stems)
         ]
-        required = ("".join(groups) for groups in _REQUIRED.findall(self._scripts))
+        required = ["".join(groups) for groups in _REQUIRED.findall(self._scripts)]
+        if self.facts.build_system == "cmake":
+            required += _FATAL_IF_ABSENT.findall("\n".join(self.facts.files.scripts.values()))
         return list(dict.fromkeys([*static, *(package for name in required for package in packages_supplying(name))]))
 
     @cached_property
