@@ -11,7 +11,7 @@ from support.libraries import GCC, build_library, library_project
 from support.projects import TABLE, make_project
 
 NOISE = "for n in $(seq 40); do echo tidying up; done; exit 1"
-EIGEN = "cmake_minimum_required(VERSION 3.24)\nproject(demo C)\nfind_package(Eigen3 REQUIRED)"
+EIGEN = "cmake_minimum_required(VERSION 2.8)\nproject(demo C)\nfind_package(Eigen3 REQUIRED)"
 
 
 def error_of(folder, files, command=GCC, table=""):

@@ -158,6 +158,7 @@ def prepare(site: Site, project: Path) -> Workspace:
     system = _build_system(cell, environments.facts_of(cell.package).build_system)
 
     env |= {f"GPUWHEEL_{name.upper()}": value for name, value in described.items()}
+    env |= {"CMAKE_POLICY_VERSION_MINIMUM": "3.5"}  # CMake 4 refuses a project that asks for less.
     env |= {"MATURIN_NO_INSTALL_RUST": "1"}  # The toolchain has it.
     # A backend would take a folder of a random name, which ends up in what it builds.
     env |= {"GPUWHEEL_CELL": cell.id, "SKBUILD_BUILD_DIR": str(scratch / "build")}
