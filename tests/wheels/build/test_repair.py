@@ -1,6 +1,10 @@
 """What a wheel bundles, what it declares, and whether it then loads."""
 
+import shutil
+import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +16,8 @@ from gpuwheel.wheels.build.wheel import mark_variant, tag_for_python
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.plan.planner import make_plan
-from support.cli import gpuwheel
-from support.compilers import c_library, cuda_library, kernel
+from support.cli import gpuwheel, write_files
+from support.compilers import c_library, cuda_library, kernel, tools
 from support.projects import CMAKE, SETUP, TABLE, make_project, pyproject
 from support.wheels import audited, codes, make_wheel, metadata_of
 
@@ -93,11 +97,30 @@ def test_a_library_of_another_wheel_is_left_out_pinned_and_loaded(tmp_path):
     assert error["message"] == "it was built against framework 2.9.1, but requires framework==2.8.0"
 
 
+@pytest.mark.parametrize("name", ["libgomp.so.1", "libgomp-a34b3233.so.1"])
+def test_a_wheel_for_torch_takes_torchs_openmp(tmp_path, name):
+    runtime = tmp_path / name
+    shutil.copy(tools()[0] / "lib" / "libgomp.so.1", runtime)
+    subprocess.run([Path(sys.executable).with_name("patchelf"), "--set-soname", name, runtime], check=True)
+    make_wheel(tmp_path / "index", {f"torch/lib/{name}": runtime.read_bytes()}, name="torch", version="2.11.0")
+    module = "Extension('demo._demo', ['op.c'], extra_link_args=['-fopenmp'])"
+    files = {
+        "op.c": "#include <omp.h>\nint threads(void) { return omp_get_max_threads(); }",
+        "setup.py": f"from setuptools import *\nsetup(packages=['demo'], ext_modules=[{module}])",
+    }
+    project = make_project(
+        tmp_path / "demo", TABLE + 'kernels = false\ntorch = "2.11"\nbuild.cache = false', "setuptools", files
+    )
+    document = build(project, UV_INDEX=_as_index(tmp_path / "index"))
+    (binary,) = audited(document["wheels"][0]).binaries
+    assert (name in binary.needed, binary.binary.host.rpaths) == (True, ("$ORIGIN/../torch/lib",))
+    assert (document["cells"][0]["level"], codes(audited(document["wheels"][0]), "warning")) == ("loaded", set())
+
+
 def _as_index(folder):
     """An index that comes first, so that no published package of the same name is considered."""
     (wheel,) = folder.glob("*.whl")
-    (folder / "framework").mkdir(exist_ok=True)
-    (folder / "framework" / "index.html").write_text(f'<a href="../{wheel.name}">{wheel.name}</a>')
+    write_files(folder, {f"{wheel.name.partition('-')[0]}/index.html": f'<a href="../{wheel.name}">{wheel.name}</a>'})
     return folder.as_uri()
 
 

@@ -114,6 +114,10 @@ def set_rpath(file: Path, entries: Iterable[str], log: Path) -> None:
         process.run(["patchelf", "--force-rpath", "--set-rpath", value, file], env=env, log=log)
 
 
+def replace_needed(file: Path, old: str, new: str, log: Path) -> None:
+    process.run(["patchelf", "--replace-needed", old, new, file], env=_environment_with_patchelf(), log=log)
+
+
 def _environment_with_patchelf() -> dict[str, str]:
     """patchelf is installed beside gpuwheel, whose environment need not be activated."""
     env = process.clean_environment(also=["PYTHONPATH"])

@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from gpuwheel.core.wording import some_of
-from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, cuda_major_of, is_driver, library_of
+from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, cuda_major_of, is_driver, library_of, library_stem
 from gpuwheel.toolkits.hosts import manylinux
 from gpuwheel.toolkits.hosts.repair import is_relative_rpath, is_stubs_rpath
 from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
@@ -75,8 +75,7 @@ class _Supply:
             name.rpartition("/")[2].lower() for name in [*(each.name for each in contents.members), *sonames]
         }
         self._requirements = wheel.requirements
-        if openmp_supplier(each.name for each in wheel.requirements if _is_unconditional(each)):
-            self._bundled.add(OPENMP_LIBRARY)
+        self._has_openmp = bool(openmp_supplier(each.name for each in wheel.requirements if _is_unconditional(each)))
         self._majors = {major for binary in contents.binaries for major in binary.cuda_majors}
         self._system = [*system_libraries, *wheel.system_needs]
         self._policy = manylinux.strictest_policy(wheel.name.platforms) if wheel.name else None
@@ -102,6 +101,7 @@ class _Supply:
         is_declared = any(matches_glob(name, pattern) for pattern in self._system)
         wants_system_cuda = any(pattern.lower() in ("cuda", "cuda-toolkit") for pattern in self._system)
         is_bundled = name.rpartition("/")[2].lower() in self._bundled
+        is_bundled |= self._has_openmp and library_stem(name) == library_stem(OPENMP_LIBRARY)
         is_any_driver = any(vendor.is_driver(name) for vendor in VENDORS.values())
         return is_bundled or is_any_driver or is_declared or (wants_system_cuda and bool(library_of(name)))
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gpuwheel.gpus.libraries import cuda_major_of, library_of
-from gpuwheel.toolkits.hosts import HOSTS
+from gpuwheel.toolkits.hosts import HOSTS, manylinux
 from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
 from gpuwheel.wheels.build import suppliers
 from gpuwheel.wheels.build.bundling import Bundler
@@ -31,12 +31,20 @@ def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLib
     bundler = Bundler(workspace.cell, workspace.scratch, workspace.log)
     from_wheels = needs.of_other_wheels(binaries)
     wanted = {name for binary in binaries for name in binary.needed}
-    if OPENMP_LIBRARY in wanted:
-        from_wheels |= needs.shared_openmp(tree, from_wheels)
+    openmp = needs.shared_openmp(tree, from_wheels)
+    from_wheels |= openmp
     outside = [name for name in sorted(wanted) if is_toolkit_library(name) or needs.is_users_own(name)]
-    exclude = [*outside, *from_wheels, *workspace.cell.settings.wheel.system_libraries]
+    exclude = [
+        *outside,
+        *from_wheels,
+        *([OPENMP_LIBRARY] if openmp else []),
+        *workspace.cell.settings.wheel.system_libraries,
+    ]
     bundler.bundle(tree, binaries, exclude, needs.folders)
 
+    for name in openmp.keys() - {OPENMP_LIBRARY}:
+        for binary in (each for each in _host_binaries(tree) if OPENMP_LIBRARY in each.needed):
+            manylinux.replace_needed(tree.root / binary.path, OPENMP_LIBRARY, name, workspace.log)
     binaries = _host_binaries(tree)
     used = {binary.path: needs.suppliers_of(binary, binaries, from_wheels) for binary in binaries}
     bundler.make_loadable(tree, binaries, used)
@@ -76,7 +84,7 @@ class _Needs:
         }
 
     def shared_openmp(self, tree: WheelTree, from_wheels: Mapping[str, Supplier]) -> dict[str, Supplier]:
-        """Return the OpenMP runtime with its supplier, if the wheel goes with a framework that has one."""
+        """Return the name and the supplier of the OpenMP runtime, if the wheel goes with a framework that has one."""
         assert self.workspace.venv is not None
         required = [name_in(line) for line in tree.fields("METADATA", "Requires-Dist") if ";" not in line]
         required += [supplier.project for supplier in from_wheels.values()]
@@ -84,10 +92,10 @@ class _Needs:
         framework = openmp_supplier(required)
         if framework is None:
             return {}
-        folder = self.workspace.venv.site_packages / framework.openmp_folder
-        if folder.is_dir() and not (folder / OPENMP_LIBRARY).exists():
-            return {}  # Older releases have it under a name of their own.
-        return {OPENMP_LIBRARY: Supplier(framework.name, framework.openmp_folder, None)}
+        # Older releases have a digest in its name. Where the build has no copy, the wheel is for any release.
+        files = (self.workspace.venv.site_packages / framework.openmp_folder).glob("libgomp*.so*")
+        name = max((file.name for file in files), default=OPENMP_LIBRARY)
+        return {name: Supplier(framework.name, framework.openmp_folder, None)}
 
     def suppliers_of(
         self, binary: Binary, binaries: list[Binary], from_wheels: Mapping[str, Supplier]
