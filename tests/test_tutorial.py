@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.cli import REPOSITORY, environment
 
 
@@ -13,6 +15,7 @@ def words(text):
     return " ".join(text.split())
 
 
+@pytest.mark.slow
 def test_the_tutorial_can_be_followed(tmp_path):
     project = tmp_path / "square"
     project.mkdir()

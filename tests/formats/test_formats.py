@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import gpuwheel, write_files
+from support.projects import pyproject
 from support.stored_runs import press, restore, restore_pipeline_of_version_1, serving_runs
 
 HERE = Path(__file__).parent
@@ -51,6 +52,6 @@ def test_a_pipeline_of_version_1_is_repeated_from_its_page_with_its_text_and_its
 
 @pytest.mark.parametrize("lock", sorted(HERE.glob("*/gpuwheel.lock")), ids=lambda path: path.parent.name)
 def test_a_lock_still_serves_its_table(lock, tmp_path):
-    table = "[tool.gpuwheel]\nplatforms = 'linux-x86_64'\ncuda = 13.0\ngpus = 'h100'"
-    project = write_files(tmp_path, {"pyproject.toml": table, "gpuwheel.lock": lock.read_bytes()})
+    table = "platforms = 'linux-x86_64'\ncuda = 13.0\ngpus = 'h100'"
+    project = write_files(tmp_path, {"pyproject.toml": pyproject(table), "gpuwheel.lock": lock.read_bytes()})
     assert "Up to date" in gpuwheel("lock", "--check", cwd=project).out

@@ -86,7 +86,9 @@ def test_drivers():
     assert {parse_driver(text) for text in ("535", "r535", "535.104.05")} == {535}
 
 
-@pytest.mark.parametrize("version", ["12.4", "12.8", "13.0", "13.2"])
+@pytest.mark.parametrize(
+    "version", ["12.8", "13.0", *(pytest.param(each, marks=pytest.mark.slow) for each in ("12.4", "13.2"))]
+)
 def test_the_catalogue_agrees_with_the_toolkit(version):
     prefix, _ = tools(version)
     release = find_release(version)

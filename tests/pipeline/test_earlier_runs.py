@@ -84,6 +84,7 @@ def test_a_siblings_branch_gives_its_last_complete_run(tmp_path, github):
     assert json.loads(plan_on_github(project, github).json["runs"]) == {"stable": str(complete)}
 
 
+@pytest.mark.slow
 def test_a_tag_publishes_the_files_of_the_branchs_run(tmp_path):
     project = released_project(tmp_path / "demo", ON_CPU_ONLY + 'release.promote = "always"')
     tag = ("--event", "push", "--ref", "v1.0", "--allow-publish")

@@ -40,6 +40,7 @@ def project(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_blockquant_goes_from_source_to_the_gate(tmp_path):
     project = copy_example("blockquant", tmp_path)
     result = run(project)
@@ -51,6 +52,7 @@ def test_blockquant_goes_from_source_to_the_gate(tmp_path):
     assert {"lib-linux-x86_64-cuda12.8", "wheel-linux-x86_64", "sdist"} <= set(names)
 
 
+@pytest.mark.slow
 def test_batchcopy_goes_from_source_to_the_gate(tmp_path):
     """Its tests import a module that was compiled beside one wheel, and the second wheel builds against the first."""
     result = run(copy_example("batchcopy", tmp_path))
@@ -85,9 +87,10 @@ def test_a_failing_test_and_an_api_break_each_turn_the_gate_red(project):
     assert "api, tests did not succeed" in result.err
 
 
+@pytest.mark.slow
 def test_a_broken_promise_turns_the_gate_red(tmp_path):
     cmake = CMAKE + "set_target_properties(demo PROPERTIES CUDA_ARCHITECTURES 80-real)"
-    table = TABLE + 'test.command = "true"\nworkflow.sdist = false'
+    table = TABLE + 'test.command = "true"\nworkflow.sdist = false\nbuild.replace-architectures = false'
     project = make_project(tmp_path / "demo", table, files={"CMakeLists.txt": cmake})
     result = run(project, expect=1)
     assert (result.jobs["wheels"], result.jobs["tests"], result.gate) == ("failure", "skipped", "failure")

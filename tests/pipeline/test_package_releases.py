@@ -29,6 +29,7 @@ def test_a_tag_stands_for_the_packages_whose_form_it_has(tmp_path, keys, tag, na
     assert {package.name for package in packages_of_tag(tag, config.table.release, config.packages)} == names
 
 
+@pytest.mark.slow
 def test_a_packages_tag_builds_what_it_needs_and_publishes_it_alone(tmp_path):
     project = three_packages(tmp_path / "demo", OWN_TAG)
     git(project, "tag", "top-v2.0")
@@ -64,6 +65,7 @@ def test_by_hand_each_of_a_commits_tags_is_published_from_one_folder(tmp_path):
     assert "does not match top 2.0" in gpuwheel("publish", "--tag", "top-v3.0", cwd=project, expect=1).err
 
 
+@pytest.mark.slow
 def test_each_package_is_compared_with_its_own_last_release(tmp_path):
     project = three_packages(tmp_path / "demo", OWN_TAG)
     modules = ["base/base/__init__.py", "top/top/__init__.py"]

@@ -36,6 +36,7 @@ def run_rows(project, tmp_path, table, *, expect=0, **env):
     return gpuwheel("test", "--only", "*-h100", "--strict", "--json", cwd=project, expect=expect, **machine | env)
 
 
+@pytest.mark.slow
 def test_a_row_gets_its_runtime_its_source_and_the_users_axes(built, tmp_path):
     table = """
         test.command = "python {project}/show.py {colour}"
@@ -82,6 +83,7 @@ def test_a_check_gets_the_wheel_and_not_the_source(built):
     assert "site-packages" in (built / ".where").read_text()
 
 
+@pytest.mark.slow
 def test_a_header_that_the_sdist_lacks_fails_it(tmp_path):
     files = {"kernel.cu": '#include "local.cuh"\n' + kernel(), "local.cuh": ""}
     project = make_project(tmp_path, backend="setuptools", files=files)
@@ -138,6 +140,7 @@ def package(folder, name, needs, backend):
     return make_project(folder, None, backend, {"pyproject.toml": text})
 
 
+@pytest.mark.slow
 def test_several_packages_build_in_order_and_need_each_other_by_toolkit(tmp_path):
     table = f'[tool.gpuwheel]\n{TABLE}packages = ["top", "base", "help"]\nwheel.naming = "suffix"'
     write_files(tmp_path, {"pyproject.toml": table})

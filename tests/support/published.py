@@ -1,6 +1,9 @@
 """Wheels from the package index, kept in gpuwheel's cache between runs."""
 
+import shutil
+import tempfile
 import zipfile
+from pathlib import Path
 
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.wheels.audit.sources import resolve
@@ -12,9 +15,10 @@ MACOS = ("bcrypt==4.2.0", "bcrypt-4.2.0-cp39-abi3-macosx_10_12_universal2.whl")
 def published(requirement, file_name):
     folder = cache_folder("published-wheels")
     if not (folder / file_name).exists():
-        (source,) = resolve(requirement, folder, file_name)
-        source.path.replace(folder / file_name)
-        source.path.parent.rmdir()
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            (source,) = resolve(requirement, Path(scratch), file_name)
+            # It may lie in an index that is a folder of this machine, which has to keep it.
+            Path(shutil.copy(source.path, Path(scratch, "whole"))).replace(folder / file_name)
     return folder / file_name
 
 

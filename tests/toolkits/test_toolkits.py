@@ -147,7 +147,7 @@ def test_the_locked_package_is_the_one_in_use_and_its_hash_is_checked(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("format = 2", "Upgrade gpuwheel"), ("<<<<<<< HEAD", "gpuwheel lock"), ("", "not a gpuwheel lock")],
+    [("format = 3", "Upgrade gpuwheel"), ("<<<<<<< HEAD", "gpuwheel lock"), ("", "not a gpuwheel lock")],
 )
 def test_a_lock_that_cannot_be_read_is_left_alone(tmp_path, text, words):
     make_project(tmp_path, files={"gpuwheel.lock": text})

@@ -85,6 +85,7 @@ def test_a_failure_stands_until_the_real_tests_pass(project):
     publish(project)
 
 
+@pytest.mark.slow
 def test_the_table_can_require_every_receipt(tmp_path, machine):
     project = released_project(tmp_path / "demo", "require-receipts = true\n")
     gpuwheel("build", cwd=project)

@@ -93,6 +93,7 @@ def test_a_wheel_whose_sibling_is_not_at_hand_is_not_loaded_with_the_indexs(tmp_
     assert "needs demo-base, a package of this repository" in loading["reason"]
 
 
+@pytest.mark.slow
 def test_some_rows_take_a_sibling_from_the_index_or_from_a_branch(tmp_path, index):
     table = "test.command = \"python -c 'import base; print(base.ORIGIN)'\"\n" + pattern("A sibling from elsewhere")
     files = {**setup_requiring("'demo-base'"), "top.py": ""}

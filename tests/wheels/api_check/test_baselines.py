@@ -88,6 +88,7 @@ def test_a_pull_request_with_several_packages_meets_its_merge_base(root):
     assert conclusions == {"one": "failure", "two": "no-baseline", "old": "failure"}
 
 
+@pytest.mark.slow
 def test_a_compiled_baseline_is_built_with_todays_table_and_its_submodule(root, tmp_path):
     commit(tmp_path / "vendor", {"api.h": 'extern "C" int retired() { return 0; }\n'})
     make_project(root, None, "setuptools")

@@ -95,6 +95,7 @@ def test_a_gpu_that_the_kernels_cannot_be_compiled_for_is_named_at_the_first_fil
 
 
 @pytest.mark.parametrize("architectures", ["35;50", pytest.param("native", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_cmake_starts_although_the_project_names_what_the_toolkit_or_the_machine_lacks(tmp_path, architectures):
     cmake = CMAKE.replace("project(", f'set(CMAKE_CUDA_ARCHITECTURES "{architectures}")\nproject(')
     (cell,) = gpuwheel(
@@ -120,6 +121,7 @@ def test_nvidia_smi_lists_the_promised_gpus(tmp_path):
     assert "| NVIDIA A100, 8.0;NVIDIA H100, 9.0;nvcc\n" in build_library(project, "-v")["err"]
 
 
+@pytest.mark.slow
 def test_separate_compilation_gives_the_same_bytes_twice(tmp_path):
     """nvcc would name a file that exports nothing after its own process id."""
     command = "nvcc -Xcompiler -fPIC -rdc=true -c a.cu -o a.o && nvcc -shared -Xcompiler -fPIC a.o -o liba.so"

@@ -12,7 +12,7 @@ from support.projects import CMAKE, TABLE, make_project, pyproject
 from support.wheels import audited, metadata_of
 
 
-@pytest.mark.parametrize("backend", ["cmake", "meson", "setuptools"])
+@pytest.mark.parametrize("backend", ["cmake", pytest.param("meson", marks=pytest.mark.slow), "setuptools"])
 def test_cuda_and_gpus_alone_are_enough_whatever_is_on_path(tmp_path, backend):
     ambient = tools("13.0")[0]
     hostile = {"CUDAARCHS": "86", "CUDA_HOME": ambient, "CUDACXX": ambient / "bin/nvcc", "NVCC_APPEND_FLAGS": "-bad"}
@@ -36,6 +36,7 @@ def test_each_build_system_gets_its_own_spelling(tmp_path):
     assert detail == f"8.0+PTX;9.0a 1 {targets} 80;90a yes- cuda13.0 -DCMAKE_CUDA_ARCHITECTURES={targets} -DTHEIRS=1"
 
 
+@pytest.mark.slow
 def test_a_missing_free_threaded_python_is_fetched(tmp_path):
     make_project(tmp_path, TABLE + 'python = ["3.14t"]\nwheel.naming = "local"', "setuptools")
     document = gpuwheel("-C", tmp_path, "build", "--json").json
@@ -45,6 +46,7 @@ def test_a_missing_free_threaded_python_is_fetched(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_wheel_for_every_python_is_built_once_and_its_version_comes_from_git(tmp_path):
     table = f'{TABLE}python = ["3.{sys.version_info.minor}", "3.14t"]\n'
     table += '[tool.scikit-build]\nwheel.py-api = "py3"\n'

@@ -59,6 +59,7 @@ def test_only_flags_that_hide_an_input_keep_an_object_out_of_the_cache(project, 
     assert command.is_cacheable == is_cacheable
 
 
+@pytest.mark.slow
 def test_device_code_is_compiled_once_for_all_pythons_and_wheels_are_reproducible(tmp_path):
     def build(folder, *arguments):
         project = copy_example("saxpy", tmp_path / folder)
@@ -86,7 +87,8 @@ def test_a_build_systems_own_flags_let_objects_of_several_architectures_be_reuse
     assert gpuwheel("build", "--no-test", "--json", cwd=project).json["cells"][0]["reused"] == ["kernel.cu"]
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 8))
 def test_random_edits_give_the_same_wheel_with_and_without_the_cache(tmp_path, seed):
     chance = random.Random(seed)
     choices = {
@@ -175,6 +177,7 @@ def test_the_cache_keeps_to_its_size(tmp_path, cache):
     assert 30_000 < sum(file.stat().st_size for file in cache.rglob("*") if file.is_file()) <= 70_000
 
 
+@pytest.mark.slow
 def test_a_build_stops_before_the_jobs_limit_and_resumes(tmp_path):
     """The job began a minute before the build."""
     project = library_project(

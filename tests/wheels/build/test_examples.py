@@ -65,6 +65,7 @@ def test_a_gpu_that_cannot_launch_fails_the_tests(blockquant, tmp_path):
     assert all("BackendError" in Path(test["log"]).read_text() for test in failed)
 
 
+@pytest.mark.slow
 def test_saxpy_depends_on_the_runtime_of_each_toolkit(tmp_path):
     """Loading passes only if the runtime comes from NVIDIA's wheel. No list of exclusions names a version."""
     document = gpuwheel("-C", copy_example("saxpy", tmp_path), "build", "--json").json

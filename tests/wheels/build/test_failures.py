@@ -30,6 +30,7 @@ def test_one_failed_cell_shows_the_compilers_error_and_keeps_the_others(tmp_path
     assert [wheel.name.partition("-")[0] for wheel in (tmp_path / "wheelhouse").glob("*.whl")] == ["demo_cu13"]
 
 
+@pytest.mark.slow
 def test_a_project_that_keeps_its_own_architectures_breaks_the_promise(tmp_path):
     cmake = CMAKE + 'set_target_properties(demo PROPERTIES CUDA_ARCHITECTURES "90-real")'
     table = 'cuda = ["12.8"]\ngpus = ["h100", "rtx5090"]\n' + OWN_ARCHITECTURES
@@ -41,6 +42,7 @@ def test_a_project_that_keeps_its_own_architectures_breaks_the_promise(tmp_path)
     assert not (tmp_path / "wheelhouse").exists()
 
 
+@pytest.mark.slow
 def test_ptx_does_not_pass_for_planned_machine_code(tmp_path):
     cmake = CMAKE + 'set_target_properties(demo PROPERTIES CUDA_ARCHITECTURES "75")'
     (finding,) = failed_build(make_project(tmp_path, TABLE + OWN_ARCHITECTURES, files={"CMakeLists.txt": cmake}))[
@@ -68,6 +70,7 @@ def test_a_library_of_another_toolkit_is_refused_by_its_cell(tmp_path):
     assert (wheel["status"], wheel["level"]) == ("not-run", "planned")
 
 
+@pytest.mark.slow
 def test_libraries_of_one_name_cannot_share_a_wheel(tmp_path):
     command = "nvcc -shared -Xcompiler -fPIC kernel.cu -o {build}/libdemo.so"
     table = f'{BOTH}library = {{ package = "demo", cpu = false, command = "{command}" }}'
@@ -76,6 +79,7 @@ def test_libraries_of_one_name_cannot_share_a_wheel(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_missing_cuda_library_gets_its_key(tmp_path):
     files = {"kernel.cu": "#include <cufft.h>\n" + kernel(), "setup.py": SETUP}
     document = failed_build(make_project(tmp_path, TABLE + "toolchain.libraries = []", "setuptools", files))
@@ -99,7 +103,7 @@ def test_cells_for_other_machines_are_not_run(tmp_path):
     gpuwheel("-C", tmp_path, "build", "--only", "*-cpu", "--strict", expect=3)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_an_interrupt_ends_the_whole_tree(tmp_path, stop):
     mark = tmp_path / "pid"
     script = f"setsid sleep 600 & echo $! > {mark}.part; mv {mark}.part {mark}; wait"

@@ -33,6 +33,7 @@ def tool_used(project, **env):
     return zipfile.ZipFile(wheel).read("demo/__init__.py").decode()
 
 
+@pytest.mark.slow
 def test_the_lock_holds_a_requirement_to_its_version_and_its_digest(tmp_path):
     project, index = project_in(tmp_path), {"UV_FIND_LINKS": tmp_path / "index"}
     release_tool(tmp_path / "index", "1.0")

@@ -67,6 +67,7 @@ def test_the_parts_are_cached(built):
     assert [cell["status"] for cell in cells] == ["cached"] * 3
 
 
+@pytest.mark.slow
 def test_files_of_one_name_that_differ_are_refused(tmp_path):
     result = gpuwheel(
         "build", "--no-test", cwd=project_with(tmp_path, TABLE.replace('folder = "demo", ', "")), expect=1

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from support.cli import gpuwheel, write_files
 from support.compilers import cuda_library, gencode, kernel, make, tools
 from support.libraries import NVCC, build_library, library_project
@@ -73,6 +75,7 @@ def test_a_build_may_look_at_another_toolkit_and_use_what_lies_beside_it(tmp_pat
     assert mismatches(build_library(library_project(tmp_path / "demo", VERSIONED, command, flags=flags))) == []
 
 
+@pytest.mark.slow
 def test_a_ready_wheel_fails_the_cell_unless_it_is_waived(tmp_path):
     setup = SETUP.replace("LINK = []", TAKES_A_READY_WHEEL).replace("cmdclass={", 'cmdclass={"bdist_wheel": Ready, ')
     project = make_project(tmp_path, TABLE, "setuptools", {"setup.py": setup})
@@ -97,6 +100,7 @@ def test_an_extension_fails_the_cell_if_no_compiler_ran(tmp_path):
     assert ("error", "is prebuilt: no compiler ran in this build") in messages(build(project, expect=1))
 
 
+@pytest.mark.slow
 def test_prebuilt_device_code_may_be_linked_in_only_from_the_projects_own_files(tmp_path):
     compiling = f"nvcc -Xcompiler -fPIC {gencode('sm_80 sm_90')} -c b.cu -o out"
     prebuilt = make({"b.cu": kernel("b")}, compiling, cuda="13.0")
@@ -111,6 +115,7 @@ def test_prebuilt_device_code_may_be_linked_in_only_from_the_projects_own_files(
     assert mismatches(outside) == [("error", "liba.so holds device code that no compiler of this build made")]
 
 
+@pytest.mark.slow
 def test_a_vendored_library_beside_the_projects_own_kernels_is_a_warning(tmp_path):
     setup = SETUP.replace('packages=["demo"]', 'packages=["demo"], package_data={"demo": ["*.so"]}')
     files = {"setup.py": setup, "demo/libvendor.so": cuda_library("sm_90", "sm_90")}
@@ -125,6 +130,7 @@ def test_trying_the_compiler_does_not_vouch_for_a_copied_library(tmp_path):
     assert mismatches(cell) == [("error", "liba.so holds device code that no compiler of this build made")]
 
 
+@pytest.mark.slow
 def test_device_code_that_is_made_at_link_time_or_comes_from_the_cache_is_the_builds_own(tmp_path):
     command = "nvcc -Xcompiler -fPIC -rdc=true -c a.cu -o a.o && nvcc -shared -Xcompiler -fPIC a.o -o liba.so"
     project = library_project(tmp_path, {"a.cu": kernel()}, command)

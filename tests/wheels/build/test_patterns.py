@@ -23,6 +23,7 @@ endif()
 SKIPS_CMAKE = "import os, setuptools\nassert os.environ['DEMO_SKIP_CMAKE']\nsetuptools.setup(packages=['demo'])"
 
 
+@pytest.mark.slow
 def test_a_cmake_project_with_switches_of_its_own(tmp_path):
     files = {"CMakeLists.txt": WITH_OWN_SWITCHES, "plain.cpp": "int plain;", "setup.py": SKIPS_CMAKE}
     project = make_project(tmp_path, pattern("A CMake project with switches of its own"), "setuptools", files)

@@ -60,6 +60,7 @@ def test_a_build_says_that_it_waits_for_another(tmp_path):
     assert child.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_requirement_that_has_changed_since_the_last_commit_gets_that_day(tmp_path, monkeypatch):
     """packaging dropped LegacyVersion in December 2022."""
     setup = "from packaging.version import LegacyVersion\nfrom setuptools import setup\nsetup(packages=['demo'])"

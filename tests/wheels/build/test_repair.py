@@ -26,6 +26,7 @@ def build(project, **options):
     return gpuwheel("-C", project, "build", "--json", **options).json
 
 
+@pytest.mark.slow
 def test_a_cuda_library_is_found_left_out_declared_and_loaded(tmp_path):
     source = '#include <nvrtc.h>\nextern "C" int version(int* a, int* b) { return nvrtcVersion(a, b); }\n' + kernel()
     files = {"kernel.cu": source, "setup.py": SETUP.replace("LINK = []", 'LINK = ["-lnvrtc"]')}
@@ -37,6 +38,7 @@ def test_a_cuda_library_is_found_left_out_declared_and_loaded(tmp_path):
     assert document["cells"][0]["level"] == "loaded"
 
 
+@pytest.mark.slow
 def test_a_wheel_whose_framework_supplies_its_libraries_passes_the_audit_and_loads(tmp_path):
     make_wheel(
         tmp_path / "index", {}, name="torch", tag="py3-none-any", metadata=["Requires-Dist: nvidia-cuda-runtime"]
@@ -75,6 +77,7 @@ def test_the_driver_is_never_bundled_and_no_build_path_stays(tmp_path):
     assert (load["status"], load["reason"]) in [("passed", "against a stub of NVIDIA's driver"), ("passed", "")]
 
 
+@pytest.mark.slow
 def test_a_library_of_another_wheel_is_left_out_pinned_and_loaded(tmp_path):
     framework = c_library(flags="-Wl,-soname,libframework.so")
     make_wheel(tmp_path / "index", {"framework/lib/libframework.so": framework}, name="framework", version="2.9.1")
@@ -124,6 +127,7 @@ def _as_index(folder):
     return folder.as_uri()
 
 
+@pytest.mark.slow
 def test_a_system_need_is_recorded_in_place_of_a_dependency(tmp_path):
     cmake = CMAKE + "set_target_properties(demo PROPERTIES CUDA_RUNTIME_LIBRARY Shared)"
     table = TABLE + 'wheel.system-libraries = ["libcudart.so.*"]'
@@ -133,6 +137,7 @@ def test_a_system_need_is_recorded_in_place_of_a_dependency(tmp_path):
     assert codes(audited(wheel)) == set()
 
 
+@pytest.mark.slow
 def test_a_newer_cpp_runtime_than_the_tag_allows_is_named(tmp_path):
     source = "#include <condition_variable>\n"
     source += "void wait(std::condition_variable& c, std::unique_lock<std::mutex>& l) { c.wait(l); }\n"

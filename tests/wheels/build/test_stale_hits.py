@@ -118,7 +118,13 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize(("files", "change", "how"), KINDS.values(), ids=KINDS)
+def case(name):
+    """nvcc takes seconds for each file, so only one of its cases runs every time."""
+    is_slow = "a.cu" in KINDS[name][0] and name != "a header for one architecture"
+    return pytest.param(*KINDS[name], id=name, marks=[pytest.mark.slow] if is_slow else [])
+
+
+@pytest.mark.parametrize(("files", "change", "how"), list(map(case, KINDS)))
 def test_a_changed_input_is_no_hit(tmp_path, files, change, how):
     def placed(texts):
         out = str(tmp_path / "outside")

@@ -78,7 +78,8 @@ def test_a_pure_package_is_tested_with_each_torch_from_that_rows_index(tmp_path)
     table += f'test = {{ index = "{tmp_path.as_uri()}/gpu", witness = false }}'
     files = {"demo/__init__.py": "", "test_it.py": "import torch; print(torch.BUILD)"}
     project = make_project(tmp_path / "demo", table, "pure", files)
-    document = gpuwheel("build", "--json", cwd=project, **gpu_machine(tmp_path, "NVIDIA H100", 90)).json
+    env = gpu_machine(tmp_path, "NVIDIA H100", 90) | {"UV_INDEX_STRATEGY": "unsafe-best-match"}
+    document = gpuwheel("build", "--json", cwd=project, **env).json
     assert len(document["wheels"]) == 1
     assert [test["reason"] for test in document["tests"] if test["kind"] != "load"] == [
         *("2.9 for cpu", "2.10 for cpu"),

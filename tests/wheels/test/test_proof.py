@@ -148,4 +148,4 @@ def test_a_process_left_in_the_background_is_ended_and_does_not_hang_the_test(tm
 
 def test_an_import_that_hangs_is_stopped(tmp_path):
     wheel = stamped_wheel(tmp_path, {"demo/__init__.py": "import time; time.sleep(900)"}, **{"timeout-minutes": 0.02})
-    assert "importing the wheel's modules was stopped" in gpuwheel("test", wheel, cwd=tmp_path, expect=1).out
+    assert "importing demo was stopped" in gpuwheel("test", wheel, cwd=tmp_path, expect=1).out

@@ -50,10 +50,11 @@ def framework_code(name: str, fault: Literal["unpinned", "bundled"]) -> Framewor
     return FrameworkCode(f"{name}-{fault}")
 
 
+_LINKED_FRAMEWORKS = [name for name, framework in FRAMEWORKS.items() if not framework.is_header_only]
 CODES: tuple[str, ...] = (
     *get_args(FindingCode),
-    *(framework_code(name, "unpinned") for name in FRAMEWORKS),
-    *(framework_code(name, "bundled") for name in FRAMEWORKS),
+    *(framework_code(name, "unpinned") for name in _LINKED_FRAMEWORKS),
+    *(framework_code(name, "bundled") for name in _LINKED_FRAMEWORKS),
 )
 
 

@@ -204,7 +204,8 @@ class Installation:
             if self.environment.python == Python.running():
                 pack_installed(requirements, extras, links[-1], leave_out=self.venv.versions())
         elif sources.index is not None:
-            options = [f"--index={sources.index}"] if sources.index else []
+            # Whatever the user's settings say, a newer release elsewhere must not win over this index's build.
+            options = [f"--index={sources.index}", "--index-strategy=first-index"] if sources.index else []
         else:
             options = release.index_options if release else []
         # uv splits a plain path at commas.
