@@ -39,6 +39,9 @@ def audit(
     match: str | None = None,
     strict: bool = False,
     table: _Place | None = None,
+    optional: Iterable[str] = (),
+    offline: bool = False,
+    kernels: bool = False,
 ) -> AuditReport:
     """Audit wheels, binaries, folders, URLs or `name==version` releases, as `gpuwheel audit` does.
 
@@ -51,6 +54,9 @@ def audit(
         waivers=_names(waive),
         max_size=parse_size(str(max_size)) if max_size is not None else None,
         system_libraries=_names(system_libraries),
+        optional=_names(optional),
+        looks_into_dependencies=not offline,
+        lists_kernels=kernels,
     )
     return run.audit(
         [os.fspath(file) for file in files],

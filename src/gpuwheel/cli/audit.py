@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     help="Libraries of which only one has to run. Replaces detection by name.",
 )
 @click.option("--no-alternatives", is_flag=True, help="Every library has to run.")
+@click.option("--optional", multiple=True, metavar="GLOB", help="Libraries that the package can do without.")
+@click.option("--kernels", is_flag=True, help="List each kernel, and the architectures that have it.")
+@click.option("--offline", is_flag=True, help="Do not ask an index which libraries the dependencies bring.")
 @click.option("--system-library", multiple=True, metavar="GLOB", help="A library that users are known to have.")
 @click.option("--max-size", metavar="SIZE", help="The largest wheel allowed.  [default: 100 MiB]")
 @click.option("--match", metavar="GLOB", help="Which wheels of name==version to take.  [default: this machine's]")
@@ -48,6 +51,9 @@ def audit(
     waive: tuple[str, ...],
     alternatives: tuple[str, ...],
     no_alternatives: bool,
+    optional: tuple[str, ...],
+    kernels: bool,
+    offline: bool,
     system_library: tuple[str, ...],
     max_size: str | None,
     match: str | None,
@@ -73,6 +79,9 @@ def audit(
             system_libraries=system_library,
             max_size=max_size,
             match=match,
+            optional=optional,
+            kernels=kernels,
+            offline=offline,
             strict=strict,
             table=context.config_file or Path("pyproject.toml"),
         )

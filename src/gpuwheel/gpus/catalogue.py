@@ -48,12 +48,14 @@ class VendorEntry(_Table, frozen=True):
 class Catalogue(_Table, frozen=True):
     common: tuple[str, ...]
     tegra: frozenset[int]
+    zstd_driver: int
     renamed: dict[int, int]
     vendors: dict[str, VendorEntry]
     gpus: dict[str, str]
     amd_generic: dict[str, tuple[str, ...]]
     oldest_driver: dict[int, int]
     ptx_driver: dict[_Version, int]
+    driver_functions: dict[int, tuple[str, ...]]
     cuda: dict[_Version, ReleaseEntry]
     torch: dict[_Version, tuple[_Version, ...]]
     jax: dict[_Version, tuple[_Version, ...]]

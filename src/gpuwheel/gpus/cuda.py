@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 
 from gpuwheel.core.errors import InputError
@@ -107,6 +108,14 @@ def driver_for_cuda(major: int) -> int:
 def driver_for_ptx(isa: Version) -> int:
     """Return the oldest driver that can compile PTX of an ISA version."""
     return _look_up_driver({parse_version(name): driver for name, driver in catalogue().ptx_driver.items()}, isa)
+
+
+@cache
+def driver_for_function(symbol: str) -> int:
+    """Return the oldest driver that has a function of the driver API, or 0 if every driver of CUDA 11 has it."""
+    name = symbol.removesuffix("_ptsz").removesuffix("_ptds")
+    table = catalogue().driver_functions
+    return max((driver for driver in table if any(fnmatchcase(name, glob) for glob in table[driver])), default=0)
 
 
 def driver_for_gpu(capability: int) -> int:

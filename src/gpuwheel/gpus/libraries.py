@@ -12,6 +12,7 @@ _ELF_NAME = re.compile(r"lib(?P<stem>.+?)(?:[-.][0-9a-f]{8})*\.so(?:\.(?P<number
 _PE_NAME = re.compile(r"(?P<stem>.+?)(?:(?:64)?_(?P<number>\d+)(?:_\d+)?|64)?(?:[-.][0-9a-f]{8,})?\.dll", re.I)
 
 _DRIVER_STEMS = re.compile(r"cuda|nvcuda|nvml|nvidia-.+|nvcuvid|nvoptix|cudadebugger")
+_OTHER_STEMS = re.compile(r"nv(infer|onnxparser|comp|imgcodec|pl_).*|cu(tensor|dss|statevec|densitymat).*")
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,12 @@ def cuda_major_of(file_name: str) -> int | None:
         return None  # CUDA 10 and 11 share it.
     # Windows spells 11.0 as 110.
     return int(match["number"][:2]) - library.entry.offset
+
+
+def is_outside_toolkit(file_name: str) -> bool:
+    """Say whether a library is one of NVIDIA's that is no part of CUDA, such as TensorRT's or cuTENSOR's."""
+    is_module = ".cpython-" in file_name or ".abi3." in file_name
+    return bool(_OTHER_STEMS.fullmatch(library_stem(file_name))) and not is_module
 
 
 def is_driver(file_name: str) -> bool:

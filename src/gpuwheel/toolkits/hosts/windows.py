@@ -1,6 +1,7 @@
 """Windows: Visual Studio's compiler, cmd, and repair by delvewheel."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -11,6 +12,23 @@ from gpuwheel.core.platforms import Platform
 from gpuwheel.toolkits.hosts.base import Host
 from gpuwheel.toolkits.hosts.repair import LinkedBinary, Repair, UnpackedWheel, WheelTarget
 from gpuwheel.toolkits.prefix import Prefix
+
+# The release libraries of Microsoft's Visual C++ Redistributable, which Python's users are taken to have.
+_REDISTRIBUTABLE = re.compile(
+    r"(vcruntime140(_1|_threads)?|msvcp140(_[12]|_atomic_wait|_codecvt_ids)?|(concrt|vcomp|vcamp|vccorlib)140|ucrtbase)\.dll"
+)
+# Later additions to Windows, and the loaders that come with every graphics driver.
+_OTHER_SYSTEM_DLLS = {"dxcore.dll", "d3d12.dll", "directml.dll", "bcryptprimitives.dll", "opencl.dll", "vulkan-1.dll"}
+
+
+def is_system_dll(file_name: str) -> bool:
+    """Say whether a DLL is part of Windows, of Python or of the Visual C++ Redistributable."""
+    from delvewheel import _dll_list
+
+    name = file_name.lower()
+    if name in _dll_list.ignore_names_x64 or name in _OTHER_SYSTEM_DLLS or _REDISTRIBUTABLE.fullmatch(name):
+        return True
+    return any(pattern.fullmatch(name) for pattern in _dll_list.ignore_regexes)
 
 
 class Windows(Host):

@@ -8,7 +8,7 @@ from gpuwheel.gpus.cuda import dotted, driver_for_gpu
 from gpuwheel.gpus.models import Gpu, find_gpu, gpu_of_architecture
 from gpuwheel.wheels.audit.coverage import Coverage
 from gpuwheel.wheels.audit.findings import Finding
-from gpuwheel.wheels.audit.options import AuditOptions
+from gpuwheel.wheels.audit.kernels import KernelTable, compare_kernels, list_kernels
 from gpuwheel.wheels.audit.package import packed_bytes_by_architecture
 from gpuwheel.wheels.audit.tags import glibc_floor
 from gpuwheel.wheels.audit.verdicts import RANK
@@ -17,10 +17,16 @@ from gpuwheel.wheels.formats.contents import Contents
 _NOTABLE_GROWTH = 0.10
 
 
-def compare(old: Contents, new: Contents, options: AuditOptions) -> Iterator[Finding]:
-    before, after = (Coverage(each.binaries, options.alternatives, options.driver) for each in (old, new))
+def compare(old: Contents, new: Contents, after: Coverage, kernels: Sequence[KernelTable]) -> Iterator[Finding]:
+    """`after` and `kernels` are those of the new file."""
+    options = after.options
+    before = Coverage(old, options)
+    architectures = _every_architecture(old, options.gpus)
+    if kernels:
+        old_kernels = list_kernels(old, before.binaries, is_asked=True, has_promise=True)
+        yield from compare_kernels(old_kernels, kernels, [gpu for gpu, _ in architectures])
     kept = []
-    for gpu, names in _every_architecture(old, options.gpus):
+    for gpu, names in architectures:
         was, now = before.of_file(gpu), after.of_file(gpu)
         label = gpu.architecture + (f" ({some_of(names)})" if names else "")
         if RANK[now.status] < RANK[was.status] and not now.runs:

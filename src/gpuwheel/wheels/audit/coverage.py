@@ -1,26 +1,22 @@
-"""Which GPUs a whole file runs on. Every library must run, except that one of a group of alternatives will do."""
+"""Which GPUs a whole file runs on, from the verdicts of its libraries and the role of each."""
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from gpuwheel.core.wording import some_of
 from gpuwheel.gpus.models import Gpu
-from gpuwheel.toolkits.vendors import VENDORS
-from gpuwheel.wheels.audit.findings import Finding, matches_glob
-from gpuwheel.wheels.audit.verdicts import RANK, Verdict, driver_floor, driver_in_effect, judge
+from gpuwheel.wheels.audit.drivers import driver_floor
+from gpuwheel.wheels.audit.findings import is_waived
+from gpuwheel.wheels.audit.options import AuditOptions
+from gpuwheel.wheels.audit.roles import Roles
+from gpuwheel.wheels.audit.verdicts import RANK, Verdict, judge
+from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary
-
-_LOOSE = "loose kernels"
-_IGNORED_PLAN = (
-    "The project's own architectures were used. Unless build.replace-architectures is off, they reached a compiler "
-    "that gpuwheel does not wrap. Hand it the planned ones with the placeholder {architectures} or {capabilities}, or "
-    "list its own in `architectures`."
-)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The member of a group that fares best on a GPU."""
+    """The member of a group of alternatives that fares best on a GPU."""
 
     binary: Binary
     verdict: Verdict
@@ -28,13 +24,20 @@ class Choice:
 
 
 class Coverage:
-    def __init__(self, binaries: Sequence[Binary], alternatives: Sequence[str] | None, driver: int | None) -> None:
-        self.driver = driver
-        groups: dict[str, list[Binary]] = {}
-        for binary in binaries:
-            groups.setdefault(_group_of(binary, alternatives), []).append(binary)
-        self.groups = list(groups.values())
+    def __init__(self, contents: Contents, options: AuditOptions) -> None:
+        self.options = options
+        self.roles = Roles(contents, options)
+        self.groups = self.roles.groups
+        # The few kernels that come with a compiler say nothing of the GPUs that it compiles for.
+        has_libraries = any(each.vendors and not each.is_loose for group in self.groups for each in group)
+        if not has_libraries and self.roles.compiler:
+            self.groups = [group for group in self.groups if not group[0].is_loose]
+        self.binaries = [binary for group in self.groups for binary in group]
+        """Those that count for the verdict."""
+        self.vendors = {vendor for binary in self.binaries for vendor in binary.vendors}
+        """Whose GPUs the package has compiled kernels for."""
         self._verdicts: dict[tuple[object, str], Verdict] = {}
+        self._of_file: dict[Gpu, Verdict] = {}
 
     def of_binary(self, binary: Binary, gpu: Gpu) -> Verdict:
         # Wheels hold thousands of loose cubins, of a handful of kinds.
@@ -44,7 +47,7 @@ class Coverage:
             gpu.architecture,
         )
         if key not in self._verdicts:
-            self._verdicts[key] = judge(binary, gpu, self.driver)
+            self._verdicts[key] = judge(binary, gpu, self.options.driver, is_strict=self.options.is_own_build)
         return self._verdicts[key]
 
     def choices(self, gpu: Gpu) -> Iterator[Choice]:
@@ -56,94 +59,63 @@ class Coverage:
                 yield Choice(best, self.of_binary(best, gpu), len(members) - 1)
 
     def of_file(self, gpu: Gpu) -> Verdict:
-        verdicts = [choice.verdict for choice in self.choices(gpu)]
-        nothing = Verdict("none", "nothing in it holds kernels for this vendor's GPUs")
-        return min(verdicts, key=lambda verdict: (RANK[verdict.status], -(verdict.driver or 0)), default=nothing)
+        """Return `none` only if nothing runs, and `partial` if a library that counts does not."""
+        if gpu not in self._of_file:
+            self._of_file[gpu] = self._combine(list(self.choices(gpu)), gpu)
+        return self._of_file[gpu]
+
+    def _combine(self, choices: Sequence[Choice], gpu: Gpu) -> Verdict:
+        if not choices:
+            if not self.vendors and self.roles.compiler:
+                return Verdict("jit", "it compiles its kernels at run time, which an audit cannot follow")
+            return Verdict("none", "nothing in it holds kernels for this vendor's GPUs")
+        if all(choice.verdict.status == "none" for choice in choices):
+            return _worst(choices)
+
+        working = [choice for choice in choices if choice.verdict.runs]
+        failing = [choice for choice in choices if not choice.verdict.runs and not self._is_excused(choice, gpu)]
+        if not failing:
+            return _worst(working) if working else Verdict("native", "the kernels that do not run on it are waived")
+        worst = _worst(failing)
+        if len(choices) == 1:
+            return worst
+        culprit = next(choice.binary.name for choice in failing if choice.verdict is worst)
+        names = some_of((choice.binary.name for choice in failing), 10)
+        drivers = [choice.verdict.driver for choice in choices if choice.verdict.driver]
+        reason = f"there are kernels that do not run, in {names}"
+        reason += f": {worst.reason}" if names == culprit else f" ({culprit}: {worst.reason})"
+        return replace(worst, status="partial", reason=reason, driver=max(drivers, default=None), cured_by_driver=None)
+
+    def _is_excused(self, choice: Choice, gpu: Gpu) -> bool:
+        """Say whether a library that does not run leaves the verdict of the whole as it is."""
+        code = "gpu-unsupported" if choice.verdict.status == "none" else "gpu-partial"
+        return (
+            is_waived(self.options.waivers, code, choice.binary.path, gpu.name)
+            or self.roles.is_declared_optional(choice.binary)
+            or self.roles.of(choice.binary) == "by-architecture"
+        )
 
     def lowest_driver(self, gpus: Sequence[Gpu] = ()) -> int | None:
         """Return the oldest NVIDIA driver on which the file works at all, and on those of `gpus` that it runs on."""
-        needs = [min(filter(None, map(driver_floor, group)), default=0) for group in self.groups]
-        for gpu in gpus:
-            for group in self.groups:
+        needs = []
+        for group in self.groups:
+            floors = [min(filter(None, map(driver_floor, group)), default=0)]
+            for gpu in gpus:
                 verdicts = (self.of_binary(binary, gpu) for binary in group)
-                needs.append(min((verdict.driver for verdict in verdicts if verdict.driver), default=0))
-        return max(needs, default=0) or None
+                floors.append(min((verdict.driver for verdict in verdicts if verdict.driver), default=0))
+            if max(floors):
+                needs.append((max(floors), group[0]))
+        lowest = min((driver for driver, _ in needs), default=None)
+        # What an optional library needs beyond the others is no floor for the package.
+        higher = [driver for driver, binary in needs if driver != lowest and self.roles.of(binary) == "required"]
+        return max(higher, default=lowest)
 
 
-def check_promise(coverage: Coverage, gpus: Sequence[Gpu], native: Sequence[Gpu]) -> Iterator[Finding]:
-    has_kernels = any(binary.vendors for group in coverage.groups for binary in group)
-    for gpu in gpus:
-        choices = list(coverage.choices(gpu))
-        if has_kernels and not choices:
-            message = f"{gpu} is promised, but {coverage.of_file(gpu).reason}"
-            remedy = "Build with that vendor's toolkit too, or take the GPU out of the promise."
-            yield Finding("gpu-unsupported", "error", message, remedy=remedy, gpu=gpu.name)
-        for choice in choices:
-            if choice.verdict.status != "native" and not choice.binary.problems:
-                yield _shortfall(choice, gpu, coverage.driver, is_planned=gpu in native)
-    yield from _check_driver(coverage, gpus)
-
-
-def _shortfall(choice: Choice, gpu: Gpu, driver: int | None, *, is_planned: bool) -> Finding:
-    verdict, path = choice.verdict, choice.binary.path
-    reason = verdict.reason
-    if choice.rivals:
-        reason += "; no alternative does better"
-    if verdict.error:
-        reason += f'. Users would see "{verdict.error}"'
-    if verdict.status == "jit":
-        # Prebuilt libraries that the wheel bundles were never part of the plan, and a PTX file is meant for the driver.
-        ignored_plan = is_planned and ".libs/" not in path and choice.binary.format != "ptx"
-        remedy = _IGNORED_PLAN if ignored_plan else verdict.remedy
-        message = f"has no machine code for {gpu}: {reason}"
-        return Finding("gpu-jit-only", "error" if ignored_plan else "warning", message, path, remedy, gpu.name)
-    where = f"{gpu} with driver {driver_in_effect(gpu, driver)}" if driver and gpu.vendor == "nvidia" else str(gpu)
-    if driver and gpu.vendor == "nvidia" and driver_in_effect(gpu, driver) != driver:
-        where += ", its first"
-    if verdict.status == "none":
-        return Finding("gpu-unsupported", "error", f"does not run on {where}: {reason}", path, verdict.remedy, gpu.name)
-    return Finding(
-        "gpu-partial",
-        "warning" if verdict.by_design else "error",
-        f"runs only in part on {where}: {reason}",
-        path,
-        f"{verdict.remedy} Waive this if those kernels are never launched on this GPU.",
-        gpu.name,
-    )
-
-
-def _check_driver(coverage: Coverage, gpus: Sequence[Gpu]) -> Iterator[Finding]:
-    """Hold to the driver what no GPU's verdict has: everything if no GPU is promised, else what has no kernels."""
-    drivers = [driver_in_effect(gpu, coverage.driver) for gpu in gpus if gpu.vendor == "nvidia"]
-    driver = min(filter(None, drivers), default=coverage.driver)
-    for group in coverage.groups:
-        floors = {floor: binary for binary in group if (floor := driver_floor(binary))}
-        is_judged = drivers and any("nvidia" in binary.vendors for binary in group)
-        if driver and floors and min(floors) > driver and not is_judged:
-            binary = floors[min(floors)]
-            message = f"uses CUDA {max(binary.cuda_majors)}, which needs driver {min(floors)}, not {driver}"
-            remedy = f"Build with an older CUDA as well, or promise driver {min(floors)}."
-            yield Finding("driver-too-old", "error", message, binary.path, remedy)
+def _worst(choices: Sequence[Choice]) -> Verdict:
+    verdicts = (choice.verdict for choice in choices)
+    return min(verdicts, key=lambda verdict: (RANK[verdict.status], -(verdict.driver or 0)))
 
 
 def _merit(verdict: Verdict, binary: Binary) -> tuple[int, int, tuple[int, int]]:
     """Prefer what runs best, then on the oldest driver. Among failures, the newest toolkit is nearest to a cure."""
     return RANK[verdict.status], -(verdict.driver or 0), binary.cuda or (0, 0)
-
-
-def _variant_pattern() -> re.Pattern[str]:
-    """Return the pattern of the part of a path that names a variant: _cuda128, /cu12/, _sm90a, _cuda118_nocublaslt."""
-    words = ["cpu", "sm"]
-    for vendor in VENDORS.values():
-        words += filter(None, [vendor.backend, vendor.abbreviation, *vendor.synonyms, *vendor.related_words])
-    return re.compile(rf"(?<![a-z])({'|'.join(words)})([_-]?\d+([._]\d+)?[afx]?)?(_no(cu|avx)\w+)?(?![a-z])")
-
-
-def _group_of(binary: Binary, alternatives: Sequence[str] | None) -> str:
-    if alternatives is not None:
-        matches = (glob for glob in alternatives if matches_glob(binary.path, glob) or matches_glob(binary.name, glob))
-        return next(matches, binary.path)
-    if binary.is_loose:
-        return _LOOSE  # A package picks among these at run time.
-    stem, marked = _variant_pattern().subn("*", binary.path.lower())
-    return re.sub(r"(\.so)[.\d]+$", r"\1", stem) if marked else binary.path

@@ -25,9 +25,12 @@ def is_gpu_project(name: str) -> bool:
     return any(vendor.project_hint and vendor.project_hint.search(spelling) for vendor in VENDORS.values())
 
 
-def check_device_code(contents: Contents, options: AuditOptions) -> Iterator[Finding]:
+def check_device_code(contents: Contents, options: AuditOptions, compiler: str | None) -> Iterator[Finding]:
+    """`compiler` is what shows that the package compiles kernels at run time, if anything does."""
     name = contents.wheel.name if contents.wheel else None
     wheel_claim = _claim(f"{name.project} {name.version.partition('+')[2]}") if name else None
+    if name and wheel_claim and wheel_claim[1] == 0 and "+" not in name.version:
+        wheel_claim = (wheel_claim[0], None)  # A project named -cuda120 is for all of CUDA 12.
     for binary in contents.binaries:
         yield from _check_readable(binary)
         if binary.is_loose:
@@ -38,7 +41,10 @@ def check_device_code(contents: Contents, options: AuditOptions) -> Iterator[Fin
             yield from _check_toolkit(binary, own_claim, "its path")
         elif wheel_claim and not options.cuda:
             yield from _check_toolkit(binary, wheel_claim, "the wheel's name")
-    if not any(binary.vendors or binary.problems for binary in contents.binaries):
+    if compiler:
+        message = f"compiles kernels at run time: {compiler}. Which GPUs those run on was not checked"
+        yield Finding("run-time-compilation", "note", message)
+    elif not any(binary.vendors or binary.problems for binary in contents.binaries):
         yield from _explain_absence(contents, options, is_claimed=wheel_claim is not None)
     yield from _check_warp_widths(contents)
 
@@ -103,6 +109,7 @@ def _reaches_gpu_through_others(contents: Contents) -> bool:
     return (
         contents.wheel.name.project.startswith("nvidia-")
         or bool(libraries)
+        or any(name.lower().startswith(("libnv", "nv")) and "nvtoolsext" not in name.lower() for name in names)
         or any(map(is_driver, names))
         or any(is_gpu_project(requirement.name) for requirement in contents.wheel.requirements)
     )

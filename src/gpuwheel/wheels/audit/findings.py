@@ -22,12 +22,16 @@ class Finding:
     gpu: str | None = None
     waived: bool = False
     """A waived finding stays in the report, as a note."""
+    workaround: str = ""
+    """What somebody can do who only installs the wheel."""
 
 
 def settle(findings: Iterable[Finding], waivers: Sequence[str]) -> tuple[Finding, ...]:
     """Apply waivers, and put the gravest findings first."""
     settled = (
-        replace(finding, severity="note", waived=True) if any(_covers(each, finding) for each in waivers) else finding
+        replace(finding, severity="note", waived=True)
+        if is_waived(waivers, finding.code, finding.binary, finding.gpu)
+        else finding
         for finding in dict.fromkeys(findings)
     )
     return tuple(sorted(settled, key=lambda finding: get_args(Severity).index(finding.severity)))
@@ -38,7 +42,11 @@ def matches_glob(name: str, glob: str) -> bool:
     return fnmatchcase(name.lower(), glob.lower())
 
 
-def _covers(waiver: str, finding: Finding) -> bool:
-    code, _, pattern = waiver.partition(":")
-    subjects = [finding.binary, (finding.binary or "").rpartition("/")[2], finding.gpu]
-    return code == finding.code and (not pattern or any(each and matches_glob(each, pattern) for each in subjects))
+def is_waived(waivers: Sequence[str], code: str, binary: str | None, gpu: str | None) -> bool:
+    """Say whether a waiver covers a finding of some code about a binary and a GPU."""
+    subjects = list(filter(None, [binary, (binary or "").rpartition("/")[2], gpu]))
+    for waiver in waivers:
+        waived_code, _, pattern = waiver.partition(":")
+        if waived_code == code and (not pattern or any(matches_glob(each, pattern) for each in subjects)):
+            return True
+    return False

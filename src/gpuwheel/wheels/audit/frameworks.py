@@ -1,7 +1,7 @@
 """Checks that an extension ties itself to the release of the framework whose C++ symbols it uses."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from packaging.specifiers import SpecifierSet
 
@@ -32,6 +32,7 @@ def _check(framework: Framework, contents: Contents, wheel: WheelMetadata) -> It
     pins = [
         each.specifier for each in wheel.requirements if each.name.lower() == name and "extra" not in str(each.marker)
     ]
+    yield from _check_string_abi(framework, contents, pins)
     if any(map(_allows_one_release, pins)):
         return
     stated = f"requires {name}{pins[0]}" if pins else f"does not require {name}"
@@ -45,7 +46,49 @@ def _check(framework: Framework, contents: Contents, wheel: WheelMetadata) -> It
                 binary.path,
                 f"Require the release that it was built against, as in {name}=={framework.versions()[0]}.*, "
                 "or use only the stable ABI.",
+                workaround=f"Install the release of {name} that its documentation names.",
             )
+
+
+def _check_string_abi(framework: Framework, contents: Contents, pins: Sequence[SpecifierSet]) -> Iterator[Finding]:
+    """Report a binary that passes the framework a std::string of the other of libstdc++'s two ABIs."""
+    releases = [each for each in framework.versions() if all(admits_release(pin, each) for pin in pins)]
+    are_cxx11 = {framework.has_cxx11_abi(release) for release in releases}
+    if len(are_cxx11) != 1:
+        return
+    (is_cxx11,) = are_cxx11
+    for binary in contents.binaries:
+        symbols = filter(framework.is_unstable_symbol, binary.host.imports if binary.host else ())
+        if symbol := next(filter(_has_old_string if is_cxx11 else _has_cxx11_string, symbols), None):
+            yield Finding(
+                framework_code(framework.name, "abi"),
+                # Some older releases also have a build with the newer ABI, on another index.
+                "error" if is_cxx11 else "warning",
+                f"was compiled with _GLIBCXX_USE_CXX11_ABI={int(not is_cxx11)}, but {framework.title} {releases[0]} "
+                f'with {int(is_cxx11)}; the import fails with "undefined symbol: {symbol[:60]}"',
+                binary.path,
+                f"Compile with -D_GLIBCXX_USE_CXX11_ABI={int(is_cxx11)}.",
+            )
+
+
+def _has_cxx11_string(symbol: str) -> bool:
+    return "__cxx11" in symbol or "B5cxx11" in symbol
+
+
+def _has_old_string(symbol: str) -> bool:
+    """A mangled name spells the old std::string as Ss, outside its identifiers, which follow their lengths."""
+    rest = symbol
+    while match := re.search(r"Ss|S[0-9A-Z]*_|L[a-z]\d+E|(\d+)", rest):
+        if match[0] == "Ss":
+            return True
+        rest = rest[match.end() + int(match[1] or 0) :]
+    return False
+
+
+def admits_release(specifier: SpecifierSet, release: str) -> bool:
+    """Say whether a requirement admits some patch of a release such as `2.9`."""
+    stated = [each.version for each in specifier if each.operator == "==" and each.version.startswith(f"{release}.")]
+    return bool(stated) or any(specifier.contains(f"{release}.{patch}") for patch in (0, 1, 2, 999))
 
 
 def _allows_one_release(specifier: SpecifierSet) -> bool:

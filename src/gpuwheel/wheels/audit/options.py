@@ -24,12 +24,21 @@ class AuditOptions:
     waivers: tuple[str, ...] = ()
     max_size: int | None = None
     system_libraries: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    """Globs of the libraries that the package can do without."""
+    is_own_build: bool = False
+    """Whether the file is held to the table that it was built from. Every library then counts, and tidiness too."""
+    looks_into_dependencies: bool = False
+    """Whether an index may be asked for the files of the wheel's dependencies."""
+    lists_kernels: bool = False
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "AuditOptions":
         return cls(
             alternatives=settings.audit.alternatives,
             waivers=settings.audit.waive,
+            optional=settings.audit.optional,
+            is_own_build=True,
             max_size=parse_size(settings.audit.max_size) if settings.audit.max_size else None,
             system_libraries=settings.wheel.system_libraries,
         )
@@ -49,7 +58,7 @@ class AuditOptions:
         )
 
     def overlaid_with(self, given: "AuditOptions") -> "AuditOptions":
-        """Return these options with those that the user gave on top. Waivers and system libraries add up."""
+        """Return these options with those that the user gave on top. Lists of globs and waivers add up."""
         return replace(
             self,
             gpus=given.gpus or self.gpus,
@@ -58,4 +67,8 @@ class AuditOptions:
             waivers=self.waivers + given.waivers,
             max_size=given.max_size or self.max_size,
             system_libraries=self.system_libraries + given.system_libraries,
+            optional=self.optional + given.optional,
+            # The libraries of a wheel that gpuwheel has built are found by its load check.
+            looks_into_dependencies=given.looks_into_dependencies and not self.is_own_build,
+            lists_kernels=given.lists_kernels,
         )

@@ -5,9 +5,13 @@ from typing import Any
 
 from gpuwheel.gpus.cuda import dotted
 from gpuwheel.gpus.models import Gpu
+from gpuwheel.gpus.targets import Target
+from gpuwheel.wheels.audit.drivers import driver_floor
 from gpuwheel.wheels.audit.findings import Finding
-from gpuwheel.wheels.audit.verdicts import Verdict, driver_floor
-from gpuwheel.wheels.formats.model import Binary
+from gpuwheel.wheels.audit.roles import Role
+from gpuwheel.wheels.audit.verdicts import Verdict
+from gpuwheel.wheels.formats.demangling import demangle
+from gpuwheel.wheels.formats.model import Binary, Kernels
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,12 @@ class BinaryReport:
     binary: Binary
     verdicts: dict[str, Verdict]
     """By GPU name."""
+    role: Role | None = None
+    """What it is to the package, where that bears on a verdict."""
+    is_counted: bool = True
+    """Whether its device code counts for the verdict of the file."""
+    kernels: dict[Target, Kernels] | None = None
+    """Its kernels for each target, if they were asked for."""
 
     @property
     def path(self) -> str:
@@ -66,6 +76,20 @@ class BinaryReport:
             "needed": self.needed,
             "rpaths": list(binary.host.rpaths) if binary.host else [],
             "gpus": self.gpus,
+            "role": self.role,
+            "kernels": self.kernel_states,
+        }
+
+    @property
+    def kernel_states(self) -> dict[str, dict[str, str]] | None:
+        """For each kernel, by its C++ name, whether each target has it `present`, `empty` or `missing`."""
+        if self.kernels is None:
+            return None
+        names = sorted({name for kernels in self.kernels.values() for name in kernels})
+        states = {True: "present", False: "empty", None: "missing"}
+        return {
+            shown: {str(target): states[kernels.get(name)] for target, kernels in self.kernels.items()}
+            for name, shown in zip(names, demangle(names), strict=True)
         }
 
     def _target_names(self, kind: str) -> list[str]:

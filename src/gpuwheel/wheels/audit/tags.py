@@ -12,6 +12,7 @@ from gpuwheel.wheels.audit.findings import Finding, FindingCode
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary, Host
 from gpuwheel.wheels.formats.wheels import WheelMetadata, WheelName
+from gpuwheel.wheels.frameworks import is_framework_library
 
 _MACHINES = {
     "amd64": ["x86_64"],
@@ -35,8 +36,12 @@ def check_tags(contents: Contents, wheel: WheelMetadata, name: WheelName) -> Ite
     if policy := manylinux.strictest_policy(name.platforms):
         yield from check_symbol_versions(contents.binaries, policy)
     stable_from = min((_python_minor(tag) for tag in name.tags if tag.abi == "abi3"), default=None)
+    if stable_from is not None:
+        admitted = (minor for minor in range(stable_from, 30) if wheel.requires_python.contains(f"3.{minor}.99"))
+        stable_from = next(admitted, stable_from)
     for binary, host in natives:
-        if stable_from is not None:
+        # A module for one Python is judged by its name, above.
+        if stable_from is not None and not _EXTENSION.fullmatch(binary.name):
             yield from _check_abi3(binary, host, stable_from)
         yield from _check_other_systems(binary, host, name.platforms)
 
@@ -100,8 +105,9 @@ def _check_machine(natives: list[tuple[Binary, Host]], platform: str) -> Iterato
     misfits = [
         (each, host) for each, host in judged if each.format != wanted_format or not wanted <= set(host.machines)
     ]
+    fitting = {each.name for each, host in judged if each.format == wanted_format and wanted <= set(host.machines)}
     for binary, host in misfits:
-        is_essential = len(misfits) == len(judged) or binary.vendors or _is_extension(binary, host)
+        is_essential = not fitting or ((binary.vendors or _is_extension(binary)) and binary.name not in fitting)
         message = f"is for {_platform_of(binary, host)}, but the wheel is tagged {platform}"
         yield Finding("tag-machine", "error" if is_essential else "warning", message, binary.path, remedy)
 
@@ -119,8 +125,8 @@ def _platform_of(binary: Binary, host: Host) -> str:
     return f"{system.title} on {' and '.join(host.machines)}"
 
 
-def _is_extension(binary: Binary, host: Host) -> bool:
-    return bool(_EXTENSION.fullmatch(binary.name)) or f"PyInit_{binary.name.partition('.')[0]}" in host.exports
+def _is_extension(binary: Binary) -> bool:
+    return bool(_EXTENSION.fullmatch(binary.name)) or binary.is_extension
 
 
 def _check_versions_of(binary: Binary, host: Host, policy: manylinux.Policy, bundled: set[str]) -> Iterator[Finding]:
@@ -189,7 +195,9 @@ def _check_macos(binary: Binary, host: Host, platform: str, tagged: Version) -> 
 
 
 def _check_python(binaries: list[Binary], name: WheelName) -> Iterator[Finding]:
-    built_for = {f"cp{match[1]}": binary for binary in binaries if (match := _EXTENSION.fullmatch(binary.name))}
+    # A library that is only named like a module is opened by its path, as by torch.ops.load_library.
+    modules = [each for each in binaries if each.is_extension or not any(map(is_framework_library, each.needed))]
+    built_for = {f"cp{match[1]}": binary for binary in modules if (match := _EXTENSION.fullmatch(binary.name))}
     # Several Pythons' modules side by side mean that the package chooses at run time.
     if len(built_for) != 1:
         return

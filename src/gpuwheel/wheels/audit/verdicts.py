@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpuwheel.core.wording import some_of
-from gpuwheel.gpus.cuda import driver_for_cuda, driver_for_gpu, driver_for_ptx, releases
+from gpuwheel.gpus.cuda import driver_for_gpu, driver_for_ptx, releases
 from gpuwheel.gpus.models import Gpu
 from gpuwheel.gpus.targets import Kind, Target
 from gpuwheel.toolkits.vendors import Vendor, vendor_of_gpu
+from gpuwheel.wheels.audit.dispatch import general_kinds, picks_by_architecture
+from gpuwheel.wheels.audit.drivers import driver_need
 from gpuwheel.wheels.formats.model import AlikeContainers, Binary, Code
 from gpuwheel.wheels.formats.sycl import UNKNOWN_DEVICE
 
@@ -18,7 +20,6 @@ RANK: dict[Status, int] = {"none": 0, "partial": 1, "jit": 2, "native": 3}
 _NO_IMAGE = "CUDA error 209: no kernel image is available for execution on the device"
 _NO_SYMBOL = "CUDA error 500: named symbol not found"
 _NEW_PTX = "CUDA error 222: the provided PTX was compiled with an unsupported toolchain"
-_OLD_DRIVER = "CUDA error 35: CUDA driver version is insufficient for CUDA runtime version"
 _NO_AMD_IMAGE = "hipErrorNoBinaryForGpu, or hipErrorInvalidDeviceFunction"
 _AMD_SPIRV = "amdgcnspirv"
 
@@ -54,7 +55,8 @@ class _Outcome:
     is_linked: bool = False
 
 
-def judge(binary: Binary, gpu: Gpu, driver: int | None) -> Verdict:
+def judge(binary: Binary, gpu: Gpu, driver: int | None, *, is_strict: bool = False) -> Verdict:
+    """With `is_strict`, every container counts, even where the binary seems to choose among them at run time."""
     if binary.problems:
         return Verdict("none", f"it could not be read: {binary.problems[0]}")
     if gpu.vendor not in binary.vendors:
@@ -64,8 +66,8 @@ def judge(binary: Binary, gpu: Gpu, driver: int | None) -> Verdict:
         return _judge_offload_bundles(binary, gpu, vendor)
     if vendor.code_format == "sycl-image":
         return _judge_sycl_images(binary, gpu)
-    verdict = _judge_fatbins(binary, gpu, driver_in_effect(gpu, driver))
-    if driver and not verdict.runs and (on_any_driver := _judge_fatbins(binary, gpu, None)).runs:
+    verdict = _judge_fatbins(binary, gpu, driver_in_effect(gpu, driver), is_strict=is_strict)
+    if driver and not verdict.runs and (on_any_driver := _judge_fatbins(binary, gpu, None, is_strict=is_strict)).runs:
         return replace(verdict, cured_by_driver=on_any_driver.driver)
     return verdict
 
@@ -75,24 +77,16 @@ def driver_in_effect(gpu: Gpu, driver: int | None) -> int | None:
     return max(driver, driver_for_gpu(gpu.capability)) if driver else None
 
 
-def driver_floor(binary: Binary) -> int | None:
-    """Return the oldest driver that the binary's toolkit allows, on any GPU."""
-    return max(map(driver_for_cuda, binary.cuda_majors), default=None)
-
-
-def _judge_fatbins(binary: Binary, gpu: Gpu, driver: int | None) -> Verdict:
-    floor = driver_floor(binary) or 0
-    if driver and driver < floor:
-        return Verdict(
-            "none",
-            f"CUDA {max(binary.cuda_majors)} needs driver {floor}, not {driver}",
-            _OLD_DRIVER,
-            f"Build with an older CUDA as well, or promise driver {floor}.",
-        )
+def _judge_fatbins(binary: Binary, gpu: Gpu, driver: int | None, *, is_strict: bool) -> Verdict:
+    need = driver_need(binary)
+    if driver and need and driver < need.driver:
+        return Verdict("none", need.reason(driver), need.error, need.remedy)
     outcomes = _outcomes(binary.alike_containers, gpu.capability, driver)
+    if not is_strict or binary.is_nvidia_library:
+        outcomes = _those_in_use(outcomes, binary, gpu, driver)
     working = [outcome for outcome in outcomes if outcome.status != "none"]
     failing = [outcome for outcome in outcomes if outcome.status == "none"]
-    needed = max([floor, *(outcome.ptx_driver for outcome in working)]) or None
+    needed = max([need.driver if need else 0, *(outcome.ptx_driver for outcome in working)]) or None
     if failing:
         return _failure(binary, gpu, failing, _count(outcomes), needed if working else None)
     compiled = [outcome for outcome in working if outcome.status == "jit"]
@@ -101,6 +95,25 @@ def _judge_fatbins(binary: Binary, gpu: Gpu, driver: int | None) -> Verdict:
     ptx = _best_target(compiled, "compute", gpu)
     reason = f"the driver has to compile {ptx} at first use, which takes driver {needed} or newer"
     return Verdict("jit", reason, remedy=_add_machine_code(binary, gpu), driver=needed)
+
+
+def _those_in_use(outcomes: list[_Outcome], binary: Binary, gpu: Gpu, driver: int | None) -> list[_Outcome]:
+    """Leave out the containers that a library passes over on a GPU, if it has code of its own for that GPU."""
+    working = [outcome for outcome in outcomes if outcome.status != "none"]
+    if not working:
+        return outcomes
+    general = _outcomes(general_kinds(binary), gpu.capability, driver)
+    if any(outcome.status == "none" for outcome in general):
+        return outcomes
+    if picks_by_architecture(binary):
+        return general or [outcome for outcome in working if outcome.status == "native"] or working
+    failing = [outcome for outcome in outcomes if outcome.status == "none"]
+    return working if all(map(_is_specialised, failing)) else outcomes
+
+
+def _is_specialised(outcome: _Outcome) -> bool:
+    """Say whether containers have `a` or `f` code, which a library launches only after looking at the GPU."""
+    return any(code.target.suffix for code in outcome.code)
 
 
 def _best_target(outcomes: Iterable[_Outcome], kind: Kind, gpu: Gpu) -> Target:
@@ -123,6 +136,10 @@ def _outcomes(kinds: Sequence[AlikeContainers], capability: int, driver: int | N
     with_kernels = [each for each in kinds if each.example.has_kernels]
     # Beside real code, bare LTO-IR is input for a linker that the package itself calls.
     loaded = [each for each in with_kernels if not _is_bare_lto(each.example.code)] or with_kernels
+    texts = [outcome(each) for each in loaded if each.example.role == "text"]
+    # A binary picks among its PTX texts. Beside compiled code, they are small helpers.
+    if len(texts) == len(loaded):
+        return [min(texts, key=lambda each: (each.status == "none", each.ptx_driver))] if texts else []
     plain = [outcome(each) for each in loaded if each.example.role == "plain"]
     linked = [outcome(each) for each in loaded if each.example.role == "linked"]
     inputs = [outcome(each) for each in loaded if each.example.role == "relocatable"]
@@ -153,7 +170,7 @@ def _failure(binary: Binary, gpu: Gpu, failing: list[_Outcome], total: int, need
         cause, error = f"only {held}", _NO_SYMBOL if failing[0].is_linked else _NO_IMAGE
     if _count(failing) == total:
         return Verdict("none", f"it holds {cause}", error, remedy)
-    specialised = all(any(code.target.suffix for code in outcome.code) for outcome in failing)
+    specialised = all(map(_is_specialised, failing))
     reason = f"{_count(failing)} of its {total} containers hold {cause}"
     return Verdict("partial", reason, error, remedy, needed, by_design=specialised or binary.is_nvidia_library)
 

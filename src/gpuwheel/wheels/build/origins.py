@@ -31,9 +31,7 @@ class Output:
 
     @property
     def is_extension(self) -> bool:
-        assert self.binary.host is not None
-        module = self.binary.name.partition(".")[0]
-        return f"PyInit_{module}" in self.binary.host.exports or bool(re.search(r"\.(cpython-|abi3)", self.binary.name))
+        return self.binary.is_extension or bool(re.search(r"\.(cpython-|abi3)", self.binary.name))
 
 
 def read_outputs(files: Mapping[str, Path]) -> list[Output]:

@@ -151,6 +151,8 @@ class AuditSettings(Section, frozen=True):
 
     Default: detected by name.
     """
+    optional: tuple[str, ...] = ()
+    """Globs of libraries that the package can do without, so that they need not run on every promised GPU."""
 
 
 class TestSettings(Section, frozen=True):

@@ -15,15 +15,26 @@ FindingCode = Literal[
     "gpu-jit-only",
     "driver-too-old",
     "no-device-code",
+    "run-time-compilation",
+    "kernel-empty",
     "warp-widths",
     "toolkit-mismatch",
     "driver-bundled",
     "gpu-library-undeclared",
     "gpu-library-dlopen",
+    "gpu-library-version",
     "library-missing",
+    "library-unreachable",
+    "dependencies-unchecked",
+    "symbol-undefined",
+    "cpu-instructions",
+    "executable-stack",
+    "static-tls",
+    "page-alignment",
     "rpath-absolute",
     "rpath-stubs",
     "source-missing",
+    "file-missing",
     "tag-machine",
     "tag-glibc",
     "tag-libstdcxx",
@@ -38,6 +49,7 @@ FindingCode = Literal[
     "pypi-refuses",
     "gpu-lost",
     "gpu-now-jit",
+    "kernel-lost",
     "driver-raised",
     "glibc-raised",
     "size-growth",
@@ -46,7 +58,7 @@ FrameworkCode = NewType("FrameworkCode", str)
 """A code that each framework has under its own name, such as `torch-unpinned`."""
 
 
-def framework_code(name: str, fault: Literal["unpinned", "bundled"]) -> FrameworkCode:
+def framework_code(name: str, fault: Literal["unpinned", "abi", "bundled"]) -> FrameworkCode:
     return FrameworkCode(f"{name}-{fault}")
 
 
@@ -54,6 +66,7 @@ _LINKED_FRAMEWORKS = [name for name, framework in FRAMEWORKS.items() if not fram
 CODES: tuple[str, ...] = (
     *get_args(FindingCode),
     *(framework_code(name, "unpinned") for name in _LINKED_FRAMEWORKS),
+    *(framework_code(name, "abi") for name in _LINKED_FRAMEWORKS),
     *(framework_code(name, "bundled") for name in _LINKED_FRAMEWORKS),
 )
 

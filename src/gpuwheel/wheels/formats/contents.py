@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 from gpuwheel.core import limits
 from gpuwheel.core.resources import usable_cores
 from gpuwheel.wheels.formats import zips
-from gpuwheel.wheels.formats.access import Window, scratch_file
+from gpuwheel.wheels.formats.access import CHUNK, Window, scratch_file
 from gpuwheel.wheels.formats.model import Binary, MalformedError
 from gpuwheel.wheels.formats.reader import read_binary, read_file
 from gpuwheel.wheels.formats.wheels import RecordEntry, WheelMetadata, encode_digest, is_wheel, read_metadata
@@ -32,6 +32,8 @@ class Member:
     digest: str = ""
     """As RECORD spells it, in the algorithm that RECORD uses for this member."""
     problem: str = ""
+    text: str = ""
+    """The source of a Python module that mentions `__file__`, and so may open files beside itself."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,21 @@ def open_binaries(contents: Contents, binaries: Iterable[Binary]) -> Iterator[tu
         with scratch_file(binary.size) as copy:
             copy.writelines(zips.member_chunks(contents.path, members[binary.path]))
             yield binary, Window(copy, binary.size)
+
+
+def read_members(contents: Contents, names: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    """Yield some members of a zip or a folder with their bytes, leaving out any that is too large or damaged."""
+    members = {member.name: member for member in contents.members}
+    is_folder = contents.kind == "folder"
+    listed = {} if is_folder or not members else {each.filename: each for each in zips.list_members(contents.path)}
+    for name in names:
+        member = members[name]
+        if member.problem or not 0 < member.size <= limits.TABLE_BYTES:
+            continue
+        if is_folder:
+            yield name, (contents.path / name).read_bytes()
+        else:
+            yield name, b"".join(zips.member_chunks(contents.path, listed[name]))
 
 
 def files_below(root: Path) -> list[Path]:
@@ -146,11 +163,13 @@ def _read_member(
             problem = error.message
 
     stream = chunks()
-    binary = read_binary(name, member.file_size, stream)
+    source = b"".join(stream) if name.endswith(".py") and member.file_size <= CHUNK else b""
+    binary = None if source else read_binary(name, member.file_size, stream)
     for _ in stream:
         pass
     recorded_form = encode_digest(digest.name, digest.digest())
-    return Member(name, member.file_size, member.compress_size, recorded_form, problem), binary
+    text = source.decode(errors="replace") if b"__file__" in source else ""
+    return Member(name, member.file_size, member.compress_size, recorded_form, problem, text), binary
 
 
 def _in_parallel(read: Callable[[T], R], items: Sequence[T]) -> list[R]:

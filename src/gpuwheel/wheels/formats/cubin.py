@@ -7,7 +7,7 @@ from gpuwheel.gpus.cuda import Version, releases
 from gpuwheel.gpus.targets import Target
 from gpuwheel.wheels.formats.access import Window
 from gpuwheel.wheels.formats.elf import Elf
-from gpuwheel.wheels.formats.model import Code, MalformedError
+from gpuwheel.wheels.formats.model import Code, Kernels, MalformedError
 
 KERNEL_SECTION = ".text."
 """How the name of every section with machine code begins."""
@@ -16,6 +16,10 @@ _COMPAT_ARCH_SPECIFIC = 9
 _COMPAT_SIZED_FORMAT = 4
 # The flag that tells a kernel's symbol from a device function's.
 _ENTRY_POINT = 0x10
+# From Volta on, an instruction has 16 bytes. These begin an unconditional exit and an unconditional trap.
+_INSTRUCTION_SIZE = 16
+_ENDS = (b"\x4d\x79", b"\x5c\x79")
+_EMPTY_PTX_BODY = re.compile(rb"[^{]*\{(?:\s|\.(?:reg|loc)\b[^\n]*|\$\w+:|(?:ret|trap|exit);)*+\}")
 
 
 def cubin_target(cubin: Elf) -> Target:
@@ -43,16 +47,28 @@ def has_kernels(cubin: Elf) -> bool:
     return any(section.name.startswith(KERNEL_SECTION) for section in cubin.sections)
 
 
-def cubin_kernels(window: Window) -> set[str]:
-    """Return the mangled names of the kernels that a cubin defines."""
-    return Elf(window).functions_marked(_ENTRY_POINT)
+def cubin_kernels(window: Window) -> Kernels:
+    """Return the kernels that a cubin defines. An empty one sets up its stack at most, and then ends."""
+    image = Elf(window)
+    sections = {section.name: section for section in image.sections}
+    can_be_read = cubin_target(image).capability >= 70
+    kernels = {}
+    for name in image.functions_marked(_ENTRY_POINT):
+        section = sections.get(KERNEL_SECTION + name)
+        start = window.part(section.offset, section.size).head(2 * _INSTRUCTION_SIZE) if section else b""
+        is_empty = start.startswith(_ENDS) or start.startswith(_ENDS, _INSTRUCTION_SIZE)
+        kernels[name] = not (can_be_read and is_empty)
+    return kernels
 
 
-def ptx_kernels(window: Window) -> set[str]:
-    """Return the mangled names of the kernels that PTX text defines."""
+def ptx_kernels(window: Window) -> Kernels:
+    """Return the kernels that PTX text defines."""
     text = re.sub(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", b" ", b"".join(window.chunks()), flags=re.DOTALL)
-    entries = re.findall(rb"(\.extern\s+)?\.entry\s+([\w$%]+)", text)
-    return {name.decode() for is_extern, name in entries if not is_extern}
+    return {
+        entry[2].decode(): not _EMPTY_PTX_BODY.match(text, entry.end(), entry.end() + 64 * 1024)
+        for entry in re.finditer(rb"(\.extern\s+)?\.entry\s+([\w$%]+)", text)
+        if not entry[1]
+    }
 
 
 def read_ptx(window: Window) -> Code:

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from gpuwheel.core import limits
 from gpuwheel.wheels.formats.access import Window
@@ -19,16 +20,19 @@ EM_AMDGPU = 224
 
 _MACHINES = {3: "i686", 21: "ppc64", 22: "s390x", 40: "armv7l", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 _ET_EXEC, _ET_DYN = 2, 3
-_PT_LOAD, _PT_DYNAMIC = 1, 2
+_PT_LOAD, _PT_DYNAMIC, _PT_TLS, _PT_GNU_STACK = 1, 2, 7, 0x6474E551
+_PF_X = 1
 _SHT_NULL, _SHT_NOBITS = 0, 8
 _STB_LOCAL, _STB_GLOBAL, _STB_WEAK = 0, 1, 2
 _STT_FUNC = 2
 _SHN_ABS = 0xFFF1
 _DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 0, 1, 5, 10, 14, 15, 29
-_DT_VERNEED = 0x6FFFFFFE
-
-# Exports serve to recognise small libraries, such as a renamed driver.
-_MAX_EXPORTS = 5000
+_DT_FLAGS, _DT_FLAGS_1, _DT_VERNEED = 30, 0x6FFFFFFB, 0x6FFFFFFE
+_DF_STATIC_TLS, _DF_1_PIE = 0x10, 0x8000000
+# The relocation that gives a variable's fixed distance from the thread pointer, by machine.
+_THREAD_OFFSETS = {62: 18, 183: 1030}
+_LARGEST_PAGE = 64 * 1024
+_MAX_EXPORTS = 100_000
 _MAX_LINKS = 10_000
 _MAX_NAME = 4096
 
@@ -38,7 +42,7 @@ class _Layouts:
     """Struct formats that yield the same fields for both word sizes."""
 
     header: str  # type, machine, version, phoff, shoff, flags, phnum, shnum, shstrndx
-    segment: str  # type, offset, address, size in the file
+    segment: str  # as in _Segment, though a 64-bit file has the flags second
     section: str  # name, type, address, offset, size, link
     dynamic: str  # tag, value
     symbol: str  # name, info, section
@@ -46,23 +50,38 @@ class _Layouts:
 
 
 _LAYOUTS = {
-    1: _Layouts("16xHHI4xIII4xH2xHH", "III4xI12x", "II4xIIII12x", "iI", "I8xBxH", "I8xBBH"),
-    2: _Layouts("16xHHI8xQQI4xH2xHH", "I4xQQ8xQ16x", "II8xQQQI20x", "qQ", "IBxH16x", "IBBH16x"),
+    1: _Layouts("16xHHI4xIII4xH2xHH", "III4xIIII", "II4xIIII12x", "iI", "I8xBxH", "I8xBBH"),
+    2: _Layouts("16xHHI8xQQI4xH2xHH", "IIQQ8xQQQ", "II8xQQQI20x", "qQ", "IBxH16x", "IBBH16x"),
 }
+
+
+class _Segment(NamedTuple):
+    kind: int
+    offset: int
+    address: int
+    size: int
+    memory_size: int
+    flags: int
+    alignment: int
 
 
 class _Strings:
     """A string table. Entries may share their bytes, so the text handed out is bounded as well."""
 
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    def __init__(self, table: Window) -> None:
+        self._table = table
+        # The table of a very large library stays in its file.
+        self._data = table.head(table.size) if table.size <= limits.TABLE_BYTES else None
         self._budget = limits.TABLE_BYTES
 
     def __getitem__(self, offset: int) -> str:
-        if offset >= len(self._data):
+        if offset >= self._table.size:
             raise MalformedError("a name lies outside its string table")
-        end = self._data.find(b"\0", offset, offset + _MAX_NAME)
-        text = self._data[offset : end if end >= 0 else offset + _MAX_NAME]
+        if self._data is None:
+            text = self._table.rest(offset).head(_MAX_NAME).partition(b"\0")[0]
+        else:
+            end = self._data.find(b"\0", offset, offset + _MAX_NAME)
+            text = self._data[offset : end if end >= 0 else offset + _MAX_NAME]
         self._budget -= len(text)
         if self._budget < 0:
             raise MalformedError(f"its names are past the limit of {limits.TABLE_BYTES} bytes")
@@ -93,7 +112,7 @@ class Elf:
         if count > limits.ENTRIES or names_index >= count:
             raise MalformedError("its section table is damaged")
         rows = list(self._table(self._layouts.section, self._sections_at, count))
-        names = _Strings(self.window.read(*rows[names_index][3:5]))
+        names = _Strings(self.window.part(*rows[names_index][3:5]))
         return [
             Section(names[name], offset, size, address)
             for name, kind, address, offset, size, _ in rows
@@ -102,14 +121,18 @@ class Elf:
 
     def contents(self, name: str) -> bytes:
         """Return a section's bytes, or none if there is no such section."""
+        section = self._section(name)
+        return section.read(0, section.size)
+
+    def _section(self, name: str) -> Window:
         section = next((section for section in self.sections if section.name == name), None)
-        return self.window.read(section.offset, section.size) if section else b""
+        return self.window.part(section.offset, section.size) if section else Window.of(b"")
 
     def check_complete(self) -> None:
         """Raise if the file ends before what a loader would map."""
-        for kind, offset, _, size in self._segments:
-            if kind == _PT_LOAD and size:
-                self.window.part(offset, size)
+        for segment in self._segments_of(_PT_LOAD):
+            if segment.size:
+                self.window.part(segment.offset, segment.size)
 
     def host(self) -> Host | None:
         """Describe a shared library or program. An object file has no such side."""
@@ -120,10 +143,10 @@ class Elf:
         machines = (machine + "le" if machine == "ppc64" and self._order == "<" else machine,)
         entries = self._dynamic_entries()
         if not entries:
-            return Host(machines)
+            return Host(machines, is_program=self._type == _ET_EXEC)
 
         tags = dict(entries)
-        strings = _Strings(self.window.read(self._offset_of(tags.get(_DT_STRTAB)), tags.get(_DT_STRSZ, 0)))
+        strings = _Strings(self.window.part(self._offset_of(tags.get(_DT_STRTAB)), tags.get(_DT_STRSZ, 0)))
         search_path = tags.get(_DT_RUNPATH, tags.get(_DT_RPATH))
         needs = list(self._version_needs(tags[_DT_VERNEED], strings)) if _DT_VERNEED in tags else []
         versions: dict[str, tuple[str, ...]] = {}
@@ -138,13 +161,18 @@ class Elf:
             versions=versions,
             imports=imports,
             exports=exports,
+            passes_on_rpaths=_DT_RUNPATH not in tags,
+            is_program=self._type == _ET_EXEC or bool(tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE),
+            has_executable_stack=self._has_executable_stack(),
+            page_size=self._page_size(),
+            static_tls=self._static_tls(tags.get(_DT_FLAGS, 0)),
         )
 
     def exports(self) -> dict[str, bool]:
         """Return every symbol that it offers to others, with whether its definition is a strong one."""
         if self._dynamic_entries() and not self.sections:
             raise MalformedError("it has no section table")
-        strings = _Strings(self.contents(".dynstr"))
+        strings = _Strings(self._section(".dynstr"))
         return {
             strings[name]: info >> 4 == _STB_GLOBAL
             for name, info, section in self._rows(self._layouts.symbol, self.contents(".dynsym"))
@@ -154,7 +182,7 @@ class Elf:
 
     def functions_marked(self, flag: int) -> set[str]:
         """Return the functions that it defines whose symbols have a processor's own flag in `st_other`."""
-        strings = _Strings(self.contents(".strtab"))
+        strings = _Strings(self._section(".strtab"))
         return {
             strings[name]
             for name, info, other, section in self._rows(self._layouts.symbol_flags, self.contents(".symtab"))
@@ -170,19 +198,59 @@ class Elf:
         return row.iter_unpack(memoryview(data)[: len(data) - len(data) % row.size])
 
     @cached_property
-    def _segments(self) -> list[tuple[int, ...]]:
-        return list(self._table(self._layouts.segment, self._segments_at, self._segment_count))
+    def _segments(self) -> list[_Segment]:
+        rows = self._table(self._layouts.segment, self._segments_at, self._segment_count)
+        if self._layouts is _LAYOUTS[1]:
+            return [_Segment(*row) for row in rows]
+        return [
+            _Segment(kind, offset, address, size, memory_size, flags, alignment)
+            for kind, flags, offset, address, size, memory_size, alignment in rows
+        ]
+
+    def _segments_of(self, kind: int) -> list[_Segment]:
+        return [segment for segment in self._segments if segment.kind == kind]
+
+    def _has_executable_stack(self) -> bool:
+        """On x86, a file that says nothing of its stack gets an executable one."""
+        stacks = self._segments_of(_PT_GNU_STACK)
+        return bool(stacks[0].flags & _PF_X) if stacks else _MACHINES.get(self.machine) in ("x86_64", "i686")
+
+    def _page_size(self) -> int:
+        """A segment can be mapped if its address and its offset in the file lie at the same place in a page."""
+        size = _LARGEST_PAGE
+        for segment in self._segments_of(_PT_LOAD):
+            while size > 1 and (segment.alignment % size or (segment.address - segment.offset) % size):
+                size //= 2
+        return size
+
+    def _static_tls(self, flags: int) -> int:
+        """Return the size of its thread-local variables, if it reaches any of them by the initial-exec model."""
+        size = sum(segment.memory_size for segment in self._segments_of(_PT_TLS))
+        # Linkers for Arm do not set the flag.
+        may_be_static = flags & _DF_STATIC_TLS or _MACHINES.get(self.machine) == "aarch64"
+        if not size or not may_be_static or self._layouts is _LAYOUTS[1]:
+            return 0
+        relocation = _THREAD_OFFSETS.get(self.machine)
+        rows = self._rows("8xQ8x", self.contents(".rela.dyn"))
+        symbols = {info >> 32 for (info,) in rows if info & 0xFFFFFFFF == relocation}
+        if not symbols:
+            return 0
+        rows = self._rows(self._layouts.symbol, self.contents(".dynsym"))
+        defined = {index for index, (_, _, section) in enumerate(rows) if section}
+        # A variable that the library keeps to itself has no symbol.
+        return size if 0 in symbols or symbols & defined else 0
 
     def _offset_of(self, address: int | None) -> int:
-        for kind, offset, start, size in self._segments:
-            if kind == _PT_LOAD and address is not None and start <= address < start + size:
-                return offset + address - start
+        for segment in self._segments_of(_PT_LOAD):
+            if address is not None and segment.address <= address < segment.address + segment.size:
+                return segment.offset + address - segment.address
         raise MalformedError("its dynamic section points outside the file")
 
     def _dynamic_entries(self) -> list[tuple[int, int]]:
         entries: list[tuple[int, int]] = []
-        dynamic = next((segment for segment in self._segments if segment[0] == _PT_DYNAMIC), None)
-        for tag, value in self._rows(self._layouts.dynamic, self.window.read(*dynamic[1::2]) if dynamic else b""):
+        segments = self._segments_of(_PT_DYNAMIC)
+        table = self.window.read(segments[0].offset, segments[0].size) if segments else b""
+        for tag, value in self._rows(self._layouts.dynamic, table):
             if tag == _DT_NULL:
                 break
             if len(entries) == _MAX_LINKS:

@@ -11,7 +11,7 @@ from gpuwheel.gpus.cuda import Version
 from gpuwheel.gpus.targets import Kind, Target
 from gpuwheel.wheels.formats import cubin, elf
 from gpuwheel.wheels.formats.access import Cursor, Inflation, Window, zstd_decompressor
-from gpuwheel.wheels.formats.model import Code, Container, MalformedError, Section
+from gpuwheel.wheels.formats.model import Code, Container, Kernels, MalformedError, Section
 
 MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 _CONTAINER = struct.Struct("<8sQ")
@@ -24,8 +24,8 @@ _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 
 # A cubin without kernels is about 1 KB, or a few for the newest GPUs.
 _MAX_EMPTY_CUBIN = 8 * 1024
-# The toolkit is read from the cubins of the first containers, up to this size.
-_SAMPLED_CONTAINERS = 32
+# The toolkit is read from one cubin of each version of the format, up to this size.
+_MOST_SAMPLES = 32
 _MAX_SAMPLE = 8 * limits.MIB
 
 # PE cuts section names to eight bytes.
@@ -56,6 +56,10 @@ class _Entry(NamedTuple):
     def payload_size(self) -> int:
         return self.raw_size if self.flags & (_LZ4 | _ZSTD) else self.stored_size
 
+    @property
+    def format(self) -> tuple[int, int, int]:
+        return self.major, self.minor, self.flags & _ZSTD
+
     def fits(self, room: int) -> bool:
         return self.mark == _ENTRY_MARK and _ENTRY.size <= self.header_size <= _MAX_ENTRY_HEADER and self.size <= room
 
@@ -63,7 +67,7 @@ class _Entry(NamedTuple):
         suffix = next((letter for flag, letter in _SUFFIXES.items() if self.flags & flag), "")
         kind = _KINDS[self.kind]
         isa = (self.major, self.minor) if kind == "compute" else None
-        return Code(Target(self.capability, suffix, kind), self.size, isa)
+        return Code(Target(self.capability, suffix, kind), self.size, isa, bool(self.flags & _ZSTD))
 
 
 @dataclass
@@ -74,6 +78,8 @@ class Fatbins:
     toolkit: Version | None = None
     unknown_kinds: set[int] = field(default_factory=set)
     _entries: int = 0
+    _samples: int = 0
+    _sampled_formats: set[tuple[int, int, int]] = field(default_factory=set)
 
     def scan(self, cursor: Cursor) -> None:
         while cursor.keep_until(MAGIC):
@@ -132,7 +138,7 @@ class Fatbins:
                 found.append(entry.code())
             else:
                 self.unknown_kinds.add(entry.kind)
-            if _KINDS.get(entry.kind) == "sm" and (not kernels_seen or self.toolkit is None):
+            if _KINDS.get(entry.kind) == "sm" and (not kernels_seen or self._wants_sample(entry)):
                 kernels_seen |= self._inspect_cubin(cursor, entry)
             cursor.skip(entry.size)
         has_sass = any(code.target.kind == "sm" for code in found)
@@ -145,17 +151,23 @@ class Fatbins:
 
     def _inspect_cubin(self, cursor: Cursor, entry: _Entry) -> bool:
         """Open a cubin where that is cheap or needed, note its toolkit, and say whether it has kernels."""
-        is_sample = len(self.containers) < _SAMPLED_CONTAINERS
-        largest = _MAX_SAMPLE if is_sample and self.toolkit is None else _MAX_EMPTY_CUBIN
+        is_sample = self._wants_sample(entry)
+        largest = _MAX_SAMPLE if is_sample else _MAX_EMPTY_CUBIN
         if entry.flags & _OBFUSCATED or max(entry.payload_size, entry.stored_size) > largest:
             return True
         payload = _payload(cursor.peek(entry.stored_size, entry.header_size), entry)
         if not payload.startswith(elf.MAGIC):
             raise MalformedError("a cubin in it is damaged")
         if is_sample:
-            toolkit = cubin.cubin_toolkit(elf.Elf(Window.of(payload)))
-            self.toolkit = max(filter(None, [self.toolkit, toolkit]), default=None)
+            self._samples += 1
+            if toolkit := cubin.cubin_toolkit(elf.Elf(Window.of(payload))):
+                self.toolkit = max(self.toolkit or toolkit, toolkit)
+                self._sampled_formats.add(entry.format)
         return cubin.KERNEL_SECTION.encode() in payload
+
+    def _wants_sample(self, entry: _Entry) -> bool:
+        """A library may hold the objects of several toolkits, which mostly differ in the format of their cubins."""
+        return self._samples < _MOST_SAMPLES and entry.format not in self._sampled_formats
 
 
 def is_section(name: str) -> bool:
@@ -163,29 +175,27 @@ def is_section(name: str) -> bool:
     return name in _CODE_SECTIONS or name in _RELOCATABLE_SECTIONS
 
 
-def kernels_in(container: Window, targets: Collection[Target]) -> set[str]:
-    """Return the mangled names of the kernels that a container holds for some of its targets."""
-    names: set[str] = set()
+def kernels_in(container: Window, targets: Collection[Target]) -> dict[Target, Kernels]:
+    """Return the kernels that a container holds for some of its targets, leaving out those that cannot be read."""
+    kernels: dict[Target, Kernels] = {}
     offset = _CONTAINER.size
     while offset < container.size:
         entry = _Entry(*container.unpack(_ENTRY.format, offset))
         if not entry.fits(container.size - offset):
             raise MalformedError("a device code container is damaged or cut short")
-        if entry.kind in _KINDS and entry.code().target in targets:
-            names |= _kernels_of_entry(container.part(offset + entry.header_size, entry.stored_size), entry)
+        is_readable = _KINDS.get(entry.kind) in ("sm", "compute") and not entry.flags & _OBFUSCATED
+        if is_readable and entry.code().target in targets:
+            stored = container.part(offset + entry.header_size, entry.stored_size)
+            kernels.setdefault(entry.code().target, {}).update(_kernels_of_entry(stored, entry))
         offset += entry.size
-    return names
+    return kernels
 
 
-def _kernels_of_entry(stored: Window, entry: _Entry) -> set[str]:
-    """Name an entry's kernels. Those of LTO-IR and of obfuscated code cannot be read."""
-    kind = _KINDS[entry.kind]
-    if kind == "lto" or entry.flags & _OBFUSCATED:
-        return set()
+def _kernels_of_entry(stored: Window, entry: _Entry) -> Kernels:
     if entry.payload_size > limits.allowed_unpacked(entry.stored_size):
         raise MalformedError(f"{entry.stored_size} bytes of its device code would unpack to {entry.payload_size}")
     payload = Window.of(_payload(b"".join(stored.chunks()), entry))
-    return cubin.cubin_kernels(payload) if kind == "sm" else cubin.ptx_kernels(payload)
+    return cubin.cubin_kernels(payload) if _KINDS[entry.kind] == "sm" else cubin.ptx_kernels(payload)
 
 
 def _peek_entry(cursor: Cursor, ahead: int = 0) -> _Entry | None:

@@ -1,5 +1,6 @@
 """What the readers find in a binary."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,12 +9,14 @@ from typing import Literal
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.gpus.cuda import Version
-from gpuwheel.gpus.libraries import cuda_major_of, library_of
+from gpuwheel.gpus.libraries import cuda_major_of, is_outside_toolkit, library_of
 from gpuwheel.gpus.models import Vendor
 from gpuwheel.gpus.targets import Target
 from gpuwheel.toolkits.vendors import VENDORS
 
 Format = Literal["elf", "pe", "macho", "archive", "cubin", "fatbin", "ptx", "amdgpu", "unknown"]
+Kernels = dict[str, bool]
+"""The mangled names of kernels, each with whether it does anything before it returns."""
 
 
 class MalformedError(GpuwheelError):
@@ -36,6 +39,8 @@ class Code:
     size: int
     isa: Version | None = None
     """The PTX ISA version, for PTX."""
+    is_zstd: bool = False
+    """Whether it is compressed with Zstandard, which older drivers cannot unpack."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +51,11 @@ class Container:
     size: int
     code: tuple[Code, ...]
     has_kernels: bool = True
-    role: Literal["plain", "relocatable", "linked"] = "plain"
-    """With separable compilation, the relocatable containers are the inputs of a linked one."""
+    role: Literal["plain", "relocatable", "linked", "text"] = "plain"
+    """With separable compilation, the relocatable containers are the inputs of a linked one.
+
+    `text` is no fatbin, but PTX in a string, which the binary hands to the driver itself.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +64,7 @@ class AlikeContainers:
 
     example: Container
     count: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,16 @@ class Host:
     """Left empty for libraries with very many."""
     macos_versions: Mapping[str, Version] = field(default_factory=dict)
     """The oldest macOS that it runs on, by machine."""
+    passes_on_rpaths: bool = False
+    """Whether `rpaths` also serve the libraries that it loads, as an RPATH does and a RUNPATH does not."""
+    is_program: bool = False
+    has_executable_stack: bool = False
+    page_size: int | None = None
+    """The largest size of memory pages, up to 64 KiB, at which its segments can be mapped."""
+    static_tls: int = 0
+    """The bytes of thread-local variables that have to fit into the space that glibc reserves at start."""
+    instructions: str | None = None
+    """An instruction set above the processor's baseline, such as `AVX-512`, that it uses without a test."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +117,8 @@ class Binary:
     """The newest toolkit seen in the device code."""
     family: Target | None = None
     """The `f` target that a loose cubin's note names. Its header says only the plain one."""
-    named_libraries: tuple[str, ...] = ()
-    """NVIDIA libraries that its constants name, presumably in order to load them at run time."""
+    named: frozenset[str] = frozenset()
+    """The shared libraries that its constants name, presumably in order to load them at run time."""
     problems: tuple[str, ...] = ()
     """Why part or all of it could not be read."""
     unknown_kinds: tuple[int, ...] = ()
@@ -118,8 +137,22 @@ class Binary:
         return self.format in ("cubin", "fatbin", "ptx", "amdgpu")
 
     @property
+    def has_only_ptx_text(self) -> bool:
+        return all(container.role == "text" for container in self.containers if container.has_kernels)
+
+    @property
+    def is_extension(self) -> bool:
+        """Whether Python imports it as a module."""
+        return bool(self.host and f"PyInit_{self.name.partition('.')[0]}" in self.host.exports)
+
+    @property
+    def named_libraries(self) -> list[str]:
+        """The CUDA libraries among `named`, if they are named with a version."""
+        return sorted(name for name in self.named if library_of(name) and re.search(r"\.so\.\d|_\d+\.dll", name))
+
+    @property
     def is_nvidia_library(self) -> bool:
-        return library_of(self.name) is not None
+        return library_of(self.name) is not None or is_outside_toolkit(self.name)
 
     @cached_property
     def vendors(self) -> frozenset[Vendor]:
@@ -141,9 +174,9 @@ class Binary:
     def alike_containers(self) -> list[AlikeContainers]:
         groups: dict[object, list[Container]] = {}
         for container in self.containers:
-            code = tuple((each.target, each.isa) for each in container.code)
+            code = tuple((each.target, each.isa, each.is_zstd) for each in container.code)
             groups.setdefault((code, container.has_kernels, container.role), []).append(container)
-        return [AlikeContainers(group[0], len(group)) for group in groups.values()]
+        return [AlikeContainers(group[0], len(group), sum(each.size for each in group)) for group in groups.values()]
 
     @property
     def amdgpu(self) -> list[str]:

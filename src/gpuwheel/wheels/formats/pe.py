@@ -57,6 +57,7 @@ def _host(image: Any) -> Host:
             _text(each.name): _text(library.dll) for library in libraries for each in library.imports if each.name
         },
         exports=frozenset(_exported_names(image)),
+        is_program=not image.FILE_HEADER.IMAGE_FILE_DLL,
     )
 
 

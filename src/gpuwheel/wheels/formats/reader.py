@@ -7,16 +7,15 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from gpuwheel.gpus.libraries import library_of
-from gpuwheel.wheels.formats import amd, ar, cubin, elf, fatbin, sycl
+from gpuwheel.wheels.formats import amd, ar, constants, cubin, elf, fatbin, sycl
 from gpuwheel.wheels.formats.access import CHUNK, Cursor, Window, scratch_file
 from gpuwheel.wheels.formats.elf import Elf
 from gpuwheel.wheels.formats.fatbin import Fatbins
+from gpuwheel.wheels.formats.instructions import untested_instructions
 from gpuwheel.wheels.formats.model import Binary, Code, Container, Format, MalformedError, Section
 
 _BINARY_NAME = re.compile(r".*\.(so(\.\d+)*|dll|pyd|dylib|cubin|fatbin|hsaco)", re.IGNORECASE)
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT\b|GROUP\b|OUTPUT_FORMAT\b)")
-_LIBRARY_NAME = re.compile(rb"lib(?:cu|n[vcp])\w{2,20}\.so\.\d{1,2}(?=\0)")
 _MACHO_MAGICS = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
 _FAT_MACHO_MAGICS = (b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
 
@@ -44,8 +43,10 @@ def read_binary(path: str, size: int, chunks: Iterator[bytes]) -> Binary | None:
         binary = replace(binary, problems=(error.message,))
 
     containers = binary.containers or tuple(found.containers)
-    isa = max((code.isa for container in containers for code in container.code if code.isa), default=None)
-    toolkit = binary.cuda or found.toolkit or (cubin.toolkit_of_ptx(isa) if isa else None)
+    # PTX in a string is often written by hand, or was compiled long before the library.
+    compiled = (code for container in containers if container.role != "text" for code in container.code)
+    isa = max((code.isa for code in compiled if code.isa), default=None)
+    toolkit = max(filter(None, [binary.cuda, found.toolkit, isa and cubin.toolkit_of_ptx(isa)]), default=None)
     return replace(binary, containers=containers, cuda=toolkit, unknown_kinds=tuple(sorted(found.unknown_kinds)))
 
 
@@ -77,8 +78,7 @@ def format_of(path: str, head: bytes) -> Format | None:
 def _read_structure(binary: Binary, window: Window, found: Fatbins) -> Binary:
     match binary.format:
         case "elf":
-            image = Elf(window)
-            return _with_sections(replace(binary, host=image.host()), image.sections, window, found)
+            return _read_elf(binary, window, found)
         case "pe":
             from gpuwheel.wheels.formats.pe import read_pe
 
@@ -101,6 +101,15 @@ def _read_structure(binary: Binary, window: Window, found: Fatbins) -> Binary:
             return replace(binary, amd_bundles=_read_loose_amd(window))
         case "unknown":
             raise MalformedError("it is named like a binary, but has no known format")
+
+
+def _read_elf(binary: Binary, window: Window, found: Fatbins) -> Binary:
+    image = Elf(window)
+    host = image.host()
+    if host and not binary.is_nvidia_library:
+        instructions = untested_instructions(image, host, has_cuda_runtime=bool(found.containers))
+        host = replace(host, instructions=instructions)
+    return _with_sections(replace(binary, host=host), image.sections, window, found)
 
 
 def _read_cubin(binary: Binary, image: Elf) -> Binary:
@@ -134,21 +143,11 @@ def _with_sections(binary: Binary, sections: list[Section], window: Window, foun
     found.assign_roles(sections, window)
     amd_parts = [window.part(each.offset, each.size) for each in sections if each.name in amd.SECTIONS]
     sycl_parts = [window.part(each.offset, each.size) for each in sections if sycl.is_section(each.name)]
+    texts = [] if binary.is_nvidia_library else constants.ptx_texts(sections, window)
     return replace(
         binary,
-        named_libraries=() if binary.is_nvidia_library else _named_libraries(sections, window),
+        containers=(*found.containers, *texts),
+        named=constants.library_names(sections, window),
         amd_bundles=tuple(bundle for part in amd_parts for bundle in amd.read_bundles(part)),
         sycl_images=tuple(image for part in sycl_parts for image in sycl.read_images(part)),
     )
-
-
-def _named_libraries(sections: list[Section], window: Window) -> tuple[str, ...]:
-    names: set[str] = set()
-    for section in sections:
-        if section.name == ".rodata":
-            tail = b""
-            for chunk in window.part(section.offset, section.size).chunks():
-                found = {name.decode() for name in _LIBRARY_NAME.findall(tail + chunk)}
-                names.update(filter(library_of, found))
-                tail = chunk[-64:]
-    return tuple(sorted(names))

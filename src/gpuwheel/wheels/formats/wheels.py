@@ -9,9 +9,11 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from email.message import Message
+from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
@@ -75,6 +77,14 @@ class WheelMetadata:
         return [re.split(r"[\s(;]", line)[0] for line in self.fields("Requires-External")]
 
     @property
+    def requires_python(self) -> SpecifierSet:
+        """The Pythons that install it. Installers pass over a field that they cannot read."""
+        try:
+            return SpecifierSet(",".join(self.fields("Requires-Python")))
+        except InvalidSpecifier:
+            return SpecifierSet()
+
+    @cached_property
     def requirements(self) -> list[Requirement]:
         return [found for found in map(parse_requirement, self.fields("Requires-Dist")) if found]
 

@@ -20,6 +20,7 @@ class Jax:
     title = "JAX"
     disk_bytes = GIB
     cuda_libraries: frozenset[str] = frozenset()
+    loaded_libraries: frozenset[str] = frozenset()
     build_requirements: tuple[str, ...] = ()
     is_header_only = True
     pins_cuda_wheels = False
@@ -62,6 +63,9 @@ class Jax:
 
     def owns_library(self, file_name: str) -> bool:
         return False
+
+    def has_cxx11_abi(self, version: str) -> bool:
+        return True
 
     def is_unstable_symbol(self, symbol: str) -> bool:
         return False

@@ -22,6 +22,8 @@ class Framework(Protocol):
     """The free space that a build needs when it installs the framework."""
     cuda_libraries: frozenset[str]
     """The CUDA libraries that its headers include, whatever an extension itself calls."""
+    loaded_libraries: frozenset[str]
+    """The CUDA libraries that it installs and loads, so that an extension finds them in the process."""
     build_requirements: tuple[str, ...]
     """Other packages that a build has to install beside it."""
     is_header_only: bool
@@ -65,6 +67,9 @@ class Framework(Protocol):
 
     def owns_library(self, file_name: str) -> bool:
         """Say whether a shared library is one of the framework's own."""
+
+    def has_cxx11_abi(self, version: str) -> bool:
+        """Say whether a release on the usual index was compiled with libstdc++'s C++11 ABI."""
 
     def is_unstable_symbol(self, symbol: str) -> bool:
         """Say whether a binary that imports this symbol works with only one release."""

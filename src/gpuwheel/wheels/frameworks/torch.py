@@ -24,6 +24,9 @@ class Torch:
     title = "PyTorch"
     disk_bytes = 8 * GIB
     cuda_libraries = frozenset({"cublas", "cusparse", "cusolver"})
+    loaded_libraries = cuda_libraries | frozenset(
+        {"cudart", "cufft", "curand", "nvrtc", "nvjitlink", "cufile", "cupti", "nvtx", "cudnn", "nccl", "cusparselt"}
+    )
     build_requirements: tuple[str, ...] = ("numpy",)
     is_header_only = False
     pins_cuda_wheels = True
@@ -82,6 +85,9 @@ class Torch:
 
     def owns_library(self, file_name: str) -> bool:
         return bool(_LIBRARY.fullmatch(library_stem(file_name)))
+
+    def has_cxx11_abi(self, version: str) -> bool:
+        return parse_version(version) >= (2, 7)
 
     def is_unstable_symbol(self, symbol: str) -> bool:
         return bool(_CPP_SYMBOL.match(symbol))

@@ -8,7 +8,7 @@ from gpuwheel.core.terminal import bold, one_line, short_path, show, show_table,
 from gpuwheel.core.wording import counted, size_text
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.audit.report import AuditReport, FileReport
-from gpuwheel.wheels.views.audit_grid import Row, driver_sentence, grid_rows
+from gpuwheel.wheels.views.audit_grid import Row, grid_rows, sentences
 
 # How many findings of one code are spelt out. JSON has them all.
 _MOST_OF_A_CODE = 6
@@ -27,6 +27,7 @@ def show_audit(report: AuditReport) -> None:
             show_table(["binary", "device code"], ([row.name, row.code] for row in rows if row.code))
         if file.alternatives:
             show(f"Alternatives, of which one has to run: {_groups(file)}.")
+        _show_kernels(file)
         show_findings(file.findings)
         show()
     show(status("success" if report.ok else "failure"), ": ", tally(report))
@@ -45,8 +46,17 @@ def show_grid(file: FileReport) -> None:
             show()
             headings = ["", *(file.judged[index].name for index in columns)]
             show_table(headings, ([row.name, *map(status, row.statuses)] for row in shown))
-    if sentence := driver_sentence(file):
-        show(sentence)
+    for sentence in sentences(file):
+        show(one_line(sentence))
+
+
+def _show_kernels(file: FileReport) -> None:
+    for binary in file.binaries:
+        if states := binary.kernel_states:
+            show()
+            targets = list(next(iter(states.values())))
+            rows = ([*by_target.values(), one_line(name)] for name, by_target in states.items())
+            show_table([*targets, f"kernels of {binary.binary.name}"], rows)
 
 
 def show_findings(findings: Iterable[Finding]) -> None:

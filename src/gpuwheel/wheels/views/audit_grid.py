@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.audit.report import BinaryReport, FileReport
+from gpuwheel.wheels.audit.roles import Role
 from gpuwheel.wheels.audit.verdicts import Verdict
 
 # From this many binaries with the same code on, they share one row.
 _CROWD = 4
+_ROLES: dict[Role | None, str] = {"optional": " (optional)", "by-architecture": " (by architecture)"}
+_ACCESSORIES: dict[Role | None, str] = {"link-input": "for a linker", "fixture": "for tests", "tool": "a bundled tool"}
 
 
 @dataclass(frozen=True)
@@ -19,32 +22,46 @@ class Row:
 
 
 def grid_rows(report: FileReport) -> list[Row]:
-    alike: dict[tuple[str, tuple[str, ...]], list[BinaryReport]] = {}
+    alike: dict[tuple[str, tuple[str, ...], str], list[BinaryReport]] = {}
     for each in report.binaries:
         binary = each.binary
-        if binary.vendors or binary.problems:
+        if (binary.vendors or binary.problems) and each.is_counted:
             statuses = tuple(
                 _label(each.verdicts[gpu.name]) if gpu.vendor in binary.vendors or binary.problems else ""
                 for gpu in report.judged
             )
-            alike.setdefault((_code(each), statuses), []).append(each)
+            alike.setdefault((_code(each), statuses, _ROLES.get(each.role, "")), []).append(each)
 
     names = [each.binary.name for group in alike.values() for each in group]
     unique = len(set(names)) == len(names)
     rows = []
-    for (code, statuses), group in alike.items():
+    for (code, statuses, role), group in alike.items():
         labels = [each.binary.name if unique else each.path for each in group]
         if len(group) >= _CROWD and group[0].binary.is_loose:
             labels = [f"{len(group)} {group[0].binary.format} files"]
         elif len(group) >= _CROWD:
             labels = [some_of(labels, 1)]
-        rows += [Row(label, code, list(statuses)) for label in labels]
+        rows += [Row(label + role, code, list(statuses)) for label in labels]
     if len(rows) > 1:
         rows.append(Row("as a whole", "", list(map(_label, report.verdicts.values()))))
     return rows
 
 
-def driver_sentence(report: FileReport) -> str:
+def sentences(report: FileReport) -> list[str]:
+    """Return what is to be said below the grid: where only a part runs, what was left out, and the driver."""
+    by_reason: dict[str, list[str]] = {}
+    for gpu, verdict in report.verdicts.items():
+        if verdict.status == "partial":
+            by_reason.setdefault(verdict.reason, []).append(gpu)
+    lines = [f"On {', '.join(gpus)}, {reason}." for reason, gpus in by_reason.items()]
+    left_out = [each for each in report.binaries if each.binary.vendors and not each.is_counted]
+    if left_out:
+        names = (f"{each.binary.name} ({_ACCESSORIES.get(each.role, 'beside a compiler')})" for each in left_out)
+        lines.append(f"Not counted: {some_of(names, 3)}.")
+    return list(filter(None, [*lines, _driver_sentence(report)]))
+
+
+def _driver_sentence(report: FileReport) -> str:
     parts = [f"Lowest NVIDIA driver: {report.min_driver}."] if report.min_driver else []
     jit = {name: each.driver for name, each in report.verdicts.items() if each.status == "jit" and each.driver}
     for driver in sorted(set(jit.values())):

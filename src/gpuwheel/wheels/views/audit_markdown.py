@@ -7,7 +7,7 @@ from gpuwheel.core.ci_output import add_summary, annotate, leave_report, markdow
 from gpuwheel.core.wording import size_text
 from gpuwheel.wheels.audit.report import AuditReport, FileReport
 from gpuwheel.wheels.views.audit import tally
-from gpuwheel.wheels.views.audit_grid import driver_sentence, grid_rows
+from gpuwheel.wheels.views.audit_grid import grid_rows, sentences
 
 # GitHub drops a step's summary past 1 MiB.
 _MOST_FINDINGS = 200
@@ -44,7 +44,7 @@ def _file_section(file: FileReport) -> Iterator[str]:
     if rows := grid_rows(file):
         headings = ["Binary", *(gpu.name for gpu in file.judged), "Device code"]
         yield from markdown_table(headings, ([row.name, *row.statuses, row.code] for row in rows[:_MOST_FINDINGS]))
-    if sentence := driver_sentence(file):
+    for sentence in sentences(file):
         yield from ("", markdown_text(sentence))
     if file.findings:
         findings = (

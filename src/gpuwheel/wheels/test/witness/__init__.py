@@ -1,6 +1,6 @@
 """The kernel witness: which kernels a wheel holds, and which of them its tests launched."""
 
-from gpuwheel.wheels.test.witness.demangling import demangle
+from gpuwheel.wheels.formats.demangling import demangle
 from gpuwheel.wheels.test.witness.kernels import kernels_of
 from gpuwheel.wheels.test.witness.observing import Observation, Witness, why_unavailable
 
