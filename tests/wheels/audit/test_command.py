@@ -87,7 +87,7 @@ def test_wheels_in_folders_below_whatever_their_paths_and_case(wheel, tmp_path):
 def test_what_many_binaries_share_is_said_once(tmp_path):
     library = c_library(flags="-Wl,-rpath,/build")
     wheel = make_wheel(tmp_path, {f"demo/{number}.so": library for number in range(9)})
-    text = gpuwheel("audit", wheel, expect=1).out
+    text = gpuwheel("audit", wheel).out
     assert text.count("[rpath-absolute]") == 1
     assert "demo/0.so, like 8 other files, searches /build" in text
 

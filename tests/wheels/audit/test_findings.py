@@ -6,6 +6,8 @@ import zipfile
 
 import pytest
 
+from gpuwheel.wheels.audit.inspection import audit_file
+from gpuwheel.wheels.audit.options import AuditOptions
 from support.compilers import c_library, cuda_library, make, tools
 from support.published import MACOS, WINDOWS, module_of, published
 from support.wheels import audited, codes, finding, make_wheel
@@ -43,14 +45,15 @@ def test_healthy_wheels_of_other_systems(release):
         (["Requires-Dist: nvidia-cublas-cu12"], "error"),
         (["Requires-Dist: cuda-toolkit[cudart]==13.*"], "error"),
         (["Requires-Dist: torch ; extra == 'test'"], "error"),
-        (["Requires-Dist: torch"], "warning"),
+        (["Requires-Dist: torch"], None),
+        (["Requires-Dist: torch==2.16.*"], "error"),
         (["Requires-Dist: nvidia_cuda_runtime_cu12>=12.8; sys_platform == 'linux'"], None),
         (["Requires-Dist: cuda-toolkit[cudart]==12.*"], None),
         (["Requires-External: libcudart.so.12"], None),
     ],
 )
 def test_a_gpu_library_must_be_declared(check, metadata, severity):
-    report = check(cuda_library("sm_90", **SHARED_RUNTIME), metadata=metadata)
+    report = check(cuda_library("sm_90", **SHARED_RUNTIME), metadata=metadata, options={"offline": True})
     assert [(each.code, each.severity) for each in report.findings] == [("gpu-library-undeclared", severity)] * bool(
         severity
     )
@@ -104,16 +107,24 @@ def test_a_cuda_wheel_without_device_code(check):
 @pytest.mark.parametrize(
     ("rpath", "expected"),
     [
-        ("/usr/local/cuda/lib64", {"rpath-absolute"}),
-        ("build/lib", {"rpath-absolute"}),
-        ("$ORIGIN:/usr/local/cuda/lib64/stubs", {"rpath-stubs"}),
-        ("$ORIGIN/stubs", {"rpath-stubs"}),
-        ("$ORIGIN/../nvidia/cublas/lib:/opt/rocm/lib", set()),
+        ("/usr/local/cuda/lib64", {("rpath-absolute", "warning")}),
+        ("build/lib", {("rpath-absolute", "warning")}),
+        ("$ORIGIN:/usr/local/cuda/lib64/stubs", {("rpath-stubs", "error")}),
+        ("$ORIGIN/stubs", {("rpath-stubs", "error")}),
+        ("$ORIGIN/../nvidia/cublas/lib", set()),
     ],
 )
 @pytest.mark.parametrize("kind", ["--enable-new-dtags", "--disable-new-dtags"])
 def test_search_paths(check, rpath, expected, kind):
-    assert codes(check(c_library(flags=f"-Wl,{kind},-rpath,{rpath}"))) == expected
+    findings = check(c_library(flags=f"-Wl,{kind},-rpath,{rpath}")).findings
+    assert {(each.code, each.severity) for each in findings if each.severity != "note"} == expected
+
+
+def test_untidiness_is_an_error_only_in_a_wheel_that_gpuwheel_builds(tmp_path):
+    library = c_library(flags="-Wl,-rpath,/build")
+    wheel = make_wheel(tmp_path, {"demo/a.so": library}, wheel_tag="py3-none-linux_x86_64")
+    assert codes(audited(wheel), "warning") == {"rpath-absolute", "tag-wheel-file"}
+    assert codes(audit_file(wheel, AuditOptions(is_own_build=True))) == {"rpath-absolute", "tag-wheel-file"}
 
 
 def test_the_driver_under_any_name(check):
@@ -151,7 +162,6 @@ def test_libstdcxx_is_checked_apart_from_glibc(check):
         ({"tag": "py3-none-any"}, "demo/a.so", "tag-machine"),
         ({"tag": "py3-none-manylinux_2_28_aarch64"}, "demo/a.so", "tag-machine"),
         ({"tag": "py3-none-win_amd64"}, "demo/a.so", "tag-machine"),
-        ({"wheel_tag": "py3-none-linux_x86_64"}, "demo/a.so", "tag-wheel-file"),
         ({"tag": "cp312-cp312-manylinux_2_28_x86_64"}, EXTENSION, "tag-python"),
         ({}, EXTENSION, "tag-python"),
         ({"tag": "cp311-abi3-manylinux_2_28_x86_64"}, EXTENSION, "abi3-violation"),
@@ -180,6 +190,8 @@ def test_the_stable_abi(check):
     assert codes(check(library, "demo/a.abi3.so", tag="cp311-abi3-manylinux_2_28_x86_64")) == set()
     report = check(library, "demo/a.abi3.so", tag="cp39-abi3-manylinux_2_28_x86_64")
     assert "uses PyType_GetName (from 3.11), outside" in finding(report, "abi3-violation").message
+    newer = ["Requires-Python: >=3.11"]
+    assert codes(check(library, "demo/a.abi3.so", tag="cp39-abi3-manylinux_2_28_x86_64", metadata=newer)) == set()
     report = check(c_library(calling("PyCode_NewEmpty")), "demo/a.abi3.so", tag="cp312-abi3-manylinux_2_28_x86_64")
     assert codes(report) == {"abi3-violation"}
 
@@ -206,6 +218,18 @@ def test_torch_symbols_need_a_pin(check, requirement, is_pinned):
     assert codes(check(library, metadata=[f"Requires-Dist: {requirement}"])) == (
         set() if is_pinned else {"torch-unpinned"}
     )
+
+
+@pytest.mark.parametrize(
+    ("abi", "release", "severity"), [(0, "2.8", "error"), (1, "2.8", None), (0, "2.6", None), (1, "2.6", "warning")]
+)
+def test_the_string_abi_has_to_be_that_of_its_torch(check, abi, release, severity):
+    source = (
+        "#include <string>\nnamespace c10 { void failSsl(std::string); }\nvoid f(std::string s) { c10::failSsl(s); }"
+    )
+    library = make({"a.cpp": source}, f"g++ -shared -fPIC -D_GLIBCXX_USE_CXX11_ABI={abi} a.cpp -o out")
+    findings = check(library, metadata=[f"Requires-Dist: torch=={release}.*"]).findings
+    assert [each.severity for each in findings if each.code == "torch-abi"] == ([severity] if severity else [])
 
 
 def test_torchs_stable_abi_needs_none_and_a_copy_of_torch_is_reported(check):
@@ -319,9 +343,9 @@ def test_findings_are_waived_one_by_one(tmp_path):
     library = c_library(flags="-Wl,-rpath,/build")
     wheel = make_wheel(tmp_path, {"demo/a.so": library, "demo/b.so": library, "demo/c.so": cuda_library("sm_90")})
     report = audited(wheel, gpus=["t4", "l4"], waive=["rpath-absolute:a.so", "gpu-unsupported:t4"])
-    assert [(each.binary, each.gpu) for each in report.errors] == [("demo/c.so", "l4"), ("demo/b.so", None)]
+    assert [(each.binary, each.gpu) for each in report.findings[:2]] == [("demo/c.so", "l4"), ("demo/b.so", None)]
     assert [(each.severity, each.binary) for each in report.findings if each.waived] == [
         ("note", "demo/c.so"),
         ("note", "demo/a.so"),
     ]
-    assert audited(wheel, waive=["rpath-absolute"]).errors == []
+    assert codes(audited(wheel, waive=["rpath-absolute"]), "warning") == set()

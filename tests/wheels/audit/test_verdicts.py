@@ -2,6 +2,9 @@
 
 import pytest
 
+from gpuwheel.gpus.models import find_gpu
+from gpuwheel.wheels.audit.inspection import audit_file
+from gpuwheel.wheels.audit.options import AuditOptions
 from support import formats
 from support.compilers import c_library, cuda_library, gencode, kernel, loose, make, with_section
 from support.measured import CASES
@@ -69,8 +72,10 @@ def test_an_a_target_covers_one_capability_and_the_family_is_suggested(tmp_path)
     assert all(target in report.errors[0].remedy for target in ("sm_100f", "sm_103a"))
 
 
-def test_kernels_for_one_architecture_beside_general_ones_are_a_warning(tmp_path):
+def test_kernels_for_one_architecture_beside_general_ones_are_a_warning_only_in_an_own_build(tmp_path):
     report = audited_bytes(tmp_path, cuda_library("sm_80 sm_90", "sm_90a"), gpus=["a100"])
+    assert (report.gpus, report.findings) == ({"a100": "native"}, ())
+    report = audit_file(tmp_path / "libdemo.so", AuditOptions(gpus=(find_gpu("a100"),), is_own_build=True))
     assert (report.gpus, codes(report), codes(report, "warning")) == ({"a100": "partial"}, set(), {"gpu-partial"})
 
 
@@ -79,7 +84,9 @@ def test_every_library_must_run_not_their_union(tmp_path):
         tmp_path, {"demo/main.so": cuda_library("sm_121a"), "demo/extra.so": cuda_library("sm_90 sm_120a")}
     )
     report = audited(wheel, gpus=["gb10"])
-    assert (report.gpus, finding(report, "gpu-unsupported").binary) == ({"gb10": "none"}, "demo/extra.so")
+    assert (report.gpus, finding(report, "gpu-unsupported").binary) == ({"gb10": "partial"}, "demo/extra.so")
+    assert "extra.so" in report.verdicts["gb10"].reason
+    assert codes(report) == {"gpu-unsupported"}
     assert audited(wheel, gpus=["gb10"], alternatives=["demo/*.so"]).errors == []
 
 
@@ -135,3 +142,49 @@ def test_alike_containers_are_counted_one_by_one(tmp_path):
     report = audited_bytes(tmp_path, content, "a.fatbin", gpus=["a10", "h100"])
     assert report.verdicts["a10"].reason == "2 of its 5 containers hold only sm_90, compute_90"
     assert "has to compile compute_86" in report.verdicts["h100"].reason
+
+
+def test_a_library_with_kernels_for_each_architecture_runs_on_those(tmp_path):
+    report = audited_bytes(tmp_path, cuda_library("sm_80", "sm_90", "sm_120"), gpus=["t4", "a100", "h100"])
+    assert report.gpus == {"t4": "none", "a100": "native", "h100": "native"}
+
+
+def test_compression_with_zstandard_raises_the_driver(tmp_path):
+    library = cuda_library("sm_80", cuda="12.8", flags="--compress-mode=size -Xfatbin=-compress-all")
+    report = audited_bytes(tmp_path, library, gpus=["a100"], driver=535)
+    assert (report.gpus, report.min_driver) == ({"a100": "none"}, 550)
+    assert "--compress-mode" in finding(report, "gpu-unsupported").remedy
+
+
+@pytest.mark.parametrize(
+    ("source", "needs", "driver"),
+    [
+        ("void cuGreenCtxCreate(void); void f(void) { cuGreenCtxCreate(); }", ("libcuda.so.1",), 550),
+        ("void cuInit(void); void f(void) { cuInit(); }", ("libcuda.so.1",), None),
+        ('const char* name = "libnvJitLink.so.13";', (), 580),
+        ('const char *old = "libnvrtc.so.12", *new = "libnvrtc.so.13";', (), 525),
+    ],
+)
+def test_the_driver_follows_from_its_functions_and_from_named_libraries(tmp_path, source, needs, driver):
+    assert audited_bytes(tmp_path, c_library(source, needs=needs)).min_driver == driver
+
+
+def test_the_newest_toolkit_in_a_binary_sets_the_driver(tmp_path):
+    content = loose("fatbin", "sm_86", "12.8") + loose("fatbin", "sm_86")
+    assert audited_bytes(tmp_path, content, "a.fatbin").min_driver == 580
+
+
+PTX = r".version 8.0\n.target sm_{}\n.address_size 64\n\n{}"
+ENTRY = r".visible .entry k()\n{\n\tret;\n}\n"
+
+
+@pytest.mark.parametrize("qualifier", ["const", ""])
+def test_ptx_in_strings_is_compiled_where_one_of_them_runs(tmp_path, qualifier):
+    source = "".join(f'{qualifier} char ptx{each}[] = "{PTX.format(each, ENTRY)}";' for each in (80, 90))
+    report = audited_bytes(tmp_path, c_library(source), gpus=["t4", "a100", "h100"])
+    assert report.gpus == {"t4": "none", "a100": "jit", "h100": "jit"}
+    assert report.binaries[0].ptx == ["compute_80", "compute_90"]
+
+
+def test_a_compilers_header_for_ptx_is_no_device_code(tmp_path):
+    assert audited_bytes(tmp_path, c_library(f'const char header[] = "{PTX.format(80, "")}";')).gpus == {}

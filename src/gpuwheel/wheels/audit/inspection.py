@@ -106,5 +106,5 @@ def _check_wheel(contents: Contents, roles: Roles, options: AuditOptions, *, is_
     yield from check_data_files(contents, roles.code)
     if wheel.name:
         yield from check_tags(contents, wheel, wheel.name)
-        yield from package.check_size(contents, wheel.name, options, is_published=is_published)
+        yield from package.check_size(contents, wheel.name, options.max_size, is_published=is_published)
         yield from () if is_published else check_pypi(contents, wheel, wheel.name)

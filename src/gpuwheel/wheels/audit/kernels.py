@@ -55,6 +55,8 @@ def list_kernels(
     size = sum(container.size for binary in chosen for container in binary.containers)
     if not chosen or (not is_asked and size > (_MOST_CODE_WITH_PROMISE if has_promise else _MOST_CODE)):
         return []
+    damaged = {member.name for member in contents.members if member.problem}
+    chosen = [binary for binary in chosen if binary.path not in damaged]
     tables = []
     for binary, window in open_binaries(contents, chosen):
         try:

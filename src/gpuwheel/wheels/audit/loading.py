@@ -13,7 +13,7 @@ from gpuwheel.wheels.audit.roles import Roles
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.demangling import demangle
 from gpuwheel.wheels.formats.model import Binary, Host
-from gpuwheel.wheels.frameworks import is_framework_library
+from gpuwheel.wheels.frameworks import FRAMEWORKS, is_framework_library
 
 # The page sizes that Linux is commonly built with. NVIDIA's Grace systems have the larger one.
 _PAGE_SIZES = {"aarch64": 64 * 1024, "ppc64le": 64 * 1024}
@@ -118,6 +118,12 @@ def _check_symbols(binary: Binary, host: Host, contents: Contents, roles: Roles)
         or not all(each.exports for each in hosts if each.soname)
     ):
         return
+    # A module may count on a framework that is in the process already, and not link it.
+    lost = [
+        name
+        for name in lost
+        if not any(each.name in name or each.is_unstable_symbol(name) for each in FRAMEWORKS.values())
+    ]
     outside = _outside_libraries(binary, contents)
     if any(map(is_framework_library, outside)):
         lost = list(filter(_GLOBAL_FUNCTION.match, lost))

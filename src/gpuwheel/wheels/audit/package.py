@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from gpuwheel.core.wording import size_text, some_of
 from gpuwheel.wheels.audit.findings import Finding
-from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.wheels import WheelMetadata, WheelName, parse_requirement
 
@@ -87,13 +86,12 @@ def check_record(contents: Contents, wheel: WheelMetadata) -> Iterator[Finding]:
             yield Finding("record-mismatch", "error", f"RECORD {fault} {some_of(names)}", names[0], _REBUILD)
 
 
-def check_size(contents: Contents, name: WheelName, options: AuditOptions, *, is_published: bool) -> Iterator[Finding]:
+def check_size(contents: Contents, name: WheelName, max_size: int | None, *, is_published: bool) -> Iterator[Finding]:
     """PyPI's default limit does not bind a file that an index has taken, nor one that is meant for another index."""
-    max_size = options.max_size
     limit = max_size or PYPI_FILE_LIMIT
     if contents.size <= limit or (is_published and not max_size):
         return
-    is_exempt = max_size is None and (not options.is_own_build or "+" in name.version)
+    is_exempt = max_size is None and ("+" in name.version or name.project.startswith("nvidia-"))
     whose = "the" if max_size else "PyPI's default"
     message = f"is {size_text(contents.size)}, over {whose} limit of {size_text(limit)}"
     shares = packed_bytes_by_architecture(contents)

@@ -12,6 +12,7 @@ from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.audit.python_code import PythonCode
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary
+from gpuwheel.wheels.formats.wheels import WheelMetadata
 
 Role = Literal["required", "optional", "by-architecture", "link-input", "fixture", "tool"]
 
@@ -58,25 +59,15 @@ class Roles:
         contents = self._contents
         if self._options.is_own_build or contents.wheel is None or self._is_nvidias_library:
             return None
-        names = [member.name.rpartition("/")[2] for member in contents.members]
-        if bundled := next(filter(_COMPILER_FILE.fullmatch, names), None):
-            return f"it holds {bundled}"
-        used = [name for binary in contents.binaries for name in binary.needed]
-        if linked := next(filter(_COMPILER_FILE.fullmatch, used), None):
-            return f"it links {linked}"
-        if named := min((name for each in contents.binaries for name in each.named if "nvrtc" in name), default=None):
-            return f"it loads {named}"
+        if found := _compiler_in_binaries(contents):
+            return found
         if any(binary.vendors and binary.host and not _is_in_fixtures(binary) for binary in contents.binaries):
             return None
-        is_for_windows = any(binary.format == "pe" for binary in contents.binaries)
-        for requirement in contents.wheel.requirements:
-            if is_for_windows and "linux" in str(requirement.marker).lower():
-                continue
-            if _COMPILER_PROJECT.match(requirement.name) or {"nvrtc", "nvvm", "nvcc"} & requirement.extras:
-                return f"it requires {requirement.name}"
+        if found := _required_compiler(contents, contents.wheel):
+            return found
         # A compiled wheel that has its sources and no kernels is more likely to have been built without CUDA.
         is_pure = contents.wheel.name and contents.wheel.name.platforms == ["any"]
-        if is_pure and any(name.endswith(".cu") for name in names):
+        if is_pure and any(member.name.endswith(".cu") for member in contents.members):
             return "it holds CUDA sources"
         if is_pure and self.code.has(_COMPILING_CODE):
             return "it has kernels in Python"
@@ -154,6 +145,24 @@ class Roles:
     def _is_vendors_extra(self, binary: Binary) -> bool:
         """NVIDIA's wheels of libraries have no Python. Beside the library itself lie its plug-ins."""
         return binary.path.startswith("nvidia/") and not binary.is_extension and not binary.is_nvidia_library
+
+
+def _compiler_in_binaries(contents: Contents) -> str | None:
+    names = [member.name.rpartition("/")[2] for member in contents.members]
+    if bundled := next(filter(_COMPILER_FILE.fullmatch, names), None):
+        return f"it holds {bundled}"
+    used = sorted(name for binary in contents.binaries for name in (*binary.needed, *binary.named))
+    library = next(filter(_COMPILER_FILE.fullmatch, used), None)
+    return f"it loads {library}" if library else None
+
+
+def _required_compiler(contents: Contents, wheel: WheelMetadata) -> str | None:
+    is_for_windows = any(binary.format == "pe" for binary in contents.binaries)
+    for requirement in wheel.requirements:
+        is_compiler = _COMPILER_PROJECT.match(requirement.name) or {"nvrtc", "nvvm", "nvcc"} & requirement.extras
+        if is_compiler and not (is_for_windows and "linux" in str(requirement.marker).lower()):
+            return f"it requires {requirement.name}"
+    return None
 
 
 def _looks_like(binary: Binary, *, is_own_build: bool) -> Role | None:

@@ -138,7 +138,9 @@ class Supply:
 
     def _check_others(self, binary: Binary, absent: list[str]) -> Iterator[Finding]:
         others = [name for name in absent if not (is_toolkit_library(name) or is_framework_library(name))]
-        if lost := self._lacking(others):
+        # An installation of ROCm or oneAPI comes with more libraries than gpuwheel knows, such as its compiler's.
+        needs_installation = any(vendor.is_installed_runtime(name) for vendor in VENDORS.values() for name in absent)
+        if lost := [] if needs_installation else self._lacking(others):
             system = "Windows" if binary.format == "pe" else "every manylinux system"
             # Bindings are published apart from such a library, which their users install first.
             are_bindings = not binary.vendors and all(map(is_outside_toolkit, lost))
@@ -218,6 +220,10 @@ class Supply:
         code = self._roles.code
         if any(each.name == name and each.is_extension for each in self._contents.binaries):
             return True
+        # With no search path and no Python that loads it, a binary is for others to link, who bring their own CUDA.
+        has_rpaths = binary.host and binary.host.rpaths
+        if library_of(name) and not (has_rpaths or binary.is_extension or code.uses(binary)):
+            return True
         if _key(name) in self._bundled:
             is_named = any(name in each.named for each in self._contents.binaries)
             return is_named or code.may_preload(posixpath.basename(name))
@@ -227,10 +233,7 @@ class Supply:
         uses_other_package = any(
             not (self._is_there(each, binary) or library_of(each)) for each in binary.needed if each != name
         )
-        # With no search path and no Python that loads it, the binary is for others to link.
-        assert binary.host is not None
-        is_for_others = not binary.host.rpaths and not binary.is_extension and not code.uses(binary)
-        return is_for_others or (uses_other_package and library_of(name) is not None)
+        return uses_other_package and library_of(name) is not None
 
 
 def _key(path: str) -> str:
