@@ -2,7 +2,7 @@
 
     python benchmarks/audit.py [--runs N] [FOLDER]
 
-It downloads two wheels (640 MB) into FOLDER, by default in gpuwheel's cache. Linux only.
+It downloads three wheels (650 MB) into FOLDER, by default in gpuwheel's cache. Linux only.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from pathlib import Path
 from gpuwheel.core.locations import cache_folder
 
 PAIRS = [
+    ("torchao==0.18.0", "manylinux_2_28_x86_64", ["zipfile", "-t"]),
     ("bitsandbytes==0.49.2", "manylinux_2_24_x86_64", ["auditwheel", "show"]),
     ("nvidia-cublas-cu12==12.9.1.4", "manylinux_2_27_x86_64", ["zipfile", "-t"]),
 ]

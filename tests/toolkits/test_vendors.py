@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -15,9 +16,11 @@ from gpuwheel.toolkits import layout, toolchain
 from gpuwheel.toolkits.recipes import toolchain_recipe
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS, vendor_of_library
-from gpuwheel.wheels.audit.coverage import Coverage
+from gpuwheel.wheels.audit.options import AuditOptions
+from gpuwheel.wheels.audit.roles import Roles
 from gpuwheel.wheels.build import variables
 from gpuwheel.wheels.config.load import load_config
+from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.plan.architectures import check_promise, device_code
 from gpuwheel.wheels.plan.planner import make_plan
@@ -156,7 +159,7 @@ def test_the_audit_leaves_a_new_vendors_runtime_to_the_user(acme, tmp_path):
 
 def test_a_new_vendors_library_is_an_alternative_to_the_others(acme):
     binaries = [Binary(f"demo/libdemo_{variant}.so", 0, "elf") for variant in ("cuda128", "acme21")]
-    assert Coverage(binaries, None, None).groups == [binaries]
+    assert Roles(Contents(Path(), "folder", 0, tuple(binaries)), AuditOptions()).groups == [binaries]
 
 
 def test_a_new_vendors_suffix_is_no_part_of_a_projects_name(acme):

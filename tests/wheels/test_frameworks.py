@@ -14,6 +14,7 @@ class Tenso:
     name, title = "tenso", "Tenso"
     disk_bytes, cuda_libraries, build_requirements = 0, frozenset({"cufft"}), ()
     is_header_only, pins_cuda_wheels, openmp_folder = False, False, ""
+    loaded_libraries = frozenset()
     def requirement_of_wheel(self, version): return f"tenso=={version}.*"
     def gpu_requirements(self, cuda_major): return []
     def versions(self): return ["2.0", "1.0"]
@@ -24,6 +25,8 @@ class Tenso:
     def installed_cuda(self, site_packages): return None
     def is_used_by(self, build_script): return "tenso.build" in build_script
     def owns_library(self, file_name): return file_name.startswith("libtenso")
+    def has_cxx11_abi(self, version): return True
+    def first_release_with(self, symbol): return None
     def is_unstable_symbol(self, symbol): return symbol.startswith("tenso_private")
 
 from gpuwheel.wheels.frameworks import FRAMEWORKS

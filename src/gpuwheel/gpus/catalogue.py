@@ -58,6 +58,7 @@ class Catalogue(_Table, frozen=True):
     driver_functions: dict[int, tuple[str, ...]]
     cuda: dict[_Version, ReleaseEntry]
     torch: dict[_Version, tuple[_Version, ...]]
+    torch_functions: dict[_Version, tuple[str, ...]]
     jax: dict[_Version, tuple[_Version, ...]]
     pci_devices: dict[str, tuple[str, ...]]
     libraries: dict[str, LibraryEntry]

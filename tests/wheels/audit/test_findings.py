@@ -232,6 +232,13 @@ def test_the_string_abi_has_to_be_that_of_its_torch(check, abi, release, severit
     assert [each.severity for each in findings if each.code == "torch-abi"] == ([severity] if severity else [])
 
 
+@pytest.mark.parametrize(("bound", "severity"), [(">=2.13", None), (">=2.11", "warning"), ("==2.11.*", "error")])
+def test_a_function_of_the_stable_abi_has_to_be_in_the_oldest_torch(check, bound, severity):
+    library = c_library(calling("torch_new_stable_ivalue"), needs=("libtorch_cpu.so",))
+    findings = check(library, metadata=[f"Requires-Dist: torch{bound}"]).findings
+    assert [each.severity for each in findings if each.code == "torch-abi"] == ([severity] if severity else [])
+
+
 def test_torchs_stable_abi_needs_none_and_a_copy_of_torch_is_reported(check):
     library = c_library(calling("aoti_torch_get_data_ptr"), needs=("libtorch_cpu.so",))
     assert codes(check(library, metadata=["Requires-Dist: torch>=2.9"])) == set()

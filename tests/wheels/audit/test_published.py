@@ -1,7 +1,9 @@
-"""Published wheels, against what the vendors' own tools say of them."""
+"""Published wheels, against their descriptions and against what the vendors' own tools say of them."""
 
 import hashlib
 import json
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from support.published import published
 from support.wheels import audited, codes
 
 FIELDS = ("sass", "ptx", "amdgpu", "spirv", "needed")
+DESCRIPTIONS = tomllib.loads(Path(__file__).with_name("published.toml").read_text())
 
 
 def large(*case):
@@ -46,3 +49,15 @@ def test_it_agrees_with_the_reference(reference, pattern, errors, warnings):
     assert {path: each for path, each in found.items() if any(map(each.get, FIELDS[:4]))} == expected["binaries"]
     assert codes(report) == errors
     assert codes(report, "warning") >= warnings
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", DESCRIPTIONS)
+def test_a_release_gets_its_true_answer(release):
+    expected = DESCRIPTIONS[release]
+    report = audited(release, match=expected["file"])
+    assert " ".join(report.gpus.values()) == expected["gpus"]
+    assert report.min_driver == expected.get("driver")
+    assert ("run-time-compilation" in codes(report, "note")) == expected["compiles"]
+    assert codes(report) == set(expected["errors"])
+    assert codes(report, "warning") == set(expected["warnings"])

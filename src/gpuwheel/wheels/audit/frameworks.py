@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from packaging.specifiers import SpecifierSet
 
+from gpuwheel.gpus.cuda import dotted, parse_version
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.config.waivers import framework_code
 from gpuwheel.wheels.formats.contents import Contents
@@ -32,7 +33,9 @@ def _check(framework: Framework, contents: Contents, wheel: WheelMetadata) -> It
     pins = [
         each.specifier for each in wheel.requirements if each.name.lower() == name and "extra" not in str(each.marker)
     ]
-    yield from _check_string_abi(framework, contents, pins)
+    releases = [each for each in framework.versions() if all(admits_release(pin, each) for pin in pins)]
+    yield from _check_string_abi(framework, contents, releases)
+    yield from _check_stable_abi(framework, contents, releases) if pins else ()
     if any(map(_allows_one_release, pins)):
         return
     stated = f"requires {name}{pins[0]}" if pins else f"does not require {name}"
@@ -50,9 +53,8 @@ def _check(framework: Framework, contents: Contents, wheel: WheelMetadata) -> It
             )
 
 
-def _check_string_abi(framework: Framework, contents: Contents, pins: Sequence[SpecifierSet]) -> Iterator[Finding]:
+def _check_string_abi(framework: Framework, contents: Contents, releases: Sequence[str]) -> Iterator[Finding]:
     """Report a binary that passes the framework a std::string of the other of libstdc++'s two ABIs."""
-    releases = [each for each in framework.versions() if all(admits_release(pin, each) for pin in pins)]
     are_cxx11 = {framework.has_cxx11_abi(release) for release in releases}
     if len(are_cxx11) != 1:
         return
@@ -68,6 +70,27 @@ def _check_string_abi(framework: Framework, contents: Contents, pins: Sequence[S
                 f'with {int(is_cxx11)}; the import fails with "undefined symbol: {symbol[:60]}"',
                 binary.path,
                 f"Compile with -D_GLIBCXX_USE_CXX11_ABI={int(is_cxx11)}.",
+            )
+
+
+def _check_stable_abi(framework: Framework, contents: Contents, releases: Sequence[str]) -> Iterator[Finding]:
+    """Report a binary that calls a function which some of the admitted releases do not have yet."""
+    for binary in contents.binaries:
+        added = {}
+        for symbol in binary.host.imports if binary.host else ():
+            if release := framework.first_release_with(symbol):
+                added[parse_version(release)] = symbol
+        needed = max(added, default=(0, 0))
+        if too_old := [release for release in releases if parse_version(release) < needed]:
+            requirement = f"{framework.name}>={dotted(needed)}"
+            yield Finding(
+                framework_code(framework.name, "abi"),
+                "error" if len(too_old) == len(releases) else "warning",
+                f"calls {added[needed]}, which came with {framework.title} {dotted(needed)}, but the wheel admits "
+                f'{too_old[-1]}; there, the import fails with "undefined symbol"',
+                binary.path,
+                f"Require {requirement}, or build for the oldest release that it admits.",
+                workaround=f"Install {requirement} with it.",
             )
 
 

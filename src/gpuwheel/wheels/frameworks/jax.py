@@ -67,5 +67,8 @@ class Jax:
     def has_cxx11_abi(self, version: str) -> bool:
         return True
 
+    def first_release_with(self, symbol: str) -> str | None:
+        return None
+
     def is_unstable_symbol(self, symbol: str) -> bool:
         return False

@@ -71,6 +71,9 @@ class Framework(Protocol):
     def has_cxx11_abi(self, version: str) -> bool:
         """Say whether a release on the usual index was compiled with libstdc++'s C++11 ABI."""
 
+    def first_release_with(self, symbol: str) -> str | None:
+        """Return the release that added a function to its stable ABI, if that is known."""
+
     def is_unstable_symbol(self, symbol: str) -> bool:
         """Say whether a binary that imports this symbol works with only one release."""
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gpuwheel.core.errors import InputError
@@ -88,6 +89,11 @@ class Torch:
 
     def has_cxx11_abi(self, version: str) -> bool:
         return parse_version(version) >= (2, 7)
+
+    def first_release_with(self, symbol: str) -> str | None:
+        table = catalogue().torch_functions if symbol.startswith("torch_") else {}
+        releases = [release for release, globs in table.items() if any(fnmatchcase(symbol, glob) for glob in globs)]
+        return max(releases, key=parse_version, default=None)
 
     def is_unstable_symbol(self, symbol: str) -> bool:
         return bool(_CPP_SYMBOL.match(symbol))
