@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 @click.option("--no-alternatives", is_flag=True, help="Every library has to run.")
 @click.option("--optional", multiple=True, metavar="GLOB", help="Libraries that the package can do without.")
 @click.option("--kernels", is_flag=True, help="List each kernel, and the architectures that have it.")
-@click.option("--offline", is_flag=True, help="Do not ask an index which libraries the dependencies bring.")
+@click.option(
+    "--offline", is_flag=True, envvar="UV_OFFLINE", help="Do not ask an index which libraries the dependencies bring."
+)
 @click.option("--system-library", multiple=True, metavar="GLOB", help="A library that users are known to have.")
 @click.option("--max-size", metavar="SIZE", help="The largest wheel allowed.  [default: 100 MiB]")
 @click.option("--match", metavar="GLOB", help="Which wheels of name==version to take.  [default: this machine's]")

@@ -1,8 +1,8 @@
 """Checks for what makes the loader refuse a library, or the processor stop it, on a system that the tag allows."""
 
 import ctypes
+import platform
 import re
-import sys
 from collections.abc import Iterator
 from functools import cache
 
@@ -104,35 +104,36 @@ def _check_symbols(binary: Binary, host: Host, contents: Contents, roles: Roles)
     hosts = [each.host for each in contents.binaries if each.host]
     lost = [name for name in wanted if not any(name in each.exports for each in hosts)]
     if unlinked := list(filter(_DEVICE_LINK_SYMBOL.match, lost)):
-        remedy = (
-            "It was compiled with -rdc=true and no device link. Link it with nvcc, or add the object of nvcc -dlink."
-        )
+        remedy = "It was compiled with -rdc=true and no device link. Link it with nvcc, or add nvcc -dlink's object."
         yield _undefined(binary, unlinked, remedy)
         return
 
-    # The exports of a very large library are not kept, and a file alone does not show what is loaded before it.
-    if (
-        not lost
-        or contents.wheel is None
-        or sys.platform != "linux"
-        or not all(each.exports for each in hosts if each.soname)
-    ):
-        return
-    # A module may count on a framework that is in the process already, and not link it.
-    lost = [
-        name
-        for name in lost
-        if not any(each.name in name or each.is_unstable_symbol(name) for each in FRAMEWORKS.values())
-    ]
-    outside = _outside_libraries(binary, contents)
-    if any(map(is_framework_library, outside)):
+    # A file alone does not show what is loaded before it, and the exports of a very large library are not kept.
+    knows_all_exports = contents.wheel is not None and all(each.exports for each in hosts if each.soname)
+    if lost and knows_all_exports:
+        lost = _not_defined_outside(lost, _outside_libraries(binary, contents))
+        if lost and not roles.code.has(_SHARES_SYMBOLS):
+            remedy = "Link the library or the source file that defines them. -Wl,-z,defs finds more."
+            yield _undefined(binary, lost, remedy)
+
+
+def _not_defined_outside(symbols: list[str], libraries: set[str]) -> list[str]:
+    """Return the symbols that are sure not to be in some libraries, nor in any that a Python process has anyway."""
+    of_cuda = {name for name in libraries if is_driver(name) or library_of(name)}
+    of_frameworks = set(filter(is_framework_library, libraries))
+    if libraries - of_cuda - of_frameworks or platform.libc_ver()[0] != "glibc":
+        return []
+    lost = [name for name in symbols if not _is_of_framework(name) and not _is_in_c_library(name)]
+    if of_frameworks:
         lost = list(filter(_GLOBAL_FUNCTION.match, lost))
-    if any(is_driver(name) or library_of(name) for name in outside):
+    if of_cuda:
         lost = [name for name in lost if not _CUDA_SYMBOL.match(name)]
-    is_known = [is_framework_library(name) or is_driver(name) or library_of(name) for name in outside]
-    lost = [name for name in lost if not _is_in_c_library(name)] if all(is_known) else []
-    if lost and not roles.code.has(_SHARES_SYMBOLS):
-        yield _undefined(binary, lost, "Link the library or the source file that defines them. -Wl,-z,defs finds more.")
+    return lost
+
+
+def _is_of_framework(symbol: str) -> bool:
+    """A module may count on a framework that is in the process already, and not link it."""
+    return any(each.name in symbol or each.is_unstable_symbol(symbol) for each in FRAMEWORKS.values())
 
 
 def _undefined(binary: Binary, symbols: list[str], remedy: str) -> Finding:

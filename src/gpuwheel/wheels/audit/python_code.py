@@ -18,7 +18,7 @@ _IMPORT = re.compile(
     r"^(?P<indent>[ \t]*)(?:from[ \t]+(?P<source>[\w.]+)[ \t]+)?import[ \t]+(?P<names>\([^)]*|[^\n#]*)", re.MULTILINE
 )
 _COMMENT_OR_ALIAS = re.compile(r"#.*|\bas\s+\w+")
-_LIBRARY_GLOB = re.compile(r"""["'](?:[^"'\n]*/)?([\w.*-]*\*[\w.*-]*)["']""")
+_LIBRARY_GLOB = re.compile(r"""["'](?:[^"'\n]{0,200}/)?([\w.-]{0,80}\*[\w.*-]{0,80})["']""")
 _LOADS_LIBRARIES = re.compile(r"CDLL|LoadLibrary|load_library|dlopen|pathfinder|LD_LIBRARY_PATH")
 
 

@@ -35,10 +35,9 @@ class Roles:
         self._roles: dict[str, Role] = {}
         groups: dict[str, list[Binary]] = {}
         for binary in contents.binaries:
-            groups.setdefault(self._accessory_role(binary) or _group_of(binary, options.alternatives), []).append(
-                binary
-            )
-        self.groups = [group for name, group in groups.items() if name not in ("link-input", "fixture", "tool")]
+            if not self.is_accessory(binary):
+                groups.setdefault(_group_of(binary, options.alternatives), []).append(binary)
+        self.groups = list(groups.values())
         """The package's own libraries. Those in one group are alternatives, of which one has to run."""
 
     def of(self, binary: Binary) -> Role:
@@ -202,13 +201,10 @@ def _variant_pattern() -> re.Pattern[str]:
     return re.compile(rf"(?<![a-z])({'|'.join(words)})([_-]?\d+([._]\d+)?[afx]?)?(_no(cu|avx)\w+)?(?![a-z])")
 
 
-_VARIANT = _variant_pattern()
-
-
 def _group_of(binary: Binary, alternatives: Sequence[str] | None) -> str:
     if alternatives is not None:
         return next((glob for glob in alternatives if _matches(binary, glob)), binary.path)
     if binary.is_loose:
         return _LOOSE  # A package picks among these at run time.
-    stem, marked = _VARIANT.subn("*", binary.path.lower())
+    stem, marked = _variant_pattern().subn("*", binary.path.lower())
     return re.sub(r"(\.so)[.\d]+$", r"\1", stem) if marked else binary.path

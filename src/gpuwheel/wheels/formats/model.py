@@ -138,7 +138,7 @@ class Binary:
 
     @property
     def has_only_ptx_text(self) -> bool:
-        return all(container.role == "text" for container in self.containers if container.has_kernels)
+        return {container.role for container in self.containers if container.has_kernels} == {"text"}
 
     @property
     def is_extension(self) -> bool:

@@ -39,8 +39,8 @@ def kernels_of(contents: Contents, architecture: str, cuda: str = "") -> frozens
 
 
 def _holds_own_kernels(binary: Binary) -> bool:
-    """Leave out NVIDIA's bundled libraries, and the archives and object files that only a linker can use."""
-    can_be_loaded = binary.is_loose or binary.host is not None
+    """Leave out NVIDIA's bundled libraries, the files that only a linker can use, and a compiler's PTX in strings."""
+    can_be_loaded = binary.is_loose or (binary.host is not None and not binary.has_only_ptx_text)
     return can_be_loaded and "nvidia" in binary.vendors and not binary.is_nvidia_library
 
 
