@@ -21,7 +21,7 @@ from gpuwheel.wheels.audit.roles import Roles
 from gpuwheel.wheels.build import variables
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.formats.contents import Contents
-from gpuwheel.wheels.formats.model import Binary
+from gpuwheel.wheels.formats.model import Binary, Host
 from gpuwheel.wheels.plan.architectures import check_promise, device_code
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.products import project_of
@@ -158,7 +158,7 @@ def test_the_audit_leaves_a_new_vendors_runtime_to_the_user(acme, tmp_path):
 
 
 def test_a_new_vendors_library_is_an_alternative_to_the_others(acme):
-    binaries = [Binary(f"demo/libdemo_{variant}.so", 0, "elf") for variant in ("cuda128", "acme21")]
+    binaries = [Binary(f"demo/libdemo_{variant}.so", 0, "elf", Host(("x86_64",))) for variant in ("cuda128", "acme21")]
     assert Roles(Contents(Path(), "folder", 0, tuple(binaries)), AuditOptions()).groups == [binaries]
 
 
