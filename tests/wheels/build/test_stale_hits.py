@@ -189,7 +189,8 @@ def test_a_new_release_of_a_build_requirement_counts(tmp_path):
     project = library_project(tmp_path / "demo", {"a.c": USE}, table='build.requires = "helper"', flags=flags)
     env = {
         "UV_CONFIG_FILE": write_files(tmp_path, {"uv.toml": f'no-index = true\nfind-links = ["{tmp_path}"]'})
-        / "uv.toml"
+        / "uv.toml",
+        "UV_OFFLINE": "1",
     }
     make_wheel(tmp_path, {"helper.py": "VALUE = 1"}, name="helper", tag="py3-none-any")
     assert [build_library(project, **env)["status"] for _ in range(2)] == ["built", "cached"]

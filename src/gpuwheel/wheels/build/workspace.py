@@ -92,8 +92,8 @@ class Workspace:
     def install(self, requirements: Sequence[str]) -> None:
         assert self.venv is not None
         wanted = self.site.siblings.in_place_of(requirements)
-        # uv would take its own earlier copy of a local wheel that has been built again.
-        refreshed = [f"--refresh-package={name}" for name in self._note_local_distributions(wanted)]
+        # uv would take its own earlier copy of a local wheel that has been built again. Offline, it refuses --refresh.
+        refreshed = [f"--reinstall-package={name}" for name in self._note_local_distributions(wanted)]
         try:
             self.venv.install(wanted, [*self.site.index_options, *refreshed])
         except process.CommandError as error:
