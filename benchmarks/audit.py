@@ -50,6 +50,7 @@ def main():
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("--runs", type=int, default=7)
     arguments = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each start would compile the same modules again.
 
     print("| Wheel | Command | CPU s | Wall s | Peak MB | CPU ratio |\n|---|---|---|---|---|---|")
     for requirement, platform, peer in PAIRS:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from gpuwheel.gpus.libraries import cuda_major_of
 from gpuwheel.wheels.formats import amd, ar, constants, cubin, elf, fatbin, sycl
 from gpuwheel.wheels.formats.access import CHUNK, Cursor, Window, scratch_file
 from gpuwheel.wheels.formats.elf import Elf
@@ -144,10 +145,12 @@ def _with_sections(binary: Binary, sections: list[Section], window: Window, foun
     amd_parts = [window.part(each.offset, each.size) for each in sections if each.name in amd.SECTIONS]
     sycl_parts = [window.part(each.offset, each.size) for each in sections if sycl.is_section(each.name)]
     texts = [] if binary.is_nvidia_library else constants.ptx_texts(sections, window)
+    # The names in one of NVIDIA's libraries would only tell its CUDA, which its own name often does.
+    named = frozenset() if cuda_major_of(binary.name) else constants.library_names(sections, window)
     return replace(
         binary,
         containers=(*found.containers, *texts),
-        named=constants.library_names(sections, window),
+        named=named,
         amd_bundles=tuple(bundle for part in amd_parts for bundle in amd.read_bundles(part)),
         sycl_images=tuple(image for part in sycl_parts for image in sycl.read_images(part)),
     )
