@@ -22,8 +22,8 @@ from pathlib import Path
 
 from gpuwheel.core import process
 from gpuwheel.toolkits import toolchain
-from gpuwheel.toolkits.programs import uv_program
 from gpuwheel.toolkits.pythons import interpreter_in
+from gpuwheel.toolkits.uv import uv_program
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.variables import architecture_variables
 from gpuwheel.wheels.config.load import load_config

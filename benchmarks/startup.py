@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import gpuwheel
-from gpuwheel.toolkits.programs import uv_program
+from gpuwheel.toolkits.uv import uv_program
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "blockquant"
 PAIRS = [(["--help"], ["--help"]), (["plan"], ["--print-build-identifiers"])]

@@ -102,3 +102,12 @@ def test_links_lead_somewhere(path):
         assert file.exists()
         if anchor:
             assert anchor in map(anchor_of, re.findall("#+ (.*)", file.read_text()))
+
+
+@pytest.mark.parametrize(
+    "program", [*REPOSITORY.glob("benchmarks/[a-z]*.py"), *REPOSITORY.glob("scripts/*.py")], ids=lambda path: path.name
+)
+def test_the_programs_behind_the_manuals_figures_can_be_imported(program):
+    code = f"import runpy, sys; sys.path.insert(0, {str(program.parent)!r}); runpy.run_path({str(program)!r})"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
