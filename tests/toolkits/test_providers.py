@@ -52,6 +52,7 @@ def test_nvidias_wheels(tmp_path):
     assert built_with(tmp_path, build_library(project)) == (13, 0)
 
 
+@pytest.mark.slow
 def test_nvidias_archives_are_checked_by_sha256(tmp_path, toolkit):
     manifest = {"release_date": "2025-10-09"}
     for name, folders in (("cuda_nvcc", ["bin", "nvvm"]), ("cuda_cudart", ["include", "lib"])):
@@ -85,6 +86,7 @@ def test_nvidias_archives_are_checked_by_sha256(tmp_path, toolkit):
     assert "archives: the nearest are 12.9, 13.0" in text
 
 
+@pytest.mark.slow
 def test_an_installed_toolkit_is_verified_and_watched(tmp_path, toolkit):
     own = shutil.copytree(toolkit, tmp_path / "cuda-13.0", symlinks=True)
     project = library_project(tmp_path / "demo", SOURCE, NVCC, f'toolchain.path = "{tmp_path}/cuda-{{version}}"')

@@ -58,6 +58,7 @@ def test_a_wheel_whose_framework_supplies_its_libraries_passes_the_audit_and_loa
     assert document["cells"][0]["level"] == "loaded"
 
 
+@pytest.mark.slow
 def test_the_driver_is_never_bundled_and_no_build_path_stays(tmp_path):
     source = '#include <cuda.h>\n#include <omp.h>\nextern "C" int f() { return cuInit(omp_get_max_threads()); }\n'
     cmake = (
