@@ -105,6 +105,7 @@ def test_a_trusted_run_writes_to_them_all(repo, caches):
     assert len(planted_in(caches)) == 12
 
 
+@pytest.mark.slow
 def test_only_the_same_pull_request_finds_what_it_wrote(repo, caches):
     run_check(repo, "pull_request")
     assert "found what was planted" in run_check(repo, "pull_request")

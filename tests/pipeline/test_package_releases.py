@@ -54,6 +54,7 @@ def wheels_in(paths):
     return sorted(path.rpartition("/")[2].partition("-")[0] for path in paths if path.endswith(".whl"))
 
 
+@pytest.mark.slow
 def test_by_hand_each_of_a_commits_tags_is_published_from_one_folder(tmp_path):
     project = three_packages(tmp_path / "demo", OWN_TAG)
     git(project, "tag", "top-v2.0")

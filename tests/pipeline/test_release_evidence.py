@@ -177,6 +177,7 @@ def project_and_arguments(request, tmp_path):
     return released_project(tmp_path / "demo", ON_CPU_ONLY, files={WORKFLOW: OF_FIRST_RELEASE.read_text()}), [WORKFLOW]
 
 
+@pytest.mark.slow
 def test_a_secret_that_makes_the_runner_drop_the_plans_outputs_stops_the_release(project_and_arguments):
     project, arguments = project_and_arguments
     assert run_release(project, *arguments, "--secret", "WORD=unheard-of", expect=0)["publish"] == "success"

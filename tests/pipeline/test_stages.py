@@ -62,6 +62,7 @@ def test_a_row_gets_its_runtime_its_source_and_the_users_axes(built, tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_gpu_job_in_which_no_test_passed_fails(built, tmp_path, command, body, words):
     write_files(built, {"test_it.py": f"import unittest\nclass It(unittest.TestCase):\n def test_it(self): {body}"})
     env = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": tmp_path / "summary"}

@@ -46,6 +46,7 @@ def locked(project, **env):
     return tomllib.loads(text)["environment"][0]
 
 
+@pytest.mark.slow
 def test_nvidias_wheels(tmp_path):
     project = library_project(tmp_path / "demo", SOURCE, NVCC, 'toolchain.providers = "pypi"')
     assert "nvidia-cuda-nvcc" in [archive["name"] for archive in locked(project)["archives"]]

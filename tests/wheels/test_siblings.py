@@ -76,6 +76,7 @@ def test_a_build_hook_gets_this_builds_wheel(tmp_path, index):
     gpuwheel("build", cwd=repository(tmp_path, IN_TREE, files, order='["top", "base"]'), **index)
 
 
+@pytest.mark.slow
 def test_a_build_hook_that_computes_the_name_is_refused_until_the_table_names_it(tmp_path, index):
     files = {"hooks.py": 'NAME = "demo-" + "base"' + HOOKS, "top.py": ""}
     assert (

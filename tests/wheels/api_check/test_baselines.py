@@ -68,6 +68,7 @@ def test_uncommitted_work_is_built_and_compared_with_the_release_below_it(root):
     assert broken(gpuwheel("api-check", "--json", cwd=root, expect=1).json) == ["demo.b"]
 
 
+@pytest.mark.slow
 def test_a_pull_request_with_several_packages_meets_its_merge_base(root):
     def package(name, *names):
         files = module(*names, package=name) | {"pyproject.toml": pyproject(None, "pure").replace("demo", name)}

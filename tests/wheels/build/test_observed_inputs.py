@@ -104,6 +104,7 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
+@pytest.mark.slow
 def test_a_file_appears_where_a_setup_script_looks(tmp_path, script):
     def build():
         document = gpuwheel("build", "--no-test", "--json", cwd=project).json

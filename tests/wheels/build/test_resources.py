@@ -45,6 +45,7 @@ def test_jobs_times_threads_fit_the_memory(tmp_path):
         assert f"| knobs {expected}\n" in build_library(library_project(tmp_path, SOURCE, show, table), "-v")["err"]
 
 
+@pytest.mark.slow
 def test_a_backend_that_obeys_no_knob_is_held_to_the_limit_all_the_same(tmp_path):
     """gcc's -wrapper runs a script around each of its passes, and two that overlap fail."""
     files = {f"{name}.c": f"int {name};" for name in "abc"} | {"alone": 'mkdir busy && sleep 0.2 && "$@" && rmdir busy'}
