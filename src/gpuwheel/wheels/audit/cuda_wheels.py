@@ -10,7 +10,7 @@ from gpuwheel.core.wording import some_of
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.gpus.libraries import CudaLibrary, cuda_libraries, cuda_major_of, library_of
 from gpuwheel.wheels.audit.findings import Finding
-from gpuwheel.wheels.audit.frameworks import admits_release
+from gpuwheel.wheels.audit.frameworks import admits_release, admitted_releases, pins_on
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.wheels import WheelMetadata
@@ -23,7 +23,7 @@ _VERSIONED_FUNCTION = re.compile(r"__nvJitLink\w+?_(\d\d)_(\d\d?)")
 
 class CudaWheels:
     def __init__(self, contents: Contents, wheel: WheelMetadata) -> None:
-        self._requirements = wheel.requirements
+        self._wheel = wheel
         self._majors = {major for binary in contents.binaries for major in binary.cuda_majors}
 
     def is_supplied(self, name: str, binary: Binary) -> bool:
@@ -35,7 +35,7 @@ class CudaWheels:
         if library is None or major is None:
             return []
         # What only an extra installs is one way to get the library, and the user's own toolkit is another.
-        is_required = any("extra" not in str(each.marker or "") for each in self._declarations(name, binary))
+        is_required = any(each in self._wheel.dependencies for each in self._declarations(name, binary))
         return [f"{library.folder(major)}/{name}"] if is_required else []
 
     def named_by(self, binary: Binary) -> list[str]:
@@ -48,7 +48,7 @@ class CudaWheels:
         return [
             framework
             for framework in FRAMEWORKS.values()
-            if self._pins(framework) or any(map(framework.owns_library, binary.needed))
+            if pins_on(framework, self._wheel) or any(map(framework.owns_library, binary.needed))
         ]
 
     def projects(self, names: Sequence[str], binary: Binary) -> str:
@@ -66,7 +66,7 @@ class CudaWheels:
             return
         call = max(calls, key=lambda match: int(match[2]))
         major, minor = int(call[1]), int(call[2])
-        for requirement in self._requirements:
+        for requirement in self._wheel.requirements:
             if not canonicalize_name(requirement.name).startswith("nvidia-nvjitlink"):
                 continue
             admitted = [each for each in range(20) if admits_release(requirement.specifier, f"{major}.{each}")]
@@ -81,23 +81,12 @@ class CudaWheels:
                     workaround=f"Install {requirement.name}>={major}.{minor} with it.",
                 )
 
-    def _pins(self, framework: Framework) -> list[Requirement]:
-        return [
-            each
-            for each in self._requirements
-            if canonicalize_name(each.name) == framework.name and "extra" not in str(each.marker or "")
-        ]
-
     def is_loaded_by_framework(self, name: str, binary: Binary) -> bool:
         """Say whether a framework loads the library, in some build of a release that the wheel admits."""
         library, major = library_of(name), self._major_of(name, binary)
         for framework in self.frameworks_of(binary):
             if library and library.name in framework.loaded_libraries:
-                releases = [
-                    version
-                    for version in framework.versions()
-                    if all(admits_release(pin.specifier, version) for pin in self._pins(framework))
-                ]
+                releases = admitted_releases(framework, pins_on(framework, self._wheel))
                 majors = {parse_version(cuda)[0] for version in releases for cuda in framework.cuda_builds(version)}
                 # Releases that the catalogue does not know are given the benefit of the doubt.
                 return not majors or major is None or major in majors
@@ -108,7 +97,9 @@ class CudaWheels:
         library, major = library_of(name), self._major_of(name, binary)
         assert library is not None
         bringers = [library, *(other for other in cuda_libraries() if library.name in other.entry.needs)]
-        return [each for each in self._requirements if any(_installs(each, bringer, major) for bringer in bringers)]
+        return [
+            each for each in self._wheel.requirements if any(_installs(each, bringer, major) for bringer in bringers)
+        ]
 
     def _major_of(self, name: str, binary: Binary) -> int | None:
         """Some sonames, such as cuRAND's, are the same in every CUDA. Their neighbours then tell."""

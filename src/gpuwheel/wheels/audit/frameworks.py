@@ -30,10 +30,8 @@ def _check(framework: Framework, contents: Contents, wheel: WheelMetadata) -> It
         yield Finding(framework_code(name, "bundled"), "warning", message, copies[0].path, remedy)
         return
 
-    pins = [
-        each.specifier for each in wheel.requirements if each.name.lower() == name and "extra" not in str(each.marker)
-    ]
-    releases = [each for each in framework.versions() if all(admits_release(pin, each) for pin in pins)]
+    pins = pins_on(framework, wheel)
+    releases = admitted_releases(framework, pins)
     yield from _check_string_abi(framework, contents, releases)
     yield from _check_stable_abi(framework, contents, releases) if pins else ()
     if any(map(_allows_one_release, pins)):
@@ -106,6 +104,16 @@ def _has_old_string(symbol: str) -> bool:
             return True
         rest = rest[match.end() + int(match[1] or 0) :]
     return False
+
+
+def pins_on(framework: Framework, wheel: WheelMetadata) -> list[SpecifierSet]:
+    """Return the versions that each of a wheel's dependencies on a framework asks for."""
+    return [each.specifier for each in wheel.dependencies if each.name.lower() == framework.name]
+
+
+def admitted_releases(framework: Framework, pins: Sequence[SpecifierSet]) -> list[str]:
+    """Return the known releases of a framework that all pins admit, newest first."""
+    return [release for release in framework.versions() if all(admits_release(pin, release) for pin in pins)]
 
 
 def admits_release(specifier: SpecifierSet, release: str) -> bool:

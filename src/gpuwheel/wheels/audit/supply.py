@@ -41,7 +41,6 @@ class Supply:
         for binary in contents.binaries:
             if binary.host and binary.host.soname:
                 self._bundled.setdefault(_key(binary.host.soname), [installed_path(binary.path)])
-        self._required = [each for each in wheel.requirements if "extra" not in str(each.marker or "")]
         self._cuda = CudaWheels(contents, wheel)
         self._system = [*options.system_libraries, *wheel.system_needs]
         self._policy = manylinux.strictest_policy(wheel.name.platforms) if wheel.name else None
@@ -59,7 +58,7 @@ class Supply:
             yield from self._cuda.check_versions(binary)
         yield from self._check_found([binary for binary in binaries if binary.format == "elf"])
         if self._unchecked:
-            suppliers = some_of(each.name for each in self._required)
+            suppliers = some_of(each.name for each in self._wheel.dependencies)
             message = f"needs {some_of(self._unchecked)}; it was not checked whether {suppliers} bring them"
             why = "" if self._options.looks_into_dependencies else "Audit it without --offline to look into them."
             yield Finding("dependencies-unchecked", "note", message, remedy="" if self._options.is_own_build else why)
@@ -90,13 +89,13 @@ class Supply:
     @cached_property
     def _brought(self) -> tuple[dict[str, list[str]], bool]:
         """The libraries that the dependencies install, and whether that is all of them."""
-        if not self._required:
+        if not self._wheel.dependencies:
             return {}, True
         if not self._options.looks_into_dependencies:
             return {}, False
         from gpuwheel.wheels.audit.dependencies import look_into
 
-        brought = look_into(self._required, self._wheel, self._contents.path.parent)
+        brought = look_into(self._wheel.dependencies, self._wheel, self._contents.path.parent)
         return brought.libraries, brought.is_complete
 
     def _lacking(self, names: Sequence[str], *, may_be_brought: bool = True) -> list[str]:
@@ -125,7 +124,7 @@ class Supply:
 
     def _undeclared(self, binary: Binary, cuda_libraries: Sequence[str]) -> list[str]:
         undeclared = [name for name in cuda_libraries if not self._cuda.is_supplied(name, binary)]
-        return self._lacking(undeclared, may_be_brought=any(map(_may_bring_cuda, self._required)))
+        return self._lacking(undeclared, may_be_brought=any(map(_may_bring_cuda, self._wheel.dependencies)))
 
     def _check_installed_runtimes(self, binary: Binary, absent: list[str]) -> Iterator[Finding]:
         projects = [canonicalize_name(each.name) for each in self._wheel.requirements]

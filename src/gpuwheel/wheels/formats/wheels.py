@@ -88,6 +88,11 @@ class WheelMetadata:
     def requirements(self) -> list[Requirement]:
         return [found for found in map(parse_requirement, self.fields("Requires-Dist")) if found]
 
+    @cached_property
+    def dependencies(self) -> list[Requirement]:
+        """The requirements that are installed without asking for an extra."""
+        return [each for each in self.requirements if "extra" not in str(each.marker or "")]
+
 
 def is_wheel(path: Path) -> bool:
     return path.suffix.lower() == ".whl"
