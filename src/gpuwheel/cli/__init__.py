@@ -9,7 +9,20 @@ from pathlib import Path
 import click
 
 from gpuwheel import __version__
-from gpuwheel.cli import api_check, audit, build, completion, fleet, pipeline, project, publish, run, runs, toolkit
+from gpuwheel.cli import (
+    api_check,
+    audit,
+    build,
+    cache,
+    completion,
+    fleet,
+    pipeline,
+    project,
+    publish,
+    run,
+    runs,
+    toolkit,
+)
 from gpuwheel.cli.context import Context, print_json
 from gpuwheel.core.errors import GpuwheelError
 
@@ -64,6 +77,7 @@ for command in (
     fleet.fleet,
     project.lock,
     toolkit.toolkit,
+    cache.cache,
     toolkit.doctor,
     completion.completion,
     pipeline.ci,

@@ -182,6 +182,7 @@ def _start_of_job() -> float:
 
 
 def finish(context: Context, outcome: "Outcome", *, strict: bool) -> int:
+    from gpuwheel.wheels.disk import tidy
     from gpuwheel.wheels.views.outcome import show_outcome
 
     if context.json:
@@ -190,4 +191,5 @@ def finish(context: Context, outcome: "Outcome", *, strict: bool) -> int:
         print_json(outcome.to_json())
     else:
         show_outcome(outcome)
+    tidy()
     return outcome.exit_code(strict=strict)

@@ -9,7 +9,7 @@ import click
 
 from gpuwheel.cli.context import Context, json_option, print_json, strict_option, verbose_option
 from gpuwheel.cli.run import render_run, secret_options, watch_run
-from gpuwheel.core.errors import InputError
+from gpuwheel.core.errors import GpuwheelError, InputError
 
 if TYPE_CHECKING:
     from gpuwheel.runner.store.runs import Store
@@ -26,11 +26,11 @@ _rate_option = click.option(
 )
 
 
-def _store() -> "Store":
+def _store(*, alone: bool = False) -> "Store":
     from gpuwheel.core.locations import data_dir
     from gpuwheel.runner.store.runs import Store
 
-    return Store(data_dir())
+    return Store(data_dir(), alone=alone)
 
 
 @click.group()
@@ -210,9 +210,11 @@ def rerun(context: Context, /, run_id: int, failed: bool, **options: Any) -> int
 @click.pass_obj
 def gc(context: Context, older_than: float | None) -> None:
     """Delete the contents of expired artifacts."""
-    store = _store()
-    forgotten = 0 if older_than is None else store.forget_older_than(older_than)
-    freed = store.artifacts.collect_garbage()
+    try:
+        store = _store()
+    except GpuwheelError:
+        store = _store(alone=True)  # The disk may be full.
+    forgotten, freed = store.collect_garbage(older_than)
     if context.json:
         print_json({"forgotten_runs": forgotten, "freed_bytes": freed})
     else:

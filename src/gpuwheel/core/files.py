@@ -22,6 +22,19 @@ def remove_tree(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def disk_usage(path: Path, counted: set[tuple[int, int]]) -> int:
+    """Return the size of a file or folder. Files that are in `counted` are left out, and the others added to it."""
+    size = 0
+    inside = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names)  # noqa: PTH118
+    for file in inside if path.is_dir() else [str(path)]:
+        with suppress(FileNotFoundError):
+            status = os.lstat(file)
+            if (status.st_dev, status.st_ino) not in counted:
+                counted.add((status.st_dev, status.st_ino))
+                size += status.st_size
+    return size
+
+
 def make_empty(folder: Path) -> Path:
     if folder.exists():
         remove_tree(folder)

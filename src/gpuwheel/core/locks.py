@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from gpuwheel.core import progress
@@ -25,6 +26,43 @@ def exclusive(folder: Path, activity: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def exclusive_if_free(folder: Path) -> Iterator[bool]:
+    """Do as `exclusive` does, but never wait. Yield whether the folder is ours."""
+    import filelock
+
+    lock = filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
+    with suppress(filelock.Timeout, OSError):
+        lock.acquire(blocking=False)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+@cache
+def mark_in_use(file: Path) -> None:
+    """Show others that a file is in use until this process ends, and note the time in it. Several may use one file."""
+    descriptor = os.open(file, os.O_RDONLY)  # On Windows, that alone keeps it from being deleted.
+    with suppress(OSError):  # It may be read-only.
+        if sys.platform != "win32":
+            lock_open_file(descriptor, only_to_ask=True)
+        os.utime(file)
+
+
+def is_in_use(file: Path) -> bool:
+    """Say whether a process has called `mark_in_use` for a file."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(FileNotFoundError), file.open("rb") as stream:
+            try:
+                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                return True
+    return False
 
 
 class Ownership:

@@ -15,6 +15,7 @@ from gpuwheel.core.ci_event import UNTRUSTED
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.git import history_folders
 from gpuwheel.core.locations import data_dir
+from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.runner import github
 from gpuwheel.runner.context import RunContext
 from gpuwheel.runner.events import Listener, RunStarted
@@ -24,7 +25,6 @@ from gpuwheel.runner.language.templates import render_text
 from gpuwheel.runner.language.triggers import resolve_inputs, why_not_triggered
 from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.machine.isolation import Isolation
-from gpuwheel.runner.machine.scratch import scratch_folder
 from gpuwheel.runner.placement.local import Placement, ThisMachine, in_threads
 from gpuwheel.runner.request import Request
 from gpuwheel.runner.scheduling.attempts import source_state, what_changed, with_true_ref
@@ -57,7 +57,7 @@ def run_workflow(
         remedy = f"Secrets are not stored. Give them again, as with --secret {missing[0]}."
         raise InputError(f"the run had the secrets {', '.join(missing)}", remedy=remedy)
     current = with_true_ref(request, again) if again else request
-    with scratch_folder() as scratch:
+    with scratch_folder("jobs") as scratch:
         run = _Run(current, secrets, scratch, placement or ThisMachine(request))
         if not again and (reason := _why_skipped(request, run.workflow, run.trigger)):
             return replace(run.record, conclusion="skipped", reason=f"{reason}; --ignore-filters runs it anyway")

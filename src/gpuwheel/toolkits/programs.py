@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gpuwheel.core.locations import cache_dir
+from gpuwheel.core.locks import mark_in_use
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.toolkits.prefix import RECEIPT
 
@@ -11,6 +12,7 @@ def conda_program(package: str, program: str, version: str = "") -> Path:
     """Return the path of a program, installing its package if this machine has no whole installation of it."""
     for receipt in cache_dir().glob(f"toolkits/{package}{version}-*/{RECEIPT}"):
         if (found := receipt.with_name("bin") / program).exists():
+            mark_in_use(receipt)
             return found
     # Every job asks for bubblewrap, and should not wait for these imports once it is installed.
     from gpuwheel.toolkits.recipes import tool_recipe

@@ -3,9 +3,11 @@
 import re
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
@@ -14,7 +16,7 @@ from gpuwheel.core.errors import UnavailableError
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.recipes import python_recipe
-from gpuwheel.toolkits.store import Installed, installed_environments, obtain
+from gpuwheel.toolkits.store import Installed, find_installed, obtain
 from gpuwheel.toolkits.uv import ask_uv, uv_environment, uv_program
 
 
@@ -45,13 +47,34 @@ class VirtualEnv:
         stems = (folder.stem.rpartition("-") for folder in sorted(self.site_packages.glob("*.dist-info")))
         return {canonicalize_name(name): version for name, _, version in stems}
 
-    def install(self, requirements: Sequence[str | Path], options: Sequence[str | Path] = ()) -> None:
+    def install(
+        self, requirements: Sequence[str | Path], options: Sequence[str | Path] = (), own_wheels: Iterable[Path] = ()
+    ) -> None:
         if requirements:
-            self.run_install(requirements, options)
+            self.run_install(requirements, options, own_wheels)
 
-    def run_install(self, requirements: Sequence[str | Path], options: Sequence[str | Path]) -> None:
-        """Run uv even without requirements, since the options may name files of them."""
-        _uv(["pip", "install", "--python", self.python, *options, "--", *requirements], log=self.log, cwd=self.root)
+    def run_install(
+        self, requirements: Sequence[str | Path], options: Sequence[str | Path], own_wheels: Iterable[Path] = ()
+    ) -> None:
+        """Run uv even without requirements, since the options may name files of them.
+
+        `own_wheels` are files of this build that may get installed. They are kept out of uv's cache, which would hold
+        an unpacked copy of each one for ever.
+        """
+        command: list[str | Path] = ["pip", "install", "--python", self.python]
+        whole = [*command, *options, "--", *requirements]
+        if own_wheels and "--no-cache" not in options and (needed := self._needed_of(own_wheels, whole)):
+            _uv([*command, "--no-cache", "--no-deps", "--", *needed], log=self.log, cwd=self.root)
+        _uv(whole, log=self.log, cwd=self.root)
+
+    def _needed_of(self, wheels: Iterable[Path], command: Sequence[str | Path]) -> list[Path]:
+        """Return the wheels that a command of uv would install."""
+        plan = self.root / "dry-run.txt"
+        plan.write_bytes(b"")
+        with suppress(process.CommandError):  # The command itself will fail too, and say why.
+            _uv([*command[:2], "--dry-run", *command[2:]], log=plan, cwd=self.root)
+        added = re.findall(r"^ \+ .*file://.*/([^/\s]+\.whl)", plan.read_text(encoding="utf-8"), re.MULTILINE)
+        return [wheel for wheel in dict.fromkeys(wheels) if wheel.name in map(unquote, added)]
 
     def activated(self, env: Mapping[str, str]) -> dict[str, str]:
         return process.prepend_path(env, self.scripts) | {"VIRTUAL_ENV": str(self.root)}
@@ -66,9 +89,8 @@ def find_interpreter(python: Python, *, offline: bool = False) -> Path:
     if python == Python.running():
         return Path(sys.executable)
     recipe = python_recipe(this_platform(), python)
-    for installed in installed_environments():
-        if installed.environment.answers(recipe):
-            return interpreter_in(installed)
+    if installed := find_installed(recipe):
+        return interpreter_in(installed)
     try:
         options = ["--system", "--no-project", "--no-python-downloads"]
         return Path(ask_uv(["python", "find", *options, f"cpython{python}"]).strip())

@@ -8,7 +8,7 @@ from gpuwheel.core.digests import short_digest, tree_state
 from gpuwheel.core.errors import InputError, UnavailableError
 from gpuwheel.core.files import make_empty
 from gpuwheel.core.locations import cache_dir, cache_folder
-from gpuwheel.core.locks import exclusive
+from gpuwheel.core.locks import exclusive, mark_in_use
 from gpuwheel.core.platforms import why_not_here
 from gpuwheel.core.resources import require_space
 from gpuwheel.gpus.libraries import CudaLibrary
@@ -49,7 +49,17 @@ def obtain(recipe: Recipe, locked: Environment | None = None) -> Installed:
         with exclusive(prefix, f"installing {recipe.name}"):
             if not _receipt(prefix):
                 _install(recipe, environment, prefix)
+    mark_in_use(prefix / RECEIPT)
     return Installed(prefix, environment)
+
+
+def find_installed(recipe: Recipe) -> Installed | None:
+    """Return an environment of this machine that answers a recipe, whichever versions it has."""
+    for installed in installed_environments():
+        if installed.environment.answers(recipe):
+            mark_in_use(installed.prefix / RECEIPT)
+            return installed
+    return None
 
 
 def identity(recipe: Recipe, environment: Environment) -> str:

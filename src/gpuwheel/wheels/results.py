@@ -60,6 +60,18 @@ class TestResult:
 
 
 @dataclass(frozen=True)
+class StageTime:
+    """How long one tool worked on one file."""
+
+    file: str
+    stage: str
+    """A stage of nvcc, such as `ptxas`, or the name of a compiler that ran as a whole."""
+    architecture: str
+    """Empty for host code."""
+    seconds: float
+
+
+@dataclass(frozen=True)
 class CellResult:
     id: str
     status: Literal["built", "cached", "failed", "not-run"]
@@ -76,6 +88,7 @@ class CellResult:
     reused: tuple[str, ...] = ()
     """The source files whose objects came from the cache."""
     saved_seconds: float = 0
+    times: tuple[StageTime, ...] = ()
 
     @property
     def is_good(self) -> bool:
@@ -102,6 +115,7 @@ class CellResult:
             "compiled": self.compiled,
             "reused": self.reused,
             "saved_seconds": round(self.saved_seconds, 1),
+            "times": [vars(each) for each in self.times],
             "gpus": self.audit.gpus if self.audit else {},
             "findings": [vars(finding) for finding in self.audit.findings] if self.audit else [],
         }

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from gpuwheel.wheels.build.cache.nvcc_targets import Retargeted
+from gpuwheel.wheels.build.wrapper.nvcc_targets import Retargeted
 from support.cli import gpuwheel, write_files
 from support.compilers import gencode, kernel
 from support.libraries import GCC, NVCC, build_library, library_project

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import gpuwheel as package
-from gpuwheel.wheels.build.cache.compile_command import CompileCommand
+from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand
 from support.cli import gpuwheel, write_files
 from support.libraries import build_library, library_project
 from support.projects import copy_example, make_project

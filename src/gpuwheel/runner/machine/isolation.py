@@ -19,6 +19,7 @@ from gpuwheel.gpus.detect import Device
 from gpuwheel.runner.machine.private_cache import private_mounts, remove_unused_scopes
 from gpuwheel.runner.request import Request
 from gpuwheel.toolkits.programs import conda_program
+from gpuwheel.toolkits.uv import uv_cache_dir
 
 # A job's shell reads its commands from us, one after another, so that what a step starts is there in the next.
 SHELL = ["/bin/sh", "-s"]
@@ -203,7 +204,7 @@ def _cache_variables() -> dict[str, str]:
     """Return the variables by which a job finds the cache and the user's settings."""
     return passed_variables(_SETTINGS) | {
         "GPUWHEEL_CACHE_DIR": str(cache_dir()),
-        "UV_CACHE_DIR": str(cache_folder("uv")),
+        "UV_CACHE_DIR": str(uv_cache_dir()),
         "XDG_CONFIG_HOME": str(_settings_home()),
     }
 
@@ -217,7 +218,8 @@ def _settings_files() -> list[Path]:
 def _cache_folders() -> list[Path]:
     """Return gpuwheel's cache, and the further folders that the user's variables add to it."""
     named = map(Path, process.variables_matching(["GPUWHEEL_*_CACHE*"]).values())
-    return [cache_dir(), *(folder for folder in named if folder.is_absolute())]
+    of_uv = [] if uv_cache_dir().is_relative_to(cache_dir()) else [uv_cache_dir()]
+    return [cache_dir(), *of_uv, *(folder for folder in named if folder.is_absolute())]
 
 
 def passed_variables(globs: Sequence[str]) -> dict[str, str]:

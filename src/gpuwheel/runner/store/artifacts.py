@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -114,10 +114,10 @@ class StoredArtifacts(Artifacts):
     def remove(self, number: int) -> None:
         self._database.query("DELETE FROM artifacts WHERE id = ?", number)
 
-    def collect_garbage(self) -> int:
+    def collect_garbage(self, without_runs: Container[int] = ()) -> int:
         """Delete the contents that no unexpired artifact uses, and return their size. The records stay."""
-        records = self._database.query("SELECT record FROM artifacts")
-        artifacts = [msgspec.json.decode(record, type=Artifact) for (record,) in records]
+        records = self._database.query("SELECT run, record FROM artifacts")
+        artifacts = [msgspec.json.decode(record, type=Artifact) for run, record in records if run not in without_runs]
         used = {file.sha256 for artifact in artifacts if not is_expired(artifact) for file in artifact.files}
         freed = 0
         for blob in self.blobs.glob("*"):

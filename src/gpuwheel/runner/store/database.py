@@ -41,13 +41,16 @@ _MIGRATIONS = [
 class Database:
     """One connection, shared by the threads of a run. Other processes have their own."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, alone: bool = False) -> None:
+        """`alone` keeps other processes out. Only then can the store be opened without writing to the disk."""
         self.root = root
         self._lock = threading.RLock()
         self._ownership: Ownership | None = None
         root.mkdir(parents=True, exist_ok=True, mode=0o700)
         with self._reporting():
             self._connection = sqlite3.connect(root / "runs.sqlite", 60, check_same_thread=False, isolation_level=None)
+            if alone:
+                self.query("PRAGMA locking_mode = EXCLUSIVE")
             self._migrate()
             self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
 
@@ -111,6 +114,7 @@ class Database:
             yield
         except sqlite3.DatabaseError as error:
             remedy = (
-                "Check the free space. Finished jobs are kept, and `gpuwheel runs rerun --failed` goes on from them."
+                "Check the free space; `gpuwheel runs gc` frees some. "
+                "Finished jobs are kept, and `gpuwheel runs rerun --failed` goes on from them."
             )
             raise GpuwheelError(f"cannot use the run store: {error}", where=str(self.root), remedy=remedy) from error

@@ -31,9 +31,9 @@ class RunFilter(msgspec.Struct, frozen=True):
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, alone: bool = False) -> None:
         self.root = root
-        self._database = Database(root)
+        self._database = Database(root, alone=alone)
         self.artifacts = StoredArtifacts(self._database)
         self.groups = Groups(self._database)
 
@@ -155,14 +155,19 @@ class Store:
         statement = "SELECT 1 FROM attempts WHERE run = ? AND number = ? AND cancel_requested"
         return bool(self._database.query(statement, run.id, run.attempt))
 
-    def forget_older_than(self, days: float) -> int:
-        old = [
-            run for run in self.recent(-1) if run.conclusion != "running" and run.started < time.time() - days * 86400
-        ]
+    def collect_garbage(self, older_than_days: float | None) -> tuple[int, int]:
+        """Delete expired artifacts and old runs. Return the number of those runs, and the bytes of artifacts freed.
+
+        Files go before records, since on a full disk there is no room even for deleting a record.
+        """
+        limit = 0 if older_than_days is None else time.time() - older_than_days * 86400
+        old = [run for run in self.recent(-1) if run.conclusion != "running" and run.started < limit]
+        for run in old:
+            shutil.rmtree(self.root / self.log_folder(run).parent, ignore_errors=True)
+        freed = self.artifacts.collect_garbage(without_runs={run.id for run in old if run.id})
         for run in old:
             self._database.query("DELETE FROM runs WHERE id = ?", run.id)
-            shutil.rmtree(self.root / self.log_folder(run).parent, ignore_errors=True)
-        return len(old)
+        return len(old), freed
 
     def _attempt(self, run_id: int, number: int | None) -> RunRecord:
         statement = (

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 
 from gpuwheel.core.platforms import Platform, Python
@@ -93,7 +94,11 @@ class Linux(Host):
             # What the build linked by absolute path is still there to be bundled from.
             search += [Path(entry) for entry in binary.rpaths if entry.startswith("/")]
 
-        tag = _manylinux_tag(repair.target)
+        tag, policy = _manylinux_tag(repair.target), self.symbol_policy(repair.target)
+        needed = {name for binary in repair.binaries for name in binary.needed}
+        if policy and all(policy.provides(name) or any(fnmatch(name, glob) for glob in exclude) for name in needed):
+            _set_platform_tag(wheel, *manylinux.spellings_of(tag))  # That is all that auditwheel would do.
+            return
         repaired = manylinux.repair(
             repair.pack(wheel), repair.output_folder, tag=tag, exclude=exclude, search=search, log=repair.log
         )
@@ -117,6 +122,6 @@ def _manylinux_tag(target: WheelTarget) -> str:
     return f"manylinux_{target.manylinux}_{target.platform.machine}"
 
 
-def _set_platform_tag(wheel: UnpackedWheel, platform_tag: str) -> None:
-    tags = [f"{tag.rpartition('-')[0]}-{platform_tag}" for tag in wheel.fields("WHEEL", "Tag")]
+def _set_platform_tag(wheel: UnpackedWheel, *platform_tags: str) -> None:
+    tags = [f"{tag.rpartition('-')[0]}-{each}" for tag in wheel.fields("WHEEL", "Tag") for each in platform_tags]
     wheel.set_fields("WHEEL", "Tag", dict.fromkeys(tags))

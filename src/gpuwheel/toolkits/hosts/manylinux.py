@@ -54,6 +54,12 @@ def modern_tag(platform_tag: str) -> str:
     return _LEGACY_TAGS.get(name, name) + separator + machine
 
 
+def spellings_of(platform_tag: str) -> list[str]:
+    """Return a tag, and the older name that it may have, which pip before 20.3 needs."""
+    older = (platform_tag.replace(new, old) for old, new in _LEGACY_TAGS.items() if platform_tag.startswith(f"{new}_"))
+    return [platform_tag, *older]
+
+
 def _parse_tag(platform_tag: str) -> tuple[Version, str] | None:
     """Return a manylinux tag's glibc version and machine."""
     match = re.fullmatch(r"manylinux_(\d{1,2})_(\d{1,3})_(.+)", modern_tag(platform_tag))

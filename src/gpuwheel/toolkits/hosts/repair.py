@@ -55,6 +55,8 @@ class LinkedBinary:
     folder: str
     """The folder that it is installed in. It is empty for scripts and data, which are installed elsewhere."""
     rpaths: tuple[str, ...]
+    needed: tuple[str, ...]
+    """The names of all the libraries that it links."""
     own_folders: tuple[str, ...]
     """The folders of the libraries that it needs from the same wheel."""
     supplier_folders: tuple[str, ...]

@@ -52,7 +52,7 @@ def inspect_modules(wheel: Wheel, others: Sequence[Wheel], scratch: Path) -> dic
     with progress.task(f"Importing the compiled modules of {wheel.path.name}"):
         try:
             venv = VirtualEnv.create(folder / "venv", find_interpreter(python), folder / "install.log")
-            venv.install([wheel.path, *companions], ["--no-deps", *_COPIES])
+            venv.install([wheel.path, *companions], ["--no-deps", "--no-cache"])
         except GpuwheelError as error:
             cause = " ".join((error.detail or error.message).split())
             return dict.fromkeys(wheel.extensions, _failure(f"its wheel cannot be installed: {cause}"))

@@ -1,6 +1,5 @@
 """The API check: find the new wheels and the baseline's, and compare them."""
 
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,8 +7,8 @@ from pathlib import Path
 from gpuwheel.core import progress
 from gpuwheel.core.errors import InputError, UnavailableError
 from gpuwheel.core.files import make_empty
-from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.platforms import Python, this_platform
+from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.wheels.api_check import published
 from gpuwheel.wheels.api_check.building import Likeness, build_wheels, is_project, wheels_of_commit
 from gpuwheel.wheels.api_check.compare import compare
@@ -43,8 +42,7 @@ def check_api(request: Request) -> Report:
     settings = config.table.api if config else ApiSettings()
     against = request.against or settings.against
     accept = tuple(dict.fromkeys([*settings.accept, *request.accept]))
-    with tempfile.TemporaryDirectory(dir=cache_folder("builds"), ignore_cleanup_errors=True) as folder:
-        scratch = Path(folder)
+    with scratch_folder() as scratch:
         # Whatever can be wrong with the input comes before anything is built.
         given = _given_wheels(request)
         if against == "release" and config and config.table.release and config.table.release.tags:

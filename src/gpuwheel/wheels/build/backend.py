@@ -13,6 +13,7 @@ from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.prefix import MESON_FILE
 from gpuwheel.wheels.build.build_requirements import own_requirements
+from gpuwheel.wheels.build.cache.packed_files import watch_copies
 from gpuwheel.wheels.build.workspace import Workspace
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.plan.cells import BuildCell
@@ -34,9 +35,11 @@ def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel")
     assert venv is not None
 
     def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        _python, caller, _hook, exchange_folder = cmd
+        _python, caller, hook, exchange_folder = cmd
         workspace.session.own_folders += [Path(caller).parent, Path(exchange_folder)]
         env = {**workspace.env, **(extra_environ or {})}
+        if hook == "build_wheel":
+            env |= watch_copies(venv, workspace.scratch)
         workspace.session.run(cmd, env=env, cwd=Path(cwd or "."), log=workspace.log)
 
     settings: dict[str, str | list[str]] = {

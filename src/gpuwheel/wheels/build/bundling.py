@@ -67,6 +67,7 @@ def _describe(binaries: Sequence[Binary], suppliers: Suppliers) -> list[LinkedBi
             path=binary.path,
             folder=_installed_folder(binary.path),
             rpaths=binary.host.rpaths,
+            needed=tuple(binary.needed),
             own_folders=tuple(_installed_folder(other.path) for other in binaries if other.name in binary.needed),
             supplier_folders=tuple(supplier.folder for supplier in own_suppliers),
             toolkit_folders=tuple(supplier.folder for supplier in own_suppliers if supplier.cuda_major),

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from msgspec import structs
+
 from gpuwheel.core import process, progress
-from gpuwheel.core.files import make_empty, remove_tree
+from gpuwheel.core.files import make_empty
 from gpuwheel.core.locations import cache_folder
-from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import Python
 from gpuwheel.core.resources import GIB, require_space
 from gpuwheel.toolkits.hosts import host_of
@@ -18,18 +19,21 @@ from gpuwheel.toolkits.pythons import resolve_versions
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend
 from gpuwheel.wheels.build.build_requirements import is_url_or_path
-from gpuwheel.wheels.build.cache.cells import CellCache, Entry, settled_facts
-from gpuwheel.wheels.build.cache.compilers import Journal, toolchain_folders
+from gpuwheel.wheels.build.cache.cells import CellCache, Entry, Miss, settled_facts
+from gpuwheel.wheels.build.cache.compilers import toolchain_folders
 from gpuwheel.wheels.build.cache.inputs import SourceCopy, Sources, date_files
+from gpuwheel.wheels.build.cache.journal import Journal
 from gpuwheel.wheels.build.cache.notices import relaying_notices
 from gpuwheel.wheels.build.cache.outside import UncacheableError
-from gpuwheel.wheels.build.cache.project_key import project_key
+from gpuwheel.wheels.build.cache.packed_files import only_packed
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
+from gpuwheel.wheels.build.folders import building_in, folder_of
 from gpuwheel.wheels.build.library import BuiltLibraries, build_libraries
 from gpuwheel.wheels.build.origins import Origins, Output, read_outputs
 from gpuwheel.wheels.build.parallelism import usual_jobs, was_short_of_memory
 from gpuwheel.wheels.build.remedies import Failure
+from gpuwheel.wheels.build.repacking import repack
 from gpuwheel.wheels.build.sdist import unpack_sdist
 from gpuwheel.wheels.build.trace.session import HinderedError, Trace, session_in
 from gpuwheel.wheels.build.variables import declared_variables
@@ -65,23 +69,24 @@ class Maker:
     def make(
         self, cell: BuildCell, libraries: Sequence[BuiltLibraries], siblings: Siblings, out: Path, log: Path
     ) -> Made:
-        # The same path wherever the project is, and for every Python: nvcc hashes it into the names of kernels.
-        scratch = cache_folder("builds") / project_key(cell.package) / cell.id_without_python
+        scratch = folder_of(cell)
         settings = cell.settings.build
         store = self.store if settings.cache else None
         site = Site(cell, scratch, log, siblings, store, usual_jobs(settings), self.environments)
         cache = self._cache_of(site, libraries)
         why_unused = "it is built from the sdist" if site.store else "the cache is off"
-        found = cache.restore(out) if cache else why_unused
+        found = cache.restore(out) if cache else Miss(why_unused)
         if isinstance(found, Entry):
             return Made(found.findings, "", Journal(saved_seconds=found.seconds), self._sources.files_in(found.facts))
-        progress.say(f"{cell.id}: not cached; {found}")
+        progress.say(f"{cell.id}: not cached; {found.reason}")
+        if cache and found.nearly and (entry := repack(cache, found.nearly, out)):
+            journal = Journal(saved_seconds=entry.seconds)
+            return Made(entry.findings, found.reason, journal, self._sources.files_in(entry.facts))
         room = cell.framework.framework.disk_bytes if cell.framework else _ROOM_TO_BUILD
         require_space(scratch, room, f"building {cell.id}")
-        with exclusive(scratch, f"building {cell.id}"):
+        with building_in(scratch, cell):
             made = self._build_within_memory(site, libraries, out, cache)
-            remove_tree(scratch)  # A failed cell's files stay, to be looked at.
-        return replace(made, miss=found)
+        return replace(made, miss=found.reason)
 
     def _build_within_memory(
         self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None
@@ -140,6 +145,10 @@ class Maker:
                 facts = copy.facts(trace, [out, *session.own_folders, *self._known_folders(site)])
                 used_files = self._sources.files_in(facts)
                 entry = Entry(facts, tuple(workspace.requirements), versions, "", tuple(findings), seconds)
+                if cell.kind != "library" and not cell.settings.build.extra_command:
+                    packed = only_packed(site.scratch, trace.accesses, copy.originals, wheel)
+                    by_fact = {self._sources.fact_of(file): member for file, member in packed.items()}
+                    entry = structs.replace(entry, packed=by_fact, compiled=(*journal.compiled, *journal.reused))
                 cache.save(entry, out, journal.entries)
             except (UncacheableError, OSError) as error:
                 progress.say(f"{cell.id}: not kept in the cache: {error}")

@@ -11,21 +11,28 @@ from gpuwheel.core.process import prepend_path
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.pythons import VirtualEnv
 from gpuwheel.wheels.build import promised_gpus_hook
-from gpuwheel.wheels.build.cache.wrapper import TRIAL_HEADER
+from gpuwheel.wheels.build.wrapper.settings import TRIAL_HEADER
 from gpuwheel.wheels.plan.cells import BuildCell
 
 _HOOK_MODULE = "_gpuwheel_promised_gpus"
 # CMake learns the `native` architectures from a tiny program, and so do many projects' own checks.
+# It reads them from a variable, four characters for each, so that the same program serves every set of GPUs.
 _HEADER_FOR_TRIALS = """
-static const int gpuwheel_capabilities[] = {CAPABILITIES};
+#include <stdlib.h>
+#include <string.h>
+static inline const char* gpuwheel_capabilities() {
+  const char* listed = getenv("GPUWHEEL_PROMISED_CAPABILITIES");
+  return listed ? listed : "";
+}
 static inline cudaError_t gpuwheel_count(int* count) {
-  *count = sizeof gpuwheel_capabilities / sizeof(int);
+  *count = (int)strlen(gpuwheel_capabilities()) / 4;
   return cudaSuccess;
 }
 static inline cudaError_t gpuwheel_describe(struct cudaDeviceProp* properties, int device) {
+  const int capability = atoi(gpuwheel_capabilities() + 4 * device);
   *properties = cudaDeviceProp();
-  properties->major = gpuwheel_capabilities[device] / 10;
-  properties->minor = gpuwheel_capabilities[device] % 10;
+  properties->major = capability / 10;
+  properties->minor = capability % 10;
   return cudaSuccess;
 }
 #undef cudaGetDeviceProperties
@@ -55,7 +62,8 @@ def show_promised_gpus(
     if not this_host().runs_scripts:
         return env
     header = folder / "promised_gpus.cuh"
-    header.write_text(_HEADER_FOR_TRIALS.replace("CAPABILITIES", ", ".join(str(number) for number, _ in gpus)))
+    header.write_text(_HEADER_FOR_TRIALS, encoding="utf-8")
+    env["GPUWHEEL_PROMISED_CAPABILITIES"] = "".join(f"{number:4}" for number, _ in gpus)
     env[TRIAL_HEADER] = str(header)
     script = folder / "nvidia-smi"
     script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-S", str(hook)])} "$@"\n', encoding="utf-8")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,10 +11,11 @@ from typing import Literal
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError, InputError, UnavailableError
 from gpuwheel.core.files import make_empty, remove_tree, replacing
-from gpuwheel.core.locations import cache_folder, cache_path_advice, log_folder
+from gpuwheel.core.locations import cache_path_advice, log_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import this_platform, why_not_here
 from gpuwheel.core.process import check_time
+from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.audit.inspection import audit_file
 from gpuwheel.wheels.audit.options import AuditOptions
@@ -55,10 +55,10 @@ def build_sdists(plan: Plan, out: Path, *, trial: Trial = "test", cache: bool = 
             f"no wheel is planned for {this_platform()}, so no sdist can be tried here",
             remedy=f"Use a machine of one of these: {', '.join(map(str, plan.config.platforms))}.",
         )
-    with tempfile.TemporaryDirectory(dir=cache_folder("builds")) as scratch:
-        maker = replace(_maker(sample, out, cache=cache), sdists_folder=Path(scratch))
+    with scratch_folder() as scratch:
+        maker = replace(_maker(sample, out, cache=cache), sdists_folder=scratch)
         recorder = BuildRecorder(plan.config, out.resolve())
-        outcome = _Run(sample, maker, BuildRecorder(plan.config, Path(scratch)), trial, None).build_all()
+        outcome = _Run(sample, maker, BuildRecorder(plan.config, scratch), trial, None).build_all()
         good = {cell.id for cell in outcome.cells if cell.is_good}
         made = {}
         for cell in (each for each in sample.wheels if each.id in good):
@@ -158,7 +158,7 @@ class _Run:
         else:
             result = self._check_wheel(cell, kept, made, log)
         result = replace(result, miss=made.miss, compiled=made.journal.compiled, reused=made.journal.reused)
-        result = replace(result, saved_seconds=made.journal.saved_seconds)
+        result = replace(result, saved_seconds=made.journal.saved_seconds, times=made.journal.times)
         return replace(result, status="cached") if result.is_good and not made.miss else result
 
     def _make(self, cell: BuildCell, kept: Path, log: Path) -> Made:

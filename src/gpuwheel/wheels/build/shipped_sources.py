@@ -3,10 +3,13 @@
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
+from typing import Final
 
 from gpuwheel.core.source_tree import project_files
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
+
+MISSING_SOURCE: Final = "source-missing"
 
 _SOURCES = (".cu", ".cuh", ".hip", ".cl", ".ptx", ".h", ".hh", ".hpp", ".inl", ".c", ".cc", ".cpp")
 _QUOTED_NAME = re.compile(r"""["'/]([\w.+-]+\.[a-z]{1,3})["']""")
@@ -39,4 +42,4 @@ def missing_sources(tree: WheelTree, project: Path, compiled: Collection[str]) -
             elif name in left_out:
                 remedy = "If it is compiled at run time, add it to the package's data. If not, waive this."
                 message = f"names {left_out.pop(name)}, which the wheel does not hold"
-                yield Finding("source-missing", "error", message, path, remedy)
+                yield Finding(MISSING_SOURCE, "error", message, path, remedy)

@@ -14,7 +14,7 @@ from gpuwheel.gpus.libraries import library_of
 from gpuwheel.wheels import stamp
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend
-from gpuwheel.wheels.build.cache.compilers import Journal
+from gpuwheel.wheels.build.cache.journal import Journal
 from gpuwheel.wheels.build.library import BuiltLibraries, assemble, platform_tag
 from gpuwheel.wheels.build.merging import merge_parts, move_into_own_folder
 from gpuwheel.wheels.build.origins import Output, read_outputs
@@ -92,7 +92,8 @@ def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
     if settings.extra_command:
         assert workspace.venv is not None
         with progress.task(f"{workspace.cell.id}: running build.extra-command"):
-            workspace.venv.install([wheel, *workspace.site.siblings.files.values()], workspace.site.index_options)
+            wheels = [wheel, *workspace.site.siblings.files.values()]
+            workspace.venv.install(wheels, workspace.site.index_options, own_wheels=wheels)
             workspace.run_script(settings.extra_command)
     if settings.extra_files:
         make_empty(out)

@@ -1,7 +1,6 @@
 """Runs one of the user's own checks, in an environment of its own."""
 
 import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +8,10 @@ from pathlib import Path
 from gpuwheel.core import process, progress
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import make_empty
-from gpuwheel.core.locations import cache_folder, log_folder
+from gpuwheel.core.locations import log_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import this_platform
+from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.core.source_tree import copy_project
 from gpuwheel.core.supervision import run_supervised
 from gpuwheel.gpus.detect import detect_hardware, driver_search_path, only_these
@@ -44,7 +44,7 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
     project, settings = plan.config.project, check.settings
     environment = replace(check.environment, platform=this_platform())
     logs = log_folder("tests", project / check.id)
-    with exclusive(logs, f"running {check.name}"), tempfile.TemporaryDirectory(dir=cache_folder("tests")) as scratch:
+    with exclusive(logs, f"running {check.name}"), scratch_folder() as scratch:
         log, report = make_empty(logs) / f"{check.id}.log", logs / f"{check.id}.xml"
         copy = Path(scratch, "project")
         folder = copy_project(project, copy) if found else project
@@ -52,7 +52,7 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
         failure = None
         try:
             with progress.task(f"{check.id}: running"):
-                installation = Installation.create(Path(scratch), environment, Sources(), log)
+                installation = Installation.create(scratch, environment, Sources(), log)
                 venv, wheels = installation.venv, [read_contents(wheel) for wheel in found.values()]
                 if wheels:
                     installation.add_wheels(wheels, Siblings(), _cuda_major_of(check))
@@ -69,7 +69,7 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
                 output = run_supervised(command, env=env, cwd=folder, log=log, seconds=None)
         except process.CommandError as error:
             failure, output = error, error.output
-        result = judged(replace(result, log=log), failure, output, report, Path(scratch), is_on_gpu=bool(run))
+        result = judged(replace(result, log=log), failure, output, report, scratch, is_on_gpu=bool(run))
         if folder != project:
             _bring_back(folder, project, settings.artifact)
     return Outcome((), (result,), ())

@@ -8,7 +8,7 @@ from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.recipes import Recipe
-from gpuwheel.toolkits.store import installed_environments, obtain
+from gpuwheel.toolkits.store import find_installed, obtain
 
 # The conda-forge package with the stub of each of the driver's libraries. The newest has every older function too.
 _PACKAGES = {"libcuda.so.1": "cuda-driver-dev_{subdir}", "libnvidia-ml.so.1": "cuda-nvml-dev"}
@@ -23,7 +23,7 @@ def with_driver_stubs(
         return None
     packages = tuple(package.format(subdir=platform.conda_subdir) for package in _PACKAGES.values())
     recipe = Recipe("tool", "driver-stubs", platform, packages)
-    installed = next((each for each in installed_environments() if each.environment.answers(recipe)), None)
+    installed = find_installed(recipe)
     if installed is None and offline:
         return None
     prefix = (installed or obtain(recipe)).prefix

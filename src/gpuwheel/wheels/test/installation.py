@@ -182,7 +182,8 @@ class Installation:
                 (self.venv.root / f"{option}.txt").write_text("\n".join(lines), encoding="utf-8")
                 options += [f"--{option}", f"{option}.txt"]
         try:
-            replace(self.venv, log=log).run_install(items, options)
+            own_wheels = [*(wheel.path for wheel in self._wheels), *self._siblings.files.values()]
+            replace(self.venv, log=log).run_install(items, options, own_wheels)
         except process.CommandError as error:
             if missing := self._siblings.missing_in(error.output):
                 raise missing from None

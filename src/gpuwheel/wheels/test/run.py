@@ -1,7 +1,6 @@
 """The test stage. Files, rows of the test matrix and new builds all become groups, which run in one way."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,9 +13,10 @@ from gpuwheel.core import progress
 from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import make_empty
-from gpuwheel.core.locations import cache_folder, log_folder
+from gpuwheel.core.locations import log_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import PLATFORMS, Platform, Python, this_platform, why_not_here
+from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.gpus.detect import Hardware, detect_hardware
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix import names_framework_releases
@@ -129,8 +129,8 @@ def _cannot_run_here(row: TestCell) -> TestResult | None:
 
 
 def _run_group(group: TestGroup, options: TestOptions, logs: Path) -> list[TestResult]:
-    with tempfile.TemporaryDirectory(prefix="gpuwheel-", dir=cache_folder("tests")) as scratch:
-        session = Session(group, options, _hardware(), Path(scratch), logs)
+    with scratch_folder() as scratch:
+        session = Session(group, options, _hardware(), scratch, logs)
         return list(session.run(schedule(group.tests, _hardware())))
 
 

@@ -8,7 +8,7 @@ from gpuwheel.core.errors import UnavailableError
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.recipes import Recipe
-from gpuwheel.toolkits.store import installed_environments, obtain
+from gpuwheel.toolkits.store import find_installed, obtain
 
 
 def with_system_packages(env: Mapping[str, str], packages: Sequence[str], *, offline: bool) -> dict[str, str]:
@@ -16,7 +16,7 @@ def with_system_packages(env: Mapping[str, str], packages: Sequence[str], *, off
     if not packages:
         return dict(env)
     recipe = Recipe("tool", f"for-tests-{short_digest(*packages)}", this_platform(), tuple(packages))
-    installed = next((each for each in installed_environments() if each.environment.answers(recipe)), None)
+    installed = find_installed(recipe)
     if installed is None and offline:
         raise UnavailableError(
             f"needs {', '.join(packages)} from conda-forge", remedy="Run the test once without --offline."

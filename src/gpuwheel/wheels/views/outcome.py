@@ -8,6 +8,7 @@ from gpuwheel.core.wording import counted
 from gpuwheel.wheels.results import CellResult, Outcome
 from gpuwheel.wheels.views.audit import show_findings, show_grid
 from gpuwheel.wheels.views.test_results import remarks_on, show_kernels_left_out, show_warnings, tell_ci_of_tests
+from gpuwheel.wheels.views.times import show_where_time_went
 
 _VERBS = {"passed": "passed", "failed": "failed", "not-run": "did not run"}
 
@@ -22,6 +23,7 @@ def show_outcome(outcome: Outcome) -> None:
             show(f"  Full log: {test.log}")
         show_kernels_left_out(test)
     show_warnings(outcome.tests)
+    show_where_time_went(outcome.cells)
 
     show()
     cells = ((cell.id, status(cell.status), cell.reason or _product(cell, outcome)) for cell in outcome.cells)

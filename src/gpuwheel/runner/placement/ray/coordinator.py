@@ -18,13 +18,13 @@ from gpuwheel.core.digests import short_digest
 from gpuwheel.core.files import replacing
 from gpuwheel.core.git import git, repositories_in
 from gpuwheel.core.locations import cache_folder, data_dir
+from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import JobChanged, Output, StepStarted
 from gpuwheel.runner.github import untrusted_scope
 from gpuwheel.runner.job.execution import SECRET_OUTPUT
 from gpuwheel.runner.machine.capacity import Pool, Share
 from gpuwheel.runner.machine.isolation import Isolation, passed_variables
-from gpuwheel.runner.machine.scratch import scratch_folder
 from gpuwheel.runner.placement.ray.hub import Hub
 from gpuwheel.runner.placement.ray.job_traits import may_publish, with_own_secrets
 from gpuwheel.runner.placement.ray.nodes import NODE_ID, NodePool
@@ -218,7 +218,7 @@ def _cache_list(spec: JobSpec, *, for_writing: bool) -> Path:
 
 def _stored_folder(folder: Path) -> str:
     artifacts = Store(data_dir()).artifacts
-    with scratch_folder() as scratch:
+    with scratch_folder("jobs") as scratch:
         with tarfile.open(scratch / "tree.tar", "w") as archive:
             archive.add(folder, ".")
         return artifacts.store("tree.tar", scratch / "tree.tar").sha256

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import unpack_tar
+from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.gpus.detect import Device, detect_hardware
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import Event, Output, StepStarted
@@ -23,7 +24,6 @@ from gpuwheel.runner.github import untrusted_scope
 from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.machine.capacity import Share
 from gpuwheel.runner.machine.isolation import Isolation
-from gpuwheel.runner.machine.scratch import scratch_folder
 from gpuwheel.runner.placement.local import ThisMachine
 from gpuwheel.runner.placement.ray.remote_store import RemoteStore
 from gpuwheel.runner.request import Request
@@ -124,7 +124,7 @@ class _Job:
 
     def run(self) -> None:
         try:
-            with scratch_folder() as scratch:
+            with scratch_folder("jobs") as scratch:
                 self.ended = self._run_in(scratch)
             self._store.trim()
         except (GpuwheelError, OSError) as error:

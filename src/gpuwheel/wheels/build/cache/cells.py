@@ -3,7 +3,6 @@
 import importlib.metadata
 import re
 import tarfile
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,13 +14,14 @@ import gpuwheel
 from gpuwheel.core.digests import file_digest, short_digest
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import make_empty, unpack_tar
+from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.core.wording import some_of
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.cache.inputs import FILE, OBSERVED, Sources
 from gpuwheel.wheels.build.cache.project_key import project_key
-from gpuwheel.wheels.build.cache.sealed import unseal, write_sealed
 from gpuwheel.wheels.build.cache.store import CacheStore
+from gpuwheel.wheels.build.wrapper.sealed import unseal, write_sealed
 from gpuwheel.wheels.plan.cells import BuildCell
 
 _BUILDS_KEPT = 20
@@ -40,6 +40,17 @@ class Entry(msgspec.Struct, frozen=True):
     """What it would take to build with an empty cache."""
     objects: str = ""
     """For a shared cache, all of the build's object files in one."""
+    packed: dict[str, str] = {}
+    """For each fact about a Python file that was only packed into the wheel, the file's name in there."""
+    compiled: tuple[str, ...] = ()
+    """The names of the sources that it compiled."""
+
+
+@dataclass(frozen=True)
+class Miss:
+    reason: str
+    nearly: Entry | None = None
+    """An earlier build that holds but for some Python files which it only packed."""
 
 
 @dataclass(frozen=True)
@@ -52,24 +63,32 @@ class CellCache:
     resolve: Callable[[Sequence[str]], dict[str, str]]
     """Returns the versions that requirements come to today."""
 
-    def restore(self, out: Path) -> Entry | str:
+    def restore(self, out: Path) -> Entry | Miss:
         """Fill `out` from an earlier build that still holds, or else say why there is none."""
-        reasons: list[tuple[int, str]] = []
+        misses: list[tuple[int, Miss]] = []
         for shared in (False, True):
             entries = [entry for note in self.store.notes(self._name, shared=shared) for entry in _decoded(note)]
             for entry in entries:
                 changed = self._changes_since(entry)
-                if not changed and _unpack(self.store.blob(entry.output), out):
+                if not changed and self.unpack(entry, out):
                     if shared:
                         self._add(entry, shared=False)
                     return entry
-                reason = f"changed: {some_of(changed, 3)}" if changed else "its entry is damaged or gone"
-                reasons.append((len(changed), reason))
-            if shared and entries:
+                names = [fact.removeprefix(FILE) for fact in changed]
+                reason = f"changed: {some_of(names, 3)}" if changed else "its entry is damaged or gone"
+                if changed and entry.packed.keys() >= set(changed):
+                    misses.append((0, Miss(reason, entry)))
+                else:
+                    misses.append((len(changed) + 1, Miss(reason)))
+            if shared and entries and not any(miss.nearly for _, miss in misses):
                 self._fetch_objects(entries[0].objects)
         # The build that differs least explains it best.
-        _, reason = min(reasons, key=lambda each: each[0], default=(0, "it has not been built before"))
-        return reason
+        _, miss = min(misses, key=lambda each: each[0], default=(0, Miss("it has not been built before")))
+        return miss
+
+    def unpack(self, entry: Entry, out: Path) -> bool:
+        """Fill `out` with the files of an earlier build. Return whether they were still there."""
+        return _unpack(self.store.blob(entry.output), out)
 
     def save(self, entry: Entry, out: Path, objects: Sequence[str]) -> None:
         files = {file.relative_to(out).as_posix(): file for file in sorted(out.rglob("*")) if file.is_file()}
@@ -79,24 +98,22 @@ class CellCache:
             found = {
                 name: folder / name for name in objects for folder in self.store.readable if (folder / name).exists()
             }
-            self._add(msgspec.structs.replace(entry, objects=self._pack(found)), shared=True)
+            self._add(msgspec.structs.replace(entry, objects=entry.objects or self._pack(found)), shared=True)
 
     @property
     def _name(self) -> str:
         return f"cells/{short_digest(project_key(self.cell.package), self.cell.id)}"
 
     def _changes_since(self, entry: Entry) -> list[str]:
-        """The cheap facts come first."""
+        """Return the facts that no longer hold. Requirements are resolved only if the entry may still serve."""
         tracked = {fact for fact in entry.facts if fact.startswith(OBSERVED)}
         fixed = sorted(entry.facts.keys() - tracked | self.settled.keys())
         changed = [fact for fact in fixed if self.settled.get(fact) != entry.facts.get(fact)]
-        changed += [
-            fact.removeprefix(FILE) for fact in sorted(tracked) if self.sources.value_of(fact) != entry.facts[fact]
-        ]
-        if changed or not entry.requirements:
+        changed += [fact for fact in sorted(tracked) if self.sources.value_of(fact) != entry.facts[fact]]
+        if not entry.requirements or set(changed) - entry.packed.keys():
             return changed
         today = self.resolve(entry.requirements)
-        return [
+        return changed + [
             _REQUIREMENT + name
             for name in sorted(today | entry.versions)
             if today.get(name) != entry.versions.get(name)
@@ -108,12 +125,11 @@ class CellCache:
         self.store.put_note(self._name, msgspec.json.encode([entry, *kept][:_BUILDS_KEPT]), shared=shared)
 
     def _pack(self, files: Mapping[str, Path]) -> str:
-        self.store.writable.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self.store.writable) as scratch:
-            with tarfile.open(Path(scratch, "blob"), "w") as archive:
+        with scratch_folder() as scratch:
+            with tarfile.open(scratch / "blob", "w") as archive:
                 for name, file in files.items():
                     archive.add(file, name)
-            return self.store.put_blob(Path(scratch, "blob"))
+            return self.store.put_blob(scratch / "blob")
 
     def _fetch_objects(self, digest: str) -> None:
         """Most of what another machine compiled for a like build serves this one too."""

@@ -1,11 +1,10 @@
-"""Puts the wrapper in front of a build's compilers, and reads afterwards what it did."""
+"""Puts the wrapper in front of a build's compilers."""
 
 import json
 import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.core.locations import cache_dir, cache_folder
@@ -13,9 +12,10 @@ from gpuwheel.core.process import prepend_path
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.wheels.build.cache.notices import notices_folder
 from gpuwheel.wheels.build.cache.store import CacheStore
-from gpuwheel.wheels.build.cache.wrapper import INSIDE, TRIAL
 from gpuwheel.wheels.build.trace.accesses import PAUSE, REQUEST, as_prefixes
 from gpuwheel.wheels.build.trace.session import module_command
+from gpuwheel.wheels.build.wrapper.flags import GCC_NAMES, UNRESOLVED_HEADERS
+from gpuwheel.wheels.build.wrapper.settings import INSIDE, TRIAL
 from gpuwheel.wheels.plan.cells import BuildCell
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc", "amdclang++", "hipcc", "icx", "icpx")
@@ -24,31 +24,6 @@ _VARIABLES = ("CC", "CXX", "CUDACXX", "HIPCXX")
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAHOME", "CUDA_TOOLKIT_ROOT_DIR")
 # Build systems try the compiler on many tiny programs, in folders of random names.
 _TRIALS = "*/CMakeScratch/*|*/CMakeTmp*|*/CompilerId*|*/meson-private/*"
-# gcc resolves every folder of every system header, and each step stops it for the tracer. This flag spares that, but it
-# changes the paths that are compiled in, so only trials get it.
-_QUICK = "-fno-canonical-system-headers"
-_FOR_TRIALS = {**dict.fromkeys(("cc", "c++", "gcc", "g++"), _QUICK), "nvcc": f"-Xcompiler={_QUICK}"}
-
-
-@dataclass(frozen=True)
-class Journal:
-    compiled: tuple[str, ...] = ()
-    reused: tuple[str, ...] = ()
-    entries: tuple[str, ...] = ()
-    """The names of the build's objects in the cache."""
-    saved_seconds: float = 0
-
-    @classmethod
-    def read(cls, scratch: Path) -> "Journal":
-        file = scratch / "compilers" / "journal"
-        lines = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()] if file.exists() else []
-
-        def sources(outcome: str) -> tuple[str, ...]:
-            paths = (path for line in lines if line["outcome"] == outcome for path in line["sources"])
-            return tuple(sorted(Path(path).name for path in paths))
-
-        entries = tuple(line["entry"] for line in lines if line["entry"])
-        return cls(sources("compiled"), sources("reused"), entries, sum(line["saved"] for line in lines))
 
 
 def wrap_compilers(
@@ -62,18 +37,17 @@ def wrap_compilers(
     scripts = stand_in / "bin"
     scripts.mkdir(parents=True)
     notices_folder(scratch).mkdir()
+    (home / "stages").mkdir()
     settings = {
         "read": [str(folder) for folder in store.readable] if store else [],
         "write": str(store.writable) if store else "",
         "toolchain": prefix.name + env.get("GPUWHEEL_COMPILER", ""),
         "folders": as_prefixes([*toolchain_folders(prefix), home]),
         "cache": str(cache_dir()),
-        "real cache": str(cache_dir().resolve()),
+        "scratch": str(scratch),
         "temp": env["TMPDIR"],
-        "journal": str(home / "journal"),
         "slots": str(cache_folder("slots")),
         "jobs": jobs,
-        "notices": str(notices_folder(scratch)),
         "targets": list(cell.code.reasons) if cell.code and cell.cuda else [],
         "takes seed": bool(cell.cuda and cell.cuda.version >= (12, 9)),
         "replace": cell.settings.build.replace_architectures,
@@ -105,19 +79,19 @@ def toolchain_folders(prefix: Path) -> list[Path]:
 
 
 def _write_script(path: Path, program: str, settings: Path) -> None:
-    wrapper = [*module_command("gpuwheel.wheels.build.cache.wrapper"), str(settings), program]
+    wrapper = [*module_command("gpuwheel.wheels.build.wrapper.main"), str(settings), program]
     plain = f"export {INSIDE}=1; exec {shlex.quote(program)}"
-    for_trials = _FOR_TRIALS.get(path.name, "") if sys.platform == "linux" else ""
     wrapped = f"test -e {REQUEST}{PAUSE}; exec {shlex.join(wrapper)}"
-    # Even a trial of nvcc fails if the project asks for an architecture that the toolkit lacks.
-    trying = f"export {TRIAL}=1; {wrapped}" if path.name == "nvcc" else plain
+    trying = plain  # Most compilers answer a trial sooner than the wrapper would start.
+    if path.name == "nvcc":
+        trying = f"export {TRIAL}=1; {wrapped}"
+    elif path.name in GCC_NAMES and sys.platform == "linux":
+        trying = f"{plain} {UNRESOLVED_HEADERS}"
     path.write_text(
         f"""#!/bin/sh
 case "${INSIDE} $PWD/ $*" in
   1*|*" --version"*|*" -print-"*) {plain} "$@";;
-  {_TRIALS})
-    case "$NVCC_CCBIN $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS $*" in *clang*|*nvc++*) {trying} "$@";; esac
-    {trying} {for_trials} "$@";;
+  {_TRIALS}) {trying} "$@";;
 esac
 {wrapped} "$@"
 """

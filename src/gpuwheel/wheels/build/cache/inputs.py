@@ -44,6 +44,10 @@ class Sources:
         names = (fact.removeprefix(kind) for fact in facts for kind in (FILE, SIZE) if fact.startswith(kind))
         return frozenset(self.tree.root / name for name in names)
 
+    def fact_of(self, file: Path) -> str:
+        """Return the name of the fact about a file's contents."""
+        return FILE + file.relative_to(self.tree.root).as_posix()
+
     def value_of(self, fact: str) -> str:
         """Return what one of the facts that are observed comes to today."""
         if fact.startswith(outside.KINDS):
@@ -123,6 +127,11 @@ class SourceCopy:
     def holds(self, path: str) -> bool:
         """Say whether a path is that of one of the project's own files."""
         return path in self._before
+
+    @property
+    def originals(self) -> dict[str, Path]:
+        """The project's file for each path in the copy."""
+        return {str(copy): file for file, copy in self._copies.items()}
 
     def facts(self, trace: Trace, known: Iterable[Path]) -> dict[str, str]:
         """Return all that a build depends on, except what is in the `known` folders, which other facts cover."""

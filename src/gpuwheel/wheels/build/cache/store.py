@@ -14,7 +14,7 @@ from gpuwheel.core.ci_event import is_marked_untrusted
 from gpuwheel.core.digests import file_digest, short_digest
 from gpuwheel.core.files import evict, replacing
 from gpuwheel.core.locations import cache_folder
-from gpuwheel.wheels.build.cache.sealed import read_sealed, seal, unseal, write_sealed
+from gpuwheel.wheels.build.wrapper.sealed import read_sealed, seal, unseal, write_sealed
 from gpuwheel.wheels.config.schema import CacheSettings
 from gpuwheel.wheels.config.values import parse_size
 
@@ -25,8 +25,7 @@ class CacheStore:
     """A pull request reads what others have built, and writes only into a scope that nobody else reads."""
 
     def __init__(self, settings: CacheSettings) -> None:
-        chosen = os.environ.get("GPUWHEEL_BUILD_CACHE_DIR")
-        self._root = Path(chosen).expanduser().resolve() if chosen else cache_folder("build-cache")
+        self._root = build_cache_dir()
         self._url = os.environ.get("GPUWHEEL_SHARED_CACHE") or settings.shared
         self._limit = parse_size(settings.max_size)
         self._scopes = list(dict.fromkeys([_scope(), _TRUSTED]))
@@ -116,6 +115,11 @@ class CacheStore:
         except Exception as error:
             if not quietly:
                 progress.say(f"warning: the shared cache cannot be used: {error}")
+
+
+def build_cache_dir() -> Path:
+    chosen = os.environ.get("GPUWHEEL_BUILD_CACHE_DIR")
+    return Path(chosen).expanduser().resolve() if chosen else cache_folder("build-cache")
 
 
 def _scope() -> str:

@@ -23,12 +23,16 @@ MOVE = 8
 WRITE = 16
 REPLACE = 32
 """It was written from the start, so whatever is read from it later is the build's own work."""
+COPY = 64
+"""It was read or written by a routine that only copies."""
+HANDLE = 128
+"""It was read or written by anything else, at any time."""
 
 ABSENT, FOLDER, FILE, LINK, DEVICE, SPECIAL = "absent", "folder", "file", "link", "device", "special"
 
 REQUEST = "/proc/gpuwheel/"
 """A traced process makes a request of the tracer by looking for a path below this, which does not exist."""
-PAUSE, RESUME, BEGIN, END = "pause", "resume", "begin", "end"
+PAUSE, RESUME, BEGIN, END, COPYING = "pause", "resume", "begin", "end", "copy"
 UNTRACED = "GPUWHEEL_UNTRACED"
 """Set for a command that runs without a tracer. Its value names the build, so that its orphans can be found."""
 
@@ -133,6 +137,8 @@ class Accesses:
     def add(self, use: int, path: str, links: Iterable[str] = ()) -> None:
         for link in links:
             self._note(LOOK, link)
+        if use & (READ | WRITE) and not use & COPY:
+            use |= HANDLE
         if path not in self.states and not use & (WRITE | REPLACE):
             state = state_of(path)
             if state == ABSENT:
@@ -159,8 +165,7 @@ class Accesses:
         earlier = self.uses.get(path, 0)
         if not earlier:
             self.states[path] = state or state_of(path)
-        if not earlier & REPLACE:
-            self.uses[path] = earlier | use
+        self.uses[path] = earlier | (use & (HANDLE | MOVE) if earlier & REPLACE else use)
 
     def _first_missing(self, path: str) -> str:
         """Return the outermost missing folder of a missing path, which stands for all that is missing below it."""

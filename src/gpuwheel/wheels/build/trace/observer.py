@@ -10,7 +10,7 @@ import struct
 from contextlib import suppress
 
 from gpuwheel.wheels.build.trace import accesses
-from gpuwheel.wheels.build.trace.accesses import COMPILE, LOOK, MOVE, READ, REPLACE, REQUEST, WRITE, Resolver
+from gpuwheel.wheels.build.trace.accesses import COMPILE, COPY, LOOK, MOVE, READ, REPLACE, REQUEST, WRITE, Resolver
 from gpuwheel.wheels.build.trace.device_code import fingerprints
 from gpuwheel.wheels.build.trace.processes import AT_WORKING_FOLDER, Observation, Process
 
@@ -42,6 +42,8 @@ class Observer:
         self._resolver = Resolver()
         self._processes: dict[int, Process] = {}
         """By the id of each of their threads."""
+        self._copying: set[int] = set()
+        """The threads that have said that the next file which they open is for a plain copy."""
 
     def record(self) -> dict[str, object]:
         network = ["it uses the network"] if self._whole.has_used_network else []
@@ -63,12 +65,12 @@ class Observer:
             name, arguments = _OLDER_CALLS[name], [AT_WORKING_FOLDER, *arguments]
 
         if name in _LOOKING_CALLS:
-            self._look(process, _path_at(process, thread, arguments))
+            self._look(process, thread, _path_at(process, thread, arguments))
         elif name == "openat":
-            self._open(process, _path_at(process, thread, arguments), arguments[2])
+            self._open(process, thread, _path_at(process, thread, arguments), arguments[2])
         elif name == "openat2":
             (flags,) = struct.unpack("Q", process.read(arguments[2], 8))
-            self._open(process, _path_at(process, thread, arguments), flags)
+            self._open(process, thread, _path_at(process, thread, arguments), flags)
         elif name == "execveat":
             self._execute(process, thread, _path_at(process, thread, arguments))
         elif name in ("getdents", "getdents64"):
@@ -133,24 +135,30 @@ class Observer:
         else:
             self.gaps.add("it runs a 32-bit program")
 
-    def _look(self, process: Process, path: str) -> None:
-        if path.startswith(REQUEST):
+    def _look(self, process: Process, thread: int, path: str) -> None:
+        if path == REQUEST + accesses.COPYING:
+            self._copying.add(thread)
+        elif path.startswith(REQUEST):
             self._grant(process, path.removeprefix(REQUEST))
         else:
             self._add(process, LOOK, path)
 
-    def _open(self, process: Process, path: str, flags: int) -> None:
+    def _open(self, process: Process, thread: int, path: str, flags: int) -> None:
         mode = flags & (os.O_WRONLY | os.O_RDWR)
         if flags & _O_PATH:
-            self._add(process, LOOK, path)
+            use = LOOK
         elif not mode:
-            self._add(process, READ | COMPILE if process.is_compiler or process.is_linker else READ, path)
+            use = READ | COMPILE if process.is_compiler or process.is_linker else READ
         elif flags & os.O_EXCL:
-            self._add(process, LOOK | WRITE, path)
+            use = LOOK | WRITE
         elif flags & os.O_TRUNC:
-            self._add(process, REPLACE | WRITE, path)
+            use = REPLACE | WRITE
         else:
-            self._add(process, READ | WRITE if mode == os.O_RDWR else WRITE, path)
+            use = READ | WRITE if mode == os.O_RDWR else WRITE
+        if thread in self._copying:
+            self._copying.remove(thread)
+            use |= COPY
+        self._add(process, use, path)
         if mode and process.is_compiler:
             process.written.add(path)
 

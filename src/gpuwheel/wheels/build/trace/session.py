@@ -100,15 +100,19 @@ class Session:
 @contextmanager
 def session_in(scratch: Path, why_untraced: str = "") -> Iterator[Session]:
     """Yield a session for a folder that the caller has locked, after ending what a killed build has left running."""
-    for earlier in scratch.glob(f"{_PREFIX}*/{TRACERS_LOCK}"):
-        _wait_for_tracers(earlier.parent)
-        process.end_marked(UNTRACED, earlier.parent.name, grace=1)
-        shutil.rmtree(earlier.parent, ignore_errors=True)
+    end_earlier_sessions(scratch)
     session = Session(scratch, why_untraced)
     try:
         yield session
     finally:
         session.stop()
+
+
+def end_earlier_sessions(scratch: Path) -> None:
+    for earlier in scratch.glob(f"{_PREFIX}*/{TRACERS_LOCK}"):
+        _wait_for_tracers(earlier.parent)
+        process.end_marked(UNTRACED, earlier.parent.name, grace=1)
+        shutil.rmtree(earlier.parent, ignore_errors=True)
 
 
 def module_command(module: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The folder in which a run, or a fleet's job, keeps its workspaces."""
+"""Temporary folders in the cache, which the next gpuwheel removes if their owner was killed."""
 
 import os
 import time
@@ -14,10 +14,13 @@ _SECONDS_WITHOUT_A_LOCK = 7 * 86400
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """Yield a new folder, which other processes leave alone for as long as this one lives."""
-    _remove_abandoned()
-    folder = cache_folder("jobs") / f"run-{os.urandom(6).hex()}"
+def scratch_folder(kind: str = "scratch") -> Iterator[Path]:
+    """Yield a new folder, which other processes leave alone for as long as this one lives.
+
+    `kind` names the folder of the cache that it is in.
+    """
+    remove_abandoned(kind)
+    folder = cache_folder(kind) / f"run-{os.urandom(6).hex()}"
     ownership = Ownership(_lock_of(folder))
     try:
         folder.mkdir(mode=0o700)
@@ -27,9 +30,9 @@ def scratch_folder() -> Iterator[Path]:
         ownership.release()
 
 
-def _remove_abandoned() -> None:
+def remove_abandoned(kind: str) -> None:
     """Remove the folders of runs that were killed. Their scripts may hold secrets."""
-    for folder in cache_folder("jobs").iterdir():
+    for folder in cache_folder(kind).iterdir():
         with suppress(OSError):  # Another process is removing it, or it is another user's.
             if folder.is_dir() and _is_abandoned(folder):
                 remove_tree(folder)

@@ -1,4 +1,4 @@
-"""Small cache entries that carry their own checksum. Part of the compiler wrapper."""
+"""Small cache entries that carry their own checksum."""
 
 from __future__ import annotations
 

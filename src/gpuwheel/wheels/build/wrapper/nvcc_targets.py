@@ -1,7 +1,6 @@
 """Gives an nvcc command the cell's architectures in place of those that the project asks for.
 
-Part of the compiler wrapper, so it imports only what starts fast. A target is a name such as `sm_90`, `compute_90` or
-`lto_90`, or one of nvcc's words `native`, `all` and `all-major`.
+A target is a name such as `sm_90`, `compute_90` or `lto_90`, or one of nvcc's words `native`, `all` and `all-major`.
 """
 
 from __future__ import annotations
@@ -9,12 +8,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from gpuwheel.wheels.build.cache.compile_command import COMPILE_SWITCHES, expand_option_files
+from gpuwheel.wheels.build.wrapper.compile_command import (
+    COMPILE_SWITCHES,
+    FORWARDING_OPTION,
+    TARGET_OPTION,
+    expand_option_files,
+    own_options,
+)
 
 FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
-_TARGET_OPTION = re.compile(r"-(?:-gpu-architecture|arch)|-(?:-gpu-code|code)|-(?:-generate-code|gencode)")
-# The next word of these is for another tool, whatever it looks like.
-_FORWARDING_OPTION = re.compile(r"-X\w+|--[a-z]+-options")
 # With these, nvcc takes one architecture or none, and makes nothing that the driver chooses from.
 _SINGLE_OUTPUT = re.compile(r"--?(ptx|cubin|ltoir|optix-ir|cuda|E|preprocess|h|help|V|list-gpu-\w+|\w+-ls)")
 _LTO_SWITCHES = ("-dlto", "--dlink-time-opt", "-lto", "--lto")
@@ -41,7 +43,9 @@ class Retargeted:
 
         rest = self._take_targets(expand_option_files(arguments))
         others = {name: self._take_targets(expand_option_files(words)) for name, words in of_variables.items()}
-        if any(map(_SINGLE_OUTPUT.fullmatch, _own_options(rest))) or (self.asked and not replace):
+        self.arguments_without_targets = rest
+        self.variables_without_targets = {name: " ".join(words) for name, words in others.items()}
+        if any(map(_SINGLE_OUTPUT.fullmatch, own_options(rest))) or (self.asked and not replace):
             return
         targets = _with_specific_targets(planned, self.asked)
         wants_lto = any(word in _LTO_SWITCHES for word in rest) or any(each.startswith("lto_") for each in self.asked)
@@ -51,7 +55,7 @@ class Retargeted:
         if set(targets) != set(self.asked):
             self.given = targets
             self.arguments = [*rest, *map(_gencode, targets)]
-            self.variables = {name: " ".join(words) for name, words in others.items()}
+            self.variables = self.variables_without_targets
 
     def _take_targets(self, words: list[str]) -> list[str]:
         """Note the targets that some words name, and return the other words."""
@@ -59,18 +63,14 @@ class Retargeted:
         remaining = iter(words)
         for word in remaining:
             option, equals, value = word.partition("=")
-            if _FORWARDING_OPTION.fullmatch(word):
+            if FORWARDING_OPTION.fullmatch(word):
                 rest += [word, next(remaining, "")]
-            elif _TARGET_OPTION.fullmatch(option):
+            elif TARGET_OPTION.fullmatch(option):
                 named = _targets_in(option, value if equals else next(remaining, ""))
                 self.asked += [target for target in named if target not in self.asked]
             else:
                 rest.append(word)
         return rest
-
-
-def _own_options(words: list[str]) -> list[str]:
-    return [word for before, word in zip(["", *words], words, strict=False) if not _FORWARDING_OPTION.fullmatch(before)]
 
 
 def _targets_in(option: str, value: str) -> list[str]:

@@ -1,9 +1,8 @@
-"""What a compiler used besides the headers that it lists. Part of the compiler wrapper.
+"""What a compiler used besides the headers that it lists.
 
 That may be a header whose existence it only tested, a file for the assembler, a plugin, or a program outside the
 toolchain. The tracer sees them all, and the paths that were looked for in vain too.
 """
-# ruff: noqa: PTH108, PTH110, PTH113, PTH118, PTH123
 
 from __future__ import annotations
 
@@ -11,11 +10,12 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gpuwheel.wheels.build.trace import accesses
 from gpuwheel.wheels.build.trace.accesses import LOOK, READ, WRITE, Accesses, is_below, listing_of, state_of
+from gpuwheel.wheels.build.wrapper.settings import Settings
 
 # What any program needs in order to start. Counting it would tie every object to one machine.
 _SYSTEM = re.compile(
@@ -34,9 +34,9 @@ def ask_tracer(request: str) -> None:
 
 
 @contextmanager
-def observed(record: str) -> Iterator[Accesses]:
+def observed(settings: Settings) -> Iterator[Accesses]:
     """Yield what the children that are started in the block use. It is filled in afterwards, through a file."""
-    seen = Accesses()
+    seen, record = Accesses(), os.path.join(settings.home, f"observed-{os.getpid()}.json")
     ask_tracer(accesses.BEGIN)
     try:
         yield seen
@@ -51,16 +51,19 @@ def observed(record: str) -> Iterator[Accesses]:
 class UnlistedInputs:
     """Finds and checks the unlisted inputs of one command."""
 
-    def __init__(self, toolchain: list[str], cache: str, temp: str, search: list[str]) -> None:
-        """`search` is where the command looks for a file: its working folder, and its include folders."""
-        self._toolchain = tuple(toolchain)
-        self._cache = cache
-        self._temp = accesses.as_prefixes([temp])
-        self._search = "\0".join(search).replace(cache, "")
+    def __init__(
+        self, settings: Settings, portable: Callable[[str], str], local: Callable[[str], str], search: str
+    ) -> None:
+        """`portable` gives a path the name under which it is recorded, and `local` undoes that.
 
-    def describe(self, seen: Accesses, listed: set[str], outputs: list[str]) -> bytes:
+        `search` says where the command looks for a file: its working folder, and its include folders.
+        """
+        self._toolchain = settings.toolchain_folders
+        self._temp = accesses.as_prefixes([settings.temp])
+        self._portable, self._local, self._search = portable, local, search
+
+    def describe(self, seen: Accesses, listed: set[str]) -> bytes:
         """Return the record of a compile. `listed` are the states of the files that the compiler listed."""
-        self._check_outputs(seen, outputs)
         paths = {}
         for path, state in self._inputs(seen, listed):
             paths[self._portable(path)] = state if state == accesses.ABSENT else self._value(path)
@@ -73,17 +76,25 @@ class UnlistedInputs:
         has_files = any(value.startswith(accesses.FILE) for value in paths.values())
         return json.dumps([paths, folders, self._search if has_files else ""]).encode()
 
-    def still_hold(self, record: bytes, scanned: Accesses, listed: set[str]) -> bool:
-        """Say whether a compile would use just what an earlier one did, given what the preprocessor used today."""
+    def still_hold(self, record: bytes) -> bool:
+        """Say whether all that an earlier compile used is as it was."""
         paths, folders, search = json.loads(record)
         if search not in ("", self._search):
             return False  # Other folders may not lead to the files that were found.
-        for path, state in self._inputs(scanned, listed):
-            if state.startswith(accesses.FILE) and self._portable(path) not in paths:
-                return False
         if any(listing_of(self._local(path)) != value for path, value in folders.items()):
             return False
         return all(self._value(self._local(path)) == value for path, value in paths.items())
+
+    def cover(self, record: bytes, scanned: Accesses, listed: set[str]) -> bool:
+        """Say whether an earlier compile also used each file that the preprocessor used today."""
+        paths, _, _ = json.loads(record)
+        found = (path for path, state in self._inputs(scanned, listed) if state.startswith(accesses.FILE))
+        return all(self._portable(path) in paths for path in found)
+
+    def written(self, seen: Accesses) -> list[str]:
+        """Return the files that a compile has left, other than temporary ones."""
+        paths = (path for path, use in seen.uses.items() if use & WRITE and not is_below(path, self._temp))
+        return [path for path in paths if self._counts(path) and os.path.isfile(path)]
 
     def _inputs(self, seen: Accesses, listed: set[str]) -> Iterator[tuple[str, str]]:
         if not seen.uses:
@@ -98,26 +109,12 @@ class UnlistedInputs:
             if self._counts(path) and not is_unused_temporary_name:
                 yield path, state
 
-    def _check_outputs(self, seen: Accesses, outputs: list[str]) -> None:
-        expected = set(map(os.path.realpath, outputs))
-        for path, use in seen.uses.items():
-            is_other = use & WRITE and path not in expected and not is_below(path, self._temp)
-            if is_other and self._counts(path) and os.path.isfile(path):
-                raise UncacheableError(f"the compiler also writes {path}")
-
     def _counts(self, path: str) -> bool:
         return not is_below(path, self._toolchain) and not _SYSTEM.fullmatch(path)
 
     def _value(self, path: str) -> str:
         state = state_of(path)
         if not state.startswith(accesses.FILE):
-            return state.replace(self._cache, "")
+            return self._portable(state)
         with open(path, "rb") as file:
             return f"{accesses.FILE} {hashlib.file_digest(file, 'sha256').hexdigest()}"
-
-    def _portable(self, path: str) -> str:
-        """Make a path relative if it is in gpuwheel's cache, which is elsewhere on other machines."""
-        return path.removeprefix(os.path.join(self._cache, ""))
-
-    def _local(self, path: str) -> str:
-        return os.path.join(self._cache, path)

@@ -1,0 +1,45 @@
+"""Gives the folders of a build names that are the same on every machine."""
+
+from __future__ import annotations
+
+import os
+import re
+
+BUILD = "/gpuwheel/build/"
+"""The stable name of a cell's own folder."""
+CACHE = "/gpuwheel/cache/"
+"""The stable name of gpuwheel's cache, which holds the toolchains."""
+
+# nvcc splits the host compiler's options at commas and spaces, and passes them through a shell.
+_PLAIN_PATH = re.compile(r"[\w./+@-]+")
+
+
+class StablePaths:
+    def __init__(self, scratch: str, cache: str) -> None:
+        # A folder has two names if a link leads to it. The real one comes first, since the tracer reports that.
+        self._names: dict[str, str] = {}
+        for folder, name in ((scratch, BUILD), (cache, CACHE)):
+            self._names[os.path.join(os.path.realpath(folder), "")] = name
+            self._names[os.path.join(folder, "")] = name
+
+    def stable(self, text: str) -> str:
+        """Return a text with the stable names in place of this machine's."""
+        return re.sub("|".join(map(re.escape, self._names)), lambda match: self._names[match[0]], text)
+
+    def local(self, text: str) -> str:
+        """Return a text with this machine's names in place of the stable ones."""
+        for folder, name in self._names.items():
+            text = text.replace(name, folder)
+        return text
+
+    def compiler_flags(self) -> list[str]:
+        """Return the flags with which gcc and clang write the stable names into what they compile."""
+        outermost_first = reversed(self._names.items())  # The last one that matches wins.
+        return [f"-ffile-prefix-map={path}={name}" for path, name in outermost_first if _PLAIN_PATH.fullmatch(path)]
+
+    def in_line_markers(self, preprocessed: bytes) -> bytes:
+        """Return a preprocessor's output with the stable names in its line markers, and nowhere else."""
+        for folder, name in self._names.items():
+            marker = rb'(\n# \d+ ")' + re.escape(os.fsencode(folder))
+            preprocessed = re.sub(marker, rb"\1" + name.encode(), b"\n" + preprocessed)[1:]
+        return preprocessed
