@@ -1,4 +1,4 @@
-"""Runs every benchmark beside its peer, one after another. It takes about half an hour, and wants an idle machine.
+"""Runs every benchmark beside its peer, one after another. It takes about 45 minutes, and wants an idle machine.
 
 python benchmarks [--write] [NAME]...
 """
@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["startup", "audit", "build", "run", "pages", "fleet"]
+NAMES = ["startup", "audit", "build", "rebuild", "run", "pages", "fleet"]
 FOLDER = Path(__file__).resolve().parent
 PAGE = FOLDER.parent / "docs" / "measurements.md"
 

@@ -66,13 +66,13 @@ def build(project, *options):
     return seconds, [name for cell in json.loads(done.stdout)["cells"] for name in cell["compiled"]]
 
 
-def backend_alone(project):
+def backend_alone(project, variables=None):
     plan = make_plan(load_config(project))
     environments, seconds = Environments(plan), 0
     for cell in plan.builds:
         recipe, *python = environments.recipes_of(cell)
         env = toolchain.environment(recipe, environments.install(recipe).prefix, process.clean_environment())
-        env |= architecture_variables(cell, "cmake")
+        env |= architecture_variables(cell, "cmake") | (variables or {})
         with tempfile.TemporaryDirectory() as out:
             if cell.kind == "library":
                 backend = f"-DBLOCKQUANT_BACKEND={'cuda' if cell.code else 'cpu'}"

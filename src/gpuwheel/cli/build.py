@@ -119,6 +119,12 @@ def build(
     metavar="DIR",
     help="Write the receipts to DIR/.receipts, and not beside the wheels.",
 )
+@click.option(
+    "--earlier",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="With --only: leave out the tests for which a receipt in DIR/.receipts still holds.",
+)
 @strict_option
 @verbose_option
 @json_option
@@ -136,6 +142,7 @@ def test(
     find_links: tuple[Path, ...],
     junit: Path | None,
     receipts: Path | None,
+    earlier: Path | None,
     strict: bool,
 ) -> int:
     """Install built WHEELS in clean environments, and test them on this machine's GPUs."""
@@ -152,6 +159,8 @@ def test(
 
     if only and python:
         raise click.UsageError("A test's id names its Python, so --only does not go with --python.")
+    if earlier and not only:
+        raise click.UsageError("--earlier is for rows of the test matrix. Name them with --only.")
     parse_each(requires, parse_item, "--requires")
     pythons = parse_each(python, Python.parse, "--python")
     options = TestOptions(
@@ -161,6 +170,7 @@ def test(
         requires=requires,
         sources=Sources(offline, find_links),
         receipts=receipts,
+        earlier=earlier,
     )
     with context.reporting():
         if only:

@@ -1,4 +1,4 @@
-"""`generate`, `check`, and the two commands that hold the generated workflow together."""
+"""`generate`, `check`, and the commands that hold the generated workflow together."""
 
 import os
 from pathlib import Path
@@ -61,7 +61,7 @@ def check(context: Context, name: str, folder: Path, strict: bool) -> int:
 
 @click.group()
 def ci() -> None:
-    """The first and the last job of the generated workflow."""
+    """The jobs that hold the generated workflow together."""
 
 
 @ci.command("plan")
@@ -70,21 +70,49 @@ def ci() -> None:
 def plan_jobs(context: Context) -> None:
     """Work out every job's matrix for the event at hand."""
     from gpuwheel.core.ci_event import in_own_engine
+    from gpuwheel.core.ci_output import set_outputs
     from gpuwheel.pipeline import jobs
     from gpuwheel.pipeline.change import read_change
+    from gpuwheel.pipeline.earlier_results import may_reuse_results
     from gpuwheel.pipeline.histories import look_up_runs
     from gpuwheel.pipeline.views import show_jobs
 
     plan = context.plan()
-    planned = jobs.plan_jobs(plan, read_change(plan.config), is_local=in_own_engine())
+    change = read_change(plan.config)
+    planned = jobs.plan_jobs(plan, change, is_local=in_own_engine())
     if not in_own_engine():
         planned.check_size()
+    if may_reuse_results(plan.config, change):
+        set_outputs({"reuses": "true"})
     runs = look_up_runs(planned)
     if context.json:
         matrices = {job: [entry.to_json() for entry in entries] for job, entries in planned.matrices.items()}
         print_json({"jobs": matrices, "skipped": planned.skipped, "withheld": planned.withheld, **runs})
     else:
         show_jobs(plan, planned, runs)
+
+
+_folder = click.Path(file_okay=False, resolve_path=True, path_type=Path)
+
+
+@ci.command()
+@click.option("--from", "folder", type=_folder, required=True, help="The folder of the run's wheels.")
+@click.option("--earlier", type=_folder, required=True, help="The folder of the receipts of earlier runs.")
+@click.option("--receipts", type=_folder, required=True, help="Where the receipts that still hold go.")
+@click.pass_obj
+def sift(context: Context, folder: Path, earlier: Path, receipts: Path) -> None:
+    """Work out which GPU tests have to run, since no earlier result holds for them."""
+    from gpuwheel.core.ci_event import in_own_engine
+    from gpuwheel.pipeline import jobs
+    from gpuwheel.pipeline.change import read_change
+    from gpuwheel.pipeline.earlier_results import without_proven_rows
+    from gpuwheel.pipeline.views import show_sifted
+
+    plan = context.plan()
+    planned = jobs.plan_jobs(plan, read_change(plan.config), is_local=in_own_engine())
+    with context.reporting():
+        entries, results = without_proven_rows(planned, folder, earlier, receipts)
+    show_sifted(entries, results)
 
 
 @ci.command("status")
@@ -94,19 +122,25 @@ def plan_jobs(context: Context) -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder of the run's wheels and receipts, which then have to prove the plan.",
 )
+@click.option("--earlier", type=_folder, help="The folder of earlier receipts, which gets this run's for the next.")
 @click.pass_obj
-def judge(context: Context, folder: Path | None) -> int:
+def judge(context: Context, folder: Path | None, earlier: Path | None) -> int:
     """Fail on any failure, cancellation or skip that was not planned, and on any missing receipt."""
     from gpuwheel.core.ci_event import in_own_engine
     from gpuwheel.pipeline import gate, jobs
     from gpuwheel.pipeline.change import read_change
+    from gpuwheel.pipeline.earlier_results import hand_on, may_reuse_results
     from gpuwheel.pipeline.views import show_verdict
     from gpuwheel.wheels.config.load import load_config_if_any
 
-    planned = None
+    planned, takes_reused = None, False
     if folder or load_config_if_any(Path(), context.config_file):
         plan = context.plan()
-        planned = jobs.plan_jobs(plan, read_change(plan.config), is_local=in_own_engine())
-    verdict = gate.judge(os.environ, planned, folder)
+        change = read_change(plan.config)
+        planned = jobs.plan_jobs(plan, change, is_local=in_own_engine())
+        takes_reused = may_reuse_results(plan.config, change)
+    if folder and earlier:
+        hand_on(folder, earlier)
+    verdict = gate.judge(os.environ, planned, folder, takes_reused=takes_reused)
     show_verdict(verdict)
     return 1 if verdict.conclusion == "failure" else 0

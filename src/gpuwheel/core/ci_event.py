@@ -4,6 +4,9 @@ import json
 import os
 from pathlib import Path
 
+from gpuwheel.core.digests import short_digest
+
+TRUSTED = "trusted"
 UNTRUSTED = "GPUWHEEL_UNTRUSTED"
 """A workflow sets this variable to `true` for a run of code that has not been merged, whatever its event."""
 
@@ -19,6 +22,15 @@ def in_own_engine() -> bool:
 
 def is_marked_untrusted() -> bool:
     return os.environ.get(UNTRUSTED) == "true"
+
+
+def trust_scope() -> str:
+    """Return the name of the pull request that this runs for, or `TRUSTED`. What one leaves, no other run may use."""
+    event = os.environ.get("GITHUB_EVENT_NAME", "")
+    if event.startswith("pull_request") or event == "merge_group" or is_marked_untrusted():
+        names = (os.environ.get(f"GITHUB_{name}", "") for name in ("REPOSITORY", "REF", "HEAD_REF"))
+        return f"pull-{short_digest(*names)}"
+    return TRUSTED
 
 
 def event_field(path: str) -> str:

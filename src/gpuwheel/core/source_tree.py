@@ -2,11 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpuwheel.core import process
+from gpuwheel.core.digests import short_digest
 from gpuwheel.core.git import empty_submodules, git, git_succeeds, repositories_in, repository_of, submodules
 
 # Without the first option, git would write to the index of the user's checkout.
@@ -51,6 +52,16 @@ class SourceTree:
 
     def empty_submodules(self) -> list[str]:
         return empty_submodules(self.root) if self.repository else []
+
+    def names_digest(self, folder: Path, without: Sequence[Path] = ()) -> str:
+        """Return a digest of the name and the kind of each file below a folder, except below some others."""
+        inside, outside = f"{folder}{os.sep}", tuple(f"{each}{os.sep}" for each in without)
+        parts = [str(bool(self.repository)), self.project.relative_to(self.root).as_posix()]
+        for file in self.files:
+            if str(file).startswith(inside) and not str(file).startswith(outside):
+                kind = "link" if file.is_symlink() else str(os.access(file, os.X_OK))
+                parts += [file.relative_to(self.root).as_posix(), kind]
+        return short_digest(*parts)
 
     def copy(self, destination: Path) -> Path:
         """Return the project's folder in the copy. It has the history, from which many packages take their version."""

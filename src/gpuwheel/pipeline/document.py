@@ -10,7 +10,7 @@ from gpuwheel.pipeline import triggers
 from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.earlier_runs import COMPLETE_STEP
 from gpuwheel.pipeline.gate import variable_of
-from gpuwheel.pipeline.jobs import BUILD_JOBS, is_gated, plan_jobs
+from gpuwheel.pipeline.jobs import BUILD_JOBS, SIFTING_JOB, is_gated, plan_jobs
 from gpuwheel.pipeline.own_jobs import gated_own_jobs, with_own_jobs
 from gpuwheel.pipeline.runners import HOSTED, Runners, is_hosted
 from gpuwheel.pipeline.steps import (
@@ -19,8 +19,12 @@ from gpuwheel.pipeline.steps import (
     CLOCK,
     DIST,
     DOWNLOAD,
+    DOWNLOAD_EARLIER,
     DOWNLOAD_PROMOTED,
     DOWNLOAD_RELEASE,
+    DOWNLOAD_WHEELS,
+    EARLIER,
+    FETCH_RESULTS,
     GITHUB_TOKEN,
     INSTALL,
     IS_OWN_CODE,
@@ -28,9 +32,11 @@ from gpuwheel.pipeline.steps import (
     REMOVE_BRANCHES,
     RESTORE,
     SAVE,
+    SAVE_RESULTS,
     Node,
     deploying_pages,
     download_of_branch,
+    restore_cache_of,
 )
 from gpuwheel.pipeline.yaml_text import Shared, literal, pinned
 from gpuwheel.wheels.config.release import ReleaseSettings
@@ -46,6 +52,8 @@ class Document:
         self._settings = plan.config.table.workflow
         self._jobs_planned = plan_jobs(plan, Change())
         self._planned = list(self._jobs_planned.matrices)
+        self._has_tests = bool(plan.tests)
+        self._sifts = bool(self._settings.gpu_driver and "gpu-tests" in self._planned)
         release = plan.config.table.release
         self._promotes = bool(release and release.promote)
         self._reads_other_runs = self._promotes or bool(self._jobs_planned.branches)
@@ -92,7 +100,8 @@ class Document:
         return permissions
 
     def _jobs(self) -> dict[str, Node]:
-        test = f'test -v --strict --only "$CELLS" --junit {OUT} --receipts {OUT} "$RUNNER_TEMP"/dist/*.whl'
+        test = f'test -v --strict --only "$CELLS" --junit {OUT} --receipts {OUT} --earlier {EARLIER}'
+        testing = [DOWNLOAD, DOWNLOAD_EARLIER, self._run(f'{test} "$RUNNER_TEMP"/dist/*.whl', CELLS), self._reports]
         built = self._builds[-1]
         sdist, api = "--sdist", f"--from {DIST}"
         if self._may_leave_packages_out:
@@ -102,25 +111,54 @@ class Document:
             "base-wheels": self._wheels("base-wheels"),
             "wheels": self._wheels("wheels"),
             "audit": self._matrix("audit", [DOWNLOAD, self._run('audit "$RUNNER_TEMP"/dist/*.whl')], built),
-            "sdist": self._matrix("sdist", self._building(sdist)),
+            "sdist": self._sdist(sdist),
             "api": self._matrix("api", [DOWNLOAD, self._run(f"api-check -v {api}")], built),
-            "tests": self._matrix("tests", [DOWNLOAD, self._run(test, CELLS), self._reports], "audit"),
-            "gpu-tests": self._matrix(
-                "gpu-tests", [DOWNLOAD, self._run(test, CELLS), self._reports], "audit", on_gpu=True
-            ),
+            "tests": self._matrix("tests", testing, "audit"),
+            "gpu-tests": self._matrix("gpu-tests", testing, SIFTING_JOB if self._sifts else "audit", on_gpu=True),
         }
         usual |= {check.id: self._check(check, built) for check in plan_checks(self._plan)}
-        return {"plan": self._planning(), **{job: usual[job] for job in self._planned}, "status": self._status()}
+        jobs = {"plan": self._planning()}
+        for job in self._planned:
+            if job == "gpu-tests" and self._sifts:
+                jobs[SIFTING_JOB] = self._sifting()
+            jobs[job] = usual[job]
+        return jobs | {"status": self._status()}
+
+    def _sdist(self, options: str) -> Node:
+        """It waits for the wheels, so that it finds their objects in the cache."""
+        most_caches = max((len(entry.caches) for entry in self._jobs_planned.matrices.get("sdist", [])), default=0)
+        steps = [*map(restore_cache_of, range(most_caches)), self._build_step(options), self._upload]
+        return self._matrix("sdist", steps, *self._builds)
+
+    def _sifting(self) -> Node:
+        step = {"id": "sift", **self._run(f"ci sift --from {DIST} --earlier {EARLIER} --receipts {OUT}")}
+        upload = self._uploading("${{ runner.temp }}/out", "ignore", "test-earlier-results", with_hidden=True)
+        return {
+            "needs": ("plan", "audit"),
+            "if": self._when_planned("needs.plan.outputs.gpu-tests"),
+            **self._anywhere(30),
+            "outputs": {"gpu-tests": "${{ steps.sift.outputs.gpu-tests }}"},
+            "steps": [*self._set_up, DOWNLOAD_WHEELS, DOWNLOAD_EARLIER, step, upload],
+        }
+
+    def _when_planned(self, condition: str) -> str:
+        """Return the condition of a job that needs others."""
+        if self._may_leave_packages_out:
+            # An earlier job may then have nothing to build, and by default a skipped job skips all after it.
+            return f"${{{{ !cancelled() && !failure() && {condition} }}}}"
+        return condition
 
     def _wheels(self, job: str) -> Node:
         earlier = [each for each in BUILD_JOBS[: BUILD_JOBS.index(job)] if each in self._builds]
         return self._matrix(job, [DOWNLOAD, *self._building(f'--strict --only "$CELLS" --reuse {DIST}')], *earlier)
 
     def _building(self, options: str) -> list[Node]:
+        return [RESTORE, self._build_step(options), SAVE, self._upload]
+
+    def _build_step(self, options: str) -> Node:
         """It stops before the job's limit, at which GitHub would not save the cache."""
         minutes = self._settings.timeout_minutes - min(10, self._settings.timeout_minutes // 5)
-        run = self._run(f"build -v --load-only {options} --time-limit {minutes} --out {OUT}", BUILDING)
-        return [RESTORE, run, SAVE, self._upload]
+        return self._run(f"build -v --load-only {options} --time-limit {minutes} --out {OUT}", BUILDING)
 
     def _planning(self) -> Node:
         outputs = {job: f"${{{{ steps.plan.outputs.{job} }}}}" for job in self._planned}
@@ -129,10 +167,11 @@ class Document:
         if self._jobs_planned.branches:
             outputs["runs"] = "${{ steps.plan.outputs.runs }}"
         step = self._run("ci plan", GITHUB_TOKEN if self._reads_other_runs else None)
-        return self._anywhere(10) | {"outputs": outputs, "steps": [*self._set_up, {"id": "plan", **step}]}
+        steps = [*self._set_up, {"id": "plan", **step}, *(FETCH_RESULTS if self._has_tests else ())]
+        return self._anywhere(10) | {"outputs": outputs, "steps": steps}
 
     def _matrix(self, job: str, steps: list[Node], *needs: str, on_gpu: bool = False) -> Node:
-        clock = [CLOCK] if SAVE in steps else []
+        clock = [CLOCK] if job in (*BUILD_JOBS, "sdist") else []
         entries = self._jobs_planned.matrices.get(job, [])
         if job == "wheels":  # It also builds a base wheel in a run in which nothing needs that.
             entries = entries + self._jobs_planned.matrices.get("base-wheels", [])
@@ -146,17 +185,14 @@ class Document:
 
     def _over_matrix(self, job: str, needs: Sequence[str], *, on_gpu: bool) -> Node:
         """All of a job but its steps. An empty matrix is an error on GitHub, so the condition comes first."""
-        output = f"needs.plan.outputs.{job}"
+        output = f"needs.{SIFTING_JOB if SIFTING_JOB in needs else 'plan'}.outputs.{job}"
         condition = output
         if on_gpu and not self._settings.forks_on_self_hosted:
             condition += f" && {IS_OWN_CODE}"
-        if needs and self._may_leave_packages_out:
-            # An earlier job may then have nothing to build, and by default a skipped job skips all after it.
-            condition = f"${{{{ !cancelled() && !failure() && {condition} }}}}"
         return {
             "name": f"${{{{ matrix.name || '{job}' }}}}",
             "needs": ("plan", *needs),
-            "if": condition,
+            "if": self._when_planned(condition) if needs else condition,
             "strategy": {"fail-fast": False, "matrix": f"${{{{ fromJSON({output}) }}}}"},
             "runs-on": "${{ matrix.runner }}",
             "timeout-minutes": self._settings.timeout_minutes,
@@ -181,16 +217,20 @@ class Document:
 
     def _status(self) -> Node:
         gated = [job for job in self._planned if is_gated(job)] + gated_own_jobs(self._settings)
+        gated += [SIFTING_JOB] if self._sifts else []
         env = {"PLAN_RESULT": "${{ needs.plan.result }}"}
         env |= {variable_of(job): f"${{{{ toJSON(needs.{job}) }}}}" for job in gated}
-        gate = {"id": "gate", **self._run(f"ci status --from {DIST}", env)}
+        steps = [{"id": "gate", **self._run(f"ci status --from {DIST}", env)}]
+        if self._has_tests:
+            gate = {"id": "gate", **self._run(f"ci status --from {DIST} --earlier {EARLIER}", env)}
+            steps = [DOWNLOAD_EARLIER, gate, SAVE_RESULTS]
         mark = {"name": COMPLETE_STEP, "if": "steps.gate.outputs.conclusion == 'success'", "run": "true"}
         return {
             "needs": ("plan", *gated),
             "if": "always()",  # A required check that is skipped counts as passed.
             **self._anywhere(10),
             "outputs": {"conclusion": "${{ steps.gate.outputs.conclusion }}"},
-            "steps": [*self._set_up, self._download_release, gate, mark],
+            "steps": [*self._set_up, self._download_release, *steps, mark],
         }
 
     def _releases(self, release: ReleaseSettings) -> dict[str, Node]:

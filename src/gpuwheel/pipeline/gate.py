@@ -9,13 +9,15 @@ from typing import Literal
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.git import commit_of
 from gpuwheel.core.wording import some_of
-from gpuwheel.pipeline.jobs import Jobs, is_gated
+from gpuwheel.pipeline.jobs import SIFTING_JOB, Jobs, is_gated
 from gpuwheel.pipeline.own_jobs import gated_own_jobs
 from gpuwheel.wheels.products import find_wheels
 from gpuwheel.wheels.receipts.evidence import weigh
 
 Conclusion = Literal["success", "failure", "partial", "skipped"]
 _UNPROVEN_PROMOTION = "the promoted run's receipts do not prove the plan"
+_SUCCEEDED: tuple[Conclusion, str] = "success", "success"
+_WRONGLY_SKIPPED: tuple[Conclusion, str] = "failure", "skipped, although it was planned"
 _PREFIX = "RESULT_OF_"
 _DROPPED_OUTPUT = "A runner drops an output that contains the value of a secret; see the warnings of the job `plan`."
 
@@ -41,7 +43,7 @@ def variable_of(job: str) -> str:
     return _PREFIX + job.upper().replace("-", "_")
 
 
-def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None) -> Verdict:
+def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None, *, takes_reused: bool = False) -> Verdict:
     """Pass only if each planned job succeeded, and the receipts in `folder`, if it is given, show the same.
 
     `env` has the variables that the workflow sets. `planned` is what the gate has worked out for itself, since the
@@ -56,9 +58,7 @@ def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None) -> 
     if not (expected.jobs or expected.skipped or is_promotion):
         return Verdict("failure", {}, f"the plan's outputs are empty. {_DROPPED_OUTPUT}")
 
-    named = [name.removeprefix(_PREFIX).lower().replace("_", "-") for name in sorted(env) if name.startswith(_PREFIX)]
-    listed = [*expected.jobs, *expected.own_jobs, *named]
-    fates = {job: _fate(env.get(variable_of(job)), job in expected.jobs) for job in listed}
+    fates = _fates(env, expected, has_receipts=bool(planned and folder))
     jobs = {job: text for job, (_, text) in fates.items()}
     if bad := [job for job, (conclusion, _) in fates.items() if conclusion == "failure"]:
         reason = f"{', '.join(bad)} did not succeed"
@@ -67,7 +67,7 @@ def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None) -> 
         return Verdict("failure", jobs, reason)
     if absent := [job for job, (conclusion, _) in fates.items() if conclusion == "partial"]:
         return Verdict("partial", jobs, f"not all of {', '.join(absent)} ran here")
-    if planned and folder and (unproven := _unproven(planned, folder)):
+    if planned and folder and (unproven := _unproven(planned, folder, takes_reused)):
         lead = _UNPROVEN_PROMOTION if is_promotion else "the jobs succeeded, but their receipts do not"
         return Verdict("failure", jobs, f"{lead}: {some_of(unproven, 10)}")
     if expected.withheld:
@@ -84,6 +84,16 @@ def _expected(env: Mapping[str, str], planned: Jobs | None) -> _Expected:
     return _Expected(env.get("GATED", "").split(), env.get("SKIPPED", ""), env.get("WITHHELD", ""))
 
 
+def _fates(env: Mapping[str, str], expected: _Expected, *, has_receipts: bool) -> dict[str, tuple[Conclusion, str]]:
+    """Judge each job. `has_receipts` says that the receipts are going to be checked too."""
+    named = [name.removeprefix(_PREFIX).lower().replace("_", "-") for name in sorted(env) if name.startswith(_PREFIX)]
+    listed = [*expected.jobs, *expected.own_jobs, *named]
+    fates = {job: _fate(env.get(variable_of(job)), job in expected.jobs) for job in listed}
+    if has_receipts and fates.get("gpu-tests") == _WRONGLY_SKIPPED and fates.get(SIFTING_JOB) == _SUCCEEDED:
+        fates["gpu-tests"] = "success", "not needed: the results of earlier runs still hold"
+    return fates
+
+
 def _fate(described: str | None, is_planned: bool) -> tuple[Conclusion, str]:
     """Judge one job from its entry in the `needs` context, as JSON."""
     if described is None:
@@ -98,11 +108,11 @@ def _fate(described: str | None, is_planned: bool) -> tuple[Conclusion, str]:
     if not_run:
         return "partial", f"{len(not_run)} not run"
     if result == "skipped":
-        return ("failure", "skipped, although it was planned") if is_planned else ("skipped", "not planned")
-    return ("success", result) if result == "success" else ("failure", "has no readable result")
+        return _WRONGLY_SKIPPED if is_planned else ("skipped", "not planned")
+    return _SUCCEEDED if result == "success" else ("failure", "has no readable result")
 
 
-def _unproven(planned: Jobs, folder: Path) -> list[str]:
+def _unproven(planned: Jobs, folder: Path, takes_reused: bool) -> list[str]:
     """Return all that the jobs were to build and test, and that the files and receipts in a folder do not show."""
     plan = planned.work
     wheels = find_wheels(plan.wheels, folder.glob("*.whl"))
@@ -110,6 +120,6 @@ def _unproven(planned: Jobs, folder: Path) -> list[str]:
     unproven = [f"{cell.id} has no wheel" for cell in plan.wheels if cell.id not in wheels]
     if len(sdists) < planned.sdists:
         unproven.append("an sdist is missing")
-    evidence = weigh(plan, wheels, sdists, folder, commit_of(plan.config.project, "HEAD"))
+    evidence = weigh(plan, wheels, sdists, folder, commit_of(plan.config.project, "HEAD"), takes_reused=takes_reused)
     unproven += [f"{refusal.where} {refusal.message}" for refusal in evidence.refusals]
     return unproven + [f"none for {each}" for each in evidence.missing]

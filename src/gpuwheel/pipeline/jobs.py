@@ -23,6 +23,8 @@ MOST_IN_OUTPUTS = 500_000
 """In characters: GitHub takes 1 MB of outputs from a job, and counts them in UTF-16."""
 BUILD_JOBS = ("libraries", "base-wheels", "wheels")
 """Each waits for those before it."""
+SIFTING_JOB = "earlier-results"
+"""Takes the rows out of the matrix of `gpu-tests` whose earlier results still hold."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Entry:
     """For `--matrix`, and for the grids of the run's pages."""
     branches: tuple[str, ...] = ()
     """Those from whose last green run its cells take siblings."""
+    caches: tuple[str, ...] = ()
+    """The jobs that have compiled the same sources before it."""
 
     def to_json(self) -> dict[str, str | Labels]:
         names = ",".join(self.downloads)
@@ -47,6 +51,7 @@ class Entry:
         fields |= {axis: str(value or "") for axis, value in self.axes.items()}
         fields |= {"uploads": "\n".join(self.uploads), "script": self.script}
         row: dict[str, str | Labels] = {"name": self.name, "runner": self.runner, **fields, "branches": self.branches}
+        row["caches"] = self.caches
         return {key: value for key, value in row.items() if value}
 
 
@@ -75,8 +80,7 @@ class Jobs:
     def outputs(self) -> dict[str, str]:
         """Return the outputs of the job `plan`. Only workflows of earlier releases pass on the first three."""
         gated = " ".join(job for job in self.matrices if is_gated(job))
-        matrices = {job: {"include": [entry.to_json() for entry in each]} for job, each in self.matrices.items()}
-        texts = {job: json.dumps(matrix, separators=(",", ":")) for job, matrix in matrices.items()}
+        texts = {job: matrix_text(entries) for job, entries in self.matrices.items()}
         return {"gated": gated, "skipped": self.skipped, "withheld": self.withheld, **texts}
 
     def check_size(self) -> None:
@@ -86,6 +90,11 @@ class Jobs:
                 f"the jobs' matrices have {size:,} characters, and GitHub passes on {MOST_IN_OUTPUTS:,}",
                 remedy='Plan fewer tests, as with test-matrix.select = "pairwise".',
             )
+
+
+def matrix_text(entries: Sequence[Entry]) -> str:
+    """Return a job's matrix as an output. Without entries it is empty, and the job is skipped."""
+    return json.dumps({"include": [entry.to_json() for entry in entries]}, separators=(",", ":")) if entries else ""
 
 
 def is_gated(job: str) -> bool:
@@ -233,6 +242,7 @@ def _once(plan: Plan, runners: Runners, artifacts: _Artifacts) -> dict[str, list
     wheels = _sample(plan)
     sample = artifacts.holding(wheels)
     sdist = Entry("sdist", runners.on_cpu(["sdist"], platform), tuple(cell.id for cell in wheels))
+    sdist = replace(sdist, caches=artifacts.holding(each for cell in wheels for each in cell.with_needs()))
     return {
         "audit": [Entry("audit", runners.on_cpu(["audit"], None), downloads=("wheel-*",))],
         "sdist": [sdist] if table.workflow.sdist else [],

@@ -58,12 +58,47 @@ BUILDING = Shared(
 )
 
 
+EARLIER = '"$RUNNER_TEMP/earlier"'
+"""The folder of the receipts that earlier runs have handed on."""
+_RESULTS = {"path": "${{ runner.temp }}/earlier", "key": "${{ github.workflow }}-results+${{ steps.gate.outputs.now }}"}
+# A cache entry serves only runners with the same paths, so the receipts reach the other jobs as an artifact.
+FETCH_RESULTS: tuple[Node, ...] = (
+    {
+        "if": "steps.plan.outputs.reuses",
+        "uses": pinned("actions/cache/restore"),
+        "with": _RESULTS
+        | {"key": "${{ github.workflow }}-results+", "restore-keys": "${{ github.workflow }}-results+"},
+    },
+    {
+        "if": "steps.plan.outputs.reuses",
+        "uses": pinned("actions/upload-artifact"),
+        "with": {"name": "earlier-receipts", "path": _RESULTS["path"], "if-no-files-found": "ignore"}
+        | {"include-hidden-files": True, "retention-days": 1, "overwrite": True},
+    },
+)
+SAVE_RESULTS: Node = {
+    "if": "${{ !cancelled() && steps.gate.outputs.now && github.ref_type != 'tag' }}",
+    "uses": pinned("actions/cache/save"),
+    "with": _RESULTS,
+}
+
+
+def restore_cache_of(position: int) -> Node:
+    """Return the step that takes the build cache which one of `matrix.caches` has saved in this run."""
+    name = f"matrix.caches[{position}]"
+    key = f"${{{{ github.workflow }}}}-${{{{ {name} }}}}+${{{{ github.run_id }}}}-"
+    inputs = _CACHE | {"key": key, "restore-keys": key}
+    return {"if": f"${{{{ {_USES_CACHE} && {name} }}}}", "uses": pinned("actions/cache/restore"), "with": inputs}
+
+
 def _download(pattern: str, folder: str = "dist", more_inputs: Node | None = None) -> Node:
     inputs = {"pattern": pattern, "path": f"${{{{ runner.temp }}}}/{folder}", "merge-multiple": True}
     return {"uses": pinned("actions/download-artifact"), "with": inputs | (more_inputs or {})}
 
 
 DOWNLOAD = Shared("download", {"if": "matrix.downloads", **_download("${{ matrix.downloads }}")})
+DOWNLOAD_EARLIER = Shared("earlier", _download("earlier-receipts", "earlier"))
+DOWNLOAD_WHEELS = _download("wheel-*")
 DOWNLOAD_RELEASE = Shared("release", _download("{wheel-*,sdist,test-*}"))
 _OF_PROMOTED_RUN = {
     "run-id": "${{ needs.plan.outputs.promoted || github.run_id }}",

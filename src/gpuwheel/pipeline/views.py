@@ -1,12 +1,17 @@
 """The pipeline's first and last job, in the terminal and to the runner."""
 
+from collections.abc import Sequence
+
 from gpuwheel.core.ci_output import add_summary, annotate, markdown_table, markdown_text, set_outputs
 from gpuwheel.core.terminal import show, show_table, status
+from gpuwheel.core.wording import counted
 from gpuwheel.pipeline.gate import Verdict
-from gpuwheel.pipeline.jobs import Jobs
+from gpuwheel.pipeline.jobs import Entry, Jobs, matrix_text
 from gpuwheel.pipeline.runners import idle_globs
 from gpuwheel.wheels.plan.cells import Plan
+from gpuwheel.wheels.results import TestResult
 from gpuwheel.wheels.views.plan import gap_lines
+from gpuwheel.wheels.views.test_results import tell_ci_of_tests
 
 
 def show_jobs(plan: Plan, jobs: Jobs, runs: dict[str, str]) -> None:
@@ -32,6 +37,14 @@ def show_jobs(plan: Plan, jobs: Jobs, runs: dict[str, str]) -> None:
 def show_idle_runners(plan: Plan) -> None:
     for glob in idle_globs(plan):
         show(status("warning"), f": the runners for {glob} select no cell; `gpuwheel plan` shows the ids", stderr=True)
+
+
+def show_sifted(entries: Sequence[Entry], reused: Sequence[TestResult]) -> None:
+    """Show which rows need no GPU, and pass on the jobs that do."""
+    set_outputs({"gpu-tests": matrix_text(entries)})
+    show_table(["", ""], ([result.id, result.reason] for result in reused))
+    show(f"{counted(len(reused), 'result')} taken from earlier runs; {counted(len(entries), 'job')} left for GPUs.")
+    tell_ci_of_tests(reused)
 
 
 def show_verdict(verdict: Verdict) -> None:

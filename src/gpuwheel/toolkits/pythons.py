@@ -62,19 +62,20 @@ class VirtualEnv:
         an unpacked copy of each one for ever.
         """
         command: list[str | Path] = ["pip", "install", "--python", self.python]
-        whole = [*command, *options, "--", *requirements]
-        if own_wheels and "--no-cache" not in options and (needed := self._needed_of(own_wheels, whole)):
-            _uv([*command, "--no-cache", "--no-deps", "--", *needed], log=self.log, cwd=self.root)
-        _uv(whole, log=self.log, cwd=self.root)
+        if own_wheels and "--no-cache" not in options:
+            with suppress(process.CommandError):  # The whole installation will fail too, and say why.
+                planned = unquote("\n".join(self.would_install(requirements, options)))
+                if needed := [wheel for wheel in dict.fromkeys(own_wheels) if f"/{wheel.name}" in planned]:
+                    _uv([*command, "--no-cache", "--no-deps", "--", *needed], log=self.log, cwd=self.root)
+        _uv([*command, *options, "--", *requirements], log=self.log, cwd=self.root)
 
-    def _needed_of(self, wheels: Iterable[Path], command: Sequence[str | Path]) -> list[Path]:
-        """Return the wheels that a command of uv would install."""
+    def would_install(self, requirements: Sequence[str | Path], options: Sequence[str | Path]) -> list[str]:
+        """Return each package that `run_install` would add, as `name==version` or `name @ URL`."""
         plan = self.root / "dry-run.txt"
         plan.write_bytes(b"")
-        with suppress(process.CommandError):  # The command itself will fail too, and say why.
-            _uv([*command[:2], "--dry-run", *command[2:]], log=plan, cwd=self.root)
-        added = re.findall(r"^ \+ .*file://.*/([^/\s]+\.whl)", plan.read_text(encoding="utf-8"), re.MULTILINE)
-        return [wheel for wheel in dict.fromkeys(wheels) if wheel.name in map(unquote, added)]
+        command = ["pip", "install", "--dry-run", "--color=never", "--python", str(self.python)]
+        _uv([*command, *options, "--", *requirements], log=plan, cwd=self.root)
+        return re.findall(r"^ \+ (.+)", plan.read_text(encoding="utf-8"), re.MULTILINE)
 
     def activated(self, env: Mapping[str, str]) -> dict[str, str]:
         return process.prepend_path(env, self.scripts) | {"VIRTUAL_ENV": str(self.root)}

@@ -9,7 +9,7 @@ import msgspec
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.junit import Case, tally
 from gpuwheel.wheels.audit.report import FileReport
-from gpuwheel.wheels.receipts.records import Conditions, KernelReport
+from gpuwheel.wheels.receipts.records import Conditions, KernelReport, TestInputs, TestReceipt
 
 Conclusion = Literal["success", "failure", "partial"]
 Level = Literal["planned", "built", "loaded", "tested", "gpu-tested"]
@@ -51,11 +51,22 @@ class TestResult:
     """Whether it did not run for lack of the wheel of another package of the repository."""
     warnings: tuple[str, ...] = ()
     """What a load check found that does not fail it."""
+    inputs: TestInputs | None = None
+    reused: TestReceipt | None = None
+    """The receipt of an earlier run, if that stands for this one."""
 
     def to_json(self) -> dict[str, Any]:
         counts = None if self.cases is None else tally(self.cases)
-        records = {"conditions": self.conditions, "kernels": self.kernels, "sanitizer": self.sanitizer}
+        records: dict[str, object] = {
+            "conditions": self.conditions,
+            "kernels": self.kernels,
+            "sanitizer": self.sanitizer,
+        }
         fields = vars(self) | {"error": self.error and self.error.to_json(), "cases": counts}
+        if self.reused and self.inputs:
+            fields["cases"] = self.reused.cases
+        records["reused_from"] = self.inputs.origin if self.reused and self.inputs else None
+        del fields["inputs"], fields["reused"]
         return fields | {name: msgspec.to_builtins(record) for name, record in records.items()}
 
 

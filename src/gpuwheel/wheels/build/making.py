@@ -176,7 +176,7 @@ class Maker:
 
     @cached_property
     def _sources(self) -> Sources:
-        return Sources(self.plan.config.project)
+        return Sources(self.plan.config.project, [package.folder for package in self.plan.config.packages])
 
     def _cache_of(self, site: Site, libraries: Sequence[BuiltLibraries]) -> CellCache | None:
         if site.store is None or self.sdists_folder:

@@ -70,6 +70,9 @@ class WorkflowSettings(Section, frozen=True):
     """For artifacts."""
     forks_on_self_hosted: bool = False
     """Whether a fork's pull request may run on your own runners."""
+    gpu_driver: str | None = None
+    """The NVIDIA driver of the GPU runners, such as `"580.65.06"`. With it, rows whose [earlier result
+    holds](receipts.md#reusing-results) are left out before a runner is asked for."""
     jobs: dict[str, dict[str, Any]] = {}
     """By job id, [steps and keys](pipeline.md#steps-and-jobs-of-your-own) for a generated job, or a whole job."""
 

@@ -28,6 +28,12 @@ def check_workflow(table: Table, packages: Sequence[Package], where: str) -> Non
             _check_cron(cron)
     with located(f"{where}.workflow.pull-request-branches"):
         _check_pull_request_branches(table)
+    if workflow.gpu_driver is not None and not re.fullmatch(r"\d{3}\.\d+(\.\d+)?", workflow.gpu_driver):
+        raise InputError(
+            f"{workflow.gpu_driver!r} is not the whole version of a driver",
+            where=f"{where}.workflow.gpu-driver",
+            remedy='Write it as `gpuwheel doctor` shows it on a GPU runner, such as "580.65.06".',
+        )
     for name in workflow.paths:
         with located(f"{where}.workflow.paths.{name}"):
             check_package(name, packages)

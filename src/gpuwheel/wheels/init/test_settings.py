@@ -78,10 +78,15 @@ def _own_list(package: Survey) -> tuple[list[str], str]:
         package.document.get("dependency-groups"),
     )
     setup = text_of(package.folder / "setup.py")
+    # Beside a [project] table, setuptools ignores the extras of setup.py unless they are declared as dynamic.
+    project = package.document.get("project")
+    has_extras_in_setup = "extras_require" in setup and (
+        not project or "optional-dependencies" in project.get("dynamic", ())
+    )
     lists = []
     for name in (*_FOR_TESTS, *_FOR_DEVELOPERS):
         lists += [(name, f"--group {name}", value_at(groups, name)), (name, f".[{name}]", value_at(extras, name))]
-        if "extras_require" in setup and re.search(rf"""["']{name}["']\s*:""", setup):
+        if has_extras_in_setup and re.search(rf"""["']{name}["']\s*:""", setup):
             lists.append((name, f".[{name}]", "a list that only running setup.py would show"))
         if name == _FOR_TESTS[-1]:
             lists += [(name, f"-r {file}", text_of(package.folder / file)) for file in _REQUIREMENT_FILES]

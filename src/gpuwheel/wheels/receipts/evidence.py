@@ -22,15 +22,33 @@ class Evidence:
     """What the plan asks for, and no receipt shows to be done."""
 
 
-def weigh(plan: Plan, wheels: Mapping[str, Path], sdists: Sequence[Path], folder: Path, commit: str | None) -> Evidence:
-    """Compare the receipts in `folder` with a plan. `wheels` has the file of each cell that has one, by id."""
-    return _Comparison(plan, wheels, sdists, Receipts.beside(folder), commit).evidence()
+def weigh(
+    plan: Plan,
+    wheels: Mapping[str, Path],
+    sdists: Sequence[Path],
+    folder: Path,
+    commit: str | None,
+    *,
+    takes_reused: bool = False,
+) -> Evidence:
+    """Compare the receipts in `folder` with a plan. `wheels` has the file of each cell that has one, by id.
+
+    `takes_reused` lets the result of an earlier run count. For a release, it does not.
+    """
+    return _Comparison(plan, wheels, sdists, Receipts.beside(folder), commit, takes_reused).evidence()
 
 
 class _Comparison:
     def __init__(
-        self, plan: Plan, wheels: Mapping[str, Path], sdists: Sequence[Path], receipts: Receipts, commit: str | None
+        self,
+        plan: Plan,
+        wheels: Mapping[str, Path],
+        sdists: Sequence[Path],
+        receipts: Receipts,
+        commit: str | None,
+        takes_reused: bool,
     ) -> None:
+        self._takes_reused = takes_reused
         self._plan, self._wheels, self._receipts, self._commit = plan, wheels, receipts, commit
         self._digests = digests_of(dict.fromkeys([*wheels.values(), *sdists]))
         self._found = Evidence()
@@ -105,6 +123,8 @@ class _Comparison:
         source, conditions = receipt.source, receipt.conditions
         if receipt.status != "passed":
             return "it did not run"
+        if receipt.is_reused and not self._takes_reused:
+            return "its result was taken from an earlier run"
         if conditions.settings != test.settings:
             return "it ran with other settings than the table's"
         if source and source.commit and source.commit != self._commit:

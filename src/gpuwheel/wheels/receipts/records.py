@@ -82,6 +82,36 @@ class KernelReport(msgspec.Struct, frozen=True):
         return f"{text}, as far as could be seen: {self.problem}" if self.problem else text
 
 
+class FilesRead(msgspec.Struct, frozen=True):
+    """What a test command read of the project."""
+
+    digest: str
+    paths: tuple[str, ...] | None
+    """None if it may have read anything."""
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The run in which a test really ran."""
+
+    run: str
+    commit: str | None
+    scope: str
+    """`trusted`, or the name of a pull request."""
+
+    def __str__(self) -> str:
+        place = f"in run {self.run}" if self.run else "earlier"
+        return f"{place}, for the commit {self.commit[:12]}" if self.commit else place
+
+
+class TestInputs(msgspec.Struct, frozen=True):
+    """What a later run compares, beside the GPU, in order to tell whether a result still holds."""
+
+    set_up: str
+    """A digest of the wheels, the settings, the resolved environment and gpuwheel itself."""
+    files: FilesRead
+    origin: Origin
+
+
 class TestReceipt(msgspec.Struct, frozen=True, tag="test", tag_field="receipt"):
     """Says how a load check or a test of one wheel ended."""
 
@@ -97,6 +127,10 @@ class TestReceipt(msgspec.Struct, frozen=True, tag="test", tag_field="receipt"):
     cases: dict[str, int] | None = None
     """How many tests passed, failed and were skipped, if the command left a report."""
     kernels: KernelReport | None = None
+    inputs: TestInputs | None = None
+    """Only the pipeline records these."""
+    is_reused: bool = False
+    """Whether the test did not run for `source`, and this is the result of the run that `inputs` names."""
 
 
 Receipt = BuildReceipt | TestReceipt

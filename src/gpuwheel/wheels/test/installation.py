@@ -52,6 +52,8 @@ class Installation:
     local_toolkit: Path | None = None
     env: dict[str, str] = field(default_factory=dict)
     """What makes the local toolkit the one in use."""
+    resolved: list[str] | None = None
+    """If this is a list, nothing is installed, and it gets what each step would have installed."""
     _wheels: Sequence[Contents] = ()
     _siblings: Siblings = field(default_factory=Siblings)
     _excluded: list[str] = field(default_factory=list)
@@ -182,6 +184,9 @@ class Installation:
                 (self.venv.root / f"{option}.txt").write_text("\n".join(lines), encoding="utf-8")
                 options += [f"--{option}", f"{option}.txt"]
         try:
+            if self.resolved is not None:
+                self.resolved += self.venv.would_install(items, options)
+                return
             own_wheels = [*(wheel.path for wheel in self._wheels), *self._siblings.files.values()]
             replace(self.venv, log=log).run_install(items, options, own_wheels)
         except process.CommandError as error:

@@ -22,7 +22,9 @@ def receipts_of(results: Sequence[TestResult], source: Source | None) -> Iterato
         if result.conditions is None:
             continue
         is_matrix_row = result.conditions.is_matrix_row
-        if result.kind == "load":
+        if result.reused:
+            yield structs.replace(result.reused, source=source, is_reused=True)
+        elif result.kind == "load":
             loading = result
             if not is_matrix_row:
                 yield _receipt(result, result, source)
@@ -47,6 +49,7 @@ def _receipt(result: TestResult, ending: TestResult, source: Source | None) -> T
         source=source,
         cases=None if result.cases is None else tally(result.cases),
         kernels=_shortened(result.kernels) if result.kernels else None,
+        inputs=result.inputs,
     )
 
 

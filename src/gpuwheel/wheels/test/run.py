@@ -25,14 +25,15 @@ from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.products import find_wheels
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME, write_receipt
-from gpuwheel.wheels.receipts.records import Conditions, Source
+from gpuwheel.wheels.receipts.records import Conditions, GpuInUse, Source
 from gpuwheel.wheels.receipts.source import read_source
 from gpuwheel.wheels.results import Outcome, TestResult
 from gpuwheel.wheels.siblings import WheelsAtHand
 from gpuwheel.wheels.test.groups import TestGroup, TestSelection, WheelUnderTest, group_of_row, groups_of_promise
 from gpuwheel.wheels.test.receipts import receipts_of
+from gpuwheel.wheels.test.reuse import EarlierResults
 from gpuwheel.wheels.test.schedule import place, schedule
-from gpuwheel.wheels.test.session import Session, TestOptions
+from gpuwheel.wheels.test.session import Session, TestOptions, gpu_in_use
 
 
 def run_tests(files: Sequence[Path], pythons: tuple[Python, ...], options: TestOptions) -> Outcome:
@@ -58,6 +59,7 @@ def run_planned_tests(plan: Plan, rows: Sequence[TestCell], files: Sequence[Path
     _check_names(files)
     paths = [file.resolve() for file in files]
     wheels, source = find_wheels(plan.wheels, paths), read_source(plan.config.project)
+    earlier = EarlierResults(options.earlier, plan.config) if options.earlier else None
     results: list[TestResult] = []
     for row in rows:
         if not_run := _cannot_run_here(row):
@@ -69,11 +71,37 @@ def run_planned_tests(plan: Plan, rows: Sequence[TestCell], files: Sequence[Path
                 remedy=f"Name it too, or run `gpuwheel build --only {row.build.id}`.",
             )
         path = wheels[row.build.id]
+        group = group_of_row(row, path, WheelsAtHand(paths, path.parent), plan.config)
         with _logs(path / row.id) as logs:
-            tried = _run_group(group_of_row(row, path, WheelsAtHand(paths, path.parent), plan.config), options, logs)
+            tried = _reuse_or_run(group, options, logs, earlier) if earlier else _run_group(group, options, logs)
         _keep_receipts(tried, path, source, options, has_stamp=True)
         results += tried
     return Outcome((), tuple(results), tuple(files))
+
+
+def reuse_without_gpus(
+    plan: Plan, rows: Sequence[TestCell], files: Sequence[Path], earlier: Path, out: Path
+) -> list[TestResult]:
+    """Return the results of earlier runs that hold for some GPU rows, given the driver that the table states."""
+    config = plan.config
+    receipts, options = EarlierResults(earlier, config), TestOptions(config.project, config, receipts=out)
+    wheels, source = find_wheels(plan.wheels, files), read_source(config.project)
+
+    def has_stated_driver(gpu: GpuInUse | None) -> bool:
+        return bool(gpu and gpu.driver and gpu.driver == config.table.workflow.gpu_driver)
+
+    results = []
+    for row in rows:
+        path = wheels.get(row.build.id)
+        if path is None or row.environment.platform != this_platform() or not receipts.has_any_for(row.id):
+            continue
+        group = group_of_row(row, path, WheelsAtHand(files, path.parent), config)
+        with scratch_folder() as scratch:
+            set_up = receipts.set_up_of(Session(group, options, _hardware(), scratch, scratch))
+        if result := receipts.find(row.id, set_up, has_stated_driver):
+            _keep_receipts([result], path, source, options, has_stamp=True)
+            results.append(result)
+    return results
 
 
 def try_new_wheel(
@@ -132,6 +160,20 @@ def _run_group(group: TestGroup, options: TestOptions, logs: Path) -> list[TestR
     with scratch_folder() as scratch:
         session = Session(group, options, _hardware(), scratch, logs)
         return list(session.run(schedule(group.tests, _hardware())))
+
+
+def _reuse_or_run(group: TestGroup, options: TestOptions, logs: Path, earlier: EarlierResults) -> list[TestResult]:
+    """Run a row of the test matrix, unless it has passed before with all the same inputs."""
+    placed = schedule(group.tests, _hardware())
+    ((test, placement),) = placed
+    gpu = gpu_in_use(_hardware(), placement.devices)
+    with scratch_folder() as scratch:
+        session = Session(group, options, _hardware(), scratch, logs)
+        set_up = earlier.set_up_of(session)
+        if result := earlier.find(test.id, set_up, lambda then: then == gpu):
+            return [result]
+        results = list(session.run(placed))
+    return earlier.with_inputs(results, set_up, session.touched) if set_up else results
 
 
 @cache

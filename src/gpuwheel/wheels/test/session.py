@@ -30,7 +30,8 @@ from gpuwheel.wheels.test.groups import SettingChanges, Test, TestGroup
 from gpuwheel.wheels.test.installation import Installation, Sources
 from gpuwheel.wheels.test.isolation import check_still_installed, hide_sources
 from gpuwheel.wheels.test.load import LoadCheck, Loaded, libraries_to_load
-from gpuwheel.wheels.test.requirements import read_wanted
+from gpuwheel.wheels.test.read_files import ReadWatch
+from gpuwheel.wheels.test.requirements import Wanted, read_wanted
 from gpuwheel.wheels.test.schedule import Placement
 from gpuwheel.wheels.test.system_packages import with_system_packages
 
@@ -47,6 +48,8 @@ class TestOptions:
     sources: Sources = field(default_factory=Sources)
     receipts: Path | None = None
     """The folder in which the receipts' folder goes, if not the wheel's own."""
+    earlier: Path | None = None
+    """A folder whose receipts may stand for rows of the test matrix."""
 
 
 @dataclass
@@ -59,6 +62,8 @@ class Session:
 
     def __post_init__(self) -> None:
         self.contents = self.group.wheel.contents
+        self.touched: list[str] | None = None
+        """What the last test command read of the project, if earlier receipts are in use and that could be seen."""
         self._cuda_major = self.group.wheel.cuda_major_in(self.group.environment)
         self._conditions = Conditions(
             sha256=file_digest(self.contents.path),
@@ -80,6 +85,30 @@ class Session:
                 hint = "; test.needs-gpu leaves this test out" if reason and not test.environment.gpu else ""
                 yield self._not_run(test, (reason or "the wheel does not load") + hint)
 
+    def resolve(self, test: Test) -> list[str]:
+        """Return the packages that would be installed for a test today, without installing any."""
+        folder, log = make_empty(self.scratch / "resolving"), self.logs / "resolving.log"
+        installation = replace(Installation.create(folder, test.environment, self._sources(), log), resolved=[])
+        installation.add_wheels([self.contents], self.group.siblings, self._cuda_major)
+        installation.add(self._wanted_by(test), log)
+        assert installation.resolved is not None
+        return installation.resolved
+
+    def _sources(self) -> Sources:
+        values = self._values(self.group.environment) | {"project": str(self.options.project)}
+        index = self.group.settings.index
+        return replace(self.options.sources, index=index and process.fill(index, values))
+
+    def _wanted_by(self, test: Test) -> Wanted:
+        requires = (*self.options.changes.applied_to(test.settings).requires, *self.options.requires)
+        return read_wanted([process.fill(each, self._all_values(test)) for each in requires], self._project)
+
+    def _all_values(self, test: Test) -> dict[str, str]:
+        """Return all the placeholders of a test command."""
+        paths = {"project": self._project, "wheel": self.contents.path, "extras": self._extras}
+        paths["junit"] = (self.logs / f"{test.id}.log").with_suffix(".xml")
+        return self._values(test.environment) | {name: str(path) for name, path in paths.items()}
+
     def _not_run(self, test: Test, reason: str) -> TestResult:
         settings = self.options.changes.applied_to(test.settings)
         conditions = structs.replace(self._conditions, settings=settings, is_custom=settings != test.settings)
@@ -93,11 +122,9 @@ class Session:
         conditions = structs.replace(self._conditions, settings=settings)
         result = TestResult(load_id, "load", self.contents.path.name, "passed", log=log, conditions=conditions)
         values = self._values(environment) | {"project": str(self.options.project)}
-        index = settings.index and process.fill(settings.index, values)
         try:
             with progress.task(f"{load_id}: installing and loading"):
-                sources = replace(self.options.sources, index=index)
-                installation = Installation.create(self.scratch, environment, sources, log)
+                installation = Installation.create(self.scratch, environment, self._sources(), log)
                 installation.add_wheels([self.contents], self.group.siblings, self._cuda_major)
                 result = self._with_surroundings(result, installation, ())
                 check_still_installed([self.contents], installation.venv, "with its dependencies installed")
@@ -137,22 +164,20 @@ class Session:
         return values | firsts | dict(environment.axes)
 
     def _run_test(self, installation: Installation, test: Test, devices: Sequence[Device]) -> TestResult:
-        environment, settings = test.environment, self.options.changes.applied_to(test.settings)
         log = self.logs / f"{test.id}.log"
-        result = replace(self._not_run(test, _where(environment, devices)), log=log)
-        values = self._values(environment)
-        values |= {"project": str(self._project), "wheel": str(self.contents.path), "extras": str(self._extras)}
-        values["junit"] = str(log.with_suffix(".xml"))
+        result = replace(self._not_run(test, _where(test.environment, devices)), log=log)
+        values = self._all_values(test)
         try:
             with progress.task(f"{test.id}: testing"):
-                items = [process.fill(each, values) for each in (*settings.requires, *self.options.requires)]
-                installation.add(read_wanted(items, self._project), log)
+                installation.add(self._wanted_by(test), log)
                 check_still_installed([self.contents], installation.venv, "with the tests' requirements installed")
                 wheels = [self.contents, *map(read_contents, installation.installed_siblings())]
                 hide_sources(wheels, installation.venv, self.options.project, self.scratch / "project")
                 result = self._with_surroundings(result, installation, devices)
                 command = self._command(test, installation, values, devices)
+                watch = ReadWatch(self.scratch / "project") if self.options.earlier else None
                 result = run_test_command(command, result, make_empty(self.scratch / "run"))
+                self.touched = watch.touched() if watch else None
                 if result.status == "passed":
                     check_still_installed([self.contents], installation.venv, "after the test command")
         except UnavailableError as error:
@@ -183,21 +208,22 @@ class Session:
     ) -> TestResult:
         """Add to a result what is installed, and which GPU it runs on."""
         assert result.conditions is not None
-        gpu = None
-        if devices:
-            driver = self.hardware.driver_version if devices[0].vendor == "nvidia" else None
-            gpu = GpuInUse(devices[0].name, devices[0].architecture, len(devices), driver)
+        gpu = gpu_in_use(self.hardware, devices)
         companions, installed = digests_of(installation.installed_siblings()), installation.venv.versions()
         conditions = structs.replace(result.conditions, companions=companions, installed=installed, gpu=gpu)
         return replace(result, conditions=conditions)
 
+    @property
+    def built_extras(self) -> list[Path]:
+        """The files that were built beside the wheel."""
+        stamp = self.group.wheel.stamp
+        return sorted((self.contents.path.parent / stamp.cell).glob("*")) if stamp else []
+
     @cached_property
     def _extras(self) -> Path:
         """A copy of the files that were built beside the wheel. Artifacts lose the right to be run."""
-        stamp = self.group.wheel.stamp
-        built, copy = self.contents.path.parent / (stamp.cell if stamp else ""), self.scratch / "extras"
-        copy.mkdir()
-        for file in built.iterdir() if stamp and built.is_dir() else ():
+        copy = make_empty(self.scratch / "extras")
+        for file in self.built_extras:
             Path(shutil.copy(file, copy)).chmod(0o755)
         return copy
 
@@ -210,6 +236,13 @@ class Session:
         if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
             return folder
         return copy_project(project, self.scratch / "project") / folder.relative_to(project)
+
+
+def gpu_in_use(hardware: Hardware, devices: Sequence[Device]) -> GpuInUse | None:
+    if not devices:
+        return None
+    driver = hardware.driver_version if devices[0].vendor == "nvidia" else None
+    return GpuInUse(devices[0].name, devices[0].architecture, len(devices), driver)
 
 
 def _where(environment: Environment, devices: Sequence[Device]) -> str:

@@ -86,6 +86,8 @@ def _summary(outcome: Outcome) -> str:
     for kind, noun in (("load", "load check"), ("cpu", "CPU test"), ("gpu", "GPU test"), ("check", "check")):
         tests: Counter[str] = Counter(test.status for test in outcome.tests if test.kind == kind)
         parts += [f"{counted(tests[word], noun)} {verb}" for word, verb in _VERBS.items() if tests[word]]
+    if earlier := sum(bool(test.reused) for test in outcome.tests):
+        parts.append(f"{counted(earlier, 'result')} taken from earlier runs")
     if not outcome.tests and outcome.wheels:
         parts.append("nothing was loaded or tested")
     elif outcome.tests and all(test.kind == "load" for test in outcome.tests):

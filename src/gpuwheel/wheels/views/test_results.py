@@ -55,7 +55,7 @@ def _annotate(test: TestResult) -> None:
         annotate("warning", test.id, warning)
     if test.error and not (test.sanitizer or _failed_cases(test)):
         annotate("error", test.id, str(test.error))
-    if test.status != "passed" or test.kernels is None:
+    if test.status != "passed" or test.kernels is None or test.reused:
         return
     if test.kernels.problem:
         annotate("warning", test.id, str(test.kernels))

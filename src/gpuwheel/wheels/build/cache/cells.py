@@ -5,15 +5,14 @@ import re
 import tarfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import msgspec
 
-import gpuwheel
 from gpuwheel.core.digests import file_digest, short_digest
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import make_empty, unpack_tar
+from gpuwheel.core.own_code import own_code_digest
 from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.core.wording import some_of
 from gpuwheel.toolkits.hosts import this_host
@@ -164,18 +163,9 @@ def settled_facts(
         *(repr((each.toolkit, list(each.reasons), each.gpus)) for each in cell.promised_code),
     )
     facts["the toolchain"] = short_digest(*toolchains)
-    facts["gpuwheel"] = _own_code()
+    facts["gpuwheel"] = short_digest(own_code_digest(), importlib.metadata.version(this_host().repair_tool))
     facts |= {f"the output {name}": file_digest(file) for name, file in inputs.items()}
     return facts | {f"the variable {name}": short_digest(value) for name, value in variables.items()}
-
-
-@cache
-def _own_code() -> str:
-    """A version number does not tell one commit of gpuwheel from the next."""
-    root = Path(gpuwheel.__file__).parent
-    files = sorted(file for pattern in ("*.py", "*.toml") for file in root.rglob(pattern))
-    repairer = this_host().repair_tool
-    return short_digest(importlib.metadata.version(repairer), *map(file_digest, files))
 
 
 def _decoded(note: bytes) -> list[Entry]:

@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from gpuwheel.core.digests import file_digest, short_digest
@@ -18,6 +17,7 @@ from gpuwheel.wheels.build.trace.session import Trace
 
 FILE, SIZE, EMPTINESS = "the file ", "the size of ", "the emptiness of "
 HISTORY, NAMES = "the git history", "the list of files"
+NAMES_IN = f"{NAMES} in "
 OBSERVED = (FILE, SIZE, EMPTINESS, HISTORY, NAMES, *outside.KINDS)
 """How the facts begin that are known only after a build."""
 
@@ -34,8 +34,10 @@ _AGES = {
 class Sources:
     """The state of the user's own files."""
 
-    def __init__(self, project: Path) -> None:
+    def __init__(self, project: Path, packages: Iterable[Path] = ()) -> None:
         self.tree = SourceTree.of(project)
+        self.packages = [folder for folder in packages if folder != self.tree.root]
+        """The folders of the repository's packages. The names in one count only for a build that looks in there."""
         self._states = {file: self._state(file) for file in self.tree.files}
         self._known = {HISTORY: self._history()}
 
@@ -66,8 +68,11 @@ class Sources:
             raise UncacheableError(f"{HISTORY} was changed during the build")
 
     def _find_out(self, fact: str) -> str:
+        # The names stand for every folder that a build lists in the project, and every file that it looks for in vain.
         if fact == NAMES:
-            return self._names
+            return self.tree.names_digest(self.tree.root, without=self.packages)
+        if fact.startswith(NAMES_IN):
+            return self.tree.names_digest(self.tree.root / fact.removeprefix(NAMES_IN))
         kind = next(each for each in (FILE, SIZE, EMPTINESS) if fact.startswith(each))
         path = self.tree.root / fact.removeprefix(kind)
         if path.is_symlink():
@@ -88,16 +93,6 @@ class Sources:
             target = target.relative_to(self.tree.root)
         text = "" if file.readlink().is_absolute() else os.readlink(file)  # noqa: PTH115
         return f"link {text} to {target}"
-
-    @cached_property
-    def _names(self) -> str:
-        """Stand for every folder that a build lists in the project, and every file that it looks for in vain."""
-        tree = self.tree
-        parts = [str(bool(tree.repository)), tree.project.relative_to(tree.root).as_posix()]
-        for file in tree.files:
-            kind = "link" if file.is_symlink() else str(os.access(file, os.X_OK))
-            parts += [file.relative_to(tree.root).as_posix(), kind]
-        return short_digest(*parts)
 
     def _history(self) -> str:
         if self.tree.repository is None:
@@ -143,6 +138,7 @@ class SourceCopy:
         borrowed = history_folders(sources.tree.root) if sources.tree.repository else []
         used = self._used_files(seen)
         names = [NAMES, *(kind + file.relative_to(sources.tree.root).as_posix() for file, kind in used.items())]
+        names += [NAMES_IN + folder for folder in self._visited_packages(seen)]
         if self._has_read_history(seen, borrowed):
             sources.check_history_unchanged()
             names.append(HISTORY)
@@ -166,6 +162,17 @@ class SourceCopy:
                 # Whatever walks a folder asks for the status of each file in it, only to learn its kind.
                 used[file] = EMPTINESS if str(copy.parent) in seen.listings else SIZE
         return used
+
+    def _visited_packages(self, seen: Accesses) -> list[str]:
+        """Return the packages' folders that the build listed, moved, or looked into."""
+        visited = []
+        for name in (folder.relative_to(self._sources.tree.root) for folder in self._sources.packages):
+            copy = str(self._folder / name)
+            is_looked_into = any(path.startswith(copy + os.sep) for path in seen.uses)
+            is_moved = any(use & MOVE and is_below(copy, (path + os.sep,)) for path, use in seen.uses.items())
+            if is_looked_into or is_moved or copy in seen.listings:
+                visited.append(name.as_posix())
+        return visited
 
     def _has_read_history(self, seen: Accesses, borrowed: list[Path]) -> bool:
         """Backends read .git/info/exclude for themselves, and that is the same in every copy."""

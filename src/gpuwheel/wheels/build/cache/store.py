@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from gpuwheel.core import progress
-from gpuwheel.core.ci_event import is_marked_untrusted
-from gpuwheel.core.digests import file_digest, short_digest
+from gpuwheel.core.ci_event import TRUSTED, trust_scope
+from gpuwheel.core.digests import file_digest
 from gpuwheel.core.files import evict, replacing
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.wheels.build.wrapper.sealed import read_sealed, seal, unseal, write_sealed
 from gpuwheel.wheels.config.schema import CacheSettings
 from gpuwheel.wheels.config.values import parse_size
-
-_TRUSTED = "trusted"
 
 
 class CacheStore:
@@ -28,7 +26,7 @@ class CacheStore:
         self._root = build_cache_dir()
         self._url = os.environ.get("GPUWHEEL_SHARED_CACHE") or settings.shared
         self._limit = parse_size(settings.max_size)
-        self._scopes = list(dict.fromkeys([_scope(), _TRUSTED]))
+        self._scopes = list(dict.fromkeys([trust_scope(), TRUSTED]))
         self.readable = [self._root / scope for scope in self._scopes]
         self.writable = self.readable[0]
 
@@ -120,12 +118,3 @@ class CacheStore:
 def build_cache_dir() -> Path:
     chosen = os.environ.get("GPUWHEEL_BUILD_CACHE_DIR")
     return Path(chosen).expanduser().resolve() if chosen else cache_folder("build-cache")
-
-
-def _scope() -> str:
-    event = os.environ.get("GITHUB_EVENT_NAME", "")
-    if event.startswith("pull_request") or event == "merge_group" or is_marked_untrusted():
-        return "pull-" + short_digest(
-            *(os.environ.get(f"GITHUB_{name}", "") for name in ("REPOSITORY", "REF", "HEAD_REF"))
-        )
-    return _TRUSTED
