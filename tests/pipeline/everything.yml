@@ -60,6 +60,21 @@ jobs:
           printf '%s\n' "$venv/bin" "$venv/Scripts" >> "$GITHUB_PATH"
       - id: plan
         run: gpuwheel ci plan
+      - if: steps.plan.outputs.reuses
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/earlier
+          key: ${{ github.workflow }}-results+
+          restore-keys: ${{ github.workflow }}-results+
+      - if: steps.plan.outputs.reuses
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: earlier-receipts
+          path: ${{ runner.temp }}/earlier
+          if-no-files-found: ignore
+          include-hidden-files: true
+          retention-days: 1
+          overwrite: true
 
   libraries:
     name: ${{ matrix.name || 'libraries' }}
@@ -151,7 +166,7 @@ jobs:
 
   sdist:
     name: ${{ matrix.name || 'sdist' }}
-    needs: [plan]
+    needs: [plan, libraries, wheels]
     if: needs.plan.outputs.sdist
     strategy:
       fail-fast: false
@@ -163,10 +178,26 @@ jobs:
       - *checkout
       - *uv
       - *gpuwheel
-      - *restore
+      - if: ${{ !env.GPUWHEEL && github.ref_type != 'tag' && matrix.caches[0] }}
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/cache
+          key: ${{ github.workflow }}-${{ matrix.caches[0] }}+${{ github.run_id }}-
+          restore-keys: ${{ github.workflow }}-${{ matrix.caches[0] }}+${{ github.run_id }}-
+      - if: ${{ !env.GPUWHEEL && github.ref_type != 'tag' && matrix.caches[1] }}
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/cache
+          key: ${{ github.workflow }}-${{ matrix.caches[1] }}+${{ github.run_id }}-
+          restore-keys: ${{ github.workflow }}-${{ matrix.caches[1] }}+${{ github.run_id }}-
+      - if: ${{ !env.GPUWHEEL && github.ref_type != 'tag' && matrix.caches[2] }}
+        uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/cache
+          key: ${{ github.workflow }}-${{ matrix.caches[2] }}+${{ github.run_id }}-
+          restore-keys: ${{ github.workflow }}-${{ matrix.caches[2] }}+${{ github.run_id }}-
       - run: gpuwheel build -v --load-only --sdist --time-limit 110 --out "$RUNNER_TEMP/out"
         env: *building
-      - *save
       - *upload
 
   api:
@@ -199,7 +230,13 @@ jobs:
       - *uv
       - *gpuwheel
       - *download
-      - run: gpuwheel test -v --strict --only "$CELLS" --junit "$RUNNER_TEMP/out" --receipts "$RUNNER_TEMP/out" "$RUNNER_TEMP"/dist/*.whl
+      - &earlier
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: earlier-receipts
+          path: ${{ runner.temp }}/earlier
+          merge-multiple: true
+      - run: gpuwheel test -v --strict --only "$CELLS" --junit "$RUNNER_TEMP/out" --receipts "$RUNNER_TEMP/out" --earlier "$RUNNER_TEMP/earlier" "$RUNNER_TEMP"/dist/*.whl
         env: &cells
           CELLS: ${{ matrix.cells }}
       - &reports
@@ -227,7 +264,8 @@ jobs:
       - *uv
       - *gpuwheel
       - *download
-      - run: gpuwheel test -v --strict --only "$CELLS" --junit "$RUNNER_TEMP/out" --receipts "$RUNNER_TEMP/out" "$RUNNER_TEMP"/dist/*.whl
+      - *earlier
+      - run: gpuwheel test -v --strict --only "$CELLS" --junit "$RUNNER_TEMP/out" --receipts "$RUNNER_TEMP/out" --earlier "$RUNNER_TEMP/earlier" "$RUNNER_TEMP"/dist/*.whl
         env: *cells
       - *reports
 
@@ -307,8 +345,9 @@ jobs:
           pattern: '{wheel-*,sdist,test-*}'
           path: ${{ runner.temp }}/dist
           merge-multiple: true
+      - *earlier
       - id: gate
-        run: gpuwheel ci status --from "$RUNNER_TEMP/dist"
+        run: gpuwheel ci status --from "$RUNNER_TEMP/dist" --earlier "$RUNNER_TEMP/earlier"
         env:
           PLAN_RESULT: ${{ needs.plan.result }}
           RESULT_OF_LIBRARIES: ${{ toJSON(needs.libraries) }}
@@ -320,6 +359,11 @@ jobs:
           RESULT_OF_GPU_TESTS: ${{ toJSON(needs.gpu-tests) }}
           RESULT_OF_CHECK_LINT: ${{ toJSON(needs.check-lint) }}
           RESULT_OF_CHECK_DOCS: ${{ toJSON(needs.check-docs) }}
+      - if: ${{ !cancelled() && steps.gate.outputs.now && github.ref_type != 'tag' }}
+        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/earlier
+          key: ${{ github.workflow }}-results+${{ steps.gate.outputs.now }}
       - name: Mark the run as complete
         if: steps.gate.outputs.conclusion == 'success'
         run: 'true'

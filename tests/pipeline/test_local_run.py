@@ -53,6 +53,7 @@ for folder in "$TOOLKIT" "$BUILDS/trusted" "$SHARED/trusted" "$SHARED" \\
     "$CACHE"/{build-cache/trusted,toolkits/new,solved,conda,uv,actions,action-cache,fleet}; do
   mkdir -p "$folder" && touch "$folder/planted"
 done
+touch "$CACHE/pruned"  # Or else the toolkit that is only half there would go.
 true
 """
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from gpuwheel.core.ci_event import trust_scope
 from gpuwheel.pipeline.change import read_change
 from gpuwheel.pipeline.jobs import plan_jobs
 from gpuwheel.pipeline.workflow import generate
-from gpuwheel.wheels.build.cache import store
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.publish import file_set
@@ -145,9 +145,9 @@ def test_a_pull_requests_branch_never_publishes(tmp_path):
 def test_an_untrusted_push_has_a_build_cache_of_its_own(event, monkeypatch):
     event("push")
     monkeypatch.setenv("GPUWHEEL_UNTRUSTED", "false")
-    assert store._scope() == "trusted"
+    assert trust_scope() == "trusted"
     monkeypatch.setenv("GPUWHEEL_UNTRUSTED", "true")
-    assert store._scope().startswith("pull-")
+    assert trust_scope().startswith("pull-")
 
 
 @pytest.mark.parametrize(("commit_name", "ref"), [("main~", "refs/heads/HEAD"), ("main", "refs/heads/main")])

@@ -7,6 +7,7 @@ from support.cli import gpuwheel, snapshot, write_files
 from support.compilers import kernel
 from support.projects import CMAKE, make_project, pyproject
 
+EXTRAS_IN_SETUP = 'from setuptools import setup\nsetup(extras_require={"test": ["pytest"]})'
 A_TEST = "def test_it(): pass"
 
 
@@ -52,6 +53,8 @@ def test_cuda_libraries_are_found_in_sources_and_build_files(tmp_path):
         ('[dependency-groups]\ntests = ["pytest"]\ndev = ["pytest", "ruff"]', {}, ["--group tests"]),
         ('[project.optional-dependencies]\ndev = ["pytest"]', {}, [".[dev]"]),
         ('[project.optional-dependencies]\ndev = ["ruff"]', {}, ["pytest"]),
+        ("", {"setup.py": EXTRAS_IN_SETUP}, ["pytest"]),
+        ('dynamic = ["optional-dependencies"]', {"setup.py": EXTRAS_IN_SETUP}, [".[test]", "pytest"]),
         ("", {"test/requirements.txt": "pytest>=8\r\n"}, ["-r test/requirements.txt"]),
         ('[tool.pytest.ini_options]\naddopts = "-n 2 --cov=demo"', {}, ["pytest", "pytest-xdist", "pytest-cov"]),
         ("", {"pytest.ini": "[pytest]\ntimeout = 5"}, ["pytest", "pytest-timeout"]),

@@ -82,7 +82,7 @@ def plan_jobs(context: Context) -> None:
     planned = jobs.plan_jobs(plan, change, is_local=in_own_engine())
     if not in_own_engine():
         planned.check_size()
-    if may_reuse_results(plan.config, change):
+    if planned.work.tests and may_reuse_results(plan.config, change):
         set_outputs({"reuses": "true"})
     runs = look_up_runs(planned)
     if context.json:

@@ -1,11 +1,13 @@
 """Artifacts, reruns and what survives a crash."""
 
+import json
 import os
 import sqlite3
 import subprocess
 
 import pytest
 
+from gpuwheel.toolkits.programs import conda_program
 from support.cli import COMMAND, environment, git
 
 BUILD = """
@@ -169,3 +171,24 @@ def test_artifacts_are_merged_and_single_files_named(repo):
     repo.workflow(BUILD + more)
     files = {each["name"]: [file["path"] for file in each["files"]] for each in repo.run().json["artifacts"]}
     assert files == {"all": ["sub/1.txt", "sub/2.txt"], "2.txt": ["2.txt"]}
+
+
+def test_gc_frees_space_on_a_full_disk(repo, tmp_path):
+    repo.workflow("""
+    a:
+      RUNNER
+      steps:
+      - run: head -c 1000000 /dev/urandom > large
+      - {uses: actions/upload-artifact@v4, with: {path: large}}
+    """)
+    repo.run()
+    for blob in (tmp_path / "data/blobs").iterdir():
+        os.utime(blob, (0, 0))  # A new one is kept, since an upload may be about to record it.
+    small = tmp_path / "small"
+    small.mkdir()
+    script = 'cp -a "$0"/. "$GPUWHEEL_DATA_DIR"; cat /dev/zero > "$GPUWHEEL_DATA_DIR/filler"; exec "$@"'
+    sandbox = [conda_program("bubblewrap", "bwrap"), "--dev-bind", "/", "/", "--size", "4000000", "--tmpfs", small]
+    command = [*sandbox, "sh", "-c", script, tmp_path / "data", *COMMAND, "runs", "gc", "--older-than", "0", "--json"]
+    done = subprocess.run(command, env=environment(GPUWHEEL_DATA_DIR=small), capture_output=True, check=False)
+    assert b"No space left" in done.stderr
+    assert json.loads(done.stdout) == {"schema": 1, "forgotten_runs": 1, "freed_bytes": 1_000_000}

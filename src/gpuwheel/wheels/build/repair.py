@@ -1,5 +1,6 @@
 """Makes a raw wheel fit for PyPI. A library that is left out is declared and made loadable in the same step."""
 
+import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,6 +15,7 @@ from gpuwheel.wheels.build.library import BuiltLibraries, strip
 from gpuwheel.wheels.build.requirements import declare_suppliers
 from gpuwheel.wheels.build.suppliers import Supplier
 from gpuwheel.wheels.build.workspace import Workspace
+from gpuwheel.wheels.build.wrapper.stable_paths import RPATH_PADDING
 from gpuwheel.wheels.config.packages import name_in
 from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.reader import read_file
@@ -27,6 +29,7 @@ def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLib
     if not binaries:
         return tree  # Perhaps it holds only cubins. If not, the audit says so.
     strip(workspace, [tree.root / binary.path for binary in binaries if binary.path not in origins])
+    has_padded_rpaths = any(RPATH_PADDING in "".join(each.host.rpaths) for each in binaries if each.host)
     needs = _Needs(workspace, origins)
     bundler = Bundler(workspace.cell, workspace.scratch, workspace.log)
     from_wheels = needs.of_other_wheels(binaries)
@@ -48,6 +51,8 @@ def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLib
     binaries = _host_binaries(tree)
     used = {binary.path: needs.suppliers_of(binary, binaries, from_wheels) for binary in binaries}
     bundler.make_loadable(tree, binaries, used)
+    for binary in binaries if has_padded_rpaths else ():
+        _erase_padded_rpath(tree.root / binary.path)
     declare_suppliers(tree, workspace.cell, [supplier for own in used.values() for supplier in own])
     external = sorted(name for binary in binaries for name in binary.needed if needs.is_users_own(name))
     tree.add_fields("METADATA", "Requires-External", external)
@@ -114,6 +119,14 @@ class _Needs:
                 if (library := library_of(name)) and major:
                     found += suppliers.nvidia_suppliers(library, major, toolchain, ceilings)
         return found
+
+
+def _erase_padded_rpath(file: Path) -> None:
+    """Overwrite the RPATH of the build, which names this machine's folders. patchelf leaves it behind, unused."""
+    with file.open("r+b") as stream, mmap.mmap(stream.fileno(), 0) as content:
+        while (padding := content.find(RPATH_PADDING.encode())) >= 0:
+            start, end = content.rfind(b"\0", 0, padding) + 1, content.find(b"\0", padding)
+            content[start:end] = bytes(end - start)
 
 
 def _host_binaries(tree: WheelTree) -> list[Binary]:

@@ -14,7 +14,7 @@ from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.store import Installed
 from gpuwheel.wheels.build import variables
 from gpuwheel.wheels.build.build_requirements import own_requirements
-from gpuwheel.wheels.build.cache.compilers import wrap_compilers
+from gpuwheel.wheels.build.cache.compilers import toolchain_folders, wrap_compilers
 from gpuwheel.wheels.build.cache.requirements import local_distributions
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
@@ -170,6 +170,8 @@ def prepare(site: Site, project: Path) -> Workspace:
     env["NVCC_THREADS"] = parallel["NVCC_THREADS"]
 
     workspace = Workspace(site, project, recipe, installed, venv, env, placeholders, system)
+    if installed:
+        workspace.session.toolchain_folders += toolchain_folders(installed.prefix)
     if venv and (requirements := own_requirements(cell)):
         with progress.task(f"{cell.id}: installing {', '.join(requirements)}"):
             workspace.install(requirements)

@@ -10,7 +10,18 @@ import struct
 from contextlib import suppress
 
 from gpuwheel.wheels.build.trace import accesses
-from gpuwheel.wheels.build.trace.accesses import COMPILE, COPY, LOOK, MOVE, READ, REPLACE, REQUEST, WRITE, Resolver
+from gpuwheel.wheels.build.trace.accesses import (
+    COMPILE,
+    COPY,
+    LOOK,
+    MOVE,
+    READ,
+    REPLACE,
+    REQUEST,
+    WRITE,
+    Resolver,
+    is_below,
+)
 from gpuwheel.wheels.build.trace.device_code import fingerprints
 from gpuwheel.wheels.build.trace.processes import AT_WORKING_FOLDER, Observation, Process
 
@@ -20,7 +31,12 @@ _OLDER_CALLS = {
     **{"open": "openat", "creat": "openat", "execve": "execveat", "mkdir": "mkdirat"},
 }
 _LOOKING_CALLS = frozenset(("faccessat", "faccessat2", "newfstatat", "readlinkat", "statx", "mkdirat"))
-_PATH_OF_READLINK = {"readlink": 0, "readlinkat": 1}
+_PATH_OF_LOOKING_CALL = {
+    **dict.fromkeys(("access", "lstat", "readlink", "stat"), 0),
+    **dict.fromkeys(_LOOKING_CALLS, 1),
+}
+"""Which argument of each call is the path."""
+_WRITING = os.O_WRONLY | os.O_RDWR
 _O_PATH = 0o10000000
 _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
 # The C library asks these for the names of users and hosts. With port 0 it only asks the kernel for a route.
@@ -29,7 +45,8 @@ _NAME_PORTS = (0, 53)
 
 
 class Observer:
-    def __init__(self) -> None:
+    def __init__(self, toolchain: tuple[str, ...]) -> None:
+        """`toolchain` are folders whose identity is known, so that what compilers look for in them needs no record."""
         self.gaps: set[str] = set()
         """What the build did that may have given it an input which is not in the record."""
         self.hindrances: set[str] = set()
@@ -40,6 +57,10 @@ class Observer:
         self._device_code: set[str] = set()
         self._has_compiled = False
         self._resolver = Resolver()
+        self._toolchain = toolchain
+        self._toolchain_bytes = tuple(map(os.fsencode, toolchain))
+        self._is_in_toolchain: dict[bytes, bool] = {}
+        """By the name of a folder, as it was given."""
         self._processes: dict[int, Process] = {}
         """By the id of each of their threads."""
         self._copying: set[int] = set()
@@ -57,7 +78,7 @@ class Observer:
 
     def on_call(self, thread: int, name: str, arguments: list[int]) -> None:
         process = self._processes.get(thread) or self._meet(thread)
-        if name in _PATH_OF_READLINK and process.repeats_question(arguments[_PATH_OF_READLINK[name]]):
+        if self._is_of_no_interest(process, name, arguments):
             return
         if name == "creat":
             arguments = [arguments[0], os.O_WRONLY | os.O_TRUNC]
@@ -101,9 +122,25 @@ class Observer:
         self._resolver.forget()
         self._whole.seen.clear()
         for process in self._processes.values():
-            process.asked_links.clear()
             if process.part_of_children:
                 process.part_of_children.seen.clear()
+
+    def _is_of_no_interest(self, process: Process, name: str, arguments: list[int]) -> bool:
+        """Dismiss the commonest calls at little cost: those of a starting wrapper, and searches in the toolchain."""
+        position = _PATH_OF_LOOKING_CALL.get(name)
+        if name == "openat" and (process.is_compiler or process.is_paused) and not arguments[2] & _WRITING:
+            position = 1
+        if position is None or not arguments[position]:
+            return False
+        path = process.start_of_text(arguments[position])
+        if process.is_paused:
+            return not path.startswith(b"/proc/")
+        if not path.startswith(self._toolchain_bytes):
+            return False
+        folder = path.rpartition(b"/")[0]
+        if folder not in self._is_in_toolchain:
+            self._is_in_toolchain[folder] = is_below(self._resolver.resolve(os.fsdecode(folder))[0], self._toolchain)
+        return self._is_in_toolchain[folder]
 
     def _meet(self, thread: int) -> Process:
         with open(f"/proc/{thread}/status", "rb") as file:
@@ -144,7 +181,7 @@ class Observer:
             self._add(process, LOOK, path)
 
     def _open(self, process: Process, thread: int, path: str, flags: int) -> None:
-        mode = flags & (os.O_WRONLY | os.O_RDWR)
+        mode = flags & _WRITING
         if flags & _O_PATH:
             use = LOOK
         elif not mode:

@@ -17,7 +17,7 @@ _COMPILER = re.compile(
 _LINKER = re.compile(r"(.+-)?(ld(\.\w+)?|lld|mold|nvlink)(-[\d.]+)?")
 AT_WORKING_FOLDER = -100
 _ADDRESS_BITS = 2**56 - 1  # On aarch64, the top byte of a pointer may be a tag.
-_USUAL_PATH, _LONGEST_PATH = 256, 4096
+_USUAL_PATH, _LONGEST_PATH = 320, 4096
 _THROUGH_PROC = re.compile(r"/(?:proc/(self|thread-self|\d+)|dev(?=/fd/))/(cwd|root|fd/\d+)(/.*|$)")
 
 
@@ -40,7 +40,6 @@ class Process:
         self.part_of_children: Observation | None = self.part
         self.written: set[str] = set()
         """The files that it wrote as a compiler."""
-        self.asked_links: set[bytes] = set()
         self._memory: int | None = None
         self.take_new_program()
 
@@ -62,14 +61,10 @@ class Process:
             self._memory = os.open(f"/proc/{self.pid}/mem", os.O_RDONLY)
         return os.pread(self._memory, size, address & _ADDRESS_BITS)
 
-    def repeats_question(self, address: int) -> bool:
-        """Say whether it has asked before if a path is a link. gcc asks that of each folder of each header."""
-        path, end, _ = self.read(address, _USUAL_PATH).partition(b"\0")
-        if path in self.asked_links:
-            return True
-        if end and path.startswith(b"/") and not path.startswith((b"/proc/", b"/dev/")) and not self.is_paused:
-            self.asked_links.add(path)
-        return False
+    def start_of_text(self, address: int) -> bytes:
+        """Return a string of the process if it is short, and else nothing."""
+        text, end, _ = self.read(address, _USUAL_PATH).partition(b"\0")
+        return text if end else b""
 
     def text(self, address: int) -> str:
         if not address:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import gpuwheel
 from gpuwheel.core import process
-from gpuwheel.wheels.build.trace.accesses import READ, UNTRACED, Accesses, Resolver
+from gpuwheel.wheels.build.trace.accesses import READ, UNTRACED, Accesses, Resolver, as_prefixes
 from gpuwheel.wheels.build.trace.locks import OWNER_LOCK, TRACERS_LOCK, wait_for_lock
 
 _PREFIX = "trace-"
@@ -43,6 +43,8 @@ class Session:
             why_untraced = "only Linux allows that"
         self.own_folders: list[Path] = []
         """Where gpuwheel keeps files that it gives to the commands, and that are no inputs of the build."""
+        self.toolchain_folders: list[Path] = []
+        """The folders whose identity is known. The tracer leaves out what compilers look for in those."""
         self.gaps: list[str] = []
         """What gpuwheel did for the build that may have given it an input which is not noted."""
         self._why_untraced = why_untraced
@@ -59,6 +61,7 @@ class Session:
             return
         self._records.append(self._folder / f"{len(self._records)}.json")
         tracer = [*module_command("gpuwheel.wheels.build.trace.tracer"), str(self._records[-1])]
+        tracer.append(json.dumps(as_prefixes(self.toolchain_folders)))
         try:
             process.run([*tracer, *command], env=env, cwd=cwd, log=log)
         except process.CommandError as error:

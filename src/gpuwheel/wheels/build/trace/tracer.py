@@ -25,10 +25,10 @@ _ALL_THREADS = 0x40000000
 if sys.platform == "linux":
 
     def main() -> None:
-        record, *command = sys.argv[1:]
+        record, toolchain, *command = sys.argv[1:]
         os.get_exec_path()  # This imports a module, which would otherwise count as an input of the build.
         try:
-            _be_traced(record)
+            _be_traced(record, Observer(tuple(json.loads(toolchain))))
             del os.environ[UNTRACED]
         except OSError as error:
             with open(f"{record}.refused", "w", encoding="utf-8") as file:
@@ -41,7 +41,7 @@ if sys.platform == "linux":
             print(f"cannot start {command[0]}: {error.strerror}", file=sys.stderr)
             sys.exit(127)
 
-    def _be_traced(record: str) -> None:
+    def _be_traced(record: str, observer: Observer) -> None:
         machine, command = linux.find_machine(os.uname().machine), os.getpid()
         if os.readlink("/proc/self") != str(command):
             raise OSError("/proc belongs to another namespace")
@@ -54,7 +54,7 @@ if sys.platform == "linux":
             try:
                 if not os.fork():
                     os.close(to_tracer)
-                    _trace(command, machine, record, from_command, to_command)
+                    _trace(_Tracer(machine, command, observer), record, from_command, to_command)
             finally:
                 os._exit(0)
         os.close(to_command)
@@ -65,7 +65,7 @@ if sys.platform == "linux":
             raise OSError(f"ptrace: {os.strerror(int(answer))}" if answer else "the tracer did not start")
         linux.stop_at_file_calls(machine)
 
-    def _trace(command: int, machine: linux.Machine, record: str, from_command: int, to_command: int) -> None:
+    def _trace(tracer: _Tracer, record: str, from_command: int, to_command: int) -> None:
         folder = os.path.dirname(record)
         os.setsid()
         os.chdir("/")
@@ -76,12 +76,11 @@ if sys.platform == "linux":
         os.write(to_command, b"%d" % os.getpid())
         os.read(from_command, 1)
         try:
-            linux.attach(command)
+            linux.attach(tracer.command)
         except OSError as error:
             os.write(to_command, b"%d" % (error.errno or 1))
             return
         os.write(to_command, b"0")
-        tracer = _Tracer(machine, command)
         _thread.start_new_thread(tracer.end_with_owner, (owner,))
         tracer.follow()
         with open(f"{record}.part", "w", encoding="utf-8") as file:
@@ -89,8 +88,8 @@ if sys.platform == "linux":
         os.rename(f"{record}.part", record)
 
     class _Tracer:
-        def __init__(self, machine: linux.Machine, command: int) -> None:
-            self.observer = Observer()
+        def __init__(self, machine: linux.Machine, command: int, observer: Observer) -> None:
+            self.command, self.observer = command, observer
             self._machine = machine
             self._threads = {command}
             self._is_ending = False

@@ -86,6 +86,8 @@ class CompileCommand:
         is_cuda = any(source.endswith(".cu") for source in self.sources) or bool(_AS_CUDA.search(self._text))
         if not (self.is_nvcc and is_cuda and self._is_plain) or any(map(_NOT_IN_STAGES.fullmatch, options)):
             return False
+        if self.values.get("output", "").startswith(("-", "/dev/")):
+            return False
         if self.wants_dependencies:
             return self.is_cacheable
         # nvcc names the files that it keeps after their source.

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 
-from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand
+from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand, expand_option_files
 from gpuwheel.wheels.build.wrapper.nvcc_targets import FLAG_VARIABLES, Retargeted
 from gpuwheel.wheels.build.wrapper.settings import TRIAL, TRIAL_HEADER, Settings
 from gpuwheel.wheels.build.wrapper.trials import is_about_the_compiler
@@ -14,6 +14,7 @@ from gpuwheel.wheels.build.wrapper.trials import is_about_the_compiler
 UNRESOLVED_HEADERS = "-fno-canonical-system-headers"
 """Without this, gcc resolves every folder of every system header, and each step stops it for the tracer."""
 GCC_NAMES = ("cc", "c++", "gcc", "g++")
+_RPATH = re.compile(r"-(?:rpath|R)[=, ]+(?:-Wl,|-Xlinker[ =])?([^,\s]+)")
 
 
 def for_nvcc(settings: Settings, program: str, arguments: list[str]) -> list[str]:
@@ -34,6 +35,9 @@ def for_nvcc(settings: Settings, program: str, arguments: list[str]) -> list[str
 def for_the_same_bytes(settings: Settings, program: str, arguments: list[str]) -> list[str]:
     """Return a compiler's arguments with the flags that keep this machine's folders out of what it makes."""
     name, flags = os.path.basename(program), settings.paths.compiler_flags()
+    rpaths = set(_RPATH.findall(" ".join(expand_option_files(arguments))))
+    if sys.platform == "linux" and (padding := settings.paths.rpath_padding(rpaths)):
+        arguments = [*arguments, "-Xlinker", f"-rpath={padding}"]
     if name != "nvcc":
         is_gcc = name in GCC_NAMES and sys.platform == "linux"
         return [*flags, *([UNRESOLVED_HEADERS] if is_gcc else []), *arguments]

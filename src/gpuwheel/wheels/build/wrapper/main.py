@@ -97,7 +97,8 @@ def _is_cache_usable(settings: Settings) -> bool:
 
 def main() -> None:
     # This interpreter's own files are no inputs, so the script in front has paused the tracer until all are loaded.
-    b"".decode("unicode_escape")
+    for module in ("fcntl", "encodings.unicode_escape", "encodings.latin_1"):
+        __import__(module)
     ask_tracer(RESUME)
     settings_file, program, *arguments = sys.argv[1:]
     settings = Settings(settings_file)

@@ -12,7 +12,7 @@ DEVICE_TOOLS = (FRONT_END, DEVICE_COMPILER, ASSEMBLER)
 MAKE_MODULE_ID, MODULE_ID = "--gen_module_id_file", "--module_id_file_name"
 SOURCE_NAMES = ("--orig_src_file_name", "--orig_src_path_name")
 
-_OUTPUT_OPTIONS = ("-o", "--gen_c_file_name", "--stub_file_name", "--gen_device_file_name")
+_OUTPUT_OPTIONS = ("-o", "-olto", "--gen_c_file_name", "--stub_file_name", "--gen_device_file_name")
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)")
 # With --threads, nvcc collects each command's messages in files.
 _REDIRECTION = re.compile(r"\s+> \S+_stdout 2>\S+_stderr\s*$")
@@ -56,16 +56,21 @@ class Stage:
         return self.tool in (PREPROCESS, *DEVICE_TOOLS)
 
     @property
+    def makes_module_id(self) -> bool:
+        """Whether it writes the file of the module's id. Where there is no stub, as for --ptx, cicc leaves it out."""
+        return MAKE_MODULE_ID in self.words and "--stub_file_name" in self.words
+
+    @property
     def outputs(self) -> list[str]:
-        options = [*_OUTPUT_OPTIONS, *([MODULE_ID] if MAKE_MODULE_ID in self.words else [])]
+        options = [*_OUTPUT_OPTIONS, *([MODULE_ID] if self.makes_module_id else [])]
         # cudafe++ gets the bare name of a stub that cicc writes.
         return [path for option in options if (path := self.value_of(option)) and (option == "-o" or "/" in path)]
 
     @property
     def inputs(self) -> list[str]:
         """The files that it gets from other stages."""
-        outputs = self.outputs
-        return [word for word in self.words if word.startswith(self._work) and word not in outputs]
+        own = [*self.outputs, self.value_of(MODULE_ID) if MAKE_MODULE_ID in self.words else ""]
+        return [word for word in self.words if word.startswith(self._work) and word not in own]
 
     def value_of(self, option: str) -> str:
         return self.words[self.words.index(option) + 1] if option in self.words[:-1] else ""

@@ -129,7 +129,7 @@ class StagedNvcc:
             return messages
         words = self._with_stable_source_names(stage.words)
         messages = self._execute(words)
-        if MAKE_MODULE_ID in words and self._replace_random_module_id(stage.value_of(MODULE_ID)):
+        if stage.makes_module_id and self._replace_random_module_id(stage.value_of(MODULE_ID)):
             messages = self._execute([word for word in words if word != MAKE_MODULE_ID])
         if (stub := stage.value_of("--stub_file_name")) in stage.outputs:
             # It names itself in line markers, and its name changes with the number of architectures.
@@ -166,13 +166,13 @@ class StagedNvcc:
         """Return a digest of all that a device stage's outputs follow from."""
         inputs, outputs = stage.inputs, stage.outputs
         parts = [stage.tool]
-        if MAKE_MODULE_ID in stage.words:
+        if stage.makes_module_id:
             parts.append(str(self._command.seed(self._paths)))
         words = self._with_stable_source_names(stage.words)
         for option, word in pairwise(words):
             if word in inputs:
                 parts.append(digest_of(word))
-            elif word in outputs:
+            elif word in outputs or option == MODULE_ID:
                 parts.append(os.path.splitext(word)[1])
             else:
                 parts.append(word)

@@ -44,7 +44,7 @@ class Slots:
         while True:
             held: list[int] = []
             for slot in list(self._unheld):
-                if len(held) < count and _lock(slot):
+                if len(held) < count and _try_lock(slot):
                     self._unheld.remove(slot)
                     held.append(slot)
             if len(held) == count:
@@ -65,7 +65,7 @@ class Slots:
     def _release(self, held: list[int]) -> None:
         assert self._unheld is not None
         for slot in held:
-            _unlock(slot)
+            _try_lock(slot, release=True)
             self._unheld.append(slot)
 
 
@@ -79,21 +79,13 @@ def _read_from_start(slot: int) -> bytes:
     return os.read(slot, 4096)
 
 
-if sys.platform == "win32":
-
-    def _lock(slot: int) -> bool:
+def _try_lock(slot: int, *, release: bool = False) -> bool:
+    if sys.platform == "win32":
         raise OSError("compilers are not wrapped on Windows")
-
-    _unlock = _lock
-else:
     import fcntl
 
-    def _lock(slot: int) -> bool:
-        try:
-            fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
-    def _unlock(slot: int) -> None:
-        fcntl.flock(slot, fcntl.LOCK_UN)
+    try:
+        fcntl.flock(slot, fcntl.LOCK_UN if release else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -9,7 +9,10 @@ BUILD = "/gpuwheel/build/"
 """The stable name of a cell's own folder."""
 CACHE = "/gpuwheel/cache/"
 """The stable name of gpuwheel's cache, which holds the toolchains."""
+RPATH_PADDING = "/gpuwheel/padding_"
+"""How the last entry of a padded RPATH begins. The repair erases such an RPATH, but cannot free its room."""
 
+_LONGEST_CACHE = 200
 # nvcc splits the host compiler's options at commas and spaces, and passes them through a shell.
 _PLAIN_PATH = re.compile(r"[\w./+@-]+")
 
@@ -36,6 +39,13 @@ class StablePaths:
         """Return the flags with which gcc and clang write the stable names into what they compile."""
         outermost_first = reversed(self._names.items())  # The last one that matches wins.
         return [f"-ffile-prefix-map={path}={name}" for path, name in outermost_first if _PLAIN_PATH.fullmatch(path)]
+
+    def rpath_padding(self, rpaths: set[str]) -> str:
+        """Return an entry with which an RPATH is as long as on any other machine. Empty if it needs none."""
+        caches = [folder for folder, name in self._names.items() if name == CACHE]
+        entries = [entry for rpath in rpaths for entry in rpath.split(":")]
+        lengths = [len(os.fsencode(cache)) for entry in entries for cache in caches if entry.startswith(cache)]
+        return RPATH_PADDING + "_" * sum(_LONGEST_CACHE - length for length in lengths) if lengths else ""
 
     def in_line_markers(self, preprocessed: bytes) -> bytes:
         """Return a preprocessor's output with the stable names in its line markers, and nowhere else."""
