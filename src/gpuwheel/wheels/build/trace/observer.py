@@ -122,11 +122,12 @@ class Observer:
         self._resolver.forget()
         self._whole.seen.clear()
         for process in self._processes.values():
+            process.questions.clear()
             if process.part_of_children:
                 process.part_of_children.seen.clear()
 
     def _is_of_no_interest(self, process: Process, name: str, arguments: list[int]) -> bool:
-        """Dismiss the commonest calls at little cost: those of a starting wrapper, and searches in the toolchain."""
+        """Dismiss the commonest calls cheaply: those of a starting wrapper, repeats, and searches in the toolchain."""
         position = _PATH_OF_LOOKING_CALL.get(name)
         if name == "openat" and (process.is_compiler or process.is_paused) and not arguments[2] & _WRITING:
             position = 1
@@ -136,7 +137,7 @@ class Observer:
         if process.is_paused:
             return not path.startswith(b"/proc/")
         if not path.startswith(self._toolchain_bytes):
-            return False
+            return name != "openat" and process.repeats_question(path)
         folder = path.rpartition(b"/")[0]
         if folder not in self._is_in_toolchain:
             self._is_in_toolchain[folder] = is_below(self._resolver.resolve(os.fsdecode(folder))[0], self._toolchain)

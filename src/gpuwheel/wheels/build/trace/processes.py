@@ -40,6 +40,8 @@ class Process:
         self.part_of_children: Observation | None = self.part
         self.written: set[str] = set()
         """The files that it wrote as a compiler."""
+        self.questions: set[bytes] = set()
+        """The paths whose status it has asked for."""
         self._memory: int | None = None
         self.take_new_program()
 
@@ -65,6 +67,14 @@ class Process:
         """Return a string of the process if it is short, and else nothing."""
         text, end, _ = self.read(address, _USUAL_PATH).partition(b"\0")
         return text if end else b""
+
+    def repeats_question(self, path: bytes) -> bool:
+        """Say whether it has asked for a path's status before. CMake does so thousands of times for each folder."""
+        if path in self.questions:
+            return True
+        if path.startswith(b"/") and not path.startswith((b"/proc/", b"/dev/")):
+            self.questions.add(path)
+        return False
 
     def text(self, address: int) -> str:
         if not address:

@@ -30,7 +30,7 @@ class Stage:
         self.line = line
         self.words = shlex.split(line)
         self.tool = os.path.basename(self.words[0])
-        """The program's name, or else `preprocess` or `host` for the host compiler."""
+        """The program's name, or else `preprocess` or `host compiler`."""
         self.waits_for: list[Stage] = []
         self._work = os.path.join(work, "")
         if self.tool in DEVICE_TOOLS:
@@ -40,7 +40,7 @@ class Stage:
         elif "-E" in self.words and self.value_of("-o").startswith(self._work):
             self.tool = PREPROCESS
         elif "-c" in self.words:
-            self.tool = "host"
+            self.tool = "host compiler"
 
     @property
     def architecture(self) -> str:
