@@ -10,7 +10,7 @@ from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.earlier_results import hand_on, may_reuse_results
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.planner import make_plan
-from gpuwheel.wheels.products import find_wheels
+from gpuwheel.wheels.products import find_files
 from gpuwheel.wheels.receipts.evidence import weigh
 from support.cli import REPOSITORY, git, gpuwheel, write_files
 from support.nvml import machine_with
@@ -67,7 +67,7 @@ def test_a_row_with_the_same_inputs_says_whose_result_it_shows_and_proves_no_rel
     assert tester.test(GITHUB_RUN_ID=43)["reused_from"]["run"] == "41"
 
     plan, folder = make_plan(load_config(tester.project)), tester.project / "wheelhouse"
-    evidence = weigh(plan, find_wheels(plan.wheels, folder.glob("*.whl")), [], folder, None)
+    evidence = weigh(plan, find_files(plan.wheels, folder.glob("*.whl")), [], folder, None)
     assert f"{again['id']} (its result was taken from an earlier run)" in evidence.missing
 
     write_files(tester.project, {"tests/check.py": "import demo  # Edited"})

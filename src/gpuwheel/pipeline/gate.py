@@ -11,7 +11,7 @@ from gpuwheel.core.git import commit_of
 from gpuwheel.core.wording import some_of
 from gpuwheel.pipeline.jobs import SIFTING_JOB, Jobs, is_gated
 from gpuwheel.pipeline.own_jobs import gated_own_jobs
-from gpuwheel.wheels.products import find_wheels
+from gpuwheel.wheels.products import find_files
 from gpuwheel.wheels.receipts.evidence import weigh
 
 Conclusion = Literal["success", "failure", "partial", "skipped"]
@@ -115,7 +115,7 @@ def _fate(described: str | None, is_planned: bool) -> tuple[Conclusion, str]:
 def _unproven(planned: Jobs, folder: Path, takes_reused: bool) -> list[str]:
     """Return all that the jobs were to build and test, and that the files and receipts in a folder do not show."""
     plan = planned.work
-    wheels = find_wheels(plan.wheels, folder.glob("*.whl"))
+    wheels = find_files(plan.wheels, folder.glob("*.whl"))
     sdists = sorted(folder.glob("*.tar.gz"))
     unproven = [f"{cell.id} has no wheel" for cell in plan.wheels if cell.id not in wheels]
     if len(sdists) < planned.sdists:

@@ -9,9 +9,10 @@ from gpuwheel.core.errors import UnavailableError
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import name_in, normalised
 from gpuwheel.wheels.config.siblings import FromBranch, FromIndex, OutsideSiblings
+from gpuwheel.wheels.formats.variants import split_label
 from gpuwheel.wheels.formats.wheels import WheelName
 from gpuwheel.wheels.plan.cells import Coordinates
-from gpuwheel.wheels.products import installs_on
+from gpuwheel.wheels.products import best_for, installable, installs_on
 from gpuwheel.wheels.stamp import read_stamp
 
 _NO_VERSION = "0+not.from.an.index"
@@ -38,9 +39,14 @@ class Siblings:
     def files(self) -> dict[str, Path]:
         return {**self.wheels, **self.of_branches}
 
+    @property
+    def to_install(self) -> list[Path]:
+        """The paths by which uv gets their files."""
+        return list(map(installable, self.files.values()))
+
     def constraints(self) -> list[str]:
         """Return the lines of a constraints file, which hold for indirect requirements too."""
-        lines = [f"{_name_of(wheel)} @ {wheel.resolve().as_uri()}" for wheel in self.files.values()]
+        lines = [f"{_name_of(wheel)} @ {installable(wheel).resolve().as_uri()}" for wheel in self.files.values()]
         lines += [name + versions for name, versions in self.ranges.items() if versions]
         return lines + [f"{name}=={_NO_VERSION}" for name in self.absent]
 
@@ -83,6 +89,8 @@ class WheelsAtHand:
     """The wheels of this build."""
     folder: Path
     """The folder below which those of other branches are."""
+    capability: int | None = None
+    """That of the NVIDIA GPU that they are to run on, which decides among the variants of one wheel."""
 
     def siblings_of(
         self, project: str | None, place: Coordinates, config: Config | None, outside: OutsideSiblings
@@ -91,14 +99,14 @@ class WheelsAtHand:
 
         Without a table, every other project among the files counts as one.
         """
-        of_this_build = _fitting(self.files, place)
+        of_this_build = self._fitting(self.files, place)
         names = [normalised(package.name or "") for package in config.packages] if config else list(of_this_build)
         wheels, of_branches, ranges, absent = {}, {}, {}, []
         for name in (each for each in names if each != normalised(project or "")):
             origin = outside.get(name)
             if isinstance(origin, FromIndex):
                 ranges[name] = origin.versions
-            elif origin and (wheel := _fitting((self.folder / origin.folder).glob("*.whl"), place).get(name)):
+            elif origin and (wheel := self._fitting((self.folder / origin.folder).glob("*.whl"), place).get(name)):
                 of_branches[name] = wheel
             elif origin is None and name in of_this_build:
                 wheels[name] = of_this_build[name]
@@ -106,19 +114,21 @@ class WheelsAtHand:
                 absent.append(name)
         return Siblings(wheels, of_branches, ranges, tuple(absent), outside)
 
-
-def _fitting(files: Iterable[Path], place: Coordinates) -> dict[str, Path]:
-    """Return for each project a wheel that goes into an environment: the latest of the newest toolkit."""
-    candidates = []
-    for file in files:
-        stamp = read_stamp(file) if WheelName.parse(file.name) else None
-        if stamp is None or stamp.project is None or not stamp.coordinates.suits(place, any_python=True):
-            continue
-        if place.python is None or installs_on(file, place.python):
-            candidates.append(
-                (stamp.coordinates.toolkit_order, file.stat().st_mtime_ns, normalised(stamp.project), file)
-            )
-    return {name: file for _, _, name, file in sorted(candidates)}
+    def _fitting(self, files: Iterable[Path], place: Coordinates) -> dict[str, Path]:
+        """Return for each project a wheel that goes into an environment: the latest of the newest toolkit."""
+        builds: dict[tuple[str, Coordinates, str], list[Path]] = {}
+        for file in files:
+            stamp = read_stamp(file) if WheelName.parse(file.name) else None
+            if stamp is None or stamp.project is None or not stamp.coordinates.suits(place, any_python=True):
+                continue
+            if place.python is None or installs_on(file, place.python):
+                build = normalised(stamp.project), stamp.coordinates, split_label(file.name)[0]
+                builds.setdefault(build, []).append(file)
+        candidates = []
+        for (name, coordinates, _), variants in builds.items():
+            file = best_for(variants, self.capability)
+            candidates.append((coordinates.toolkit_order, file.stat().st_mtime_ns, name, file))
+        return {name: file for _, _, name, file in sorted(candidates)}
 
 
 def _name_of(wheel: Path) -> str:

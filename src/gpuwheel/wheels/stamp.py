@@ -25,6 +25,22 @@ class StampedFramework(msgspec.Struct, frozen=True):
     index: str
 
 
+class Split(msgspec.Struct, frozen=True):
+    """The GPUs for which a variant holds just a part of its cell's code. The null variant has none."""
+
+    capabilities: tuple[int, ...] = ()
+    """Those that it has machine code for. Each also stands for the later ones of its generation."""
+    generations: tuple[int, ...] = ()
+    """The major versions of those that it has PTX for."""
+
+    def distance_to(self, capability: int) -> int | None:
+        """Return how far its code is from a GPU, by which an installer chooses. None if it is not for that GPU."""
+        earlier = [each for each in self.capabilities if each // 10 == capability // 10 and each <= capability]
+        if earlier:
+            return capability - max(earlier)
+        return 10 if capability // 10 in self.generations else None
+
+
 class Stamp(msgspec.Struct, frozen=True):
     format: int
     project: str | None
@@ -42,6 +58,7 @@ class Stamp(msgspec.Struct, frozen=True):
     python: str | None = None
     """The cell's Python, if the table plans a cell for each."""
     framework: StampedFramework | None = None
+    split: Split | None = None
 
     def __post_init__(self) -> None:
         """Refuse values that name nothing. msgspec reports a ValueError as a fault of the document."""

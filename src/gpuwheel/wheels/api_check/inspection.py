@@ -14,7 +14,7 @@ from gpuwheel.core.files import make_empty
 from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter
 from gpuwheel.wheels.api_check.wheels import Wheel
 from gpuwheel.wheels.formats.wheels import read_metadata
-from gpuwheel.wheels.products import installs_on
+from gpuwheel.wheels.products import installable, installs_on
 
 # So that a module that writes into site-packages cannot reach uv's cache.
 _COPIES = ("--link-mode", "copy")
@@ -47,12 +47,12 @@ def inspect_modules(wheel: Wheel, others: Sequence[Wheel], scratch: Path) -> dic
     python = wheel.python
     if python is None or not wheel.runs_here:
         return dict.fromkeys(wheel.extensions, _failure("its wheel is for another platform or interpreter"))
-    companions = [each.path for each in others if each.runs_here and installs_on(each.path, python)]
+    companions = [installable(each.path) for each in others if each.runs_here and installs_on(each.path, python)]
     folder = Path(tempfile.mkdtemp(dir=scratch))
     with progress.task(f"Importing the compiled modules of {wheel.path.name}"):
         try:
             venv = VirtualEnv.create(folder / "venv", find_interpreter(python), folder / "install.log")
-            venv.install([wheel.path, *companions], ["--no-deps", "--no-cache"])
+            venv.install([installable(wheel.path), *companions], ["--no-deps", "--no-cache"])
         except GpuwheelError as error:
             cause = " ".join((error.detail or error.message).split())
             return dict.fromkeys(wheel.extensions, _failure(f"its wheel cannot be installed: {cause}"))
@@ -79,7 +79,7 @@ def _with_runtime(wheel: Wheel) -> str:
     metadata = read_metadata(wheel.path, list(wheel.files.values())).metadata
     provided = metadata.get_all("Provides-Extra", []) if metadata else []
     extras = [extra for extra in provided if re.fullmatch(r"cu\d\d", extra)]
-    return f"{wheel.path}[{max(extras)}]" if extras else str(wheel.path)
+    return str(installable(wheel.path)) + (f"[{max(extras)}]" if extras else "")
 
 
 def _probe(

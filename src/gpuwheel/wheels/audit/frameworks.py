@@ -7,6 +7,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpuwheel.gpus.cuda import dotted, parse_version
 from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.audit.report import FrameworkUse
 from gpuwheel.wheels.config.waivers import framework_code
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.wheels import WheelMetadata
@@ -20,6 +21,21 @@ def check_frameworks(contents: Contents, wheel: WheelMetadata) -> Iterator[Findi
         is_the_framework_itself = wheel.name and wheel.name.project == framework.name
         if not is_the_framework_itself:
             yield from _check(framework, contents, wheel)
+
+
+def framework_uses(contents: Contents) -> tuple[FrameworkUse, ...]:
+    """Return what the symbols of a file's binaries show about each framework whose libraries they link."""
+    uses = []
+    for framework in FRAMEWORKS.values():
+        linking = [each for each in contents.binaries if any(map(framework.owns_library, each.needed))]
+        if not linking or any(framework.owns_library(each.name) for each in contents.binaries):
+            continue
+        symbols = [symbol for binary in linking if binary.host for symbol in binary.host.imports]
+        is_stable = not any(map(framework.is_unstable_symbol, symbols))
+        oldest = framework.oldest_release_for(symbols, framework.versions()[0]) if is_stable else None
+        cuda = max((major for binary in linking for major in binary.cuda_majors), default=None)
+        uses.append(FrameworkUse(framework.name, "stable" if is_stable else "release", oldest, cuda))
+    return tuple(uses)
 
 
 def _check(framework: Framework, contents: Contents, wheel: WheelMetadata) -> Iterator[Finding]:

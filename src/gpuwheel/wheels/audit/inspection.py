@@ -10,7 +10,7 @@ from gpuwheel.wheels.audit.coverage import Coverage
 from gpuwheel.wheels.audit.data_files import check_data_files
 from gpuwheel.wheels.audit.device_code import check_device_code
 from gpuwheel.wheels.audit.findings import Finding, settle
-from gpuwheel.wheels.audit.frameworks import check_frameworks
+from gpuwheel.wheels.audit.frameworks import check_frameworks, framework_uses
 from gpuwheel.wheels.audit.kernels import check_kernels, list_kernels
 from gpuwheel.wheels.audit.linkage import check_linkage
 from gpuwheel.wheels.audit.loading import check_loading
@@ -21,6 +21,7 @@ from gpuwheel.wheels.audit.report import BinaryReport, FileReport
 from gpuwheel.wheels.audit.roles import Role, Roles
 from gpuwheel.wheels.audit.supply import Supply
 from gpuwheel.wheels.audit.tags import check_tags
+from gpuwheel.wheels.audit.variants import check_variant
 from gpuwheel.wheels.audit.weighing import weigh
 from gpuwheel.wheels.formats.contents import Contents, read_contents
 from gpuwheel.wheels.formats.model import Binary, MalformedError
@@ -82,6 +83,7 @@ def audit_file(
         min_driver=coverage.lowest_driver(options.gpus),
         alternatives=tuple(tuple(paths) for paths in groups if len(paths) > 1),
         bytes_by_architecture=dict(package.packed_bytes_by_architecture(contents).most_common()),
+        frameworks=framework_uses(contents),
     )
 
 
@@ -101,6 +103,7 @@ def _check_wheel(contents: Contents, roles: Roles, options: AuditOptions, *, is_
         return
     yield from package.check_structure(contents.path, wheel)
     yield from package.check_record(contents, wheel)
+    yield from check_variant(contents, wheel, options)
     yield from check_frameworks(contents, wheel)
     yield from Supply(contents, wheel, roles, options).check()
     yield from check_data_files(contents, roles.code)

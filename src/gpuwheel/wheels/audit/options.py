@@ -1,13 +1,16 @@
 """What an audit holds a file to."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gpuwheel.gpus.cuda import Version
 from gpuwheel.gpus.models import Gpu
 from gpuwheel.toolkits.vendors import vendor_of_gpu
 from gpuwheel.wheels.config.schema import Settings
 from gpuwheel.wheels.config.values import parse_size
+from gpuwheel.wheels.formats.variants import split_label
 from gpuwheel.wheels.plan.cells import BuildCell
+from gpuwheel.wheels.stamp import read_stamp
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,18 @@ class AuditOptions:
             cuda=cell.cuda.version if cell.cuda else None,
             native=cell.code.native_gpus if cell.code else (),
         )
+
+    @classmethod
+    def for_file(cls, cell: BuildCell, file: Path) -> "AuditOptions":
+        """Return the options for one of a cell's files. A split variant keeps only a part of the promise."""
+        options, stamp = cls.for_cell(cell), read_stamp(file)
+        if cell.is_variant and split_label(file.name)[1]:
+            options = replace(options, waivers=(*options.waivers, "pypi-refuses"))
+        if stamp is None or stamp.split is None:
+            return options
+        names = {name for gpus in stamp.gpus.values() for name in gpus}
+        gpus, native = ([gpu for gpu in each if gpu.name in names] for each in (options.gpus, options.native))
+        return replace(options, gpus=tuple(gpus), native=tuple(native), driver=options.driver if gpus else None)
 
     def overlaid_with(self, given: "AuditOptions") -> "AuditOptions":
         """Return these options with those that the user gave on top. Lists of globs and waivers add up."""

@@ -38,6 +38,8 @@ def check_pypi(contents: Contents, wheel: WheelMetadata, name: WheelName) -> Ite
 def _of_name(contents: Contents, wheel: WheelMetadata, name: WheelName) -> Iterator[Refusal]:
     if "+" in name.version:
         yield f"the local version {name.version}", _remedy_for_local(name.version)
+    if name.label:
+        yield "a variant", "Variants go to a static index or a GitHub release, and an ordinary wheel to PyPI."
     for platform in name.platforms:
         if not _PLATFORMS.fullmatch(platform):
             yield f"the tag {platform}", _better_tag(platform)

@@ -1,7 +1,7 @@
 """The result of an audit."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from gpuwheel.gpus.cuda import dotted
 from gpuwheel.gpus.models import Gpu
@@ -97,6 +97,18 @@ class BinaryReport:
 
 
 @dataclass(frozen=True)
+class FrameworkUse:
+    """What a file's symbols show about a framework that it links."""
+
+    name: str
+    abi: Literal["stable", "release"]
+    oldest: str | None
+    """With the stable ABI, the first release that has all its symbols."""
+    cuda: int | None
+    """The major version of CUDA that the framework should be built for."""
+
+
+@dataclass(frozen=True)
 class FileReport:
     path: str
     findings: tuple[Finding, ...]
@@ -111,6 +123,7 @@ class FileReport:
     min_driver: int | None = None
     alternatives: tuple[tuple[str, ...], ...] = ()
     bytes_by_architecture: dict[str, int] = field(default_factory=dict)
+    frameworks: tuple[FrameworkUse, ...] = ()
 
     @property
     def errors(self) -> list[Finding]:
@@ -131,6 +144,7 @@ class FileReport:
             "min_driver": self.min_driver,
             "alternatives": self.alternatives,
             "bytes_by_architecture": self.bytes_by_architecture,
+            "frameworks": [vars(use) for use in self.frameworks],
             "binaries": [binary.to_json() for binary in self.binaries],
             "findings": [vars(finding) for finding in self.findings],
         }

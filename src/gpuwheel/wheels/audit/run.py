@@ -70,7 +70,7 @@ def _options_from(table: Path | None, path: Path) -> AuditOptions:
             config = replace(config, pythons=(*config.pythons, python))
         for cell in make_plan(config).wheels:
             if (cell.package.name, cell.coordinates) == (stamp.project, stamp.coordinates):
-                return AuditOptions.for_cell(cell)
+                return AuditOptions.for_file(cell, path)
     return AuditOptions()
 
 

@@ -21,7 +21,7 @@ _PINNED = re.compile(r"^([\w.-]+)==([^\s;\\]+)(?: ; ([^\\\n]+?))?( \\\n(?:\s+--h
 
 def own_requirements(cell: BuildCell) -> list[str]:
     """Return what the table adds to a cell's build requirements."""
-    return [*cell.settings.build.requires, *([cell.framework.requirement] if cell.framework else [])]
+    return [*cell.settings.build.requires, *([cell.built_against.requirement] if cell.built_against else [])]
 
 
 def is_url_or_path(requirement: str) -> bool:
@@ -43,11 +43,11 @@ class BuildRequirements:
         siblings = {normalised(package.name or "") for package in config.packages}
         specs = sorted({each for each in listed if name_in(each) not in siblings and not is_url_or_path(each)})
 
-        options = cell.framework.index_options if cell.framework else []
+        options = cell.built_against.index_options if cell.built_against else []
         if day := cell.settings.build.requires_as_of:
             moment = f"{day}T23:59:59Z"
-            if cell.framework:  # The table names that release, and the release names its dependencies.
-                others = sorted(set(map(name_in, specs)) - {cell.framework.name})
+            if cell.built_against:  # The table names that release, and the release names its dependencies.
+                others = sorted(set(map(name_in, specs)) - {cell.built_against.name})
                 options += [f"--exclude-newer-package={name}={moment}" for name in others]
             else:
                 options.append(f"--exclude-newer={moment}")

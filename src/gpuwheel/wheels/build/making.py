@@ -82,7 +82,7 @@ class Maker:
         if cache and found.nearly and (entry := repack(cache, found.nearly, out)):
             journal = Journal(saved_seconds=entry.seconds)
             return Made(entry.findings, found.reason, journal, self._sources.files_in(entry.facts))
-        room = cell.framework.framework.disk_bytes if cell.framework else _ROOM_TO_BUILD
+        room = cell.built_against.framework.disk_bytes if cell.built_against else _ROOM_TO_BUILD
         require_space(scratch, room, f"building {cell.id}")
         with building_in(scratch, cell):
             made = self._build_within_memory(site, libraries, out, cache)

@@ -172,7 +172,7 @@ class Failure:
     def _for_anything_else(self, output: str) -> str:
         if missing := _missing_in(output, _HEADER, _LIBRARY, _PROGRAM):
             return f"If a conda-forge package provides {missing[0]}, add that package to toolchain.packages."
-        if release := self.cell.framework:
+        if release := self.cell.built_against:
             title = release.framework.title
             return f"If the project was written for an older {title}, name that release in `{release.name}`."
         return self._as_of(output)

@@ -93,7 +93,7 @@ class _Needs:
         assert self.workspace.venv is not None
         required = [name_in(line) for line in tree.fields("METADATA", "Requires-Dist") if ";" not in line]
         required += [supplier.project for supplier in from_wheels.values()]
-        required += [self.workspace.cell.framework.name] if self.workspace.cell.framework else []
+        required += [self.workspace.cell.built_against.name] if self.workspace.cell.built_against else []
         framework = openmp_supplier(required)
         if framework is None:
             return {}

@@ -8,9 +8,12 @@ from packaging.utils import canonicalize_name
 
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.wheels.build.suppliers import Supplier
+from gpuwheel.wheels.formats.demangling import demangle
+from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.formats.wheels import parse_requirement
 from gpuwheel.wheels.frameworks import FRAMEWORKS
+from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 from gpuwheel.wheels.plan.cells import BuildCell
 
 
@@ -27,12 +30,14 @@ def declare_suppliers(tree: WheelTree, cell: BuildCell, used: Sequence[Supplier]
         is_required = canonicalize_name(supplier.project) in (
             canonicalize_name(each.name) for each in _requirements(tree)
         )
-        if supplier not in of_nvidia and (supplier.floor or not is_required):
+        if cell.settings.wheel.framework_abi == "stable" and canonicalize_name(supplier.project) in FRAMEWORKS:
+            tree.add_fields("METADATA", "Requires-Dist", [] if is_required else [supplier.project])
+        elif supplier not in of_nvidia and (supplier.floor or not is_required):
             _check_agrees(supplier, _requirements(tree))
             tree.add_fields("METADATA", "Requires-Dist", [supplier.requirement()])
 
     named = {canonicalize_name(requirement.name) for requirement in _requirements(tree)}
-    named |= {canonicalize_name(cell.framework.name)} if cell.framework else set()
+    named |= {canonicalize_name(cell.built_against.name)} if cell.built_against else set()
     has_framework = any(framework.pins_cuda_wheels for name, framework in FRAMEWORKS.items() if name in named)
     wants_extras = cell.settings.wheel.cuda_dependencies == "extras"
     majors = {code.toolkit.cuda.major for code in cell.shipped_code if code.toolkit.cuda}
@@ -45,6 +50,27 @@ def declare_suppliers(tree: WheelTree, cell: BuildCell, used: Sequence[Supplier]
             _add_to_extra(tree, supplier, supplier.requirement())
         else:
             tree.add_fields("METADATA", "Requires-Dist", [supplier.requirement()])
+
+
+def declare_framework(tree: WheelTree, cell: BuildCell, release: FrameworkRelease, binaries: Sequence[Binary]) -> None:
+    """Add the requirement on the framework that a wheel was built against, and say which build of it that is."""
+    framework = release.framework
+    requirement = framework.requirement_of_wheel(release.version)
+    if cell.settings.wheel.framework_abi == "stable" and not framework.is_header_only:
+        symbols = [symbol for binary in binaries if binary.host for symbol in binary.host.imports]
+        if unstable := next(filter(framework.is_unstable_symbol, symbols), None):
+            raise GpuwheelError(
+                f"it uses {demangle([unstable])[0][:200]}, which is not in {framework.title}'s stable ABI",
+                remedy="Use only the headers of that ABI, or remove wheel.framework-abi.",
+            )
+        requirement = f"{framework.name}>={framework.oldest_release_for(symbols, release.version)}"
+    lines = tree.fields("METADATA", "Requires-Dist")
+    if framework.name in lines:
+        lines[lines.index(framework.name)] = requirement
+    tree.set_fields("METADATA", "Requires-Dist", dict.fromkeys([*lines, requirement]))
+    if cell.cuda and framework.pins_cuda_wheels and cell.kind == "wheel":
+        # A requirement cannot name a build, since that is in the local part of the version.
+        tree.add_fields("METADATA", "Requires-External", [f"{framework.name}-cuda (=={cell.cuda.major}.*)"])
 
 
 def _with_oldest_floors(used: Sequence[Supplier]) -> list[Supplier]:

@@ -1,5 +1,6 @@
 """The build stage: one sequence for both shapes."""
 
+import glob
 import os
 import shutil
 import time
@@ -16,7 +17,7 @@ from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import this_platform, why_not_here
 from gpuwheel.core.process import check_time
 from gpuwheel.core.scratch import scratch_folder
-from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.audit.findings import Finding, settle
 from gpuwheel.wheels.audit.inspection import audit_file
 from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.build.backend import check_backend_can_read
@@ -25,13 +26,16 @@ from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.library import BuiltLibraries
 from gpuwheel.wheels.build.making import Made, Maker
 from gpuwheel.wheels.build.receipts import BuildRecorder
+from gpuwheel.wheels.build.variants import make_variants, write_index_files
 from gpuwheel.wheels.build.wheel import make_merged_wheel
 from gpuwheel.wheels.config.project import check_is_python_project
+from gpuwheel.wheels.formats.variants import split_label
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
 from gpuwheel.wheels.plan.planner import labels_to_build_with
-from gpuwheel.wheels.products import find_wheels, installs_on
+from gpuwheel.wheels.products import find_files, find_wheels, installs_on
 from gpuwheel.wheels.results import CellResult, Outcome
 from gpuwheel.wheels.siblings import Siblings, WheelsAtHand
+from gpuwheel.wheels.stamp import read_stamp
 from gpuwheel.wheels.test.run import try_new_wheel
 
 Trial = Literal["none", "load", "test"]
@@ -94,7 +98,8 @@ class _Run:
     trial: Trial
     reuse: Path | None
     libraries: dict[str, BuiltLibraries] = field(default_factory=dict)
-    wheels: dict[str, Path] = field(default_factory=dict)
+    wheels: dict[str, list[Path]] = field(default_factory=dict)
+    """The files of each cell: one wheel, or several variants."""
     parts: dict[str, Path] = field(default_factory=dict)
     statuses: dict[str, str] = field(default_factory=dict)
 
@@ -106,9 +111,15 @@ class _Run:
             cells = tuple(map(self._tried_with_later_siblings, self.plan.builds, results))
         if self.maker.store and any(cell.status != "cached" for cell in cells):
             self.maker.store.trim()
+        if any(cell.is_variant for cell in self.plan.builds):
+            write_index_files(self.recorder.out)
         delivered = (cell for cell in cells if cell.is_good and cell.id in self.wheels)
         made = (file for cell in delivered for file in cell.files)
         return Outcome(cells, tuple(test for cell in cells for test in cell.tests), tuple(dict.fromkeys(made)))
+
+    @property
+    def _all_wheels(self) -> list[Path]:
+        return list(dict.fromkeys(file for files in self.wheels.values() for file in files))
 
     def _build_cell(self, cell: BuildCell, home: Path) -> CellResult:
         started = time.monotonic()
@@ -138,7 +149,7 @@ class _Run:
             return CellResult(cell.id, "not-run", reason)
         if cell.kind == "part" and self._is_merged_already(cell):
             return CellResult(cell.id, "cached", "a wheel that holds it is there already")
-        shared = find_wheels([cell], self.wheels.values()).get(cell.id)
+        shared = find_files([cell], self._all_wheels).get(cell.id)
         for need in () if shared else (*cell.libraries, *cell.parts, *cell.siblings):
             if need.id not in self.libraries | self.parts | self.wheels:
                 fate = "failed" if self.statuses[need.id] == "failed" else "did not run"
@@ -146,7 +157,7 @@ class _Run:
         if shared:
             other = next(name for name, wheel in self.wheels.items() if wheel == shared)
             self.wheels[cell.id] = shared
-            result = CellResult(cell.id, "cached", f"the wheel of {other} serves this Python too", files=(shared,))
+            result = CellResult(cell.id, "cached", f"the wheel of {other} serves this Python too", files=tuple(shared))
             return self._tried(cell, result, log)
 
         check_time()
@@ -173,7 +184,8 @@ class _Run:
         """Offer a build only the wheels that it may need, since each is among the inputs of its cache entry."""
         config = self.plan.config
         labels, installs_own_wheel = labels_to_build_with(config, cell), bool(cell.settings.build.extra_command)
-        files = [self.wheels[each.id] for each in cell.siblings if installs_own_wheel or each.package.label in labels]
+        needed = [each for each in cell.siblings if installs_own_wheel or each.package.label in labels]
+        files = [file for each in needed for file in self.wheels[each.id]]
         place = replace(cell.coordinates, platform=cell.platform, python=cell.python or config.pythons[0])
         return self._at_hand(files).siblings_of(cell.package.name, place, config, cell.outside_siblings)
 
@@ -183,7 +195,7 @@ class _Run:
     def _is_merged_already(self, part: BuildCell) -> bool:
         """Say whether the wheel that a part goes into is at hand: from --reuse, or as the wheel of another Python."""
         merged = [cell for cell in self.plan.wheels if part.id in (each.id for each in cell.parts)]
-        files = [*self.wheels.values(), *(self.reuse.glob("*.whl") if self.reuse else ())]
+        files = [*self._all_wheels, *(self.reuse.glob("*.whl") if self.reuse else ())]
         return bool(find_wheels(merged, dict.fromkeys(files)))
 
     def _reused(self, cell: BuildCell) -> CellResult | None:
@@ -193,9 +205,9 @@ class _Run:
             self.libraries[cell.id] = built
             self.recorder.note_reused(cell, built.files, self.reuse)
             return CellResult(cell.id, "cached", "taken from --reuse", files=built.files)
-        if wheel := find_wheels([cell], self.reuse.glob("*.whl")).get(cell.id):
-            self.wheels[cell.id] = wheel
-            self.recorder.note_reused(cell, [wheel], self.reuse)
+        if files := find_files([cell], self.reuse.glob("*.whl")).get(cell.id):
+            self.wheels[cell.id] = files
+            self.recorder.note_reused(cell, files, self.reuse)
             return CellResult(cell.id, "cached", "taken from --reuse")
         return None
 
@@ -223,19 +235,26 @@ class _Run:
             return result
         if self.trial == "load" and cell.abi == "python":
             self._check_serves_no_other_job(cell, wheel)
-        result = self._tried(cell, result, log)
-        if not result.is_good:
-            return result
-        if twins := [name for name, other in self.wheels.items() if other.name == wheel.name]:
-            raise GpuwheelError(
-                f"{twins[0]} has already made a wheel named {wheel.name}",
-                remedy="Give the two cells wheels of different names or tags, or skip one of them.",
-            )
+        if cell.is_variant:
+            result = _as_variants(cell, result, log.with_name("variants"))
+        if result.is_good:
+            result = self._tried(cell, result, log)
+        return self._delivered(cell, result, kept) if result.is_good else result
+
+    def _delivered(self, cell: BuildCell, result: CellResult, kept: Path) -> CellResult:
+        names = {file.name for file in result.files}
+        for other, files in self.wheels.items():
+            if twins := names.intersection(file.name for file in files):
+                raise GpuwheelError(
+                    f"{other} has already made a wheel named {min(twins)}",
+                    remedy="Give the two cells wheels of different names or tags, or skip one of them.",
+                )
+        _remove_earlier_variants(cell, result.files[0], self.recorder.out)
         if (kept / cell.id).exists():
             _deliver(kept / cell.id, self.recorder.out)
-        self.wheels[cell.id] = _deliver(wheel, self.recorder.out)
-        self.recorder.record_files(cell.id, [self.wheels[cell.id]], list(cell.with_needs()))
-        return replace(result, files=(self.wheels[cell.id],))
+        self.wheels[cell.id] = [_deliver(file, self.recorder.out) for file in result.files]
+        self.recorder.record_files(cell.id, self.wheels[cell.id], list(cell.with_needs()))
+        return replace(result, files=tuple(self.wheels[cell.id]))
 
     def _check_serves_no_other_job(self, cell: BuildCell, wheel: Path) -> None:
         """Two jobs would upload files of one name, and the one that is released might not be the tested one."""
@@ -255,22 +274,22 @@ class _Run:
         result = self._tried(cell, result, log)
         self.recorder.record_tests(result.tests)
         if not result.is_good:
-            return replace(result, files=(Path(shutil.move(result.files[0], log.parent)),))
+            return replace(result, files=tuple(Path(shutil.move(file, log.parent)) for file in result.files))
         return result
 
     def _tried(self, cell: BuildCell, result: CellResult, log: Path) -> CellResult:
         if self.trial == "none":
             return result
-        at_hand, load_only = self._at_hand(self.wheels.values()), self.trial == "load"
-        tests = tuple(try_new_wheel(self.plan, cell, result.files[0], at_hand, log.parent, load_only=load_only))
+        at_hand, load_only = self._at_hand(self._all_wheels), self.trial == "load"
+        tests = tuple(try_new_wheel(self.plan, cell, result.files, at_hand, log.parent, load_only=load_only))
         if failed := next((test for test in tests if test.status == "failed"), None):
             return replace(result, status="failed", reason=f"{failed.id} failed", tests=tests)
         return replace(result, tests=tests)
 
 
 def _why_not_here(cell: BuildCell) -> str:
-    if cell.framework and cell.platform != this_platform():
-        title = cell.framework.framework.title
+    if cell.built_against and cell.platform != this_platform():
+        title = cell.built_against.framework.title
         return f"needs a {cell.platform} machine, since {title} extensions are not cross-compiled"
     return "" if cell.abi == "pure" else why_not_here(cell.platform)
 
@@ -288,11 +307,36 @@ def _deliver(made: Path, out: Path, name: str = "") -> Path:
     return target
 
 
+def _remove_earlier_variants(cell: BuildCell, new: Path, out: Path) -> None:
+    """Remove the files of the same release that an earlier build of a cell has left under other labels."""
+    plain = split_label(new.name)[0]
+    for file in out.glob(f"{glob.escape(plain.removesuffix('.whl'))}*.whl"):
+        stamp = read_stamp(file)
+        if stamp and stamp.cell == cell.id and split_label(file.name)[0] == plain:
+            file.unlink()
+
+
+def _as_variants(cell: BuildCell, whole: CellResult, folder: Path) -> CellResult:
+    """Return a cell's result with its variants in place of its whole wheel. Each of them is audited too."""
+    assert whole.audit is not None
+    made = make_variants(cell, whole.files[0], folder)
+    for file in made.files:
+        report = audit_file(file, AuditOptions.for_file(cell, file))
+        if report.errors:
+            return replace(whole, status="failed", reason="the audit found errors", files=(file,), audit=report)
+    findings = (*whole.audit.findings, *settle(made.findings, cell.settings.audit.waive))
+    return replace(whole, files=made.files, audit=replace(whole.audit, findings=findings))
+
+
 def _audited(cell: BuildCell, path: Path, files: tuple[Path, ...], known: Sequence[Finding] = ()) -> CellResult:
     options = AuditOptions.for_cell(cell)
     if cell.kind == "library":
         # Each library answers for its own toolkit. Its RPATH is mended when the wheel is made.
         options = replace(options, waivers=(*options.waivers, "rpath-absolute", "rpath-stubs"))
+    if cell.is_variant and not cell.has_ordinary_wheel:
+        options = replace(
+            options, max_size=None, waivers=(*options.waivers, "size-limit")
+        )  # Its variants answer for that.
     report = audit_file(path, options, known=known)
     if report.errors:
         return CellResult(cell.id, "failed", "the audit found errors", files=files, audit=report)

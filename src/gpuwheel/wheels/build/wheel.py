@@ -19,6 +19,7 @@ from gpuwheel.wheels.build.library import BuiltLibraries, assemble, platform_tag
 from gpuwheel.wheels.build.merging import merge_parts, move_into_own_folder
 from gpuwheel.wheels.build.origins import Output, read_outputs
 from gpuwheel.wheels.build.repair import repair
+from gpuwheel.wheels.build.requirements import declare_framework
 from gpuwheel.wheels.build.shipped_sources import missing_sources
 from gpuwheel.wheels.build.workspace import Workspace
 from gpuwheel.wheels.config.load import Config
@@ -54,15 +55,16 @@ def make_wheel(
             _note_what_may_be_bundled(workspace, outputs)
             tree = repair(workspace, tree, assembled)
         if release := _release_built_against(workspace):
-            tree.add_fields("METADATA", "Requires-Dist", [release.framework.requirement_of_wheel(release.version)])
+            declare_framework(tree, cell, release, [output.binary for output in outputs])
         return _finished(tree, cell, pythons, out), findings, outputs
 
 
 def _release_built_against(workspace: Workspace) -> FrameworkRelease | None:
-    """Return the release that the wheel is tied to by headers alone. The repair finds one whose libraries it links."""
+    """Return the release whose headers the wheel was built with. Where the table names none, the repair may find it."""
     framework = workspace.facts.framework
-    if workspace.cell.framework or not (framework and framework.is_header_only and workspace.venv):
-        return workspace.cell.framework
+    is_stable = workspace.cell.settings.wheel.framework_abi == "stable"
+    if workspace.cell.built_against or not (framework and (framework.is_header_only or is_stable) and workspace.venv):
+        return workspace.cell.built_against
     version = workspace.venv.versions().get(framework.name)
     return FrameworkRelease(framework, ".".join(version.split(".")[:2])) if version else None
 
@@ -92,7 +94,7 @@ def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
     if settings.extra_command:
         assert workspace.venv is not None
         with progress.task(f"{workspace.cell.id}: running build.extra-command"):
-            wheels = [wheel, *workspace.site.siblings.files.values()]
+            wheels = [wheel, *workspace.site.siblings.to_install]
             workspace.venv.install(wheels, workspace.site.index_options, own_wheels=wheels)
             workspace.run_script(settings.extra_command)
     if settings.extra_files:

@@ -95,7 +95,7 @@ class Workspace:
         # uv would take its own earlier copy of a local wheel that has been built again. Offline, it refuses --refresh.
         refreshed = [f"--reinstall-package={name}" for name in self._note_local_distributions(wanted)]
         try:
-            self.venv.install(wanted, [*self.site.index_options, *refreshed], list(self.site.siblings.files.values()))
+            self.venv.install(wanted, [*self.site.index_options, *refreshed], self.site.siblings.to_install)
         except process.CommandError as error:
             if missing := self.site.siblings.missing_in(error.output):
                 raise GpuwheelError(f"its build {missing.message}", remedy=missing.remedy) from None
@@ -110,7 +110,7 @@ class Workspace:
         except process.CommandError:
             self.session.gaps.append("uv cannot tell where its build requirements come from")
             return []  # Installing them will most likely fail too, and say why.
-        others = files.keys() - self.site.siblings.files.values()
+        others = files.keys() - self.site.siblings.to_install
         for file in others:
             self.session.note_read(file)
         return sorted({files[file] for file in others})

@@ -116,10 +116,21 @@ class WheelSettings(Section, frozen=True):
     `"pure"`: one for all platforms. `"auto"` reads scikit-build-core's and meson-python's settings, and takes one of
     `packages` without compiled sources to be pure.
     """
-    naming: Literal["auto", "suffix", "local", "plain"] = "auto"
+    naming: Literal["auto", "suffix", "local", "plain", "variant"] = "auto"
     """How extension-shape wheels of different toolkits differ. `"suffix"`: `name-cu12`, or `name-cu128` where two share
     a major version. `"local"`: version `1.0+cu128`, which PyPI refuses. `"plain"`: not at all, for a package that is
-    built with one toolkit. `"auto"`: a suffix if there are several toolkits.
+    built with one toolkit. `"variant"`: by [labels that uv chooses from](installing.md#variants), in either shape.
+    `"auto"`: a suffix if there are several toolkits.
+    """
+    split: bool = False
+    """Whether each GPU architecture gets [a variant of its own](installing.md#a-variant-for-each-architecture)."""
+    fallback: Literal["ordinary", "null"] = "ordinary"
+    """What goes beside the variants, for machines that none fits: an ordinary wheel with everything, which pip takes
+    too, or the null variant, which has no GPU code.
+    """
+    framework_abi: Literal["release", "stable"] = "release"
+    """`"stable"` for an extension that uses only [PyTorch's stable ABI](building.md#pytorchs-stable-abi). It is built
+    once, and tested with each release in `torch`.
     """
     merge: MergeSettings | None = None
     cuda_dependencies: Literal["required", "extras"] = "required"

@@ -92,6 +92,10 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
             where=f"{where}.wheel.merge",
             remedy="Remove it, or remove `library`.",
         )
+    if settings.wheel.split and settings.wheel.naming != "variant":
+        raise InputError(
+            "makes variants, which need labels", where=f"{where}.wheel.split", remedy='Set wheel.naming = "variant".'
+        )
     if not settings.toolchain.providers:
         raise InputError("is empty", where=f"{where}.toolchain.providers", remedy="Remove the key.")
 

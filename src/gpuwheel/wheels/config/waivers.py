@@ -45,6 +45,8 @@ FindingCode = Literal[
     "wheel-malformed",
     "unsafe-path",
     "record-mismatch",
+    "variant-mismatch",
+    "variant-missing",
     "size-limit",
     "pypi-refuses",
     "gpu-lost",

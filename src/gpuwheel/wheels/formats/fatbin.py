@@ -191,6 +191,17 @@ def kernels_in(container: Window, targets: Collection[Target]) -> dict[Target, K
     return kernels
 
 
+def with_only(container: bytes, targets: Collection[Target]) -> bytes:
+    """Return a container without its code for other targets than some. Entries of unknown kinds stay."""
+    kept, offset = [], _CONTAINER.size
+    while offset < len(container):
+        entry = _Entry(*_ENTRY.unpack_from(container, offset))
+        if entry.kind not in _KINDS or entry.code().target in targets:
+            kept.append(container[offset : offset + entry.size])
+        offset += entry.size
+    return _CONTAINER.pack(MAGIC, sum(map(len, kept))) + b"".join(kept)
+
+
 def _kernels_of_entry(stored: Window, entry: _Entry) -> Kernels:
     if entry.payload_size > limits.allowed_unpacked(entry.stored_size):
         raise MalformedError(f"{entry.stored_size} bytes of its device code would unpack to {entry.payload_size}")

@@ -18,7 +18,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
 from gpuwheel.core import limits
-from gpuwheel.wheels.formats import zips
+from gpuwheel.wheels.formats import variants, zips
 from gpuwheel.wheels.formats.model import MalformedError
 
 _STRONG_HASHES = ("sha256", "sha384", "sha512", "blake2b", "sha3_256", "sha3_384", "sha3_512")
@@ -41,14 +41,17 @@ class WheelName:
     project: str
     version: str
     tags: frozenset[Tag]
+    label: str = ""
+    """That of a variant."""
 
     @classmethod
     def parse(cls, file_name: str) -> "WheelName | None":
+        without_label, label = variants.split_label(file_name)
         try:
-            project, version, _, tags = parse_wheel_filename(file_name)
+            project, version, _, tags = parse_wheel_filename(without_label)
         except ValueError:
             return None
-        return cls(project, str(version), tags)
+        return cls(project, str(version), tags, label)
 
     @property
     def platforms(self) -> list[str]:
@@ -67,6 +70,8 @@ class WheelMetadata:
     stamp: str | None
     """The text of gpuwheel.json, in wheels that gpuwheel built."""
     parts_with_bom: tuple[str, ...] = ()
+    variant: str | None = None
+    """The text of variant.json."""
 
     def fields(self, name: str) -> list[str]:
         """Return every value of a field of METADATA."""
@@ -137,6 +142,7 @@ def read_metadata(path: Path, members: Sequence[zipfile.ZipInfo]) -> WheelMetada
         wheel=_headers(parts.get("WHEEL")),
         record=_record(parts.get("RECORD")),
         stamp=text_of("gpuwheel.json"),
+        variant=text_of(variants.FILE_NAME),
         parts_with_bom=tuple(part for part, text in texts.items() if text.startswith(_BOM)),
     )
 

@@ -70,5 +70,8 @@ class Jax:
     def first_release_with(self, symbol: str) -> str | None:
         return None
 
+    def oldest_release_for(self, symbols: Sequence[str], built_against: str) -> str:
+        return built_against
+
     def is_unstable_symbol(self, symbol: str) -> bool:
         return False

@@ -74,6 +74,9 @@ class Framework(Protocol):
     def first_release_with(self, symbol: str) -> str | None:
         """Return the release that added a function to its stable ABI, if that is known."""
 
+    def oldest_release_for(self, symbols: Sequence[str], built_against: str) -> str:
+        """Return the first release whose stable ABI has all of a binary's symbols."""
+
     def is_unstable_symbol(self, symbol: str) -> bool:
         """Say whether a binary that imports this symbol works with only one release."""
 

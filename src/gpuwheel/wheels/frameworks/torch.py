@@ -18,6 +18,7 @@ _BUILDS_AGAINST_IT = re.compile(r"torch\.utils(\.| import )cpp_extension|find_pa
 _LIBRARY = re.compile(r"(torch|c10)(_(cpu|cuda|hip|xpu|python))?")
 # Mangled names in the namespaces at, c10 and torch, for GCC and for MSVC. The stable ABI is plain C.
 _CPP_SYMBOL = re.compile(r"_Z(?:T[VIS])?NK?(?:2at|3c10|5torch)\d|\?.*@(?:at|c10|torch)@@")
+_FIRST_WITH_STABLE_ABI = "2.9"
 
 
 class Torch:
@@ -94,6 +95,12 @@ class Torch:
         table = catalogue().torch_functions if symbol.startswith("torch_") else {}
         releases = [release for release, globs in table.items() if any(fnmatchcase(symbol, glob) for glob in globs)]
         return max(releases, key=parse_version, default=None)
+
+    def oldest_release_for(self, symbols: Sequence[str], built_against: str) -> str:
+        """A function that the catalogue lacks counts as new in the release that the binary was built against."""
+        own = [symbol for symbol in symbols if symbol.startswith("torch_")]
+        needed = [_FIRST_WITH_STABLE_ABI, *(self.first_release_with(symbol) or built_against for symbol in own)]
+        return min(max(needed, key=parse_version), built_against, key=parse_version)
 
     def is_unstable_symbol(self, symbol: str) -> bool:
         return bool(_CPP_SYMBOL.match(symbol))

@@ -103,6 +103,11 @@ class BuildCell:
     run_time_code: tuple[DeviceCode, ...] = ()
     """For a pure wheel, which holds no code for GPUs: the toolkits and the GPUs that it is promised to work with."""
     framework: FrameworkRelease | None = None
+    """The release that the wheel is tied to."""
+    stable_framework: FrameworkRelease | None = None
+    """The release that it is built against if it uses only the stable ABI, and so is not tied to it."""
+    has_fallback: bool = False
+    """Whether this cell, of those that make variants, supplies the wheel for machines that no variant fits."""
     variant: str = ""
     """What tells this wheel from those of other toolkits: `-cu12` after the name or `+cu128` after the version."""
 
@@ -112,6 +117,21 @@ class BuildCell:
         if self.libraries or self.parts:
             return None
         return str(self.code.toolkit) if self.code else "cpu"
+
+    @property
+    def built_against(self) -> FrameworkRelease | None:
+        return self.framework or self.stable_framework
+
+    @property
+    def is_variant(self) -> bool:
+        """Whether its wheel is released as one or more variants."""
+        has_cuda = any(code.toolkit.cuda for code in self.shipped_code)
+        return self.kind == "wheel" and self.settings.wheel.naming == "variant" and has_cuda
+
+    @property
+    def has_ordinary_wheel(self) -> bool:
+        """Whether a wheel without a label is among its files."""
+        return not self.is_variant or (self.has_fallback and self.settings.wheel.fallback == "ordinary")
 
     @property
     def cuda(self) -> CudaRelease | None:
@@ -189,6 +209,11 @@ class Environment:
     @property
     def coordinates(self) -> Coordinates:
         return Coordinates(self.platform, self.python, _name_of(self.framework), self.toolkit)
+
+    @property
+    def capability(self) -> int | None:
+        """That of its GPU, if that is NVIDIA's."""
+        return self.gpu.capability if self.gpu and self.gpu.vendor == "nvidia" else None
 
     @property
     def is_on_cpu_device(self) -> bool:

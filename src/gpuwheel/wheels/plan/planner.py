@@ -9,6 +9,7 @@ from msgspec import structs
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform, this_platform
+from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.decode import located
@@ -53,7 +54,25 @@ def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) ->
         return
     for platform in config.platforms:
         is_library = config.settings_for(package.id_of("wheel", Coordinates(platform))).library
-        yield from (_library_shape if is_library else _extension_shape)(config, package, platform)
+        yield from _with_fallbacks(
+            list((_library_shape if is_library else _extension_shape)(config, package, platform))
+        )
+
+
+def _with_fallbacks(cells: Sequence[BuildCell]) -> Iterator[BuildCell]:
+    """Mark the cell of each Python whose wheel goes to machines that no variant fits.
+
+    It is that of the framework's newest release, which an installer would take, and of the toolkit with the oldest
+    driver.
+    """
+
+    def rank(cell: BuildCell) -> tuple[object, ...]:
+        major, minor = parse_version(cell.framework.version) if cell.framework else (0, 0)
+        return -major, -minor, cell.coordinates.toolkit_order
+
+    for cell in cells:
+        rivals = [each for each in cells if each.is_variant and each.python == cell.python]
+        yield replace(cell, has_fallback=True) if cell.is_variant and cell is min(rivals, key=rank) else cell
 
 
 def _run_time_code(config: Config, settings: Settings) -> tuple[DeviceCode, ...]:
@@ -85,6 +104,9 @@ def _library_shape(config: Config, package: Package, platform: Platform) -> Iter
 def _extension_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
     toolkits = _toolkits_on(config, platform) or [None]
     releases: Sequence[FrameworkRelease | None] = _releases(config) or [None]
+    settings = config.settings_for(package.id_of("wheel", Coordinates(platform)))
+    if settings.wheel.framework_abi == "stable" and _releases(config):
+        releases = [None]
     for python, release in itertools.product(config.pythons, releases):
         place = Coordinates(platform, python, str(release) if release else None)
         usable = [toolkit for toolkit in toolkits if not release or _build_of(release, toolkit, platform)]
@@ -96,15 +118,34 @@ def _extension_shape(config: Config, package: Package, platform: Platform) -> It
                 remedy=f"Add one of {', '.join(framework.cuda_builds(release.version))} to `cuda`.",
             )
         cells = []
-        for cell in _cells(config, "wheel", package, place, usable):
-            build = _build_of(release, cell.code.toolkit if cell.code else None, platform) if release else None
-            variant = _variant(config, cell, release)
-            cells.append(replace(cell, python=python, framework=build, abi=_abi(cell), variant=variant))
+        for bare in _cells(config, "wheel", package, place, usable):
+            build = _build_of(release, bare.code.toolkit if bare.code else None, platform) if release else None
+            cell = replace(
+                bare, python=python, framework=build, abi=_abi(bare), variant=_variant(config, bare, release)
+            )
+            cells.append(cell if release else _with_stable_framework(config, cell))
         merged_id = package.id_of("wheel", place)
         if not (cells and config.settings_for(merged_id).wheel.merge):
             yield from cells
         elif not config.skips(merged_id):
             yield _merged(config, merged_id, cells)
+
+
+def _with_stable_framework(config: Config, cell: BuildCell) -> BuildCell:
+    """Give a cell the oldest listed release that has a build for its toolkit. Later ones keep its stable ABI."""
+    releases = sorted(_releases(config), key=lambda release: parse_version(release.version))
+    if not releases:
+        return cell
+    toolkit = cell.code.toolkit if cell.code else None
+    for release in releases:
+        if build := _build_of(release, toolkit, cell.platform):
+            return replace(cell, stable_framework=build)
+    framework = releases[0].framework
+    raise InputError(
+        f"no listed release of {framework.title} has a build for {toolkit.title if toolkit else cell.platform}",
+        where=config.where(framework.name),
+        remedy=f"Add one that has, or skip {cell.id}.",
+    )
 
 
 def _merged(config: Config, cell_id: str, cells: Sequence[BuildCell]) -> BuildCell:
@@ -178,7 +219,11 @@ def _abi(cell: BuildCell) -> Abi:
 
 def _variant(config: Config, cell: BuildCell, release: FrameworkRelease | None) -> str:
     mark = _toolkit_mark(config, cell)
-    if release is None or len(_releases(config)) == 1:
+    if (
+        release is None
+        or len(_releases(config)) == 1
+        or (cell.settings.wheel.naming == "variant" and cell.shipped_code)
+    ):
         return mark
     release_mark = str(release).replace(".", "")
     if cell.settings.wheel.naming == "local":
@@ -191,6 +236,14 @@ def _toolkit_mark(config: Config, cell: BuildCell) -> str:
     if cell.code is None or naming == "plain" or (naming == "auto" and len(config.toolkits) == 1):
         return ""
     toolkit = cell.code.toolkit
+    if naming == "variant":
+        if toolkit.cuda is None:
+            raise InputError(
+                f"no installer can choose a variant for {toolkit.title}",
+                where=config.where("wheel.naming"),
+                remedy=f'In an override for "*-{toolkit.backend}*", set wheel.naming = "suffix" or "local".',
+            )
+        return ""
     vendor = VENDORS[toolkit.backend]
     (major, minor), stem = toolkit.numbers, vendor.abbreviation or vendor.backend
     if naming == "local":

@@ -12,6 +12,7 @@ from msgspec import structs
 from gpuwheel.core import limits
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Platform, Python
+from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.toolkit import BACKENDS, Toolkit
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix import Axes, MatrixTable
@@ -87,7 +88,7 @@ class _Matrix:
             plain = Environment(self._platform, python, cell.toolkit, framework=cell.framework, axes=first_values)
             with_each_toolkit = [replace(plain, toolkit=str(code.toolkit)) for code in cell.shipped_code]
             on_cpu_devices = [each for each in with_each_toolkit if each.is_on_cpu_device]
-            for environment in dict.fromkeys([*self._with_releases(plain), *on_cpu_devices]):
+            for environment in dict.fromkeys([*self._with_releases(cell, plain), *on_cpu_devices]):
                 if cell.python in (None, python) and self._is_wanted(test := self._test(cell, environment)):
                     yield replace(
                         test,
@@ -95,7 +96,7 @@ class _Matrix:
                         on_pushes=not _takes_out(written.push, test.id),
                     )
 
-    def _with_releases(self, on_cpu: Environment) -> list[Environment]:
+    def _with_releases(self, cell: BuildCell, on_cpu: Environment) -> list[Environment]:
         """Return an environment on the CPU for each release of a framework that is to be tested and is not excluded."""
         releases = [
             FrameworkRelease(framework, version)
@@ -106,6 +107,8 @@ class _Matrix:
             return [on_cpu]
         python = ("python", str(on_cpu.python))
         kept = [each for each in releases if not self._is_excluded((python, (each.name, each.version)))]
+        if oldest := cell.stable_framework:
+            kept = [each for each in kept if parse_version(each.version) >= parse_version(oldest.version)]
         return [replace(on_cpu, framework=release) for release in kept]
 
     def complete(self, given: Mapping[str, str]) -> Row | str:
@@ -163,8 +166,8 @@ class _Matrix:
 
     def _releases_on_axis(self, name: str) -> tuple[str, ...]:
         """Return the releases of a framework that the table asks to test with, in wheels not built against one."""
-        are_pure = all(cell.abi == "pure" for cell in self._wheels)
-        return self._table.axes.get(name) or (self._config.table.versions(name) if are_pure else ())
+        serve_all = all(cell.abi == "pure" or cell.stable_framework for cell in self._wheels)
+        return self._table.axes.get(name) or (self._config.table.versions(name) if serve_all else ())
 
     def _pythons(self) -> tuple[str, ...]:
         return self._table.axes.get("python") or tuple(map(str, self._config.pythons))

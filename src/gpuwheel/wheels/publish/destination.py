@@ -38,6 +38,10 @@ class Destination(ABC):
     def install_lines(self) -> list[str]:
         """Return pip commands that install from here."""
 
+    def choices(self) -> list[dict[str, object]]:
+        """Return the table from which a user takes the command for their GPU and framework, if this place has one."""
+        return []
+
     @property
     def unsent(self) -> list[ReleaseFile]:
         return [file for file in self.files if self.statuses[file.name] == "not-sent"]

@@ -15,7 +15,7 @@ from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package, normalised
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
 from gpuwheel.wheels.plan.planner import make_plan
-from gpuwheel.wheels.products import find_wheels
+from gpuwheel.wheels.products import find_files
 from gpuwheel.wheels.publish.files import ReleaseFile, read_sdist, read_wheel, sdist_project
 from gpuwheel.wheels.publish.selection import for_packages
 from gpuwheel.wheels.stamp import read_stamp
@@ -29,8 +29,8 @@ class FileSet:
     """Those that are released."""
     files: list[ReleaseFile] = field(default_factory=list)
     """In the order of upload: a package after those that it needs, and its sdist after its wheels."""
-    wheels: dict[str, Path] = field(default_factory=dict)
-    """The wheel of each planned cell that has one, by id."""
+    wheels: dict[str, list[Path]] = field(default_factory=dict)
+    """The files of each planned cell that has any, by id."""
     pypi_refusals: dict[str, list[Finding]] = field(default_factory=dict)
     """By file name. They matter only if PyPI is a destination."""
     problems: list[GpuwheelError] = field(default_factory=list)
@@ -69,7 +69,7 @@ def _plan_for(config: Config, wheels: Sequence[Path]) -> Plan:
 
 def _add_wheels(found: FileSet, whole: Plan, wheels: Sequence[Path]) -> None:
     try:
-        paths = find_wheels(whole.wheels, wheels)
+        paths = find_files(whole.wheels, wheels)
     except InputError as twins:
         found.problems.append(twins)
         return
@@ -83,25 +83,45 @@ def _add_wheels(found: FileSet, whole: Plan, wheels: Sequence[Path]) -> None:
             )
         )
     for path in wheels:
-        if path not in paths.values():
+        if not any(path in files for files in paths.values()):
             is_stamped = read_stamp(path) is not None
             cause = "is the wheel of no planned cell" if is_stamped else "is damaged, or gpuwheel did not build it"
             found.problems.append(GpuwheelError(cause, where=path.name, remedy="Remove it, or build it again."))
 
     served: dict[Path, list[BuildCell]] = {}
     for cell in released:
-        if cell.id in paths:
-            served.setdefault(paths[cell.id], []).append(cell)
+        for path in paths.get(cell.id, ()):
+            served.setdefault(path, []).append(cell)
     for path, cells in served.items():
         stamp = read_stamp(path)
         maker = next((cell for cell in cells if stamp and cell.coordinates == stamp.coordinates), cells[0])
         _add_wheel(found, read_wheel(path, maker), maker)
+    for cell in released:
+        if cell.id in paths and (
+            lack := _what_variants_lack(cell, [each for each in found.files if each.path in paths[cell.id]])
+        ):
+            found.problems.append(GpuwheelError(lack, where=cell.id, remedy="Build it again."))
+
+
+def _what_variants_lack(cell: BuildCell, files: Sequence[ReleaseFile]) -> str:
+    """Say how a cell's files fall short of what `wheel.naming` and its like ask for now, if they do."""
+    has_variants = any(file.label for file in files)
+    if has_variants and not cell.is_variant:
+        return 'has variants, but wheel.naming is not "variant"'
+    if cell.has_ordinary_wheel and all(file.label for file in files):
+        return "has no ordinary wheel"
+    if cell.is_variant and not has_variants:
+        return "has no variant"
+    served = {gpu for file in files for gpu in file.gpus}
+    lacking = [gpu.name for gpu in cell.gpus if gpu.vendor == "nvidia" and gpu not in served]
+    return f"has no variant for {some_of(lacking)}" if lacking else ""
 
 
 def _add_wheel(found: FileSet, file: ReleaseFile, cell: BuildCell) -> None:
-    found.files.append(file)
+    options = AuditOptions.for_file(cell, file.path)
     with progress.task(f"Auditing {file.name}"):
-        report = audit_file(file.path, AuditOptions.for_cell(cell))
+        report = audit_file(file.path, options)
+    found.files.append(replace(file, gpus=options.gpus, driver=report.min_driver))
     for finding in report.errors:
         where = f"{file.name}: {finding.binary}" if finding.binary else file.name
         found.problems.append(GpuwheelError(f"{finding.message} [{finding.code}]", where=where, remedy=finding.remedy))

@@ -14,10 +14,13 @@ from packaging.version import Version
 from gpuwheel.core import limits
 from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.gpus.models import Gpu
 from gpuwheel.wheels.config.packages import Package
 from gpuwheel.wheels.formats import zips
+from gpuwheel.wheels.formats.variants import split_label
 from gpuwheel.wheels.formats.wheels import read_metadata
 from gpuwheel.wheels.plan.cells import BuildCell
+from gpuwheel.wheels.stamp import read_stamp
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,18 @@ class ReleaseFile:
     """None for an sdist."""
     requires_python: str | None = None
     requirements: tuple[Requirement, ...] = ()
+    variant: str | None = None
+    """The text of its variant.json."""
+    is_split: bool = False
+    """Whether it is a variant with only a part of its cell's code."""
+    gpus: tuple[Gpu, ...] = ()
+    """The promised GPUs that it is for."""
+    driver: int | None = None
+    """The oldest NVIDIA driver that it works with."""
+
+    @property
+    def label(self) -> str:
+        return split_label(self.name)[1]
 
     @property
     def name(self) -> str:
@@ -57,6 +72,7 @@ def read_wheel(path: Path, cell: BuildCell) -> ReleaseFile:
     """The wheel has a stamp, so its name and its members can be read."""
     wheel = read_metadata(path, zips.list_members(path))
     assert wheel.name is not None
+    stamp = read_stamp(path)
     requires_python = str(wheel.metadata.get("Requires-Python", "")).strip() if wheel.metadata else ""
     return ReleaseFile(
         path=path,
@@ -68,6 +84,8 @@ def read_wheel(path: Path, cell: BuildCell) -> ReleaseFile:
         cell=cell,
         requires_python=requires_python or None,
         requirements=tuple(wheel.requirements),
+        variant=wheel.variant,
+        is_split=bool(stamp and stamp.split is not None),
     )
 
 

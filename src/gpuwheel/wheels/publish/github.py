@@ -107,8 +107,9 @@ class GitHubRelease(Destination):
                 self._repository.delete(self._assets[name])
             self._repository.point_tag(self._tag, self._commit)
 
-        named = [line for other in self._others for line in other.install_lines()]
-        body = with_notes(release.body or "", self._commit, named, self.install_lines())
+        choices = [row for other in self._others for row in other.choices()]
+        named = [line for other in self._others if not other.choices() for line in other.install_lines()]
+        body = with_notes(release.body or "", self._commit, choices, named, self.install_lines())
         if release.draft or body != release.body:
             fields: dict[str, object] = {}
             if self._is_rolling:
@@ -124,7 +125,11 @@ class GitHubRelease(Destination):
             return []
         # The addresses that GitHub gives for a draft's assets change when it is published.
         folder = f"{self._release.html_url.rpartition('/releases/')[0]}/releases/download/{quote(self._tag)}/"
-        return [f"pip install {shlex.quote(folder + quote(file.name))}" for file in self.files if file.cell]
+        return [
+            f"pip install {shlex.quote(folder + quote(file.name))}"
+            for file in self.files
+            if file.cell and not file.label
+        ]
 
     @cached_property
     def _repository(self) -> Repository:

@@ -47,12 +47,23 @@ class Index(Destination):
 
         is_split = self._is_pypi and settings.static_index
         elsewhere = [file for file in found.files if is_split and file.version != file.package_version]
-        super().__init__("index", self._upload_url or "PyPI", [file for file in found.files if file not in elsewhere])
+        variants = [file for file in found.files if file.label]
+        files = [file for file in found.files if file not in (*elsewhere, *variants)]
+        super().__init__("index", self._upload_url or "PyPI", files)
+        if variants:
+            self.notes.append(
+                f"Variants cannot be uploaded to an index yet, so it does not get {len(variants)} of the wheels."
+            )
         if elsewhere:
             names = some_of(file.name for file in elsewhere)
             self.notes.append(f"PyPI takes no local versions, so it does not get {names}.")
 
     def check(self) -> Iterator[GpuwheelError]:
+        if any(file.label for file in self._found.files) and not (self._settings.static_index or self._settings.github):
+            remedy = "Set release.static-index or release.github."
+            yield GpuwheelError(
+                "takes no variants, and the release has no other place for them", where=self.where, remedy=remedy
+            )
         for file in self.files:
             # PyPI refuses such a file. uv from 0.12 passes it over, for any index, and reports success.
             if file.name != file.normal_name:

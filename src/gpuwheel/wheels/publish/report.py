@@ -33,6 +33,15 @@ class PublishReport:
     def install_lines(self) -> list[str]:
         return [line for each in self.destinations if each.is_verified for line in each.install_lines()]
 
+    @property
+    def choices(self) -> list[dict[str, object]]:
+        return [row for each in self.destinations if each.is_verified for row in each.choices()]
+
+    @property
+    def commands(self) -> list[str]:
+        """The lines for pip, and then those for uv."""
+        return list(dict.fromkeys([*self.install_lines, *(str(row["uv"]) for row in self.choices)]))
+
     def to_json(self) -> dict[str, Any]:
         return {
             "conclusion": self.conclusion,
@@ -54,6 +63,7 @@ class PublishReport:
                 for each in self.destinations
             ],
             "install": self.install_lines,
+            "choices": self.choices,
             "problems": [problem.to_json() for problem in self.problems],
             "notes": list(self.notes),
             "unproven": list(self.unproven),

@@ -6,10 +6,11 @@ from html import escape
 from pathlib import Path
 
 from gpuwheel.core import web
+from gpuwheel.wheels.publish.front_page import Choices, render_front_page
 from gpuwheel.wheels.publish.simple import Link, links_in
 
 Pages = dict[tuple[str, str], dict[str, Link]]
-"""For each toolkit's folder and project, the links by file name."""
+"""For each setting's folder and each project, the links by file name."""
 
 PAGE = "index.html"
 MARK = '<meta name="generator" content="gpuwheel">'
@@ -40,7 +41,7 @@ def read_site(url: str) -> Pages:
     }
 
 
-def render(pages: Pages) -> Iterator[tuple[Path, str]]:
+def render(pages: Pages, choices: Choices, site: str | None) -> Iterator[tuple[Path, str]]:
     """Yield each page after those that it links to."""
     for (toolkit, project), links in sorted(pages.items()):
         yield Path(toolkit, project, PAGE), _page(f"Links for {project}", (links[name] for name in sorted(links)))
@@ -48,7 +49,7 @@ def render(pages: Pages) -> Iterator[tuple[Path, str]]:
     for toolkit in toolkits:
         projects = sorted(project for folder, project in pages if folder == toolkit)
         yield Path(toolkit, PAGE), _page(f"Packages for {toolkit}", (Link({"href": f"{name}/"}) for name in projects))
-    yield Path(PAGE), _page("Toolkits", (Link({"href": f"{name}/"}) for name in toolkits))
+    yield Path(PAGE), render_front_page(choices, toolkits, site, MARK)
 
 
 def _page_at(url: str) -> bytes:

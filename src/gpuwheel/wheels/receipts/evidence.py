@@ -8,6 +8,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.wording import some_of
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
+from gpuwheel.wheels.products import best_for
 from gpuwheel.wheels.receipts.folder import Receipts, digests_of
 from gpuwheel.wheels.receipts.records import Source, TestReceipt
 
@@ -24,14 +25,14 @@ class Evidence:
 
 def weigh(
     plan: Plan,
-    wheels: Mapping[str, Path],
+    wheels: Mapping[str, Sequence[Path]],
     sdists: Sequence[Path],
     folder: Path,
     commit: str | None,
     *,
     takes_reused: bool = False,
 ) -> Evidence:
-    """Compare the receipts in `folder` with a plan. `wheels` has the file of each cell that has one, by id.
+    """Compare the receipts in `folder` with a plan. `wheels` has the files of each cell that has any, by id.
 
     `takes_reused` lets the result of an earlier run count. For a release, it does not.
     """
@@ -42,7 +43,7 @@ class _Comparison:
     def __init__(
         self,
         plan: Plan,
-        wheels: Mapping[str, Path],
+        wheels: Mapping[str, Sequence[Path]],
         sdists: Sequence[Path],
         receipts: Receipts,
         commit: str | None,
@@ -50,13 +51,16 @@ class _Comparison:
     ) -> None:
         self._takes_reused = takes_reused
         self._plan, self._wheels, self._receipts, self._commit = plan, wheels, receipts, commit
-        self._digests = digests_of(dict.fromkeys([*wheels.values(), *sdists]))
+        self._builds = list(dict.fromkeys([*map(tuple, wheels.values()), *((sdist,) for sdist in sdists)]))
+        """The files that each build made together."""
+        self._digests = digests_of(file for files in self._builds for file in files)
         self._found = Evidence()
 
     def evidence(self) -> Evidence:
-        for name, digest in self._digests.items():
-            self._check_build(name, digest)
-            self._check_for_failures(name)
+        for files in self._builds:
+            self._check_build(files)
+            for file in files:
+                self._check_for_failures(file.name)
         for cell in self._plan.wheels:
             if cell.id in self._wheels:
                 self._check_loads(cell)
@@ -66,8 +70,9 @@ class _Comparison:
         self._found.missing += [f"{name} (it cannot be read)" for name in self._receipts.unreadable]
         return self._found
 
-    def _check_build(self, name: str, digest: str) -> None:
-        receipt = self._receipts.of_build({name: digest})
+    def _check_build(self, files: Sequence[Path]) -> None:
+        name = some_of(file.name for file in files)
+        receipt = self._receipts.of_build({file.name: self._digests[file.name] for file in files})
         if receipt is None:
             self._found.missing.append(f"the build of {name}")
             return
@@ -102,14 +107,16 @@ class _Comparison:
 
     def _check_loads(self, cell: BuildCell) -> None:
         """A load check that could not run counts, since a wheel may need a driver or a sibling that only tests have."""
-        name = self._wheels[cell.id].name
-        tried = {receipt.conditions.python for receipt in self._tests_of(name) if receipt.kind == "load"}
+        name = best_for(self._wheels[cell.id], None).name
+        receipts = (receipt for file in self._wheels[cell.id] for receipt in self._tests_of(file.name))
+        tried = {receipt.conditions.python for receipt in receipts if receipt.kind == "load"}
         for python in (cell.python,) if cell.python else self._plan.config.pythons:
             if tried.isdisjoint([str(python), None]):
                 self._found.missing.append(f"the load check of {name} with Python {python}")
 
     def _check_test(self, test: TestCell) -> None:
-        receipts = [each for each in self._tests_of(self._wheels[test.build.id].name) if _is_run_of(test, each)]
+        receipts = [each for file in self._to_test(test.build, test) for each in self._tests_of(file.name)]
+        receipts = [receipt for receipt in receipts if _is_run_of(test, receipt)]
         if any(receipt.status == "failed" for receipt in receipts):
             return  # It is among the refusals.
         doubts = [self._why_not_enough(receipt, test) for receipt in receipts]
@@ -134,12 +141,17 @@ class _Comparison:
         for cell in self._plan.companions(test.build, test.environment):
             if normalised(cell.package.name or "") in test.outside_siblings:
                 continue  # The table has this test take it from elsewhere.
-            companion = self._wheels.get(cell.id)
-            if companion is None or normalised(companion.name.partition("-")[0]) not in conditions.installed:
+            names = [file.name for file in self._to_test(cell, test)]
+            if not names or normalised(names[0].partition("-")[0]) not in conditions.installed:
                 continue  # Nothing required it.
-            if conditions.companions.get(companion.name) != self._digests[companion.name]:
-                return f"it ran without this release's {companion.name}"
+            if all(conditions.companions.get(name) != self._digests[name] for name in names):
+                return f"it ran without this release's {names[0]}"
         return ""
+
+    def _to_test(self, cell: BuildCell, test: TestCell) -> Sequence[Path]:
+        """Return the files of a cell that a test may have used: on a GPU the variant for it, and else any."""
+        files, capability = self._wheels.get(cell.id, ()), test.environment.capability
+        return [best_for(files, capability)] if files and capability else files
 
     def _tests_of(self, name: str) -> list[TestReceipt]:
         return [receipt for receipt in self._receipts.tests if receipt.conditions.sha256 == self._digests[name]]

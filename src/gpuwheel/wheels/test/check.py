@@ -34,7 +34,7 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
     result = TestResult(check.id, "check", "", "not-run")
     if run and run.obstacle:
         return Outcome((), (replace(result, reason=run.obstacle),), ())
-    found = find_wheels(check.wheels, map(Path.resolve, files))
+    found = find_wheels(check.wheels, map(Path.resolve, files), check.environment.gpu)
     if missing := [cell.id for cell in check.wheels if cell.id not in found]:
         raise InputError(
             f"{check.name} needs the wheel of {missing[0]}",

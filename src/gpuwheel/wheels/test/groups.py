@@ -43,7 +43,10 @@ class WheelUnderTest:
 
     @classmethod
     def made_by(cls, cell: BuildCell, path: Path, config: Config) -> "WheelUnderTest":
-        return cls(_read(path), Stamp.of(cell, ()), cell.package, (cell.python,) if cell.python else config.pythons)
+        stamp = read_stamp(path) if cell.is_variant else None
+        return cls(
+            _read(path), stamp or Stamp.of(cell, ()), cell.package, (cell.python,) if cell.python else config.pythons
+        )
 
     @classmethod
     def read(cls, path: Path, config: Config | None, *, offline: bool) -> "WheelUnderTest":
@@ -68,6 +71,12 @@ class WheelUnderTest:
         if environment.cuda:
             return parse_version(environment.cuda)[0]
         return max(self.toolkits_by_major if self.stamp else majors_with_extras(self.contents), default=None)
+
+    def is_for(self, gpu: Gpu | None) -> bool:
+        """Say whether it is meant to run on a GPU. Only a variant with a part of its cell's code is not for all."""
+        if gpu is None or self.stamp is None or self.stamp.split is None:
+            return True
+        return gpu.vendor == "nvidia" and self.stamp.split.distance_to(gpu.capability) is not None
 
     def id_of(self, kind: str, name: str) -> str:
         return self.package.id_of(kind, name) if self.package else f"{kind}-{name}"
@@ -147,6 +156,7 @@ def groups_of_promise(
         if stamp:
             on_cpu = replace(on_cpu, toolkit=stamp.toolkit, framework=stamp.release)
         on_gpus = _on_gpus(on_cpu, stamp, hardware, promised_only=selection.promised_only)
+        on_gpus = [place for place in on_gpus if wheel.is_for(place.gpu)]
 
         # An older CUDA whose runtime comes from an extra gets an installation of its own.
         older = list(wheel.toolkits_by_major.items())[:-1]

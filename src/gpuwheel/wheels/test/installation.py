@@ -25,7 +25,7 @@ from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.formats.contents import Contents, read_contents
 from gpuwheel.wheels.plan.cells import Environment
-from gpuwheel.wheels.products import project_of
+from gpuwheel.wheels.products import installable, project_of
 from gpuwheel.wheels.siblings import Siblings
 from gpuwheel.wheels.test.offline import pack_installed
 from gpuwheel.wheels.test.requirements import Wanted
@@ -187,7 +187,7 @@ class Installation:
             if self.resolved is not None:
                 self.resolved += self.venv.would_install(items, options)
                 return
-            own_wheels = [*(wheel.path for wheel in self._wheels), *self._siblings.files.values()]
+            own_wheels = [*(installable(wheel.path) for wheel in self._wheels), *self._siblings.to_install]
             replace(self.venv, log=log).run_install(items, options, own_wheels)
         except process.CommandError as error:
             if missing := self._siblings.missing_in(error.output):
@@ -225,7 +225,7 @@ def majors_with_extras(wheel: Contents) -> list[int]:
 
 
 def _with_extras(wheel: Contents, extras: Sequence[str]) -> str:
-    return f"{wheel.path}[{','.join(extras)}]" if extras else str(wheel.path)
+    return str(installable(wheel.path)) + (f"[{','.join(extras)}]" if extras else "")
 
 
 def _name_of(wheel: Path) -> str:

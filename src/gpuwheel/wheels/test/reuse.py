@@ -15,6 +15,7 @@ from gpuwheel.core.git import commit_of
 from gpuwheel.core.own_code import own_code_digest
 from gpuwheel.core.source_tree import SourceTree
 from gpuwheel.wheels.config.load import Config
+from gpuwheel.wheels.products import installable
 from gpuwheel.wheels.receipts.folder import Receipts
 from gpuwheel.wheels.receipts.records import GpuInUse, Origin, TestInputs, TestReceipt
 from gpuwheel.wheels.results import TestResult
@@ -43,7 +44,7 @@ class EarlierResults:
             resolved = session.resolve(test)
         except GpuwheelError:
             return ""  # Running it will say why.
-        wheels = {path.name: path for path in (group.wheel.path, *group.siblings.files.values())}
+        wheels = {installable(path).name: path for path in (group.wheel.path, *group.siblings.files.values())}
         parts = [test.id, own_code_digest(), repr(settings), *(_by_content(line, wheels) for line in resolved)]
         parts += [f"{file.name} {file_digest(file)}" for file in session.built_extras]
         parts += [f"{name}={value}" for name, value in sorted(process.variables_matching(settings.pass_env).items())]

@@ -18,12 +18,13 @@ from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import PLATFORMS, Platform, Python, this_platform, why_not_here
 from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.gpus.detect import Hardware, detect_hardware
+from gpuwheel.gpus.models import gpu_of_architecture
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix import names_framework_releases
 from gpuwheel.wheels.formats.wheels import WheelName
 from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
 from gpuwheel.wheels.plan.planner import make_plan
-from gpuwheel.wheels.products import find_wheels
+from gpuwheel.wheels.products import best_for, find_files
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME, write_receipt
 from gpuwheel.wheels.receipts.records import Conditions, GpuInUse, Source
 from gpuwheel.wheels.receipts.source import read_source
@@ -46,7 +47,7 @@ def run_tests(files: Sequence[Path], pythons: tuple[Python, ...], options: TestO
     for path in paths:
         wheel = WheelUnderTest.read(path, options.config, offline=options.sources.offline)
         wheel = replace(wheel, pythons=pythons or wheel.pythons)
-        selection = TestSelection(options.config, WheelsAtHand(beside, path.parent), options.changes)
+        selection = TestSelection(options.config, WheelsAtHand(beside, path.parent, _own_capability()), options.changes)
         with _logs(path) as logs:
             tried = _try_wheel(wheel, _planned_tests_of(wheel, options.config), selection, options, logs)
         _keep_receipts(tried, path, source if wheel.package else None, options, has_stamp=wheel.stamp is not None)
@@ -58,7 +59,7 @@ def run_planned_tests(plan: Plan, rows: Sequence[TestCell], files: Sequence[Path
     """Run rows of the test matrix, each in an environment of its own."""
     _check_names(files)
     paths = [file.resolve() for file in files]
-    wheels, source = find_wheels(plan.wheels, paths), read_source(plan.config.project)
+    wheels, source = find_files(plan.wheels, paths), read_source(plan.config.project)
     earlier = EarlierResults(options.earlier, plan.config) if options.earlier else None
     results: list[TestResult] = []
     for row in rows:
@@ -70,8 +71,8 @@ def run_planned_tests(plan: Plan, rows: Sequence[TestCell], files: Sequence[Path
                 f"{row.id} needs the wheel of {row.build.id}, which is not among the files",
                 remedy=f"Name it too, or run `gpuwheel build --only {row.build.id}`.",
             )
-        path = wheels[row.build.id]
-        group = group_of_row(row, path, WheelsAtHand(paths, path.parent), plan.config)
+        group = _group_for(row, wheels[row.build.id], paths, plan.config)
+        path = group.wheel.path
         with _logs(path / row.id) as logs:
             tried = _reuse_or_run(group, options, logs, earlier) if earlier else _run_group(group, options, logs)
         _keep_receipts(tried, path, source, options, has_stamp=True)
@@ -85,34 +86,50 @@ def reuse_without_gpus(
     """Return the results of earlier runs that hold for some GPU rows, given the driver that the table states."""
     config = plan.config
     receipts, options = EarlierResults(earlier, config), TestOptions(config.project, config, receipts=out)
-    wheels, source = find_wheels(plan.wheels, files), read_source(config.project)
+    wheels, source = find_files(plan.wheels, files), read_source(config.project)
 
     def has_stated_driver(gpu: GpuInUse | None) -> bool:
         return bool(gpu and gpu.driver and gpu.driver == config.table.workflow.gpu_driver)
 
     results = []
     for row in rows:
-        path = wheels.get(row.build.id)
-        if path is None or row.environment.platform != this_platform() or not receipts.has_any_for(row.id):
+        if (
+            row.build.id not in wheels
+            or row.environment.platform != this_platform()
+            or not receipts.has_any_for(row.id)
+        ):
             continue
-        group = group_of_row(row, path, WheelsAtHand(files, path.parent), config)
+        group = _group_for(row, wheels[row.build.id], files, config)
         with scratch_folder() as scratch:
             set_up = receipts.set_up_of(Session(group, options, _hardware(), scratch, scratch))
         if result := receipts.find(row.id, set_up, has_stated_driver):
-            _keep_receipts([result], path, source, options, has_stamp=True)
+            _keep_receipts([result], group.wheel.path, source, options, has_stamp=True)
             results.append(result)
     return results
 
 
 def try_new_wheel(
-    plan: Plan, cell: BuildCell, path: Path, at_hand: WheelsAtHand, logs: Path, *, load_only: bool
+    plan: Plan, cell: BuildCell, files: Sequence[Path], at_hand: WheelsAtHand, logs: Path, *, load_only: bool
 ) -> list[TestResult]:
-    """Load and test the wheel that a cell has just made."""
-    config = plan.config
-    wheel = WheelUnderTest.made_by(cell, path, config)
+    """Load and test the wheel that a cell has just made. Of its variants, that is the one for this machine."""
+    config, at_hand = plan.config, replace(at_hand, capability=_own_capability())
+    wheel = WheelUnderTest.made_by(cell, best_for(files, at_hand.capability), config)
     selection = TestSelection(config, at_hand, promised_only=True, load_only=load_only)
     planned = [test for test in plan.tests if test.build.id == cell.id]
     return _try_wheel(wheel, planned, selection, TestOptions(config.project, config), logs)
+
+
+def _group_for(row: TestCell, own: Sequence[Path], files: Sequence[Path], config: Config) -> TestGroup:
+    """Return the group of a row, with the variants that a user with its GPU gets. `own` are its cell's files."""
+    capability = row.environment.capability
+    path = best_for(own, capability)
+    return group_of_row(row, path, WheelsAtHand(files, path.parent, capability), config)
+
+
+def _own_capability() -> int | None:
+    """Return the compute capability of this machine's first NVIDIA GPU."""
+    gpus = (gpu_of_architecture(device.architecture) for device in _hardware().devices)
+    return next((gpu.capability for gpu in gpus if gpu and gpu.vendor == "nvidia"), None)
 
 
 def _try_wheel(
@@ -129,7 +146,7 @@ def _try_wheel(
     rows = []
     if not selection.load_only and any(row.environment.framework != row.build.framework for row in planned):
         here = [row for row in planned if row.environment.platform == platform]
-        rows = [row for row in here if row.environment.python in wheel.pythons]
+        rows = [row for row in here if row.environment.python in wheel.pythons and wheel.is_for(row.environment.gpu)]
         selection = replace(selection, load_only=True)
     results = []
     for group in groups_of_promise(wheel, platform, selection, _hardware()):

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from gpuwheel.core.wording import some_of
-from gpuwheel.wheels.audit.report import BinaryReport, FileReport
+from gpuwheel.wheels.audit.report import BinaryReport, FileReport, FrameworkUse
 from gpuwheel.wheels.audit.roles import Role
 from gpuwheel.wheels.audit.verdicts import Verdict
+from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 # From this many binaries with the same code on, they share one row.
 _CROWD = 4
@@ -58,7 +59,14 @@ def sentences(report: FileReport) -> list[str]:
     if left_out:
         names = (f"{each.binary.name} ({_ACCESSORIES.get(each.role, 'beside a compiler')})" for each in left_out)
         lines.append(f"Not counted: {some_of(names, 3)}.")
-    return list(filter(None, [*lines, _driver_sentence(report)]))
+    return list(filter(None, [*lines, *map(_framework_sentence, report.frameworks), _driver_sentence(report)]))
+
+
+def _framework_sentence(use: FrameworkUse) -> str:
+    title, build = FRAMEWORKS[use.name].title, f", in a build for CUDA {use.cuda}" if use.cuda else ""
+    if use.abi == "stable":
+        return f"It uses only the stable ABI of {title}, and needs {use.oldest} or later{build}."
+    return f"It needs the release of {title} that it was built against{build}."
 
 
 def _driver_sentence(report: FileReport) -> str:

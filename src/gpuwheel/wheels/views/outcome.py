@@ -65,7 +65,8 @@ def _product(cell: CellResult, outcome: Outcome) -> str:
     if not cell.files:
         return ""
     if cell.files[0].name.endswith((".whl", ".tar.gz")):
-        return f"{short_path(cell.files[0])} (level: {cell.level})"
+        more = f" and {len(cell.files) - 1} more" if cell.files[1:] else ""
+        return f"{short_path(cell.files[0])}{more} (level: {cell.level})"
     # Libraries that reached no wheel are the product, so say where they are.
     return ", ".join(file.name if outcome.wheels or outcome.sdists else short_path(file) for file in cell.files)
 

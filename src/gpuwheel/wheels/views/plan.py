@@ -97,7 +97,7 @@ def _build_json(cell: BuildCell) -> dict[str, Any]:
         "platform": "any" if cell.abi == "pure" else cell.platform.name,
         "python": str(cell.python) if cell.python else None,
         "toolkit": cell.toolkit,
-        **versions_by_framework(cell.framework),
+        **versions_by_framework(cell.built_against),
         "architectures": list(code.reasons) if code else [],
         "reasons": code.reasons if code else {},
         "gpus": [gpu.name for gpu in cell.gpus],

@@ -28,7 +28,7 @@ def show_publication(report: PublishReport) -> None:
     for problem in report.problems:
         show_error(problem)
         ci.annotate("error", "gpuwheel publish", str(problem))
-    for line in report.install_lines:
+    for line in report.commands:
         show("  ", line)
     show(bold(_headline(report)))
     ci.add_summary("\n".join(_markdown(report)) + "\n")
@@ -73,5 +73,5 @@ def _markdown(report: PublishReport) -> Iterator[str]:
         yield f"- {ci.markdown_text(line)}"
     for problem in report.problems:
         yield f"- **Error:** {ci.markdown_text(' '.join(str(problem).splitlines()))}"
-    if report.install_lines:
-        yield from code_block([one_line(line) for line in report.install_lines])
+    if report.commands:
+        yield from code_block([one_line(line) for line in report.commands])

@@ -1,0 +1,60 @@
+"""The static index's first page, on which a reader finds the command for their GPU, driver, framework and Python."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+from packaging.version import InvalidVersion, Version
+
+from gpuwheel.wheels.publish.offers import Choice
+
+CHOICES = "choices.json"
+"""Keeps the page's rows, so that the release of one package leaves those of the others."""
+SITE_PLACEHOLDER = "INDEX_URL/"
+"""Stands for the site's address where that is not known. The page's script replaces it."""
+
+Choices = dict[str, list[Choice]]
+"""The rows of the latest release of each package."""
+
+
+def read_choices(text: bytes) -> Choices:
+    try:
+        return msgspec.json.decode(text, type=Choices)
+    except msgspec.DecodeError:
+        return {}  # The next release of each package brings its rows back.
+
+
+def with_latest(*sources: Mapping[str, list[Choice]]) -> Choices:
+    """Return each package's rows of the highest version. Among equals, the later source wins."""
+    latest: Choices = {}
+    for source in sources:
+        for package, rows in source.items():
+            if _version_of(rows) >= _version_of(latest.get(package, [])):
+                latest[package] = rows
+    return latest
+
+
+def render_front_page(choices: Choices, folders: Sequence[str], site: str | None, mark: str) -> str:
+    import jinja2
+
+    rows = [row for package in sorted(choices) for row in choices[package]]
+    menus = {
+        "gpu": ("GPU", list(dict.fromkeys(name for row in rows for name in row.gpus))),
+        "framework": ("Framework", sorted({row.framework for row in rows if row.framework})),
+        "python": (
+            "Python",
+            sorted({name for row in rows for name in row.pythons}, key=lambda name: (len(name), name)),
+        ),
+        "platform": ("Platform", sorted({name for row in rows for name in row.platforms})),
+    }
+    text = Path(__file__).with_name("front_page.html").read_text(encoding="utf-8")
+    template = jinja2.Environment(autoescape=True, trim_blocks=True, keep_trailing_newline=True).from_string(text)
+    values = {"rows": rows, "menus": menus, "folders": folders, "mark": mark, "placeholder": SITE_PLACEHOLDER}
+    return template.render(values, site=site or SITE_PLACEHOLDER)
+
+
+def _version_of(rows: Sequence[Choice]) -> Version:
+    try:
+        return Version(Version(rows[0].version).public)
+    except (IndexError, InvalidVersion):
+        return Version("0.dev0")
