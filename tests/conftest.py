@@ -19,10 +19,11 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="module", autouse=True)
 def _own_build_cache(tmp_path_factory):
-    """Each file starts with nothing built, and asks no server but its own for NVIDIA's archives."""
+    """Each file starts with nothing built, and asks no server but its own for NVIDIA's and AMD's toolkits."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUWHEEL_BUILD_CACHE_DIR", str(tmp_path_factory.mktemp("build-cache")))
         patch.setenv("GPUWHEEL_NVIDIA_ARCHIVES", "nowhere")
+        patch.setenv("GPUWHEEL_AMD_REPOSITORY", "nowhere")
         yield
 
 

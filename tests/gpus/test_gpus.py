@@ -8,9 +8,10 @@ from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.cuda import driver_for_cuda, driver_for_gpu, driver_for_ptx, find_release, parse_driver
 from gpuwheel.gpus.libraries import cuda_major_of, find_library, is_driver
 from gpuwheel.gpus.models import find_gpu
+from gpuwheel.gpus.sysfs import pci_gpus
 from gpuwheel.gpus.targets import Target, amd_target_runs_on
-from support.cli import environment, gpuwheel
-from support.compilers import tools
+from support.cli import environment, gpuwheel, write_files
+from support.compilers import c_library, tools
 from support.nvml import GPU_IS_LOST, NO_PERMISSION, Card, machine_with_cards
 
 
@@ -203,3 +204,31 @@ def test_doctor_explains_a_gpu_that_is_withheld_under_a_driver_of_no_known_form(
     text = gpuwheel("doctor", **machine).out
     assert "GPU 0 does not answer (Insufficient Permissions)" in text
     assert "None" not in text
+
+
+# Its only GPU is the one whose id is all ones, whatever NVML has first.
+DRIVER_WITH_ITS_OWN_ORDER = """
+#include <string.h>
+int cuInit(unsigned flags) { return 0; }
+int cuDeviceGetCount(int* count) { *count = 1; return 0; }
+int cuDeviceGet(int* device, int index) { *device = index; return 0; }
+int cuDeviceGetUuid(char* id, int device) { memset(id, 0x11, 16); return 0; }
+"""
+
+
+@pytest.mark.parametrize(("order", "model"), [("", "NVIDIA H100"), ("PCI_BUS_ID", "Tesla T4")])
+def test_a_number_means_the_gpu_that_cuda_takes_it_for(tmp_path, order, model):
+    cards = [Card("Tesla T4", "aa", 75), Card("NVIDIA H100", "11111111-1111-1111-1111-111111111111", 90)]
+    machine = machine_with_cards(tmp_path, cards)
+    (machine["LD_LIBRARY_PATH"] / "libcuda.so.1").write_bytes(c_library(DRIVER_WITH_ITS_OWN_ORDER))
+    script = (
+        "from gpuwheel.gpus.detect import detect_hardware; print(*(each.name for each in detect_hardware().devices))"
+    )
+    env = environment(**machine, CUDA_VISIBLE_DEVICES=0, CUDA_DEVICE_ORDER=order)
+    assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True).strip() == model
+
+
+@pytest.mark.parametrize(("model", "count"), [("0x5690", 1), ("0x56be", 1), ("0x5693", 0), ("0x5696", 0)])
+def test_intels_smaller_chips_are_not_taken_for_the_a770s(tmp_path, model, count):
+    write_files(tmp_path / "class/drm/renderD128/device", {"vendor": "0x8086", "device": model})
+    assert len(list(pci_gpus(tmp_path, "intel"))) == count

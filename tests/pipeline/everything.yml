@@ -49,14 +49,17 @@ jobs:
         if: ${{ !env.GPUWHEEL }}
         uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
         with:
+          version: "0.13.15"
           enable-cache: false
       - &gpuwheel
         if: ${{ !env.GPUWHEEL }}
         working-directory: .
         run: |
           venv="$RUNNER_TEMP/gpuwheel-venv"
+          add() { uv pip install --project "$RUNNER_TEMP" --python "$venv" --no-deps "$@"; }
           uv venv --project "$RUNNER_TEMP" --python 3.12 "$venv"
-          uv pip install --project "$RUNNER_TEMP" --python "$venv" "${GPUWHEEL_SOURCE:?Set workflow.source in the table.}"
+          add "$GPUWHEEL_SOURCE"
+          add --require-hashes --requirements - < "$(find "$venv" -name gpuwheel-requirements.txt)"
           printf '%s\n' "$venv/bin" "$venv/Scripts" >> "$GITHUB_PATH"
       - id: plan
         run: gpuwheel ci plan
@@ -94,23 +97,28 @@ jobs:
       - *uv
       - *gpuwheel
       - &restore
-        if: ${{ !env.GPUWHEEL && github.ref_type != 'tag' }}
+        id: restore
+        if: ${{ !env.GPUWHEEL && github.ref_type != 'tag' && matrix.name }}
         uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: ${{ runner.temp }}/cache
-          key: ${{ github.workflow }}-${{ matrix.name }}+${{ github.run_id }}-${{ github.run_attempt }}
+          key: ${{ github.workflow }}-${{ matrix.name }}+
           restore-keys: ${{ github.workflow }}-${{ matrix.name }}+
       - run: gpuwheel build -v --load-only --strict --only "$CELLS" --time-limit 110 --out "$RUNNER_TEMP/out"
         env: &building
           CELLS: ${{ matrix.cells }}
           GPUWHEEL_STARTED: ${{ steps.clock.outputs.now }}
           GPUWHEEL_BUILD_CACHE_DIR: ${{ env.GPUWHEEL_BUILD_CACHE_DIR || !env.GPUWHEEL && format('{0}/cache', runner.temp) || '' }}
-      - &save
+      - &trim
+        id: trim
         if: ${{ always() && !env.GPUWHEEL && github.ref_type != 'tag' }}
+        run: gpuwheel ci trim-cache "$RUNNER_TEMP/cache"
+      - &save
+        if: ${{ always() && steps.trim.outputs.contents && !endsWith(steps.restore.outputs.cache-matched-key, steps.trim.outputs.contents) }}
         uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: ${{ runner.temp }}/cache
-          key: ${{ github.workflow }}-${{ matrix.name }}+${{ github.run_id }}-${{ github.run_attempt }}
+          key: ${{ github.workflow }}-${{ matrix.name }}+${{ steps.trim.outputs.contents }}
       - &upload
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
@@ -145,6 +153,7 @@ jobs:
       - *restore
       - run: gpuwheel build -v --load-only --strict --only "$CELLS" --reuse "$RUNNER_TEMP/dist" --time-limit 110 --out "$RUNNER_TEMP/out"
         env: *building
+      - *trim
       - *save
       - *upload
 
@@ -182,20 +191,20 @@ jobs:
         uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: ${{ runner.temp }}/cache
-          key: ${{ github.workflow }}-${{ matrix.caches[0] }}+${{ github.run_id }}-
-          restore-keys: ${{ github.workflow }}-${{ matrix.caches[0] }}+${{ github.run_id }}-
+          key: ${{ github.workflow }}-${{ matrix.caches[0] }}+
+          restore-keys: ${{ github.workflow }}-${{ matrix.caches[0] }}+
       - if: ${{ !env.GPUWHEEL && github.ref_type != 'tag' && matrix.caches[1] }}
         uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: ${{ runner.temp }}/cache
-          key: ${{ github.workflow }}-${{ matrix.caches[1] }}+${{ github.run_id }}-
-          restore-keys: ${{ github.workflow }}-${{ matrix.caches[1] }}+${{ github.run_id }}-
+          key: ${{ github.workflow }}-${{ matrix.caches[1] }}+
+          restore-keys: ${{ github.workflow }}-${{ matrix.caches[1] }}+
       - if: ${{ !env.GPUWHEEL && github.ref_type != 'tag' && matrix.caches[2] }}
         uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: ${{ runner.temp }}/cache
-          key: ${{ github.workflow }}-${{ matrix.caches[2] }}+${{ github.run_id }}-
-          restore-keys: ${{ github.workflow }}-${{ matrix.caches[2] }}+${{ github.run_id }}-
+          key: ${{ github.workflow }}-${{ matrix.caches[2] }}+
+          restore-keys: ${{ github.workflow }}-${{ matrix.caches[2] }}+
       - run: gpuwheel build -v --load-only --sdist --time-limit 110 --out "$RUNNER_TEMP/out"
         env: *building
       - *upload
@@ -214,7 +223,12 @@ jobs:
       - *uv
       - *gpuwheel
       - *download
+      - *restore
       - run: gpuwheel api-check -v --from "$RUNNER_TEMP/dist"
+        env:
+          GPUWHEEL_BUILD_CACHE_DIR: ${{ env.GPUWHEEL_BUILD_CACHE_DIR || !env.GPUWHEEL && format('{0}/cache', runner.temp) || '' }}
+      - *trim
+      - *save
 
   tests:
     name: ${{ matrix.name || 'tests' }}
@@ -365,7 +379,7 @@ jobs:
           path: ${{ runner.temp }}/earlier
           key: ${{ github.workflow }}-results+${{ steps.gate.outputs.now }}
       - name: Mark the run as complete
-        if: steps.gate.outputs.conclusion == 'success'
+        if: steps.gate.outputs.complete
         run: 'true'
 
   publish:

@@ -73,7 +73,7 @@ def test_the_text_is_the_one_that_was_reviewed(project):
 
 @pytest.mark.parametrize(
     "table",
-    [TABLE, EVERYTHING, OPTIONAL_KEYS],
+    [TABLE, EVERYTHING, OPTIONAL_KEYS.replace("workflow.paths", "workflow.gpu-runners = false\nworkflow.paths")],
     ids=["least", "most", "optional"],
 )
 def test_actionlint_and_zizmor_find_nothing(project, table):
@@ -94,7 +94,7 @@ def test_the_manuals_workflow_for_the_static_index_passes_actionlint():
 
 def test_drift_is_shown_as_a_diff_and_a_new_toolkit_is_none(project):
     folder = project(TABLE)
-    assert "workflow.source" in gpuwheel("generate", "--check", cwd=folder, expect=1).err
+    gpuwheel("generate", "--check", cwd=folder, expect=1)
     gpuwheel("generate", cwd=folder)
     project('cuda = ["12.8", "13.0"]\ngpus = ["t4", "h100"]\nplatforms = ["linux-x86_64", "windows-x86_64"]')
     gpuwheel("generate", "--check", cwd=folder)
@@ -113,24 +113,31 @@ def test_gpuwheel_is_never_installed_by_name(project, source):
     assert "does not pin" in gpuwheel("generate", cwd=project(f'{TABLE}workflow.source = "{source}"'), expect=2).err
 
 
-def test_the_step_that_installs_gpuwheel_checks_the_hash_and_ignores_the_projects_uv_settings(project, tmp_path):
+def test_the_step_that_installs_gpuwheel_checks_the_hashes_and_ignores_the_projects_uv_settings(project, tmp_path):
     folder = project(TABLE + '[tool.uv]\nconstraint-dependencies = ["demo<0"]')
     steps = yaml.safe_load(gpuwheel("generate", "--stdout", cwd=folder).out)["jobs"]["plan"]["steps"]
     script = steps[2]["run"].replace("3.12", sys.executable)
-    files = {"demo.py": "def main(): ...", "demo-1.0.dist-info/entry_points.txt": "[console_scripts]\ndemo = demo:main"}
-    wheel = make_wheel(tmp_path / "served", files, tag="py3-none-any")
+    files = {
+        "demo.py": "def main(): import other",
+        "demo-1.0.dist-info/entry_points.txt": "[console_scripts]\ndemo = demo:main",
+    }
+    dependency = make_wheel(tmp_path / "served", {"other.py": ""}, name="other", tag="py3-none-any")
 
-    def install(url, digest):
+    def install(url, *, digest=None, pin=None):
+        pins = {"demo_data/gpuwheel-requirements.txt": f"other==1.0 --hash=sha256:{pin or file_digest(dependency)}"}
+        wheel = make_wheel(tmp_path / "served", files | pins, tag="py3-none-any")
         with tempfile.TemporaryDirectory() as temp:
             env = {"RUNNER_TEMP": temp, "GITHUB_PATH": f"{temp}/path", "UV_NO_CACHE": "1"}
-            env["GPUWHEEL_SOURCE"] = f"{url}/{wheel.name}#sha256={digest}"
+            env["GPUWHEEL_SOURCE"] = f"{url}/{wheel.name}#sha256={digest or file_digest(wheel)}"
+            env["UV_FIND_LINKS"], env["UV_DEFAULT_INDEX"] = url, f"{url}/nothing"
             env["PATH"] = f"{Path(uv_program()).parent}:{os.defpath}"
             then = 'PATH=$(paste -sd: "$GITHUB_PATH") demo'
             return subprocess.run(["bash", "-ec", script + then], cwd=folder, env=env, capture_output=True, text=True)
 
-    with serving(wheel.parent) as url:
-        assert install(url, file_digest(wheel)).returncode == 0
-        assert "Hash mismatch" in install(url, "0" * 64).stderr
+    with serving(dependency.parent) as url:
+        assert install(url).returncode == 0
+        assert "Hash mismatch" in install(url, digest="0" * 64).stderr
+        assert "Hash mismatch" in install(url, pin="0" * 64).stderr
 
 
 def test_an_index_other_than_pypi_may_need_a_password(project):

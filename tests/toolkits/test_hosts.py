@@ -4,6 +4,7 @@ import ctypes
 import platform
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -11,9 +12,12 @@ from gpuwheel.core.errors import UnavailableError
 from gpuwheel.core.platforms import PLATFORMS, Platform
 from gpuwheel.toolkits import toolchain
 from gpuwheel.toolkits.hosts import HOSTS, Host, host_of, this_host
-from gpuwheel.toolkits.hosts.repair import WheelTarget
+from gpuwheel.toolkits.hosts.macos import folder_for_delocate
+from gpuwheel.toolkits.hosts.repair import LinkedBinary, Repair, WheelTarget
+from gpuwheel.toolkits.hosts.visual_studio import Toolset, choose_toolset
 from gpuwheel.toolkits.pythons import VirtualEnv
 from gpuwheel.toolkits.recipes import toolchain_recipe
+from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.wheels.build import library, variables
 from gpuwheel.wheels.build.bundling import Bundler
 from gpuwheel.wheels.build.suppliers import Supplier
@@ -50,7 +54,7 @@ class ToyOS(Host):
     def compiler_variables(self, prefix):
         return {"CC": "toycc", "CXX": "toycc"}
 
-    def unlocked_compiler(self, platform):
+    def unlocked_compiler(self, platform, msvc):
         return ""
 
     def platform_variables(self, target, python, *, is_cross):
@@ -115,11 +119,44 @@ def test_windows_quotes_placeholders_for_cmd():
     assert command == ["cmd", "/c", r'type "C:\my project" ${project} {other}']
 
 
+TOOLSETS = [Toolset(numbers, Path()) for numbers in ((14, 29, 30133), (14, 44, 35207), (14, 51, 36231))]
+
+
+def toolset_for(cuda, msvc=None, installed=TOOLSETS):
+    recipe = toolchain_recipe(PLATFORMS["windows-x86_64"], cuda and Toolkit.named(cuda), msvc=msvc)
+    return str(choose_toolset(installed, recipe.msvc))[:5]
+
+
+@pytest.mark.parametrize(
+    ("cuda", "toolset"),
+    [("11.8", "14.29"), ("12.3", "14.29"), ("12.4", "14.44"), ("13.1", "14.44"), ("13.2", "14.51"), (None, "14.51")],
+)
+def test_the_newest_msvc_toolset_that_nvcc_takes_is_chosen(cuda, toolset):
+    assert toolset_for(cuda) == toolset
+
+
+def test_the_table_can_name_any_msvc_toolset():
+    assert toolset_for("12.3", "14.44") == "14.44"
+
+
+def test_the_toolsets_are_named_where_none_fits():
+    with pytest.raises(UnavailableError, match=r"up to 14\.39, and Visual Studio has only 14\.44\.35207, 14\.51"):
+        toolset_for("12.3", installed=TOOLSETS[1:])
+
+
+def test_delocate_is_not_shown_the_toolchains_copy_of_a_system_library(tmp_path):
+    search = write_files(tmp_path / "lib", {"libc++.1.dylib": "", "libomp.dylib": ""})
+    binary = LinkedBinary("demo/a.so", "demo", (), ("/usr/lib/libc++.1.dylib", "@rpath/libomp.dylib"), (), (), ())
+    target = WheelTarget(PLATFORMS["macos-arm64"], "2_28", "11.0")
+    folder = folder_for_delocate(Repair(target, [binary], (), (), [search], tmp_path, tmp_path / "log"))
+    assert [file.name for file in folder.iterdir()] == ["libomp.dylib"]
+
+
 def test_linux_reads_the_missing_library_from_the_loaders_error(tmp_path):
     write_files(tmp_path, {"libdemo.so": c_library(needs=("libabsent.so.3",))})
     with pytest.raises(OSError, match="libabsent") as raised:
         ctypes.CDLL(tmp_path / "libdemo.so")
-    assert HOSTS["linux"].missing_libraries(str(raised.value)) == ["libabsent.so.3"]
+    assert HOSTS["linux"].missing_libraries(str(raised.value), ()) == ["libabsent.so.3"]
 
 
 def test_a_system_that_is_not_registered_is_refused(on_toyos):

@@ -19,6 +19,7 @@ from gpuwheel.toolkits.vendors import VENDORS, vendor_of_library
 from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.audit.roles import Roles
 from gpuwheel.wheels.build import variables
+from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.model import Binary, Host
@@ -174,3 +175,10 @@ def test_a_new_vendors_gpus_are_found_and_selected(acme_gpus, tmp_path):
     device = {"class/drm/renderD128/device/vendor": "0xac3e", "class/drm/renderD128/device/device": "0x0201"}
     found = [each for each in detect_hardware(write_files(tmp_path, device)).devices if each.architecture == "acme2"]
     assert only_these(found)["ACME_DEVICES"] == "0"
+
+
+@pytest.mark.parametrize(("flags", "has_ocloc"), [("-fsycl-targets=spir64_gen,spir64", True), ("-fsycl", False)])
+def test_a_project_that_compiles_ahead_for_intels_gpus_gets_ocloc(tmp_path, flags, has_ocloc):
+    files = {"CMakeLists.txt": f"add_compile_options({flags})"}
+    plan = make_plan(load_config(make_project(tmp_path, 'oneapi = "2025.3"\ngpus = "arcb580"', files=files)))
+    assert ("intel-compute-runtime" in Environments(plan).recipes_of(plan.builds[0])[0].specs) == has_ocloc

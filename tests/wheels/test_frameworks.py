@@ -4,9 +4,15 @@ import json
 import subprocess
 import sys
 
-from support.cli import REPOSITORY, environment, write_files
+import pytest
+
+from gpuwheel.gpus.catalogue import catalogue
+from gpuwheel.gpus.cuda import parse_version
+from gpuwheel.wheels.frameworks.published import runtime_required_by
+from support.cli import REPOSITORY, environment, gpuwheel, write_files
 from support.compilers import c_library
 from support.made_up_vendor import CATALOGUE
+from support.projects import make_project
 from support.wheels import make_wheel
 
 TENSO = """
@@ -75,3 +81,26 @@ def test_a_vendor_gets_a_key_and_cells(tmp_path):
     (cell,) = gpuwheel_with(ACME, "plan", cwd=tmp_path, GPUWHEEL_CATALOGUE=tmp_path / "acme.toml")["builds"]
     assert cell["toolkit"] == "acme2.1"
     assert cell["architectures"] == ["acme1"]
+
+
+def test_a_release_beyond_the_catalogue_gets_its_cuda_from_its_metadata(tmp_path):
+    links = tmp_path / "links"
+    make_wheel(
+        links, {}, name="torch", version="2.90.0", tag="py3-none-any", metadata=["Requires-Dist: nvidia-cuda-runtime"]
+    )
+    make_wheel(links, {}, name="nvidia-cuda-runtime", version="13.4.1", tag="py3-none-any")
+    index = {"UV_FIND_LINKS": links, "UV_DEFAULT_INDEX": links.as_uri(), "GPUWHEEL_CACHE_DIR": tmp_path / "cache"}
+
+    def plan(cuda, torch, **options):
+        project = make_project(tmp_path / "demo", f'cuda = "{cuda}"\ngpus = "h100"\ntorch = "{torch}"')
+        return gpuwheel("plan", cwd=project, **index, **options)
+
+    assert "torch2.90-cuda13.0" in plan("13.0", "2.90").out
+    assert "13.4" in plan("12.8", "2.90", expect=2).err
+    assert "shows no build of 2.91" in plan("13.0", "2.91", expect=2).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", [each for each in catalogue().torch if parse_version(each) >= (2, 9)])
+def test_the_catalogue_agrees_with_pytorchs_metadata(release):
+    assert runtime_required_by(f"torch=={release}.*") == [catalogue().torch[release][0]]

@@ -33,9 +33,15 @@ __global__ void dequantize_kernel(const uint8_t* codes, const float* scales, int
 }
 
 #define RETURN_ERROR(call) \
-  if (const GPU(Error_t) status = (call); status != GPU(Success)) return GPU(GetErrorString)(status)
+  if (const GPU(Error_t) status = (call); status != GPU(Success)) return text_of(status)
 
 namespace {
+
+// Never null, which callers take for success. On Windows without a driver, CUDA 13 has no text for an error.
+const char* text_of(GPU(Error_t) status) {
+  const char* text = GPU(GetErrorString)(status);
+  return text ? text : "the GPU's runtime failed, probably for lack of a driver";
+}
 
 template <typename T>
 class DeviceArray {

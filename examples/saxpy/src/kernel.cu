@@ -19,5 +19,7 @@ const char* run(float a, const char* x, const char* y, char* result, size_t byte
   }
   if (!status) status = cudaMemcpy(result, both + count, bytes, cudaMemcpyDeviceToHost);
   cudaFree(both);
-  return status ? cudaGetErrorString(status) : nullptr;
+  if (!status) return nullptr;
+  const char* text = cudaGetErrorString(status);  // On Windows without a driver, CUDA 13 has none.
+  return text ? text : "CUDA failed, probably for lack of a driver";
 }

@@ -1,6 +1,7 @@
 """The command line: parse, call one function, render. Each command imports what it needs, so that all start fast."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -69,6 +70,7 @@ for command in (
     build.build,
     audit.audit,
     build.test,
+    pipeline.receipts,
     pipeline.check,
     api_check.api_check,
     publish.publish,
@@ -90,6 +92,9 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A pipe on Windows would have a code page that lacks most characters.
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     # Start-up makes many objects and no garbage, and at exit none needs collecting.
     gc.set_threshold(50_000)
     status = _run()

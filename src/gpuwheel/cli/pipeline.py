@@ -16,29 +16,45 @@ from gpuwheel.cli.context import Context, from_option, json_option, print_json, 
 @click.pass_obj
 def generate(context: Context, check: bool, stdout: bool) -> int:
     """Write the GitHub Actions workflow that the table stands for."""
-    from gpuwheel.core.terminal import show, status
-    from gpuwheel.pipeline import workflow
-    from gpuwheel.pipeline.views import show_idle_runners
+    from gpuwheel.core.terminal import show
+    from gpuwheel.pipeline import installing, workflow
+    from gpuwheel.pipeline.views import show_idle_runners, show_what_github_lacks
 
     plan = context.plan()
     made = workflow.generate(plan)
+    installing.check_source_is_there(plan.config, made.root)
     show_idle_runners(plan)
+    show_what_github_lacks(plan)
     drift = made.drift()
     if drift and not (check or stdout):
         made.write()
-    if not made.is_installable:
-        advice = "set workflow.source to where gpuwheel comes from"
-        fallback = "Until then it reads the repository's variable GPUWHEEL_SOURCE, which a fork's pull request lacks."
-        show(status("warning"), f": before this runs on GitHub, {advice}. {fallback}", stderr=True)
+    is_wheel_stale = made.keeps_wheel and installing.keep_wheel(made.root, only_check=check or stdout)
+    stale = [*([made.file] if drift else []), *([installing.KEPT_WHEEL] if is_wheel_stale else [])]
     if context.json:
-        print_json({"file": made.root / made.file, "changed": bool(drift), "diff": drift, "text": made.text})
+        wheel = made.root / installing.KEPT_WHEEL if made.keeps_wheel else None
+        fields = {"file": made.root / made.file, "changed": bool(stale), "diff": drift, "text": made.text}
+        print_json(fields | {"wheel": wheel})
     elif stdout:
         click.echo(made.text, nl=False)
-    elif check and drift:
-        show(drift, f"{made.file} is out of date. Run `gpuwheel generate`.")
+    elif check and stale:
+        show(drift, f"{stale[0]} is out of date. Run `gpuwheel generate`.")
     else:
         show(f"{'Wrote' if drift else 'Up to date:'} {made.file}")
-    return 1 if check and drift else 0
+    if is_wheel_stale and not check:
+        where = "Without --stdout, it is written to" if stdout else "Commit"
+        show(
+            f"The jobs install gpuwheel from the repository. {where} {Path(installing.KEPT_WHEEL).parent}.", stderr=True
+        )
+    return 1 if check and stale else 0
+
+
+@click.command()
+@from_option
+def receipts(folder: Path) -> None:
+    """Print the receipts of GPU tests as the text that a release on GitHub takes as its input."""
+    from gpuwheel.pipeline.carried_receipts import as_text
+
+    click.echo(as_text(folder))
 
 
 @click.command()
@@ -69,7 +85,7 @@ def ci() -> None:
 @click.pass_obj
 def plan_jobs(context: Context) -> None:
     """Work out every job's matrix for the event at hand."""
-    from gpuwheel.core.ci_event import in_own_engine
+    from gpuwheel.core.ci_event import on_own_runners
     from gpuwheel.core.ci_output import set_outputs
     from gpuwheel.pipeline import jobs
     from gpuwheel.pipeline.change import read_change
@@ -79,8 +95,8 @@ def plan_jobs(context: Context) -> None:
 
     plan = context.plan()
     change = read_change(plan.config)
-    planned = jobs.plan_jobs(plan, change, is_local=in_own_engine())
-    if not in_own_engine():
+    planned = jobs.plan_jobs(plan, change, is_local=on_own_runners())
+    if not on_own_runners():
         planned.check_size()
     if planned.work.tests and may_reuse_results(plan.config, change):
         set_outputs({"reuses": "true"})
@@ -102,17 +118,41 @@ _folder = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 @click.pass_obj
 def sift(context: Context, folder: Path, earlier: Path, receipts: Path) -> None:
     """Work out which GPU tests have to run, since no earlier result holds for them."""
-    from gpuwheel.core.ci_event import in_own_engine
+    from gpuwheel.core.ci_event import on_own_runners
     from gpuwheel.pipeline import jobs
     from gpuwheel.pipeline.change import read_change
     from gpuwheel.pipeline.earlier_results import without_proven_rows
     from gpuwheel.pipeline.views import show_sifted
 
     plan = context.plan()
-    planned = jobs.plan_jobs(plan, read_change(plan.config), is_local=in_own_engine())
+    planned = jobs.plan_jobs(plan, read_change(plan.config), is_local=on_own_runners())
     with context.reporting():
         entries, results = without_proven_rows(planned, folder, earlier, receipts)
     show_sifted(entries, results)
+
+
+@ci.command("trim-cache")
+@click.argument("folder", type=_folder)
+@click.pass_obj
+def trim_cache(context: Context, folder: Path) -> None:
+    """Cut a job's build cache in FOLDER down to its share of the repository's, and name it by its contents."""
+    from gpuwheel.core.ci_output import set_outputs
+    from gpuwheel.pipeline.cache_budget import share_of_a_job, trim
+
+    set_outputs({"contents": trim(folder, share_of_a_job(context.plan()))})
+
+
+@ci.command("take-receipts")
+@click.option("--into", "folder", type=_folder, required=True, help="The folder of the promoted run's wheels.")
+def take_receipts(folder: Path) -> None:
+    """Put the receipts of GPU tests that the run has got as its input beside the wheels."""
+    from gpuwheel.core.ci_event import event_field
+    from gpuwheel.core.terminal import show_table
+    from gpuwheel.pipeline.carried_receipts import unpack
+    from gpuwheel.pipeline.triggers import RECEIPTS_INPUT
+
+    taken = unpack(event_field(f"inputs.{RECEIPTS_INPUT}"), folder)
+    show_table(["", ""], ([receipt.id, receipt.status] for receipt in taken))
 
 
 @ci.command("status")
@@ -126,7 +166,7 @@ def sift(context: Context, folder: Path, earlier: Path, receipts: Path) -> None:
 @click.pass_obj
 def judge(context: Context, folder: Path | None, earlier: Path | None) -> int:
     """Fail on any failure, cancellation or skip that was not planned, and on any missing receipt."""
-    from gpuwheel.core.ci_event import in_own_engine
+    from gpuwheel.core.ci_event import on_own_runners
     from gpuwheel.pipeline import gate, jobs
     from gpuwheel.pipeline.change import read_change
     from gpuwheel.pipeline.earlier_results import hand_on, may_reuse_results
@@ -137,7 +177,7 @@ def judge(context: Context, folder: Path | None, earlier: Path | None) -> int:
     if folder or load_config_if_any(Path(), context.config_file):
         plan = context.plan()
         change = read_change(plan.config)
-        planned = jobs.plan_jobs(plan, change, is_local=in_own_engine())
+        planned = jobs.plan_jobs(plan, change, is_local=on_own_runners())
         takes_reused = may_reuse_results(plan.config, change)
     if folder and earlier:
         hand_on(folder, earlier)

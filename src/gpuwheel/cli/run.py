@@ -52,6 +52,11 @@ def secret_options(command: Command) -> Command:
 )
 @click.option("--ray", metavar="ADDRESS", help="Run the jobs on the fleet whose head is at ADDRESS.")
 @click.option("--wait-for-nodes", is_flag=True, help="Let a job that no node can take wait for one to join.")
+@click.option(
+    "--like-github",
+    is_flag=True,
+    help="Run the committed tree with every step, cold caches and a hosted runner's disk.",
+)
 @click.option("--host", is_flag=True, help="No sandbox: steps can read and change all that you can.")
 @click.option("--no-containers", is_flag=True, help="Run the steps of `container:` jobs without their container.")
 @click.option("--skip-action", multiple=True, metavar="GLOB", help="Leave out the steps that use this action.")
@@ -73,6 +78,8 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         raise click.UsageError("--output goes with --dry-run.")
     if options["ray"] and (options["host"] or options["cores"]):
         raise click.UsageError("A fleet's jobs always have a sandbox, and its nodes say how many cores they have.")
+    if options["like_github"] and (options["ray"] or options["host"]):
+        raise click.UsageError("--like-github needs this machine's sandbox, so it goes with neither --ray nor --host.")
     if options["wait_for_nodes"] and not options["ray"]:
         raise click.UsageError("--wait-for-nodes goes with --ray.")
     plan, request = _own_pipeline(context, workflow, options) or (None, request_for(workflow))
@@ -96,6 +103,7 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         cores=options["cores"],
         labels=request.labels | dict(text.partition("=")[::2] for text in options["label"]),
         host=options["host"],
+        like_github=options["like_github"],
         containers=not options["no_containers"],
         skip_actions=options["skip_action"],
         replace_actions={name: str(Path(path).resolve()) for name, path in replacements.items()},
@@ -125,7 +133,7 @@ def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any
     made = generate(plan)
     if workflow and (Path(workflow).stem != Path(made.file).stem or made.drift()):
         return None
-    if made.on_disk and made.drift():
+    if made.on_disk and made.drift() and not options["like_github"]:
         show(status("warning"), f": {made.file} is out of date, and is not what runs here.", stderr=True)
     return plan, local_request(plan, made, options["event"])
 

@@ -9,6 +9,8 @@ from gpuwheel.core.digests import short_digest
 TRUSTED = "trusted"
 UNTRUSTED = "GPUWHEEL_UNTRUSTED"
 """A workflow sets this variable to `true` for a run of code that has not been merged, whatever its event."""
+LIKE_GITHUB = "GPUWHEEL_LIKE_GITHUB"
+"""`gpuwheel run --like-github` sets this variable to `true`, in place of `GPUWHEEL`."""
 
 
 def in_actions() -> bool:
@@ -17,7 +19,17 @@ def in_actions() -> bool:
 
 def in_own_engine() -> bool:
     """Say whether this is a job of `gpuwheel run`."""
+    return on_own_runners() or os.environ.get(LIKE_GITHUB) == "true"
+
+
+def on_own_runners() -> bool:
+    """Say whether this is a job of `gpuwheel run` that is matched to hardware, and not to the runners of the table."""
     return os.environ.get("GPUWHEEL") == "true"
+
+
+def on_hosted_runner() -> bool:
+    """Say whether this is one of GitHub's own machines, which has a small disk and is discarded after the job."""
+    return os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted"
 
 
 def is_marked_untrusted() -> bool:

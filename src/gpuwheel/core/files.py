@@ -12,10 +12,13 @@ from gpuwheel.core.errors import GpuwheelError
 
 
 def remove_tree(folder: Path) -> None:
-    """Remove what can be removed, read-only folders included."""
+    """Remove what can be removed, read-only folders and files included."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
-        for parent, names, _ in os.walk(folder):
+        for parent, folders, files in os.walk(folder):
+            names = (
+                [*folders, *files] if sys.platform == "win32" else folders
+            )  # Only there is a file's mode in the way.
             for path in (Path(parent, name) for name in names if not Path(parent, name).is_symlink()):
                 with suppress(OSError):
                     path.chmod(0o700)

@@ -22,6 +22,13 @@ class Platform:
     def machine(self) -> str:
         return self.name.partition("-")[2]
 
+    @property
+    def marker(self) -> str:
+        """The condition by which a requirement holds on this platform alone."""
+        system = {"windows": "win32", "macos": "darwin"}.get(self.system, self.system)
+        machine = self.machine.replace("x86_64", "amd64").upper() if self.system == "windows" else self.machine
+        return f'sys_platform == "{system}" and platform_machine == "{machine}"'
+
     def __str__(self) -> str:
         return self.name
 

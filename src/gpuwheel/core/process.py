@@ -42,7 +42,8 @@ _INHERITED = (
         "PYTHONUSERBASE",
     ),
     *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "USERPROFILE", "APPDATA", "LOCALAPPDATA"),
-    *("PROGRAMDATA", "PROGRAMFILES*", "PROCESSOR_ARCHITECTURE"),
+    *("PROGRAMDATA", "PROGRAMFILES*", "COMMONPROGRAMFILES*", "PROCESSOR_ARCHITECTURE", "NUMBER_OF_PROCESSORS"),
+    *("USERNAME", "USERDOMAIN", "HOMEDRIVE", "HOMEPATH", "OS"),
 )
 PUBLISHING_CREDENTIALS = ("UV_PUBLISH_TOKEN", "UV_PUBLISH_USERNAME", "UV_PUBLISH_PASSWORD")
 """Only a child that is to have these gets them."""
@@ -167,7 +168,7 @@ def start_detached(
 def hand_over(command: Command, *, env: Mapping[str, str]) -> int:
     """Run a program on this process's own terminal, and return its status as a shell would."""
     with _naming_missing_program(command):
-        status = subprocess.call([str(part) for part in command], env=env)
+        status = subprocess.call(_command_line(command, env), env=env)
     return 128 - status if status < 0 else status
 
 
@@ -184,10 +185,9 @@ def sh_command(script: str, placeholders: Mapping[str, str]) -> list[str]:
     return ["/bin/sh", "-ec", _SCRIPT_PLACEHOLDER.sub(substitute, script)]
 
 
-def cmd_command(script: str, placeholders: Mapping[str, str]) -> list[str]:
-    """Return the command that runs a script in cmd, with each `{name}` standing for its value as one word."""
-    quoted = {name: subprocess.list2cmdline([value]) for name, value in placeholders.items()}
-    return ["cmd", "/c", _SCRIPT_PLACEHOLDER.sub(lambda match: quoted.get(match[1], match[0]), script)]
+def fill_script(script: str, words: Mapping[str, str]) -> str:
+    """Replace each known `{name}` in a script with a word that has been quoted already."""
+    return _SCRIPT_PLACEHOLDER.sub(lambda match: words.get(match[1], match[0]), script)
 
 
 def fill(text: str, placeholders: Mapping[str, str]) -> str:

@@ -4,6 +4,7 @@ The libraries are imported when the first request is made, so that importing thi
 """
 
 import hashlib
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, TypeVar
@@ -21,6 +22,7 @@ _PAUSES = (0.5, 2.0)
 """The seconds between tries, after a fault that may pass."""
 _LONGEST_WAIT = 300
 """A server that asks for more seconds than this is not waited for."""
+_UNSTATED_PAUSE = 60
 _TIMEOUT = 120
 _CHUNK_BYTES = 2**20
 
@@ -33,7 +35,7 @@ class WebError(GpuwheelError):
     ) -> None:
         remedy = "Check the address, the credentials and the network, and run the same command again."
         if retry_after is not None:
-            remedy = f"The server asks for a pause. Run the same command again in {retry_after} s."
+            remedy = f"The server asks for a pause, as at a rate limit. Run the same command again in {retry_after} s."
         super().__init__(cause, where=_printable(url), detail=detail, remedy=remedy)
         self.status = status
         self.retry_after = retry_after
@@ -153,14 +155,23 @@ def _refusal(response: "Response") -> WebError:
     if response.is_redirect:
         target = urljoin(response.url, response.headers["Location"])
         return WebError(response.url, f"redirects to {_printable(target)}", status=status)
-    pause = response.headers.get("Retry-After", "")
+    detail = next(response.iter_content(1000), b"").decode(errors="replace")
+    pause = _pause_asked_for(response, detail)
     return WebError(
-        response.url,
-        f"answered {status} {response.reason}",
-        status=status,
-        detail=next(response.iter_content(1000), b"").decode(errors="replace"),
-        retry_after=int(pause) if pause.isdecimal() else None,
+        response.url, f"answered {status} {response.reason}", status=status, detail=detail, retry_after=pause
     )
+
+
+def _pause_asked_for(response: "Response", text: str) -> int | None:
+    """Return the seconds that a refusal says to wait. GitHub tells of a rate limit in any of three ways."""
+    pause, reset = (response.headers.get(name, "") for name in ("Retry-After", "X-RateLimit-Reset"))
+    if pause.isdecimal():
+        return int(pause)
+    if response.status_code not in (403, 429):
+        return None
+    if response.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
+        return max(0, int(reset) - int(time.time()))
+    return _UNSTATED_PAUSE if "rate limit" in text.lower() else None
 
 
 def _first_cause(error: BaseException) -> BaseException:

@@ -37,6 +37,11 @@ class LibraryEntry(_Table, frozen=True):
     systems: tuple[str, ...] = ()
 
 
+class RocmLibraryEntry(_Table, frozen=True):
+    package: str
+    core_sdk: str
+
+
 class VendorEntry(_Table, frozen=True):
     title: str
     architectures: re.Pattern[str]
@@ -57,11 +62,13 @@ class Catalogue(_Table, frozen=True):
     ptx_driver: dict[_Version, int]
     driver_functions: dict[int, tuple[str, ...]]
     cuda: dict[_Version, ReleaseEntry]
+    max_msvc: dict[_Version, _Version]
     torch: dict[_Version, tuple[_Version, ...]]
     torch_functions: dict[_Version, tuple[str, ...]]
     jax: dict[_Version, tuple[_Version, ...]]
     pci_devices: dict[str, tuple[str, ...]]
     libraries: dict[str, LibraryEntry]
+    rocm_libraries: dict[str, RocmLibraryEntry]
 
 
 @cache

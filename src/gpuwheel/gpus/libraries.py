@@ -60,6 +60,18 @@ def find_library(name: str) -> CudaLibrary:
     )
 
 
+def check_library_name(name: str) -> None:
+    """Refuse a name that is neither one of CUDA's libraries nor one of ROCm's."""
+    if name in catalogue().rocm_libraries:
+        return
+    try:
+        find_library(name)
+    except InputError as error:
+        names = [*catalogue().libraries, *catalogue().rocm_libraries]
+        error.remedy = suggest(name, names, otherwise=f"Known libraries are {', '.join(names)}.")
+        raise
+
+
 def library_of(file_name: str) -> CudaLibrary | None:
     """Return the CUDA library that a shared library's name belongs to."""
     return _libraries_by_stem().get(library_stem(file_name))

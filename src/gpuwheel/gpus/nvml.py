@@ -1,13 +1,18 @@
 """Finds NVIDIA's GPUs through NVML, which lists them all, whatever CUDA_VISIBLE_DEVICES says."""
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pynvml
 
+from gpuwheel.core import process
+
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _DRIVER_MODES = {0: "wddm", 1: "tcc", 2: "mcdm"}
 
 
@@ -53,7 +58,7 @@ def survey(visible_devices: str | None) -> Survey:
 
     if not cards:
         return Survey((), version, absence)
-    visible = cards if visible_devices is None else _select(cards, visible_devices)
+    visible = cards if visible_devices is None else _select(cards, _without_numbers(visible_devices, cards))
     if not visible:
         return Survey((), version, "CUDA_VISIBLE_DEVICES hides every GPU")
     usable = tuple(card for card in visible if card.cuda_id)
@@ -102,6 +107,26 @@ def _slices(handle: Any) -> tuple[str, ...] | None:
         with suppress(pynvml.NVMLError):  # The numbers have gaps.
             slices.append(pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)))
     return tuple(slices)
+
+
+def _without_numbers(visible_devices: str, cards: Sequence[Card]) -> str:
+    """Return a list of GPUs with ids in place of numbers, where those may mean other GPUs to CUDA than to NVML.
+
+    NVML counts along the PCI bus. By default CUDA starts with the fastest, and only its driver knows which that is.
+    """
+    has_numbers = any(word.strip().isdecimal() for word in visible_devices.split(","))
+    if (
+        not has_numbers
+        or len({card.name for card in cards}) == 1
+        or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    ):
+        return visible_devices
+    script = Path(__file__).with_name("cuda_order.py")
+    try:
+        listing = process.capture([sys.executable, "-I", script], env=os.environ | {_VISIBLE: visible_devices})
+    except process.CommandError:
+        return visible_devices  # Then no test can use a GPU either, and it will say why.
+    return ",".join(listing.split())
 
 
 def _select(cards: Sequence[Card], visible_devices: str) -> list[Card]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Literal
 
 from gpuwheel.core.ci_event import event_field
 from gpuwheel.core.git import ask_git, repository_of
-from gpuwheel.pipeline.triggers import LATEST, RUN_INPUT
+from gpuwheel.pipeline.triggers import LATEST, RECEIPTS_INPUT, RUN_INPUT, promotes
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package, normalised
 from gpuwheel.wheels.config.tags import packages_of_tag
@@ -32,6 +32,8 @@ class Change:
     """The packages that the run's tag publishes. It is empty if that leaves none out."""
     promoted_run: str = ""
     """The earlier run whose files are published in place of new ones: its id, or `latest`."""
+    has_receipts: bool = False
+    """Whether the event brings the receipts of GPU tests that have run elsewhere."""
 
     @property
     def tier(self) -> Tier:
@@ -40,7 +42,7 @@ class Change:
         return "push" if self.is_push_to_branch else "all"
 
 
-def change_of_event(config: Config, event: str, ref: str, run_input: str) -> Change:
+def change_of_event(config: Config, event: str, ref: str, inputs: Mapping[str, object]) -> Change:
     """Return what an event asks for, whichever files have changed."""
     release = config.table.release
     is_tag, name = ref.startswith("refs/tags/"), ref.split("/", 2)[-1]
@@ -53,8 +55,9 @@ def change_of_event(config: Config, event: str, ref: str, run_input: str) -> Cha
     released = packages_of_tag(name, release, config.packages) if is_tag else ()
     if released != config.packages:
         change = replace(change, released=released)
-    if release.promote and run_input:
-        return replace(change, promoted_run=run_input)
+    run_input, receipts = (str(inputs.get(name) or "").strip() for name in (RUN_INPUT, RECEIPTS_INPUT))
+    if promotes(config.table) and (run_input or receipts):
+        return replace(change, promoted_run=run_input or LATEST, has_receipts=bool(receipts))
     if release.promote == "always" and released:
         return replace(change, promoted_run=LATEST)
     return change
@@ -65,7 +68,8 @@ def read_change(config: Config) -> Change:
     event, ref = os.environ.get("GITHUB_EVENT_NAME", ""), os.environ.get("GITHUB_REF", "")
     if os.environ.get("GITHUB_REF_TYPE") == "tag":
         ref = "refs/tags/" + ref.removeprefix("refs/tags/")
-    change = change_of_event(config, event, ref, event_field(f"inputs.{RUN_INPUT}").strip())
+    inputs = {name: event_field(f"inputs.{name}") for name in (RUN_INPUT, RECEIPTS_INPUT)}
+    change = change_of_event(config, event, ref, inputs)
     if event.startswith("pull_request"):
         head = event_field("pull_request.head.sha") or "HEAD"
         last_message = ask_git(config.project, "log", "-1", "--format=%B", "--end-of-options", head)

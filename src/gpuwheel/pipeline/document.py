@@ -15,6 +15,8 @@ from gpuwheel.pipeline.own_jobs import gated_own_jobs, with_own_jobs
 from gpuwheel.pipeline.runners import HOSTED, Runners, is_hosted
 from gpuwheel.pipeline.steps import (
     BUILDING,
+    CACHE,
+    CACHING,
     CELLS,
     CLOCK,
     DIST,
@@ -25,6 +27,7 @@ from gpuwheel.pipeline.steps import (
     DOWNLOAD_WHEELS,
     EARLIER,
     FETCH_RESULTS,
+    FOR_GPU_TESTS,
     GITHUB_TOKEN,
     INSTALL,
     IS_OWN_CODE,
@@ -33,6 +36,7 @@ from gpuwheel.pipeline.steps import (
     RESTORE,
     SAVE,
     SAVE_RESULTS,
+    TRIMMING,
     Node,
     deploying_pages,
     download_of_branch,
@@ -44,18 +48,21 @@ from gpuwheel.wheels.plan.cells import Plan
 from gpuwheel.wheels.plan.checks import Check, plan_checks
 from gpuwheel.wheels.publish.uploader import LOGIN, TRIAL_LOGIN
 
+_IS_COMPLETE = "needs.status.outputs.complete"
+
 
 class Document:
     def __init__(self, plan: Plan, folder: str, table: str | None) -> None:
         """These are paths in the repository: the project's, and the table's unless that is its pyproject.toml."""
         self._plan, self._folder, self._table = plan, folder, table
         self._settings = plan.config.table.workflow
-        self._jobs_planned = plan_jobs(plan, Change())
+        self._jobs_planned = plan_jobs(plan, Change(), is_local=True)  # gpuwheel's own engine has every job.
         self._planned = list(self._jobs_planned.matrices)
         self._has_tests = bool(plan.tests)
         self._sifts = bool(self._settings.gpu_driver and "gpu-tests" in self._planned)
         release = plan.config.table.release
-        self._promotes = bool(release and release.promote)
+        self._promotes = triggers.promotes(plan.config.table)
+        self._lacks_gpu_runners = self._settings.gpu_runners is False
         self._reads_other_runs = self._promotes or bool(self._jobs_planned.branches)
         self._may_leave_packages_out = bool(self._settings.paths or (release and release.tags))
         self._download_release = DOWNLOAD_PROMOTED if self._promotes else DOWNLOAD_RELEASE
@@ -66,15 +73,20 @@ class Document:
             inputs["submodules"] = "recursive"
         self._checkout = Shared("checkout", {"uses": pinned("actions/checkout"), "with": inputs})
         self._set_up = (self._checkout, *INSTALL)
+        self._saving_cache = (Shared("trim", TRIMMING | self._run(f"ci trim-cache {CACHE}")), SAVE)
+        self._release_files: list[Node] = [self._download_release]
+        if triggers.takes_receipts(plan.config.table):
+            step = {"if": f"inputs.{triggers.RECEIPTS_INPUT}", **self._run(f"ci take-receipts --into {DIST}")}
+            self._release_files.append(Shared("receipts", step))
         # The receipts are in a hidden folder.
         out = "${{ runner.temp }}/out"
         self._upload = Shared("upload", self._uploading(out, "error", with_hidden=True))
         reports = self._uploading(out, "ignore", with_hidden=True)
         self._reports = Shared("reports", {"if": "${{ !cancelled() }}", **reports})
 
-    def whole(self, name: str, source: str | None) -> Node:
+    def whole(self, name: str, source: str) -> Node:
         release = self._plan.config.table.release
-        env = {"GPUWHEEL_SOURCE": literal(source) if source else "${{ vars.GPUWHEEL_SOURCE }}"}
+        env = {"GPUWHEEL_SOURCE": literal(source)}
         if self._table:
             env["TABLE"] = literal(self._table)
         if self._settings.pull_request_branches:
@@ -106,13 +118,14 @@ class Document:
         sdist, api = "--sdist", f"--from {DIST}"
         if self._may_leave_packages_out:
             sdist, api = '--sdist --only "$CELLS"', '"$RUNNER_TEMP"/dist/*.whl'
+        checking_api = [DOWNLOAD, RESTORE, self._run(f"api-check -v {api}", CACHING), *self._saving_cache]
         usual = {
             "libraries": self._matrix("libraries", self._building('--strict --only "$CELLS"')),
             "base-wheels": self._wheels("base-wheels"),
             "wheels": self._wheels("wheels"),
             "audit": self._matrix("audit", [DOWNLOAD, self._run('audit "$RUNNER_TEMP"/dist/*.whl')], built),
             "sdist": self._sdist(sdist),
-            "api": self._matrix("api", [DOWNLOAD, self._run(f"api-check -v {api}")], built),
+            "api": self._matrix("api", checking_api, built),
             "tests": self._matrix("tests", testing, "audit"),
             "gpu-tests": self._matrix("gpu-tests", testing, SIFTING_JOB if self._sifts else "audit", on_gpu=True),
         }
@@ -153,7 +166,7 @@ class Document:
         return self._matrix(job, [DOWNLOAD, *self._building(f'--strict --only "$CELLS" --reuse {DIST}')], *earlier)
 
     def _building(self, options: str) -> list[Node]:
-        return [RESTORE, self._build_step(options), SAVE, self._upload]
+        return [RESTORE, self._build_step(options), *self._saving_cache, self._upload]
 
     def _build_step(self, options: str) -> Node:
         """It stops before the job's limit, at which GitHub would not save the cache."""
@@ -224,13 +237,18 @@ class Document:
         if self._has_tests:
             gate = {"id": "gate", **self._run(f"ci status --from {DIST} --earlier {EARLIER}", env)}
             steps = [DOWNLOAD_EARLIER, gate, SAVE_RESULTS]
-        mark = {"name": COMPLETE_STEP, "if": "steps.gate.outputs.conclusion == 'success'", "run": "true"}
+        outputs = {"conclusion": "${{ steps.gate.outputs.conclusion }}"}
+        if self._lacks_gpu_runners:
+            upload = self._uploading("${{ runner.temp }}/dist", "error", FOR_GPU_TESTS, with_hidden=True)
+            steps.append({"if": "steps.gate.outputs.left-tests", **upload})
+            outputs["complete"] = "${{ steps.gate.outputs.complete }}"
+        mark = {"name": COMPLETE_STEP, "if": "steps.gate.outputs.complete", "run": "true"}
         return {
             "needs": ("plan", *gated),
             "if": "always()",  # A required check that is skipped counts as passed.
             **self._anywhere(10),
-            "outputs": {"conclusion": "${{ steps.gate.outputs.conclusion }}"},
-            "steps": [*self._set_up, self._download_release, *steps, mark],
+            "outputs": outputs,
+            "steps": [*self._set_up, *self._release_files, *steps, mark],
         }
 
     def _releases(self, release: ReleaseSettings) -> dict[str, Node]:
@@ -248,6 +266,8 @@ class Document:
         if release.rolling:
             extra = {"permissions": self._permissions("write"), "concurrency": "${{ github.workflow }}-rolling"}
             jobs["rolling"] = self._publishing(triggers.ON_DEFAULT_BRANCH, extra, GITHUB_TOKEN)
+            if self._lacks_gpu_runners:  # Nobody tests each push by hand, and the release's text says so.
+                jobs["rolling"]["if"] = f"${{{{ !cancelled() && {_IS_COMPLETE} && {triggers.ON_DEFAULT_BRANCH} }}}}"
         return jobs
 
     def _for_tags(self, release: ReleaseSettings, condition: str) -> Node:
@@ -278,7 +298,7 @@ class Document:
             **extra,
             "steps": [
                 *self._set_up,
-                self._download_release,
+                *self._release_files,
                 self._run(f"publish -v --require-receipts{options} --from {DIST}", env),
             ],
         }
@@ -289,6 +309,8 @@ class Document:
         if check is None:
             return {}
         is_green = "needs.status.result == 'success' && needs.status.outputs.conclusion != 'partial'"
+        if self._lacks_gpu_runners:
+            is_green = "needs.status.result == 'success'"
         is_built = f"needs.{check.id}.result == 'success'"
         job = {
             "needs": ("status", check.id),

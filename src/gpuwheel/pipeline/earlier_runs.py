@@ -13,7 +13,7 @@ from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.tags import packages_of_tag
 
 COMPLETE_STEP = "Mark the run as complete"
-"""The gate runs the step of this name only if it concludes `success`. A green run without it left something out."""
+"""The gate runs the step of this name only for a complete run. A green run without it left something out."""
 MOST_CANDIDATES = 50
 _TRUSTED_EVENTS = ("push", "schedule", "workflow_dispatch")
 

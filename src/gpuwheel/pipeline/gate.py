@@ -28,6 +28,10 @@ class Verdict:
     jobs: dict[str, str]
     """What became of each."""
     reason: str = ""
+    left_tests: Sequence[str] = ()
+    """The ids of the tests that are left to the maintainer's own GPU."""
+    is_complete: bool = False
+    """Whether the run has done all that its runners can do for a release."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +74,19 @@ def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None, *, 
     if planned and folder and (unproven := _unproven(planned, folder, takes_reused)):
         lead = _UNPROVEN_PROMOTION if is_promotion else "the jobs succeeded, but their receipts do not"
         return Verdict("failure", jobs, f"{lead}: {some_of(unproven, 10)}")
+    return _passed(jobs, expected, [test.id for test in planned.left_tests] if planned else [])
+
+
+def _passed(jobs: dict[str, str], expected: _Expected, left_tests: Sequence[str]) -> Verdict:
+    """Return the verdict on a run in which all that was planned has succeeded."""
     if expected.withheld:
         return Verdict("partial", jobs, expected.withheld)
+    if left_tests:
+        reason = f"not tested, since there is no GPU runner: {some_of(left_tests, 10)}"
+        return Verdict("partial", jobs, reason, left_tests, is_complete=not expected.skipped)
     if expected.skipped:
         return Verdict("skipped", jobs, expected.skipped)
-    return Verdict("success", jobs)
+    return Verdict("success", jobs, is_complete=True)
 
 
 def _expected(env: Mapping[str, str], planned: Jobs | None) -> _Expected:

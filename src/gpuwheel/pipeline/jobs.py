@@ -23,6 +23,8 @@ MOST_IN_OUTPUTS = 500_000
 """In characters: GitHub takes 1 MB of outputs from a job, and counts them in UTF-16."""
 BUILD_JOBS = ("libraries", "base-wheels", "wheels")
 """Each waits for those before it."""
+CACHING_JOBS = (*BUILD_JOBS, "api")
+"""Each of their cells saves a build cache."""
 SIFTING_JOB = "earlier-results"
 """Takes the rows out of the matrix of `gpu-tests` whose earlier results still hold."""
 
@@ -71,6 +73,8 @@ class Jobs:
     """The earlier run that has done `work`, in which case there are no jobs: its id, or `latest`."""
     released: tuple[Package, ...] = ()
     """The packages that a promotion publishes."""
+    left_tests: tuple[TestCell, ...] = ()
+    """The tests that are left to the maintainer's own GPU. They are not in `work`."""
 
     @property
     def branches(self) -> list[str]:
@@ -113,9 +117,14 @@ def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> Jobs:
     if change.extent == "docs":
         chosen = plan.keeping([])
     sdists = len(_sample(chosen)) if plan.config.table.workflow.sdist else 0
+    left: tuple[TestCell, ...] = ()
+    if plan.config.table.workflow.gpu_runners is False and not (is_local or change.has_receipts):
+        left = tuple(test for test in chosen.tests if test.environment.gpu)
+        chosen = replace(chosen, tests=tuple(test for test in chosen.tests if not test.environment.gpu))
+        checks = [check for check in checks if not check.environment.gpu]
     if change.promoted_run:
         released = change.released or plan.config.packages
-        return Jobs({}, chosen, sdists=sdists, promoted_run=change.promoted_run, released=released)
+        return Jobs({}, chosen, sdists=sdists, promoted_run=change.promoted_run, released=released, left_tests=left)
     tests = list(chosen.tests)
     wanted = len(tests) + len(checks)
     if guarded:
@@ -142,6 +151,7 @@ def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> Jobs:
         skipped=_why_less_is_needed(change),
         withheld="a fork's code does not run on GPU runners" if len(tests) + len(checks) < wanted else "",
         sdists=sdists,
+        left_tests=left,
     )
 
 

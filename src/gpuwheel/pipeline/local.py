@@ -13,7 +13,6 @@ from gpuwheel.pipeline.earlier_runs import COMPLETE_STEP, MOST_CANDIDATES, Earli
 from gpuwheel.pipeline.histories import PAYLOAD_KEY
 from gpuwheel.pipeline.jobs import Jobs, plan_jobs
 from gpuwheel.pipeline.runners import Runners
-from gpuwheel.pipeline.triggers import RUN_INPUT
 from gpuwheel.pipeline.workflow import Generated, generate
 from gpuwheel.runner.github import describe
 from gpuwheel.runner.language.model import parse_workflow
@@ -54,10 +53,11 @@ def prepared(plan: Plan, request: Request) -> Request:
     """Complete the pipeline's request, once its event, ref and inputs are known."""
     assert request.workflow_text is not None
     github = describe(request, parse_workflow(request.workflow_text.encode(), request.workflow)).context
-    run_input = str((request.payload.get("inputs", {}) | request.inputs).get(RUN_INPUT, "")).strip()
-    change = change_of_event(plan.config, github["event_name"], github["ref"], run_input)
+    inputs = request.payload.get("inputs", {}) | request.inputs
+    change = change_of_event(plan.config, github["event_name"], github["ref"], inputs)
     jobs = plan_jobs(plan, change, is_local=True)
-    request = replace(request, outputs=_expected_outputs(plan, jobs) | request.outputs)
+    if not request.like_github:  # There, the job `plan` has another Python and other runners.
+        request = replace(request, outputs=_expected_outputs(plan, jobs) | request.outputs)
     if not (jobs.promoted_run or jobs.branches):
         return request
     runs = _earlier_runs(jobs, request.workflow, github["repository"], github["sha"])
@@ -120,7 +120,7 @@ def _described(run: RunRecord, workflow: str, repository: str) -> EarlierRun:
 
 def _expected_outputs(plan: Plan, jobs: Jobs) -> dict[str, str]:
     """Return what the job `plan` would find. With it, the runner knows every matrix before anything runs."""
-    outputs = dict.fromkeys(plan_jobs(plan, Change()).matrices, "")
+    outputs = dict.fromkeys(plan_jobs(plan, Change(), is_local=True).matrices, "")
     outputs |= jobs.outputs()
     return {f"plan.{name}": value for name, value in outputs.items()}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from gpuwheel.core import process
-from gpuwheel.core.platforms import Platform, builder_of
+from gpuwheel.core.platforms import PLATFORMS, Platform, builder_of
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.runners import selects_by_id
 from gpuwheel.wheels.plan.cells import Environment, Plan
@@ -64,6 +64,11 @@ class Runners:
         table = self.config.table.runners
         by_name = (table[key] for key in table if _squashed(key) == _squashed(gpu.name))
         return _filled(self._by_glob(ids) or next(by_name, None) or table.get("gpu") or _USUAL_FOR_GPUS, values)
+
+    def unnamed_for(self, environments: Sequence[Environment]) -> Labels:
+        """Return the labels of the first GPU job, if the table names no runner for any GPU or cell."""
+        names_one = any(key != "default" and key not in PLATFORMS for key in self.config.table.runners)
+        return self.for_environment([], environments[0]) if environments and not names_one else ()
 
     def _by_glob(self, ids: Sequence[str]) -> Labels | None:
         """As with overrides, the last one wins. Any one of the cells that share a job can choose its runner."""

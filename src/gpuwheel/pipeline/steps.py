@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gpuwheel.pipeline.installing import PINS, PYTHON, pinned_version
 from gpuwheel.pipeline.yaml_text import Script, Shared, pinned
 from gpuwheel.wheels.config.siblings import FromBranch
 
@@ -15,15 +16,18 @@ DIST, OUT = '"$RUNNER_TEMP/dist"', '"$RUNNER_TEMP/out"'
 
 # `uv tool install` would ignore the hash in a wheel's URL, and replace the copy that another runner on the same
 # machine is using. --project keeps the repository's own uv settings out of it.
-_INSTALLING = Script("""\
+_INSTALLING = Script(f"""\
 venv="$RUNNER_TEMP/gpuwheel-venv"
-uv venv --project "$RUNNER_TEMP" --python 3.12 "$venv"
-uv pip install --project "$RUNNER_TEMP" --python "$venv" "${GPUWHEEL_SOURCE:?Set workflow.source in the table.}"
+add() {{ uv pip install --project "$RUNNER_TEMP" --python "$venv" --no-deps "$@"; }}
+uv venv --project "$RUNNER_TEMP" --python {PYTHON} "$venv"
+add "$GPUWHEEL_SOURCE"
+add --require-hashes --requirements - < "$(find "$venv" -name {PINS.name})"
 printf '%s\\n' "$venv/bin" "$venv/Scripts" >> "$GITHUB_PATH"
 """)
+_UV = {"uses": pinned("astral-sh/setup-uv"), "with": {"version": pinned_version("uv"), "enable-cache": False}}
 # gpuwheel's own engine sets GPUWHEEL, and brings itself along.
 INSTALL = (
-    Shared("uv", {"if": "${{ !env.GPUWHEEL }}", "uses": pinned("astral-sh/setup-uv"), "with": {"enable-cache": False}}),
+    Shared("uv", {"if": "${{ !env.GPUWHEEL }}", **_UV}),
     Shared("gpuwheel", {"if": "${{ !env.GPUWHEEL }}", "working-directory": ".", "run": _INSTALLING}),
 )
 CELLS = Shared("cells", {"CELLS": "${{ matrix.cells }}"})
@@ -31,31 +35,36 @@ CELLS = Shared("cells", {"CELLS": "${{ matrix.cells }}"})
 CLOCK = Shared("clock", {"id": "clock", "working-directory": ".", "run": 'echo "now=$(date +%s)" >> "$GITHUB_OUTPUT"'})
 # A release is built from nothing but its sources, and gpuwheel's own engine has the user's cache.
 _USES_CACHE = "!env.GPUWHEEL && github.ref_type != 'tag'"
-_CACHE = {
-    "path": "${{ runner.temp }}/cache",
-    "key": "${{ github.workflow }}-${{ matrix.name }}+${{ github.run_id }}-${{ github.run_attempt }}",
-}
-RESTORE = Shared(
-    "restore",
-    {
-        "if": f"${{{{ {_USES_CACHE} }}}}",
-        "uses": pinned("actions/cache/restore"),
-        "with": _CACHE | {"restore-keys": "${{ github.workflow }}-${{ matrix.name }}+"},
-    },
-)
+CACHE = '"$RUNNER_TEMP/cache"'
+
+
+def _restoring_cache(job_name: str) -> Node:
+    """Return the step that takes the newest build cache of the job whose name an expression gives."""
+    prefix = f"${{{{ github.workflow }}}}-${{{{ {job_name} }}}}+"
+    inputs = {"path": "${{ runner.temp }}/cache", "key": prefix, "restore-keys": prefix}
+    return {"if": f"${{{{ {_USES_CACHE} && {job_name} }}}}", "uses": pinned("actions/cache/restore"), "with": inputs}
+
+
+RESTORE = Shared("restore", {"id": "restore", **_restoring_cache("matrix.name")})
+TRIMMING: Node = {"id": "trim", "if": f"${{{{ always() && {_USES_CACHE} }}}}"}
+"""All but the command of the step that names the cache by its contents. One that has not changed is not saved again."""
+_CONTENTS = "steps.trim.outputs.contents"
 SAVE = Shared(
-    "save", {"if": f"${{{{ always() && {_USES_CACHE} }}}}", "uses": pinned("actions/cache/save"), "with": _CACHE}
-)
-BUILDING = Shared(
-    "building",
+    "save",
     {
-        **CELLS,
-        "GPUWHEEL_STARTED": "${{ steps.clock.outputs.now }}",
-        "GPUWHEEL_BUILD_CACHE_DIR": (
-            "${{ env.GPUWHEEL_BUILD_CACHE_DIR || !env.GPUWHEEL && format('{0}/cache', runner.temp) || '' }}"
-        ),
+        "if": f"${{{{ always() && {_CONTENTS} && !endsWith(steps.restore.outputs.cache-matched-key, {_CONTENTS}) }}}}",
+        "uses": pinned("actions/cache/save"),
+        "with": {"path": RESTORE["with"]["path"], "key": f"{RESTORE['with']['key']}${{{{ {_CONTENTS} }}}}"},
     },
 )
+CACHING = {
+    "GPUWHEEL_BUILD_CACHE_DIR": (
+        "${{ env.GPUWHEEL_BUILD_CACHE_DIR || !env.GPUWHEEL && format('{0}/cache', runner.temp) || '' }}"
+    )
+}
+BUILDING = Shared("building", {**CELLS, "GPUWHEEL_STARTED": "${{ steps.clock.outputs.now }}", **CACHING})
+FOR_GPU_TESTS = "for-gpu-tests"
+"""The artifact with all of a run's files and receipts, for a maintainer who has no GPU runner."""
 
 
 EARLIER = '"$RUNNER_TEMP/earlier"'
@@ -84,11 +93,8 @@ SAVE_RESULTS: Node = {
 
 
 def restore_cache_of(position: int) -> Node:
-    """Return the step that takes the build cache which one of `matrix.caches` has saved in this run."""
-    name = f"matrix.caches[{position}]"
-    key = f"${{{{ github.workflow }}}}-${{{{ {name} }}}}+${{{{ github.run_id }}}}-"
-    inputs = _CACHE | {"key": key, "restore-keys": key}
-    return {"if": f"${{{{ {_USES_CACHE} && {name} }}}}", "uses": pinned("actions/cache/restore"), "with": inputs}
+    """Return the step that takes the build cache of one of `matrix.caches`."""
+    return _restoring_cache(f"matrix.caches[{position}]")
 
 
 def _download(pattern: str, folder: str = "dist", more_inputs: Node | None = None) -> Node:

@@ -10,8 +10,20 @@ from gpuwheel.wheels.config.schema import Table
 RUN_INPUT = "from-run"
 """The input of a manual run that names the run to promote."""
 LATEST = "latest"
+RECEIPTS_INPUT = "receipts"
+"""The input of a manual run that brings the receipts of GPU tests from another machine."""
 TRIAL_INPUT = "trial-only"
 ON_DEFAULT_BRANCH = "github.ref == format('refs/heads/{0}', github.event.repository.default_branch)"
+
+
+def takes_receipts(table: Table) -> bool:
+    """Say whether a release's GPU tests run outside GitHub."""
+    return table.release is not None and table.workflow.gpu_runners is False
+
+
+def promotes(table: Table) -> bool:
+    """Say whether a release may have the files of an earlier run."""
+    return takes_receipts(table) or bool(table.release and table.release.promote)
 
 
 def events(table: Table) -> dict[str, Any]:
@@ -27,7 +39,7 @@ def events(table: Table) -> dict[str, Any]:
     if settings.schedule:
         found["schedule"] = [{"cron": cron} for cron in settings.schedule]
     found["workflow_dispatch"] = None
-    if release and (inputs := _inputs(release)):
+    if release and (inputs := _inputs(table, release)):
         found["workflow_dispatch"] = {"inputs": inputs}
     return found
 
@@ -56,11 +68,14 @@ def _tag_filters(release: ReleaseSettings) -> tuple[str, ...]:
     return tuple(filters)
 
 
-def _inputs(release: ReleaseSettings) -> dict[str, Any]:
+def _inputs(table: Table, release: ReleaseSettings) -> dict[str, Any]:
     inputs: dict[str, Any] = {}
-    if release.promote:
+    if promotes(table):
         description = f"Build nothing, and publish the files of this earlier run (its id, or {LATEST})"
         inputs[RUN_INPUT] = {"description": description, "type": "string", "required": False}
+    if takes_receipts(table):
+        description = "What `gpuwheel receipts` prints after that run's wheels were tested on a GPU"
+        inputs[RECEIPTS_INPUT] = {"description": description, "type": "string", "required": False}
     if release.trial_index:
         inputs[TRIAL_INPUT] = {"description": "Stop after the trial index", "type": "boolean", "default": False}
     return inputs

@@ -1,9 +1,6 @@
-"""The workflow file: where it goes, where it gets gpuwheel from, and whether it is up to date."""
+"""The workflow file: where it goes, and whether it is up to date."""
 
 import difflib
-import importlib.metadata
-import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +8,8 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import replacing
 from gpuwheel.core.git import repository_of
 from gpuwheel.pipeline.document import Document
+from gpuwheel.pipeline.installing import KEPT_WHEEL, named_source
 from gpuwheel.pipeline.yaml_text import to_yaml
-from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.plan.cells import Plan
 
@@ -25,8 +22,8 @@ class Generated:
     """The repository."""
     file: str
     text: str
-    is_installable: bool
-    """Whether it says where GitHub gets gpuwheel from."""
+    keeps_wheel: bool
+    """Whether its jobs install gpuwheel from a wheel that `generate` keeps in the repository."""
 
     @property
     def on_disk(self) -> str | None:
@@ -52,20 +49,10 @@ def generate(plan: Plan) -> Generated:
     if not table.is_relative_to(root):
         raise InputError("is outside the repository, so no job would see it", where=str(table), remedy="Move it in.")
 
-    source = _source(config)
+    source = named_source(config)
     other_table = None if table == config.project / "pyproject.toml" else table.relative_to(root).as_posix()
     name = "-".join(["gpuwheel", *map(normalised, [*folder.parts, *([table.stem] if other_table else [])])])
-    document = Document(plan, folder.as_posix(), other_table).whole(name, source)
+    document = Document(plan, folder.as_posix(), other_table).whole(name, source or f"./{KEPT_WHEEL}")
     text = f"{_HEADER} from [tool.gpuwheel]. Change the table, and generate this file again.\n"
     text += "# `gpuwheel run` runs it on your own machine.\n" + to_yaml(document)
-    return Generated(root, f".github/workflows/{name}.yml", text, is_installable=source is not None)
-
-
-def _source(config: Config) -> str | None:
-    """Without a setting, the commit that this gpuwheel was installed from."""
-    if source := config.table.workflow.source:
-        return source
-    origin = json.loads(importlib.metadata.distribution("gpuwheel").read_text("direct_url.json") or "{}")
-    if origin.get("vcs_info", {}).get("vcs") == "git" and re.fullmatch(r"https://[^@]+", origin["url"]):
-        return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
-    return None
+    return Generated(root, f".github/workflows/{name}.yml", text, keeps_wheel=source is None)

@@ -37,6 +37,8 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     replace_actions: dict[str, str] = {}
     allow_publish: bool = False
     secret_names: tuple[str, ...] = ()
+    like_github: bool = False
+    """Whether jobs get only the committed tree, no cache, no gpuwheel, and the disk of one of GitHub's runners."""
     fleet: str | None = None
     """The address of a Ray cluster to run the jobs on."""
     waits_for_nodes: bool = False

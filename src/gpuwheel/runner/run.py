@@ -35,6 +35,7 @@ from gpuwheel.runner.scheduling.recorder import Recorder
 from gpuwheel.runner.scheduling.scheduler import Executor, Scheduler
 from gpuwheel.runner.scheduling.support import survey
 from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.sources.working_tree import committed_file
 from gpuwheel.runner.store.concurrency import Groups
 from gpuwheel.runner.store.records import Annotation, JobRecord, RunConclusion, RunRecord
 from gpuwheel.runner.store.runs import Store
@@ -81,7 +82,9 @@ class _Run:
         self._placement = placement
         self._folder = Path(request.folder)
         self._scratch = scratch
-        if request.workflow_text is None:
+        if request.like_github:
+            self._text = committed_file(self._folder, request.workflow)
+        elif request.workflow_text is None:
             self._text = read_source(self._folder / request.workflow, request.workflow)
         else:
             self._text = request.workflow_text.encode()

@@ -23,6 +23,7 @@ def describe(recipe: Recipe, path: Path) -> Prefix:
         static_libstdcxx=recipe.static_libstdcxx,
         toolkit_title=recipe.toolkit.title if recipe.toolkit else "",
         toolkit_source=recipe.origin.path or recipe.origin.image or "the download",
+        msvc=recipe.msvc,
     )
 
 

@@ -36,7 +36,7 @@ class Package(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
 
 
 class Archive(msgspec.Struct, frozen=True, order=True):
-    """A part of a toolkit that is no conda package: a wheel, or one of NVIDIA's archives."""
+    """A part of a toolkit that is no conda package: a wheel, one of NVIDIA's archives, or one of AMD's packages."""
 
     name: _Word
     version: _Word
@@ -51,7 +51,7 @@ class Environment(msgspec.Struct, frozen=True):
     platform: str
     specs: tuple[str, ...]
     packages: tuple[Package, ...]
-    provider: Literal["conda", "pypi", "nvidia", "installed", "image"] = "conda"
+    provider: Literal["conda", "pypi", "nvidia", "amd", "installed", "image"] = "conda"
     """Where its toolkit comes from."""
     archives: tuple[Archive, ...] = ()
     image: str = ""

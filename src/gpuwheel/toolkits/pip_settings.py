@@ -5,7 +5,9 @@ import os
 import sys
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -25,7 +27,7 @@ _UV_KEYS = {"index", "index-url", "extra-index-url", "find-links", "no-index"}
 
 def indexes_from_pip(env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that make uv ask the same indexes as pip."""
-    if any(map(env.get, _UV_VARIABLES)) or any(map(_names_an_index, _uv_files(env))):
+    if any(map(env.get, _UV_VARIABLES)) or any(map(_names_an_index, uv_settings(env))):
         return {}
     variables = {}
     for key, text in _pip_settings(env).items():
@@ -66,19 +68,20 @@ def _pip_files(env: Mapping[str, str]) -> list[Path]:
     return [Path(folder, name) for folder in (*of_machine, *of_user, sys.prefix)]
 
 
-def _uv_files(env: Mapping[str, str]) -> list[Path]:
-    if own := env.get("UV_CONFIG_FILE"):
-        return [Path(own)]
+def uv_settings(env: Mapping[str, str]) -> list[dict[str, Any]]:
+    """Return the contents of the user's and the machine's uv.toml, each with its [pip] table merged in."""
     of_user = env.get("APPDATA") or env.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-    return [Path(folder, "uv", "uv.toml") for folder in (of_user, env.get("PROGRAMDATA") or "/etc", "/etc/xdg")]
+    files = [Path(folder, "uv", "uv.toml") for folder in (of_user, env.get("PROGRAMDATA") or "/etc", "/etc/xdg")]
+    found = []
+    for file in [Path(env["UV_CONFIG_FILE"])] if env.get("UV_CONFIG_FILE") else files:
+        with suppress(OSError, ValueError, TypeError):  # If it is there, uv will say what is wrong with it.
+            settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            found.append(settings | settings.get("pip", {}))
+    return found
 
 
-def _names_an_index(uv_file: Path) -> bool:
-    try:
-        settings = tomllib.loads(uv_file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError):
-        return False  # If it is there, uv will say what is wrong with it.
-    return not _UV_KEYS.isdisjoint([*settings, *settings.get("pip", ())])
+def _names_an_index(settings: Mapping[str, Any]) -> bool:
+    return not _UV_KEYS.isdisjoint(settings)
 
 
 def _exists(location: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError
@@ -19,6 +19,16 @@ MESON_FILE = "cross.ini"
 
 
 @dataclass(frozen=True)
+class MsvcRequest:
+    """Which of Visual Studio's toolsets a toolchain may use."""
+
+    wanted: str | None = None
+    """The version that the user asked for."""
+    newest: tuple[int, int] | None = None
+    """The newest version that the toolkit accepts, if it has a limit."""
+
+
+@dataclass(frozen=True)
 class Prefix:
     path: Path
     toolkit_root: Path
@@ -31,6 +41,7 @@ class Prefix:
     """Such as `CUDA 12.8`. It is empty if the toolchain has no toolkit."""
     toolkit_source: str
     """Where the toolkit came from, in words for a message."""
+    msvc: MsvcRequest = field(default_factory=MsvcRequest)
 
     @property
     def is_cross(self) -> bool:

@@ -7,10 +7,11 @@ from typing import Literal
 from gpuwheel.core.platforms import Platform, Python, builder_of
 from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.hosts.base import CompilerRequest
+from gpuwheel.toolkits.prefix import MsvcRequest
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS, Vendor
 
-USUAL_PROVIDERS = ("conda", "pypi", "nvidia")
+USUAL_PROVIDERS = ("conda", "pypi", "nvidia", "amd")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Recipe:
     origin: Origin = field(default_factory=Origin)
     cross_target: Platform | None = None
     static_libstdcxx: bool = False
+    msvc: MsvcRequest = field(default_factory=MsvcRequest)
 
     @property
     def target(self) -> Platform:
@@ -64,7 +66,7 @@ class Recipe:
     @property
     def specs(self) -> tuple[str, ...]:
         """The whole wish, by which a lock finds its answer."""
-        is_usual = self.toolkit is None or self.providers == USUAL_PROVIDERS
+        is_usual = self.toolkit is None or self.providers in (USUAL_PROVIDERS, USUAL_PROVIDERS[:-1])
         return (
             *self.tools,
             *self.toolkit_specs,
@@ -79,6 +81,7 @@ def toolchain_recipe(
     machine: Platform | None = None,
     manylinux: str = "2_28",
     gcc: str | None = None,
+    msvc: str | None = None,
     static_libstdcxx: bool = True,
     libraries: Sequence[str] = (),
     packages: Sequence[str] = (),
@@ -88,13 +91,13 @@ def toolchain_recipe(
     host, platform = host_of(target), builder_of(target, machine)
     is_cross = platform != target
     name = "cpu"
-    newest_gcc = None
+    newest_gcc, newest_msvc = None, None
     chosen_libraries: tuple[str, ...] = ()
     if toolkit:
         vendor = VENDORS[toolkit.backend]
         name, newest_gcc = str(toolkit), vendor.newest_gcc(toolkit.version)
-        if vendor.has_optional_libraries:
-            chosen_libraries = tuple(libraries)
+        newest_msvc = vendor.newest_msvc(toolkit.version)
+        chosen_libraries = tuple(name for name in libraries if vendor.has_library(name))
     if is_cross:
         name += f"-{target.machine}"
     tools = host.build_tools(CompilerRequest(target, is_cross, manylinux, gcc, newest_gcc))
@@ -108,6 +111,7 @@ def toolchain_recipe(
         origin=origin or Origin(),
         cross_target=target if is_cross else None,
         static_libstdcxx=static_libstdcxx and host.links_libstdcxx,
+        msvc=MsvcRequest(msvc, newest_msvc),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gpuwheel.core import process, progress
-from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.core.errors import GpuwheelError, UnavailableError
 from gpuwheel.toolkits import layout
 from gpuwheel.toolkits.hosts import HOSTS, host_of
 from gpuwheel.toolkits.prefix import CMAKE_FILE, Prefix
@@ -22,10 +22,14 @@ std::string describe(int number) { return std::to_string(number); }
 
 def environment(recipe: Recipe, path: Path, base: Mapping[str, str]) -> dict[str, str]:
     """Return `base` with the toolchain that is installed at `path` activated."""
-    host, prefix = host_of(recipe.platform), layout.describe(recipe, path)
-    software = host.software_folder(path)
-    env = {**base, **host.compiler_variables(prefix)}
+    compiler = host_of(recipe.platform).compiler_variables(layout.describe(recipe, path))
+    return _with_tools(recipe, path, {**base, **compiler})
 
+
+def _with_tools(recipe: Recipe, path: Path, base: Mapping[str, str]) -> dict[str, str]:
+    """Return `base` with all of a toolchain activated but the C++ compiler."""
+    prefix, software = layout.describe(recipe, path), host_of(recipe.platform).software_folder(path)
+    env = dict(base)
     candidates = (prefix.wrappers, software / "bin", prefix.toolkit_root / "bin")
     ours = [str(folder) for folder in candidates if folder.is_dir()]
     others = [folder for folder in env.get("PATH", "").split(os.pathsep) if not _is_of_another_toolkit(folder)]
@@ -45,7 +49,10 @@ def environment(recipe: Recipe, path: Path, base: Mapping[str, str]) -> dict[str
 
 def runtime_environment(recipe: Recipe, path: Path, base: Mapping[str, str]) -> dict[str, str]:
     """Return the variables of `environment`, and those with which compiled code runs against the same libraries."""
-    env = environment(recipe, path, base)
+    try:
+        env = environment(recipe, path, base)
+    except UnavailableError:  # A machine that only runs tests need not have the system's compiler.
+        env = _with_tools(recipe, path, base)
     if recipe.vendor is None:
         return env
     prefix = layout.describe(recipe, path)
@@ -57,7 +64,11 @@ def runtime_environment(recipe: Recipe, path: Path, base: Mapping[str, str]) -> 
 
 def prove(recipe: Recipe, path: Path) -> None:
     """Link a trivial library now, so that a broken or mislabelled toolchain does not show only after a long build."""
-    env, prefix = environment(recipe, path, process.clean_environment()), layout.describe(recipe, path)
+    try:
+        env = environment(recipe, path, process.clean_environment())
+    except UnavailableError:
+        return  # Its libraries can still serve tests. A build will say that the system's compiler is missing.
+    prefix = layout.describe(recipe, path)
     if recipe.toolkit:
         _check_version(recipe.toolkit, prefix, env)
     if recipe.vendor:

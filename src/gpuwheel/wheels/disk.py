@@ -26,7 +26,7 @@ _FAILURE_DAYS = 7
 _LIMIT_VARIABLE, _USUAL_LIMIT = "GPUWHEEL_MAX_DOWNLOADS", "30 GiB"
 _LOG_BYTES = 2**30
 _LOGS = ("logs", "tests")
-_DOWNLOADS = ("downloads", "file-lists", "actions")
+_DOWNLOADS = ("downloads", "file-lists", "actions", "scripts")
 _PARTS = {
     "toolkits": ("Toolkits and Pythons", ("toolkits", "conda", "downloads", "solved")),
     "packages": ("Python packages", ("uv",)),

@@ -377,7 +377,7 @@ def test_built_in_actions_warn_where_githubs_would_go_on(repo):
 
 
 @pytest.mark.parametrize(
-    ("text", "version"), [("3.x", "3.14"), (">=3.9 <3.13", "3.12"), ("3.13.0-rc.1", "3.13"), ("3.15t-dev", "3.15t")]
+    ("text", "version"), [("3.x", "3.15"), (">=3.9 <3.13", "3.12"), ("3.13.0-rc.1", "3.13"), ("3.15t-dev", "3.15t")]
 )
 def test_setup_python_takes_the_newest_of_a_range(text, version):
     assert str(_choose_python(text, free_threaded=False)) == version

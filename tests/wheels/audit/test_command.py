@@ -1,12 +1,13 @@
 """`gpuwheel audit`: its inputs, outputs and exit codes."""
 
+import base64
 import hashlib
 
 import pytest
 
 from support.cli import gpuwheel, write_files
 from support.compilers import c_library, cuda_library
-from support.servers import serving
+from support.servers import answering, serving
 from support.wheels import make_wheel
 
 MARKUP = "demo/[red]<img src=x>|`a`\x1b[2J%0A\n::error::forged.so"
@@ -153,3 +154,26 @@ def test_json_stays_alone_on_standard_output_under_github_actions(wheel):
     result = gpuwheel("audit", wheel, "--gpu", "t4", "--json", expect=1, GITHUB_ACTIONS="true")
     assert result.json["conclusion"] == "failure"
     assert result.err.startswith("::error title=gpuwheel gpu-unsupported::")
+
+
+@pytest.mark.parametrize("is_in_url", [True, False])
+def test_a_release_is_downloaded_with_the_credentials_of_its_index(wheel, is_in_url):
+    def answer(_method, path, headers, _body):
+        if headers.get("Authorization") != "Basic " + base64.b64encode(b"me:s3/cret").decode():
+            return 401, {}, b""
+        if path.endswith(".whl"):
+            return 200, {}, wheel.read_bytes()
+        return 200, {"Content-Type": "text/html"}, f'<a href="/files/{wheel.name}">a</a>'.encode()
+
+    with answering(answer) as url:
+        if is_in_url:
+            index = {"UV_DEFAULT_INDEX": url.replace("//", "//me:s3%2Fcret@")}
+        else:
+            index = {
+                "UV_DEFAULT_INDEX": f"ours={url}",
+                "UV_INDEX_OURS_USERNAME": "me",
+                "UV_INDEX_OURS_PASSWORD": "s3/cret",
+            }
+        result = gpuwheel("audit", "demo==1.0", UV_NO_CACHE=1, **index)
+    assert wheel.name in result.out
+    assert "cret" not in result.text

@@ -274,6 +274,7 @@ def test_a_renamed_wheel(tmp_path):
         {"version": "1.0+local"},
         {"tag": "py3-none-linux_x86_64"},
         {"tag": "py3-none-macosx_14_2_arm64"},
+        {"tag": "py3-none-macosx_16_0_arm64"},
         {"tag": "py3-none-manylinux1_aarch64"},
         {"name": "Demo"},
         {"metadata": ["Requires-Dist: a @ file:///a.whl"]},

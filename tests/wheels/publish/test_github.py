@@ -3,11 +3,13 @@
 import re
 import shlex
 import subprocess
+import time
 
 from wheels.publish.github_stand_in import TOKEN
 from wheels.publish.releases import TWO_TOOLKITS, actions, build, commit, make_project, pip_install, publish, statuses
 
 from support.cli import git, write_files
+from support.servers import answering
 
 
 def test_a_tag_gets_its_files_checksums_and_install_lines(tmp_path, github):
@@ -100,3 +102,26 @@ def test_a_full_release_is_never_rolled_over(tmp_path, github):
     result = publish(project, "--rolling", "stable", expect=1, **github.env | {"GITHUB_REPOSITORY": ""})
     assert "is a full release" in result.err
     assert github.changes == []
+
+
+def test_a_tag_that_github_has_is_released_without_naming_its_commit(tmp_path, github):
+    """A workflow's token may not name a commit whose workflows differ from the default branch's."""
+    project = make_project(tmp_path / "demo", {"github": True})
+    build(project)
+    github.tags["v1.0"] = git(project, "rev-parse", "HEAD").strip()
+    assert publish(project, "--json", **github.env).json["untested_gpus"] == ["h100"]
+    assert github.release("v1.0")["target_commitish"] == "main"
+    assert "not tested on: h100" in github.release("v1.0")["body"]
+
+
+def test_a_rate_limit_is_not_taken_for_a_missing_permission(tmp_path, github):
+    def answer(method, *request):
+        headers = {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time()) + 3000}
+        return (403, headers, b"{}") if method == "POST" else github.answer(method, *request)
+
+    project = make_project(tmp_path / "demo", {"github": True})
+    build(project)
+    with answering(answer) as url:
+        text = publish(project, expect=1, **github.env | {"GITHUB_API_URL": url}).err
+    assert "rate limit" in text
+    assert "permission" not in text

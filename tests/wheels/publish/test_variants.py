@@ -173,7 +173,7 @@ def test_an_index_gets_the_ordinary_wheel_and_the_release_notes_the_table(copy, 
         table = (copy / "pyproject.toml").read_text().replace('release.static-index = "site"', "") + keys
         write_files(copy, {"pyproject.toml": table})
         publish(copy, "--allow-dirty", **github.env)
-    assert [split_label(name)[1] for name in index.stored()] == [""]
+    assert [split_label(name)[1] for name in index.stored] == [""]
     (release,) = github.releases
     assert f"| h100 | 580 | `pip install demo==1.0 --extra-index-url {url}/cu130-sm90/` |" in release["body"]
 

@@ -43,7 +43,7 @@ _BUILT_IN = {
     ),
     "astral-sh/setup-uv": BuiltIn(
         "tools.setup_uv",
-        "python-version activate-environment enable-cache cache-dependency-glob cache-suffix github-token",
+        "version python-version activate-environment enable-cache cache-dependency-glob cache-suffix github-token",
     ),
     "jimver/cuda-toolkit": BuiltIn(
         "tools.setup_cuda",

@@ -73,7 +73,9 @@ def _save(call: Call) -> None:
 def _folder(call: Call, ref: str) -> Path:
     """An entry belongs to one ref, or pull request, and one list of paths. The job's folder differs in each run."""
     paths = (path.replace(str(call.job.folder.root), "") for path in call.required("path"))
-    return cache_folder("action-cache") / short_digest(call.github["repository"], ref, *paths)
+    run = call.job.run
+    root = run.scratch / "action-cache" if run.request.like_github else cache_folder("action-cache")
+    return root / short_digest(call.github["repository"], ref, *paths)
 
 
 def _candidates(call: Call, key: str) -> list[tuple[str, Path]]:

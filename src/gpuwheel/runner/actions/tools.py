@@ -1,5 +1,6 @@
 """setup-python, setup-uv and Jimver/cuda-toolkit on gpuwheel's toolkits, and node."""
 
+import importlib.metadata
 import json
 import re
 import shutil
@@ -26,7 +27,7 @@ from gpuwheel.toolkits.store import obtain
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.uv import uv_environment, uv_program
 
-_NEWEST_PYTHON = 14
+_NEWEST_PYTHON = 15
 # With no list, the real action installs the whole toolkit.
 _USUAL_LIBRARIES = ("cublas", "cufft", "curand", "cusparse", "cusolver", "nvrtc")
 
@@ -59,10 +60,11 @@ def setup_python(call: Call) -> None:
 def setup_uv(call: Call) -> None:
     job = call.job
     folder = Path(tempfile.mkdtemp(dir=job.run.sources.shared))
+    program = _uv_of_version(call.text("version", "latest"), folder)
     for name in ("uv", "uvx"):
-        shutil.copy(Path(uv_program()).with_name(name), folder)
+        shutil.copy(program.with_name(name), folder)
     job.paths.append(str(folder))
-    version = process.capture([uv_program(), "--version"], env={}).split()[1]
+    version = process.capture([program, "--version"], env={}).split()[1]
     call.outputs |= {"uv-version": version, "uv-path": str(folder / "uv"), "uvx-path": str(folder / "uvx")}
     python = _choose_python(call.text("python-version", str(Python.running())), free_threaded=False)
     if call.text("python-version"):
@@ -77,6 +79,20 @@ def setup_uv(call: Call) -> None:
         }
         job.paths.append(str(root / "bin"))
     call.say(f"uv {version}")
+
+
+def _uv_of_version(wanted: str, folder: Path) -> Path:
+    """Return gpuwheel's own uv if it is of a version or in a range. Otherwise install another below a folder."""
+    try:
+        allowed = SpecifierSet(
+            f"=={wanted.replace('x', '*')}" if wanted[0].isdigit() else wanted.removeprefix("latest")
+        )
+    except InvalidSpecifier as error:
+        raise InputError(f"cannot set up uv {wanted!r}", remedy="Name a version, or a range such as >=0.9.") from error
+    if allowed.contains(importlib.metadata.version("uv")):
+        return Path(uv_program())
+    _uv("pip", "install", "--python", sys.executable, "--target", folder / "package", f"uv{allowed}", cwd=folder)
+    return folder / "package" / "bin" / "uv"
 
 
 def setup_cuda(call: Call) -> None:

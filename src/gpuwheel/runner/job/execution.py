@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpuwheel.core import process
+from gpuwheel.core.ci_event import LIKE_GITHUB
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import remove_tree
 from gpuwheel.gpus.detect import Device, driver_search_path, only_these
@@ -52,6 +53,10 @@ def run_job(spec: JobSpec, run: RunContext, devices: Sequence[Device], cancellat
         with ExitStack() as stack:
             stack.callback(remove_tree, folder.root)
             folder.create()
+            if _is_hosted(spec, run):
+                from gpuwheel.runner.machine.hosted import limited_disk
+
+                stack.enter_context(limited_disk(folder.root, log.say))
             runner = _prepare(spec, job, devices, cancellation, stack)
             runner.run_all(spec.job["steps"], spec.workflow.origin)
             outputs = _outputs(spec, runner)
@@ -60,6 +65,7 @@ def run_job(spec: JobSpec, run: RunContext, devices: Sequence[Device], cancellat
             if cases:
                 run.store.save_cases(record, cases)
     except (GpuwheelError, OSError) as error:
+        conclusion = "failure"
         log.annotate("error", str(error))
     if cancellation.reason:
         conclusion = "cancelled"
@@ -76,6 +82,11 @@ def run_job(spec: JobSpec, run: RunContext, devices: Sequence[Device], cancellat
     )
 
 
+def _is_hosted(spec: JobSpec, run: RunContext) -> bool:
+    """Say whether a job is to be treated as one on GitHub's own runners."""
+    return run.request.like_github and spec.record.runner.startswith("ubuntu-")
+
+
 def _prepare(
     spec: JobSpec, job: JobContext, devices: Sequence[Device], cancellation: Cancellation, stack: ExitStack
 ) -> StepRunner:
@@ -85,10 +96,13 @@ def _prepare(
     github["event_path"] = str(run.sources.shared / "event.json")
     runner = spec.demand.runner_context | {"name": "gpuwheel", "temp": str(folder.temp)}
     runner |= {"tool_cache": str(folder.root / "tools"), "workspace": str(folder.workspace.parent)}
+    if _is_hosted(spec, run):
+        runner["environment"] = "github-hosted"
     github |= files.paths
     scope = spec.scope | {"github": github, "runner": runner}
 
-    job.env |= {"GPUWHEEL": "true"} | ({} if spec.container else run.isolation.variables)
+    mark = LIKE_GITHUB if run.request.like_github else "GPUWHEEL"
+    job.env |= {mark: "true"} | ({} if spec.container else run.isolation.variables)
     job.env |= run.request.env | render_texts(spec.workflow.document.get("env", {}), scope)
     job.env |= render_texts(spec.job.get("env", {}), scope)
     base = _base_environment(scope, folder, devices, in_container=spec.container is not None)

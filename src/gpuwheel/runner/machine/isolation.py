@@ -24,7 +24,8 @@ from gpuwheel.toolkits.uv import uv_cache_dir
 # A job's shell reads its commands from us, one after another, so that what a step starts is there in the next.
 SHELL = ["/bin/sh", "-s"]
 
-_SETTINGS = ("GPUWHEEL_CA*", "GPUWHEEL_CONDA_*", "GPUWHEEL_NVIDIA_*", "GPUWHEEL_*_CACHE*")
+_MIRRORS = ("GPUWHEEL_CONDA_*", "GPUWHEEL_NVIDIA_*", "GPUWHEEL_AMD_*")
+_SETTINGS = ("GPUWHEEL_CA*", "GPUWHEEL_*_CACHE*")
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "*_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
 
 _SUDO = """#!/bin/sh
@@ -76,7 +77,9 @@ class Isolation:
         self.untrusted_scope = untrusted_scope
         """Unless it is empty, nothing that jobs write may reach a run of another scope."""
         self.on_host = request.host
-        self._may_do_without_sandbox = request.sandbox_is_optional and not request.fleet and not untrusted_scope
+        self._is_like_github = request.like_github
+        needs_sandbox = request.fleet or untrusted_scope or request.like_github
+        self._may_do_without_sandbox = request.sandbox_is_optional and not needs_sandbox
         self._caches: list[Path] = []
         self._trusted_parts = request.trusted_cache_parts
         self._writable: list[Path] = []
@@ -84,8 +87,10 @@ class Isolation:
         """What jobs get of our variables, besides those that every program needs."""
         prefixes = _installation_folders()
         if request.shares_cache:
-            self.variables |= _cache_variables()
+            self.variables |= passed_variables(_MIRRORS) | {"XDG_CONFIG_HOME": str(_settings_home())}
             prefixes += _settings_files()
+        if request.shares_cache and not request.like_github:
+            self.variables |= _cache_variables()
             self._caches = _cache_folders()
         else:
             prefixes.append(cache_folder("toolkits"))
@@ -161,7 +166,8 @@ class Isolation:
             self.on_host = True
             notices.append("There is no sandbox to be had here, so the jobs run without one.")
         command = shlex.join([f"PYTHONUSERBASE={site.getuserbase()}", sys.executable, "-P", "-m", "gpuwheel"])
-        programs["gpuwheel"] = f'#!/bin/sh\nexec env {command} "$@"\n'
+        if not self._is_like_github:
+            programs["gpuwheel"] = f'#!/bin/sh\nexec env {command} "$@"\n'
         if " " in str(shims):
             notices.append(
                 f"{cache_dir()} has a space in it, so an unquoted $GITHUB_OUTPUT will fail. Set GPUWHEEL_CACHE_DIR."
@@ -170,6 +176,10 @@ class Isolation:
         for name, text in programs.items():
             (shims / name).write_text(text)
             (shims / name).chmod(0o755)
+        if self._is_like_github:
+            from gpuwheel.runner.machine.hosted import add_system_python
+
+            add_system_python(shims)
         return notices
 
     def launch(self, folder: JobFolder, devices: Sequence[Device]) -> Launch:
@@ -201,11 +211,10 @@ def _settings_home() -> Path:
 
 
 def _cache_variables() -> dict[str, str]:
-    """Return the variables by which a job finds the cache and the user's settings."""
+    """Return the variables by which a job finds the cache and the user's catalogue."""
     return passed_variables(_SETTINGS) | {
         "GPUWHEEL_CACHE_DIR": str(cache_dir()),
         "UV_CACHE_DIR": str(uv_cache_dir()),
-        "XDG_CONFIG_HOME": str(_settings_home()),
     }
 
 

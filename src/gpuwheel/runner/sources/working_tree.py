@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwheel.core.digests import file_digest, short_digest
+from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import remove_tree
 from gpuwheel.core.git import ask_git, commit_of, git
 from gpuwheel.core.locations import data_dir
+from gpuwheel.core.process import CommandError
 from gpuwheel.core.source_tree import copy_project
 
 _COMPARISON_SETTINGS = r"^core\.(autocrlf|eol|filemode|symlinks)$"
@@ -25,6 +27,22 @@ def copy_working_tree(folder: Path, destination: Path) -> Path:
         _copy_comparison_settings(folder, copy)
         _match_status(folder, copy)
     return copy
+
+
+def copy_committed_tree(folder: Path, destination: Path) -> Path:
+    """Copy a repository with its history, and with the files of HEAD alone."""
+    copy = copy_project(folder, destination)
+    git(copy, "reset", "--quiet", "--hard", "HEAD")
+    git(copy, "clean", "--quiet", "-ffdx")
+    return copy
+
+
+def committed_file(folder: Path, name: str) -> bytes:
+    try:
+        return os.fsencode(git(folder, "show", f"HEAD:./{name}"))
+    except CommandError as error:
+        remedy = "Commit it. For the table's own workflow, run `gpuwheel generate` first."
+        raise InputError("is not committed, so GitHub would not have it", where=name, remedy=remedy) from error
 
 
 def tree_digest(tree: Path) -> str:

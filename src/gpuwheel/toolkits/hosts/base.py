@@ -10,7 +10,7 @@ from gpuwheel.core import process
 from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.toolkits.hosts.manylinux import Policy
 from gpuwheel.toolkits.hosts.repair import LinkedBinary, Repair, UnpackedWheel, WheelTarget
-from gpuwheel.toolkits.prefix import Prefix
+from gpuwheel.toolkits.prefix import MsvcRequest, Prefix
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Host(ABC):
         """Return the variables that select the C and C++ compilers. They include CC and CXX."""
 
     @abstractmethod
-    def unlocked_compiler(self, platform: Platform) -> str:
+    def unlocked_compiler(self, platform: Platform, msvc: MsvcRequest) -> str:
         """Describe the version of the system's own compiler. Return nothing if the lock pins the compiler."""
 
     # Wheels
@@ -138,6 +138,6 @@ class Host(ABC):
     def make_loadable(self, wheel: UnpackedWheel, binaries: Sequence[LinkedBinary], log: Path) -> None:
         """Make each binary find the libraries that it needs, in this wheel and in others."""
 
-    def missing_libraries(self, error: str) -> list[str]:
-        """Return the libraries that the loader's error names as not found."""
+    def missing_libraries(self, error: str, needed: Sequence[str]) -> list[str]:
+        """Return the libraries that the loader has not found, by its error. `needed` are those that it may mean."""
         return []

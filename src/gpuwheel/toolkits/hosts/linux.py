@@ -18,7 +18,7 @@ from gpuwheel.toolkits.hosts.repair import (
     is_relative_rpath,
     is_stubs_rpath,
 )
-from gpuwheel.toolkits.prefix import Prefix
+from gpuwheel.toolkits.prefix import MsvcRequest, Prefix
 
 _NOT_FOUND = re.compile(r"([\w.+-]+): cannot open shared object file")
 # The processor in the name of an extension module, such as _demo.cpython-312-x86_64-linux-gnu.so.
@@ -64,7 +64,7 @@ class Linux(Host):
             env["C_INCLUDE_PATH"] = env["CPLUS_INCLUDE_PATH"] = os.pathsep.join(dict.fromkeys(header_folders))
         return env
 
-    def unlocked_compiler(self, platform: Platform) -> str:
+    def unlocked_compiler(self, platform: Platform, msvc: MsvcRequest) -> str:
         return ""
 
     def platform_variables(self, target: WheelTarget, python: Python | None, *, is_cross: bool) -> dict[str, str]:
@@ -114,7 +114,7 @@ class Linux(Host):
             if entries != binary.rpaths:
                 manylinux.set_rpath(wheel.root / binary.path, entries, log)
 
-    def missing_libraries(self, error: str) -> list[str]:
+    def missing_libraries(self, error: str, needed: Sequence[str]) -> list[str]:
         return _NOT_FOUND.findall(error)
 
 

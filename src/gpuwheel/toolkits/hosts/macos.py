@@ -7,11 +7,12 @@ from pathlib import Path
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import UnavailableError
+from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.hosts.base import Host
 from gpuwheel.toolkits.hosts.repair import LinkedBinary, Repair, UnpackedWheel, WheelTarget
-from gpuwheel.toolkits.prefix import Prefix
+from gpuwheel.toolkits.prefix import MsvcRequest, Prefix
 
 
 class MacOS(Host):
@@ -27,7 +28,7 @@ class MacOS(Host):
     def compiler_variables(self, prefix: Prefix) -> dict[str, str]:
         return _xcode() | {"PKG_CONFIG_PATH": str(prefix.path / "lib" / "pkgconfig")}
 
-    def unlocked_compiler(self, platform: Platform) -> str:
+    def unlocked_compiler(self, platform: Platform, msvc: MsvcRequest) -> str:
         return _xcode()["GPUWHEEL_COMPILER"]
 
     def platform_variables(self, target: WheelTarget, python: Python | None, *, is_cross: bool) -> dict[str, str]:
@@ -47,7 +48,7 @@ class MacOS(Host):
         if repair.exclude:
             arguments.append("--ignore-missing-dependencies")
         env = {
-            "DYLD_LIBRARY_PATH": os.pathsep.join(map(str, repair.search)),
+            "DYLD_LIBRARY_PATH": str(folder_for_delocate(repair)),
             "MACOSX_DEPLOYMENT_TARGET": repair.target.macos,
         }
         repair.run_tool(wheel, "delocate.cmd.delocate_wheel", arguments, env)
@@ -61,6 +62,21 @@ class MacOS(Host):
             if options:
                 for command in (["install_name_tool", *options], ["codesign", "--force", "--sign", "-"]):
                     process.run([*command, wheel.root / binary.path], env=process.clean_environment(), log=log)
+
+
+def folder_for_delocate(repair: Repair) -> Path:
+    """Return a new folder with links to the libraries that may be bundled.
+
+    delocate looks there by file name before all else. So it must not find the toolchain's copy of a library that a
+    binary takes from the system, such as libc++.
+    """
+    needed = [name for binary in repair.binaries for name in binary.needed]
+    of_system = {Path(name).name for name in needed if name.startswith(("/usr/lib/", "/System/"))}
+    folder = make_empty(repair.scratch / "libraries")
+    for name in {Path(name).name for name in needed} - of_system:
+        if found := next((each / name for each in repair.search if (each / name).is_file()), None):
+            (folder / name).symlink_to(found)
+    return folder
 
 
 @cache

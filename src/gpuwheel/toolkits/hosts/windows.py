@@ -1,17 +1,20 @@
 """Windows: Visual Studio's compiler, cmd, and repair by delvewheel."""
 
+import ctypes.util
 import os
 import re
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 
 from gpuwheel.core import process
-from gpuwheel.core.errors import UnavailableError
+from gpuwheel.core.digests import short_digest
+from gpuwheel.core.files import replacing
+from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.platforms import Platform
+from gpuwheel.toolkits.hosts import visual_studio
 from gpuwheel.toolkits.hosts.base import Host
 from gpuwheel.toolkits.hosts.repair import LinkedBinary, Repair, UnpackedWheel, WheelTarget
-from gpuwheel.toolkits.prefix import Prefix
+from gpuwheel.toolkits.prefix import MsvcRequest, Prefix
 
 # The release libraries of Microsoft's Visual C++ Redistributable, which Python's users are taken to have.
 _REDISTRIBUTABLE = re.compile(
@@ -19,6 +22,8 @@ _REDISTRIBUTABLE = re.compile(
 )
 # Later additions to Windows, and the loaders that come with every graphics driver.
 _OTHER_SYSTEM_DLLS = {"dxcore.dll", "d3d12.dll", "directml.dll", "bcryptprimitives.dll", "opencl.dll", "vulkan-1.dll"}
+# These are Python's words for an extension module and for ctypes. Windows' own are in the user's language.
+_NOT_FOUND = re.compile(r"DLL load failed|Could not find module")
 
 
 def is_system_dll(file_name: str) -> bool:
@@ -62,23 +67,31 @@ class Windows(Host):
         return f"{platform.machine.replace('arm64', 'aarch64')}-pc-windows-msvc"
 
     def shell(self, script: str, placeholders: Mapping[str, str]) -> list[str]:
-        return process.cmd_command(script, placeholders)
+        words = {name: _as_one_word(value) for name, value in placeholders.items()}
+        if len(script.strip().splitlines()) <= 1:
+            return ["cmd", "/c", process.fill_script(script.strip(), words)]
+        used = [name for name in words if f"{{{name}}}" in script]
+        file = _as_one_word(str(_batch_file(script.strip(), used)))
+        return ["cmd", "/c", " ".join([file, *(words[name] for name in used)])]
 
     def system_path(self) -> list[str] | None:
         return None
 
     def compiler_variables(self, prefix: Prefix) -> dict[str, str]:
-        return _visual_studio(prefix.platform) | {
+        env = dict(visual_studio.activated(prefix.platform, prefix.msvc))
+        for name, folder in (("INCLUDE", "include"), ("LIB", "lib")):
+            env[name] = os.pathsep.join([env.get(name, ""), str(self.software_folder(prefix.path) / folder)])
+        return env | {
             # Without these four, CMake and setuptools would look for a Visual Studio of their own.
             "CC": "cl",
             "CXX": "cl",
             "CMAKE_GENERATOR": "Ninja",
             "DISTUTILS_USE_SDK": "1",
-            "GPUWHEEL_COMPILER": self.unlocked_compiler(prefix.platform),
+            "GPUWHEEL_COMPILER": self.unlocked_compiler(prefix.platform, prefix.msvc),
         }
 
-    def unlocked_compiler(self, platform: Platform) -> str:
-        env = _visual_studio(platform)
+    def unlocked_compiler(self, platform: Platform, msvc: MsvcRequest) -> str:
+        env = visual_studio.activated(platform, msvc)
         return f"msvc {env.get('VCTOOLSVERSION')} with SDK {env.get('WINDOWSSDKVERSION')}"
 
     def platform_tag(self, target: WheelTarget) -> str:
@@ -109,23 +122,34 @@ class Windows(Host):
             )
             (wheel.root / f"{wheel.dist_info.stem.partition('-')[0]}_dlls.pth").write_text(line, encoding="utf-8")
 
+    def missing_libraries(self, error: str, needed: Sequence[str]) -> list[str]:
+        """Windows does not say which DLL it has missed, so each of those that are needed is looked for."""
+        if not _NOT_FOUND.search(error):
+            return []
+        return [name for name in needed if not ctypes.util.find_library(name)]
 
-@cache
-def _visual_studio(platform: Platform) -> dict[str, str]:
-    """Return the variables with which the newest Visual Studio activates its compiler."""
-    machine = "x64" if platform.machine == "x86_64" else "arm64"
-    locator = Path(os.environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio", "Installer", "vswhere.exe")
-    component = "Microsoft.VisualStudio.Component.VC.Tools." + ("x86.x64" if machine == "x64" else "ARM64")
-    query = ["-latest", "-products", "*", "-requires", component, "-property", "installationPath", "-utf8"]
-    remedy = "Install Visual Studio or its Build Tools, with the C++ workload."
-    try:
-        root = process.capture([locator, *query], env=os.environ).strip()
-        if not root:
-            raise UnavailableError("no Visual Studio has the C++ compiler", remedy=remedy)
-        # In its own folder, the script's path needs no quotes, which cmd reads in a way of its own.
-        command = ["cmd", "/d", "/c", f"chcp 65001 >nul && .\\vcvarsall.bat {machine} >nul && set"]
-        listing = process.capture(command, env=process.clean_environment(), cwd=Path(root, "VC", "Auxiliary", "Build"))
-    except process.CommandError as error:
-        raise UnavailableError("cannot activate Visual Studio", detail=error.detail, remedy=remedy) from error
-    pairs = (line.partition("=") for line in listing.splitlines())
-    return {name.upper(): value for name, equals, value in pairs if name and equals}
+
+def _as_one_word(text: str) -> str:
+    return f'"{text}"' if re.search(r"[\s&|<>()^;,=]", text) or not text else text
+
+
+def _batch_file(script: str, placeholders: Sequence[str]) -> Path:
+    """Write a script as a file that ends at the first line that fails. `cmd /c` would run the first line alone.
+
+    The file takes the values of the placeholders as its arguments, which no code page can spoil.
+    """
+    # Without a console, chcp fails. `ver` clears that status, which commands such as `echo` would leave as it is.
+    lines = ["@echo off", "chcp 65001 >nul", "ver >nul"]
+    variables = {name: f"GPUWHEEL_ARGUMENT_{number}" for number, name in enumerate(placeholders)}
+    for variable in variables.values():
+        lines += [f"set {variable}=%1", "shift"]
+    for line in process.fill_script(script, {name: f"%{each}%" for name, each in variables.items()}).splitlines():
+        lines.append(line)
+        if not line.endswith("^"):
+            lines.append("if %errorlevel% neq 0 exit /b %errorlevel%")
+    file = cache_folder("scripts") / f"{short_digest(*lines)}.cmd"
+    if not file.exists():
+        with replacing(file) as scratch:
+            scratch.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\r\n")
+    file.touch()
+    return file

@@ -8,12 +8,14 @@ from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.lockfile import Environment
-from gpuwheel.toolkits.providers import conda, local, nvidia, pypi
+from gpuwheel.toolkits.providers import amd, conda, local, nvidia, pypi
 from gpuwheel.toolkits.providers.offer import Lack
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.toolkit import Toolkit
+from gpuwheel.toolkits.vendors import VENDORS
 
-_TITLES = {"conda": "conda-forge", "pypi": "NVIDIA's wheels", "nvidia": "NVIDIA's archives"}
+_TITLES = {"conda": "conda-forge", "pypi": "NVIDIA's wheels", "nvidia": "NVIDIA's archives", "amd": "AMD's packages"}
+_OF_ONE_VENDOR = {"pypi": ("cuda", pypi.solve), "nvidia": ("cuda", nvidia.solve), "amd": ("rocm", amd.solve)}
 
 
 def solve(recipe: Recipe) -> Environment:
@@ -40,6 +42,8 @@ def install(recipe: Recipe, environment: Environment, prefix: Path, toolkit: Pat
         pypi.install(environment.archives, toolkit)
     elif environment.provider == "nvidia":
         nvidia.install(environment.archives, toolkit)
+    elif environment.provider == "amd":
+        amd.install(recipe, environment.archives, prefix / "bin" / "cmake", toolkit)
     elif environment.provider == "image":
         local.copy_from_image(recipe, environment.image, toolkit)
     elif environment.provider == "installed":
@@ -54,9 +58,10 @@ def _ask(provider: str, recipe: Recipe) -> Environment | Lack:
         return replace(bare, provider="image", image=local.pin_image(recipe))
     if provider == "conda":
         return _ask_conda(recipe, bare)
-    if not (recipe.toolkit and recipe.toolkit.cuda):
-        return Lack("they are only for CUDA")
-    archives = (pypi if provider == "pypi" else nvidia).solve(recipe)
+    backend, solve_archives = _OF_ONE_VENDOR[provider]
+    if not (recipe.toolkit and recipe.toolkit.backend == backend):
+        return Lack(f"they are only for {VENDORS[backend].title}")
+    archives = solve_archives(recipe)
     return archives if isinstance(archives, Lack) else replace(bare, provider=provider, archives=archives)
 
 

@@ -13,12 +13,10 @@ from typing import Any
 import msgspec
 
 from gpuwheel.core import progress, web
-from gpuwheel.core.digests import file_digest
-from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.files import replacing, unpack_tar
-from gpuwheel.core.locations import cache_folder
+from gpuwheel.core.files import unpack_tar
 from gpuwheel.gpus.libraries import find_library
 from gpuwheel.toolkits.lockfile import Archive
+from gpuwheel.toolkits.providers.archives import download, merge
 from gpuwheel.toolkits.providers.offer import Lack
 from gpuwheel.toolkits.recipes import Recipe
 
@@ -48,14 +46,14 @@ def solve(recipe: Recipe) -> tuple[Archive, ...] | Lack:
 
 def install(archives: Sequence[Archive], root: Path) -> None:
     for archive in archives:
-        file = _download(archive)
+        file = download(archive, _base(), _VARIABLE)
         with progress.task(f"Unpacking {archive.name}"), tempfile.TemporaryDirectory(dir=root.parent) as scratch:
             if zipfile.is_zipfile(file) and archive.file.endswith(".zip"):
                 shutil.unpack_archive(file, scratch, "zip")
             else:
                 unpack_tar(file, Path(scratch), remedy=f"It is {archive.file}. Check the mirror.")
             for top in Path(scratch).iterdir():
-                _merge(top, root)
+                merge(top, root)
 
 
 def _choose(recipe: Recipe, manifest: dict[str, Any]) -> tuple[Archive, ...] | Lack:
@@ -78,24 +76,3 @@ def _choose(recipe: Recipe, manifest: dict[str, Any]) -> tuple[Archive, ...] | L
 
 def _base() -> str:
     return (os.environ.get(_VARIABLE) or _USUAL_PLACE).rstrip("/")
-
-
-def _download(archive: Archive) -> Path:
-    file = cache_folder("downloads") / archive.sha256
-    if file.is_file() and file_digest(file) == archive.sha256:
-        return file
-    with progress.task(f"Downloading {archive.name}"), replacing(file) as scratch, scratch.open("wb") as stream:
-        if web.download(f"{_base()}/{archive.file}", {}, stream) != archive.sha256:
-            raise GpuwheelError(
-                f"{archive.file} does not have the sha256 that its manifest gave",
-                remedy=f"Try again, or set {_VARIABLE} to another mirror.",
-            )
-    return file
-
-
-def _merge(source: Path, target: Path) -> None:
-    if source.is_dir() and not source.is_symlink() and target.is_dir():
-        for child in source.iterdir():
-            _merge(child, target / child.name)
-    elif not os.path.lexists(target):
-        source.rename(target)

@@ -63,8 +63,6 @@ class Vendor(ABC):
     """The variables through which architectures reach the compiler. A user's value is added to ours."""
     library_folder = "lib"
     """The folder of the toolkit that holds its shared libraries."""
-    has_optional_libraries = False
-    """Whether `toolchain.libraries` chooses parts of the toolkit."""
     ambient_compiler: str | None = None
     """A compiler that build systems look for on PATH. Folders that hold another copy are taken off it."""
     trial_source = ""
@@ -112,12 +110,24 @@ class Vendor(ABC):
     def conda_specs(self, version: str, platform: Platform, libraries: Sequence[str]) -> list[str]:
         """Return the conda-forge packages that make up the toolkit."""
 
+    def has_library(self, name: str) -> bool:
+        """Say whether an item of `toolchain.libraries` is a part of this toolkit."""
+        return False
+
+    def tools_for(self, build_scripts: str, platform: Platform) -> list[str]:
+        """Return the conda-forge packages that a project needs beside the toolkit, to judge by its build scripts."""
+        return []
+
     def versioned_package(self, version: str, platform: Platform) -> str:
         """Return the conda-forge package that exists in every version that the toolkit can be had in."""
         return self.conda_specs(version, platform, ())[0].partition("=")[0]
 
     def newest_gcc(self, version: str) -> int | None:
         """Return the newest major version of gcc that the toolkit accepts, if it has a limit."""
+        return None
+
+    def newest_msvc(self, version: str) -> tuple[int, int] | None:
+        """Return the newest MSVC toolset that the toolkit accepts, if it has a limit."""
         return None
 
     def adapt(self, prefix: Prefix) -> None:  # noqa: B027

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpuwheel.core.platforms import Platform
-from gpuwheel.toolkits.prefix import Prefix
+from gpuwheel.toolkits.prefix import Prefix, add_link
 from gpuwheel.toolkits.vendors.base import TargetChoice, TargetRequest, Vendor, version_in_banner
 from gpuwheel.toolkits.vendors.clang import wrap_clang
 
@@ -28,10 +28,17 @@ class OneApi(Vendor):
     def conda_specs(self, version: str, platform: Platform, libraries: Sequence[str]) -> list[str]:
         return [f"dpcpp_impl_{platform.conda_subdir}={version}", f"intel-opencl-rt={version}"]
 
+    def tools_for(self, build_scripts: str, platform: Platform) -> list[str]:
+        """Compiling ahead of time for a GPU takes `ocloc`, which comes with the GPU's runtime and not with oneAPI."""
+        compiles_ahead = re.search(r"spir64_gen|intel_gpu_|\bocloc\b", build_scripts)
+        return ["intel-compute-runtime"] if compiles_ahead and platform.system == "linux" else []
+
     def adapt(self, prefix: Prefix) -> None:
         if prefix.is_linux:
             for name in ("icx", "icpx"):
                 wrap_clang(prefix, name, prefix.find_in_toolkit(f"bin/{name}"))
+            for program in prefix.path.glob("bin/ocloc-[0-9]*"):  # Newer releases install it under their version.
+                add_link(program.with_name("ocloc"), program)
 
     def installed_version(self, prefix: Prefix, env: Mapping[str, str]) -> str | None:
         return version_in_banner(env["CXX"], "Compiler", env)

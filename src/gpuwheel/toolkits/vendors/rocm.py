@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from gpuwheel.core.platforms import Platform
+from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.gpus.targets import amd_target_runs_on, amd_warp_width
 from gpuwheel.toolkits.prefix import Prefix
@@ -45,7 +46,11 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         numbers = parse_version(version)
         clang = max(major for first, major in _CLANG_FROM_ROCM.items() if first <= numbers)
         compiler = [f"clangxx={clang}", f"clang-tools={clang}", f"lld={clang}"]
-        return [f"hip-devel={version}", f"rocm-device-libs={numbers[0]}", *compiler]
+        parts = sorted(catalogue().rocm_libraries[name].package for name in libraries)
+        return [f"hip-devel={version}", f"rocm-device-libs={numbers[0]}", *compiler, *parts]
+
+    def has_library(self, name: str) -> bool:
+        return name in catalogue().rocm_libraries
 
     def adapt(self, prefix: Prefix) -> None:
         if not prefix.is_linux:
@@ -66,6 +71,9 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         prefix.add_cmake_variables({"CMAKE_HIP_COMPILER_ROCM_ROOT": str(root), "CMAKE_HIP_PLATFORM": "amd"})
 
     def installed_version(self, prefix: Prefix, env: Mapping[str, str]) -> str | None:
+        """The Core SDK's versions are not those of its HIP."""
+        if (release := prefix.toolkit_root / ".info" / "version").is_file():
+            return ".".join(release.read_text(encoding="utf-8").strip().split(".")[:2])
         header = prefix.toolkit_root / "include" / "hip" / "hip_version.h"
         if not header.is_file():
             return None

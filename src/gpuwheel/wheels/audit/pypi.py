@@ -18,7 +18,7 @@ _PLATFORMS = re.compile(
     r"any|win32|win_(amd64|arm64|ia64)|linux_armv[67]l|(ios|android|pyemscripten)_.+"
     rf"|manylinux(1|2010)_(x86_64|i686)|manylinux2014_({_LINUX_MACHINES}|ppc64)"
     rf"|(many|musl)linux_\d+_\d+_({_LINUX_MACHINES}|riscv64)|manylinux_\d+_\d+_ppc64"
-    r"|macosx_(10_\d+|\d+_0)_(x86_64|arm64|universal2?|intel|i386|ppc(64)?|fat(3|64)?)"
+    r"|macosx_(10_\d+|(1[1-5]|26)_0)_(x86_64|arm64|universal2?|intel|i386|ppc(64)?|fat(3|64)?)"
 )
 # The parts that setuptools-scm, versioneer and their like put into a local version.
 _COMMIT = re.compile(r"(g|h|git)[0-9a-f]{4,}|[0-9a-f]{7,}|untagged")
@@ -76,7 +76,7 @@ def _better_tag(platform: str) -> str:
     if platform.startswith("linux_"):
         return "Give it a manylinux tag, with auditwheel repair or gpuwheel build."
     if platform.startswith("macosx_"):
-        return "From macOS 11 on, the minor version of a tag is 0, as in macosx_14_0_arm64."
+        return "It takes macOS 10, 11 to 15, and 26. From 11 on, the minor version is 0, as in macosx_14_0_arm64."
     return "Publish it on another index."
 
 

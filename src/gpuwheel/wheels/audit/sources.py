@@ -127,9 +127,12 @@ def _from_index(url: str, downloads: Path, sha256: str | None) -> Path:
     """An index may be a folder of this machine, whose files are read where they are."""
     from urllib.request import url2pathname
 
+    from gpuwheel.toolkits.index_logins import with_login
+    from gpuwheel.toolkits.uv import uv_environment
+
     if url.startswith("file:"):
         return Path(url2pathname(urlsplit(url).path))
-    return _download(url, downloads, sha256)
+    return _download(with_login(url, uv_environment()), downloads, sha256)
 
 
 def _download(url: str, downloads: Path, sha256: str | None = None) -> Path:

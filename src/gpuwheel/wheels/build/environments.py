@@ -1,5 +1,6 @@
 """Which toolchain, interpreter and build requirements each cell gets, and the lock that pins them."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from gpuwheel.gpus.libraries import cuda_libraries, find_library
 from gpuwheel.toolkits.lockfile import Environment, Lock, LockedRequirements, read_lock, write_lock
 from gpuwheel.toolkits.recipes import Origin, Recipe, python_recipe, toolchain_recipe
 from gpuwheel.toolkits.store import Installed, identity, obtain, solve_once
+from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.build.build_requirements import BuildRequirements
 from gpuwheel.wheels.config.packages import Package, name_in
 from gpuwheel.wheels.config.project import ProjectFacts, inspect_project
@@ -93,6 +95,7 @@ class Environments:
             machine=machine,
             manylinux=parse_manylinux(cell.settings.manylinux),
             gcc=settings.gcc,
+            msvc=settings.msvc,
             static_libstdcxx=settings.libstdcxx == "static",
             libraries=self._libraries_of(cell),
             packages=self._packages_of(cell),
@@ -100,17 +103,22 @@ class Environments:
         )
 
     def _packages_of(self, cell: BuildCell) -> Sequence[str]:
-        """Return the conda-forge packages that the table names, and Rust for a project that needs it."""
-        named = cell.settings.toolchain.packages
-        needs_rust = self.facts_of(cell.package).uses_rust and "rust" not in map(name_in, named)
-        return (*named, "rust") if needs_rust else named
+        """Return the conda-forge packages that the table names, and the tools that the project shows it needs."""
+        named, facts = cell.settings.toolchain.packages, self.facts_of(cell.package)
+        needed = ["rust"] if facts.uses_rust else []
+        if cell.code:
+            scripts = "\n".join([*facts.files.scripts.values(), repr((cell.settings.library, cell.settings.build))])
+            needed += VENDORS[cell.code.toolkit.backend].tools_for(scripts, cell.platform)
+        return (*named, *(name for name in needed if name not in map(name_in, named)))
 
     def _libraries_of(self, cell: BuildCell) -> Sequence[str]:
         """Return the toolkit's libraries that the table names, or else those that the sources use on this system."""
-        if cell.settings.toolchain.libraries is not None:
-            return cell.settings.toolchain.libraries
-        detected = self.facts_of(cell.package).cuda_libraries
-        return [name for name in detected if find_library(name).exists_for(cell.platform.system)]
+        settings, facts = cell.settings.toolchain, self.facts_of(cell.package)
+        if settings.libraries is not None:
+            return settings.libraries
+        of_cuda = [name for name in facts.cuda_libraries if find_library(name).exists_for(cell.platform.system)]
+        is_whole = settings.path or settings.image
+        return [*of_cuda, *([] if is_whole else facts.rocm_libraries)]
 
     def _is_lockable(self, recipe: Recipe) -> bool:
         # A Python that the table does not name differs from machine to machine.
@@ -140,20 +148,30 @@ def update_lock(plan: Plan, *, upgrade: bool = False) -> LockResult:
 
     old = read_lock(plan.config.lock_file)
     environments: list[Environment] = []
-    unlocked = []
+    unlocked, failures = [], []
     for recipe in Environments(plan).lockable():
         kept = old.find(recipe) if old else None
         try:
             environments.append(kept if kept and not upgrade else providers.solve(recipe))
         except GpuwheelError as error:
             if recipe.platform == recipe.target == this_platform():
-                raise
+                failures.append(error)
             environments += [kept] if kept else []
             unlocked.append(f"{recipe.name} on {recipe.platform}: {error.message}")
+    if failures:
+        raise _all_of(failures)
     new = Lock(tuple(environments), _pin_requirements(plan, () if upgrade or not old else old.requirements))
     if new != old:
         write_lock(plan.config.lock_file, new)
     return LockResult(new, new != old, tuple(unlocked))
+
+
+def _all_of(failures: Sequence[GpuwheelError]) -> GpuwheelError:
+    """Return one error that names every toolchain that cannot be had, so that the table is mended in one go."""
+    if len(failures) == 1:
+        return failures[0]
+    detail = "\n".join(f"{each.message}\n{textwrap.indent(each.detail, '  ')}" for each in failures)
+    return GpuwheelError(f"{len(failures)} toolchains cannot be had", detail=detail, remedy=failures[0].remedy)
 
 
 def _pin_requirements(plan: Plan, old: Sequence[LockedRequirements]) -> tuple[LockedRequirements, ...]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from gpuwheel.core import process, progress
+from gpuwheel.core.digests import short_digest
 from gpuwheel.core.files import make_empty
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.platforms import Python
@@ -35,6 +36,7 @@ from gpuwheel.wheels.build.parallelism import usual_jobs, was_short_of_memory
 from gpuwheel.wheels.build.remedies import Failure
 from gpuwheel.wheels.build.repacking import repack
 from gpuwheel.wheels.build.sdist import unpack_sdist
+from gpuwheel.wheels.build.shared_requirements import foreseen_suppliers
 from gpuwheel.wheels.build.trace.session import HinderedError, Trace, session_in
 from gpuwheel.wheels.build.variables import declared_variables
 from gpuwheel.wheels.build.wheel import make_extras, make_wheel, named_pythons
@@ -184,7 +186,7 @@ class Maker:
         cell, config = site.cell, self.plan.config
         recipes = self.environments.recipes_of(cell)
         toolchains = [self.environments.identity_of(recipe) for recipe in recipes] or [str(Python.running())]
-        if recipes and (compiler := host_of(cell.platform).unlocked_compiler(cell.platform)):
+        if recipes and (compiler := host_of(cell.platform).unlocked_compiler(cell.platform, recipes[0].msvc)):
             toolchains.append(compiler)
         toolchains += config.table.python if cell.kind != "library" else ()  # The wheel records them.
         inputs = {f"{each.cell.id}/{file.name}": file for each in libraries for file in each.all_files}
@@ -193,6 +195,8 @@ class Maker:
             cell, toolchains, {**inputs, **site.siblings.files}, variables, self.environments.table_folder
         )
         facts["the package's folder"] = cell.package.folder.relative_to(config.project).as_posix()
+        if cell.cuda_peers:
+            facts["the release's other platforms"] = short_digest(repr(foreseen_suppliers(cell, self.environments)))
         return CellCache(site.store, self._sources, cell, facts, partial(self._resolve, site))
 
     def _resolve(self, site: Site, requirements: Sequence[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Makes a raw wheel fit for PyPI. A library that is left out is declared and made loadable in the same step."""
+"""Makes a raw wheel fit for PyPI. Each library that it needs is bundled, or else is made loadable from elsewhere."""
 
 import mmap
 from collections.abc import Mapping
@@ -12,7 +12,6 @@ from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
 from gpuwheel.wheels.build import suppliers
 from gpuwheel.wheels.build.bundling import Bundler
 from gpuwheel.wheels.build.library import BuiltLibraries, strip
-from gpuwheel.wheels.build.requirements import declare_suppliers
 from gpuwheel.wheels.build.suppliers import Supplier
 from gpuwheel.wheels.build.workspace import Workspace
 from gpuwheel.wheels.build.wrapper.stable_paths import RPATH_PADDING
@@ -23,11 +22,14 @@ from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.frameworks import OPENMP_LIBRARY, openmp_supplier
 
 
-def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLibraries]) -> WheelTree:
-    """`origins` are the cells that made some of the wheel's files, by path. The workspace's own cell made the rest."""
+def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLibraries]) -> list[Supplier]:
+    """Repair a wheel in place, and return the other wheels that it now relies on.
+
+    `origins` are the cells that made some of the wheel's files, by path. The workspace's own cell made the rest.
+    """
     binaries = _host_binaries(tree)
     if not binaries:
-        return tree  # Perhaps it holds only cubins. If not, the audit says so.
+        return []  # Perhaps it holds only cubins. If not, the audit says so.
     strip(workspace, [tree.root / binary.path for binary in binaries if binary.path not in origins])
     has_padded_rpaths = any(RPATH_PADDING in "".join(each.host.rpaths) for each in binaries if each.host)
     needs = _Needs(workspace, origins)
@@ -53,10 +55,9 @@ def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLib
     bundler.make_loadable(tree, binaries, used)
     for binary in binaries if has_padded_rpaths else ():
         _erase_padded_rpath(tree.root / binary.path)
-    declare_suppliers(tree, workspace.cell, [supplier for own in used.values() for supplier in own])
     external = sorted(name for binary in binaries for name in binary.needed if needs.is_users_own(name))
     tree.add_fields("METADATA", "Requires-External", external)
-    return tree
+    return [supplier for own in used.values() for supplier in own]
 
 
 @dataclass(frozen=True)

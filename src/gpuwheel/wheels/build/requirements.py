@@ -17,13 +17,16 @@ from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 from gpuwheel.wheels.plan.cells import BuildCell
 
 
-def declare_suppliers(tree: WheelTree, cell: BuildCell, used: Sequence[Supplier]) -> None:
+def declare_suppliers(
+    tree: WheelTree, cell: BuildCell, used: Sequence[Supplier], foreseen: Sequence[Supplier] = ()
+) -> None:
     """Add a requirement on each supplier, in a form that leaves the choice of a framework's release to the user.
 
     Each release of a framework pins NVIDIA's wheels exactly. An installer meets a bound of ours that disagrees by going
     back to a release that pins other wheels, so beside a framework the bounds are only in the extras, such as `cu13`.
+    `foreseen` are NVIDIA's wheels that the platforms of the release are expected to need.
     """
-    suppliers = _with_oldest_floors(used)
+    suppliers = _with_oldest_floors([*(_on_platforms(each, cell) for each in used), *foreseen])
     of_nvidia = [supplier for supplier in suppliers if supplier.cuda_major]
     # These come first, since uv settles requirements in their order, and a framework must be settled before its pins.
     for supplier in suppliers:
@@ -41,15 +44,18 @@ def declare_suppliers(tree: WheelTree, cell: BuildCell, used: Sequence[Supplier]
     has_framework = any(framework.pins_cuda_wheels for name, framework in FRAMEWORKS.items() if name in named)
     wants_extras = cell.settings.wheel.cuda_dependencies == "extras"
     majors = {code.toolkit.cuda.major for code in cell.shipped_code if code.toolkit.cuda}
+    majors |= {peer.cuda.major for peer in cell.cuda_peers if peer.cuda}
+    if len(majors) > 1 and any(peer.kind == "part" for peer in cell.cuda_peers):
+        wants_extras = True  # That is where merging puts them on the other platforms.
     for supplier in of_nvidia:
         if has_framework:
             _add_to_extra(tree, supplier, supplier.requirement(any_minor=True))
             if len(majors) == 1 and not wants_extras:
-                tree.add_fields("METADATA", "Requires-Dist", [supplier.project])
+                tree.add_fields("METADATA", "Requires-Dist", [_line(supplier.project, supplier.markers())])
         elif wants_extras:
             _add_to_extra(tree, supplier, supplier.requirement())
         else:
-            tree.add_fields("METADATA", "Requires-Dist", [supplier.requirement()])
+            tree.add_fields("METADATA", "Requires-Dist", [_line(supplier.requirement(), supplier.markers())])
 
 
 def declare_framework(tree: WheelTree, cell: BuildCell, release: FrameworkRelease, binaries: Sequence[Binary]) -> None:
@@ -73,6 +79,15 @@ def declare_framework(tree: WheelTree, cell: BuildCell, release: FrameworkReleas
         tree.add_fields("METADATA", "Requires-External", [f"{framework.name}-cuda (=={cell.cuda.major}.*)"])
 
 
+def _on_platforms(supplier: Supplier, cell: BuildCell) -> Supplier:
+    """In a release for several platforms, tie one of NVIDIA's wheels that this cell links to the cell's platform."""
+    return replace(supplier, platforms=(cell.platform,)) if supplier.cuda_major and cell.cuda_peers else supplier
+
+
+def _line(requirement: str, conditions: Sequence[str]) -> str:
+    return f"{requirement}; {' and '.join(conditions)}" if conditions else requirement
+
+
 def _with_oldest_floors(used: Sequence[Supplier]) -> list[Supplier]:
     """Return one supplier for each project and CUDA major version, sorted by project.
 
@@ -81,8 +96,10 @@ def _with_oldest_floors(used: Sequence[Supplier]) -> list[Supplier]:
     oldest: dict[tuple[str, int], Supplier] = {}
     for supplier in used:
         key = (supplier.project, supplier.cuda_major or 0)
-        floors = [each.floor for each in (supplier, oldest.get(key, supplier)) if each.floor]
-        oldest[key] = replace(supplier, floor=min(floors, default=None))
+        earlier = oldest.get(key, supplier)
+        floors = [each.floor for each in (supplier, earlier) if each.floor]
+        platforms = sorted({*supplier.platforms, *earlier.platforms}, key=str)
+        oldest[key] = replace(supplier, floor=min(floors, default=None), platforms=tuple(platforms))
     return [oldest[key] for key in sorted(oldest)]
 
 
@@ -92,9 +109,9 @@ def _add_to_extra(tree: WheelTree, supplier: Supplier, requirement: str) -> None
     if extra not in map(canonicalize_name, tree.fields("METADATA", "Provides-Extra")):
         tree.add_fields("METADATA", "Provides-Extra", [extra])
     marker = f'extra == "{extra}"'
-    listed = [canonicalize_name(each.name) for each in _requirements(tree) if str(each.marker) == marker]
+    listed = [canonicalize_name(each.name) for each in _requirements(tree) if marker in str(each.marker)]
     if supplier.project not in listed:
-        tree.add_fields("METADATA", "Requires-Dist", [f"{requirement}; {marker}"])
+        tree.add_fields("METADATA", "Requires-Dist", [_line(requirement, [*supplier.markers(), marker])])
 
 
 def _requirements(tree: WheelTree) -> list[Requirement]:

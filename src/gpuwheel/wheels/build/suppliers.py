@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
+from gpuwheel.core.platforms import Platform
 from gpuwheel.gpus.cuda import CudaRelease
 from gpuwheel.gpus.libraries import CudaLibrary, find_library, library_of
 from gpuwheel.toolkits.lockfile import Environment
@@ -23,6 +24,14 @@ class Supplier:
     """The version that was built against."""
     cuda_major: int | None = None
     """Set for NVIDIA's wheels."""
+    platforms: tuple[Platform, ...] = ()
+    """In a release for several platforms, those that need it."""
+
+    def markers(self) -> list[str]:
+        """Return the condition for its platforms, or nothing if it holds on any."""
+        if len(self.platforms) > 1:
+            return ["(" + " or ".join(f"({platform.marker})" for platform in self.platforms) + ")"]
+        return [platform.marker for platform in self.platforms]
 
     def requirement(self, *, any_minor: bool = False) -> str:
         if self.floor is None:

@@ -16,7 +16,7 @@ from gpuwheel.wheels.config.project import BuildSystem
 from gpuwheel.wheels.config.schema import BuildSettings
 from gpuwheel.wheels.plan.cells import BuildCell
 
-_PERSONAL = ("USER", "LOGNAME", "LANG", "LC_*", "TZ", "XDG_*", "PYTHONUSERBASE")
+_PERSONAL = ("USER", "LOGNAME", "USERDOMAIN", "LANG", "LC_*", "TZ", "XDG_*", "PYTHONUSERBASE")
 
 
 def declared_variables(settings: BuildSettings) -> dict[str, str]:

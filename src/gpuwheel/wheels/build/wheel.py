@@ -19,7 +19,8 @@ from gpuwheel.wheels.build.library import BuiltLibraries, assemble, platform_tag
 from gpuwheel.wheels.build.merging import merge_parts, move_into_own_folder
 from gpuwheel.wheels.build.origins import Output, read_outputs
 from gpuwheel.wheels.build.repair import repair
-from gpuwheel.wheels.build.requirements import declare_framework
+from gpuwheel.wheels.build.requirements import declare_framework, declare_suppliers
+from gpuwheel.wheels.build.shared_requirements import check_foreseen, foreseen_suppliers
 from gpuwheel.wheels.build.shipped_sources import missing_sources
 from gpuwheel.wheels.build.workspace import Workspace
 from gpuwheel.wheels.config.load import Config
@@ -53,7 +54,10 @@ def make_wheel(
             assembled = assemble(tree, cell, libraries) if libraries else {}
             outputs = read_outputs({name: file for name, file in tree.files().items() if name not in assembled})
             _note_what_may_be_bundled(workspace, outputs)
-            tree = repair(workspace, tree, assembled)
+            used = repair(workspace, tree, assembled)
+            foreseen = foreseen_suppliers(cell, workspace.site.environments)
+            declare_suppliers(tree, cell, used, foreseen)
+            findings += check_foreseen(cell, used, foreseen)
         if release := _release_built_against(workspace):
             declare_framework(tree, cell, release, [output.binary for output in outputs])
         return _finished(tree, cell, pythons, out), findings, outputs

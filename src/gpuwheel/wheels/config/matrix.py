@@ -80,8 +80,8 @@ class MatrixTable:
 
         usual = ("python", "cuda", "source", "gpu", "gpu-count", "driver-mode", "sanitizer", *FRAMEWORKS)
         return cls(
-            select=written.select or ("rows" if written.rows else "all"),
-            axes=axes({axis: getattr(written, axis.replace("-", "_")) for axis in usual}, ""),
+            select="rows" if written.gpu == () else written.select or ("rows" if written.rows else "all"),
+            axes=axes({axis: getattr(written, axis.replace("-", "_")) or () for axis in usual}, ""),
             own_axes=axes(written.axes, "axes."),
             rows=rows("rows", written.rows),
             exclude=rows("exclude", written.exclude),

@@ -56,8 +56,8 @@ class MatrixSettings(_WithFrameworks, frozen=True):
 
     Default: `"wheels"`.
     """
-    gpu: tuple[str, ...] = ()
-    """The GPUs to test on.
+    gpu: tuple[str, ...] | None = None
+    """The GPUs to test on. With `[]`, only `rows` run on any.
 
     Default: `gpus`.
     """

@@ -49,8 +49,7 @@ class WorkflowSettings(Section, frozen=True):
     source: str | None = None
     """Where GitHub gets gpuwheel: `git+URL@COMMIT`, a wheel's URL with `#sha256=`, or `./PATH` in the repository.
 
-    Default: the commit that gpuwheel was installed from, else the repository's variable `GPUWHEEL_SOURCE`, which a
-    fork's pull request does not get.
+    Default: the commit that gpuwheel was installed from, else a wheel that `generate` keeps in the repository.
     """
     branches: tuple[str, ...] = ("main", "master")
     """The branches whose pushes start a run."""
@@ -70,6 +69,12 @@ class WorkflowSettings(Section, frozen=True):
     """For artifacts."""
     forks_on_self_hosted: bool = False
     """Whether a fork's pull request may run on your own runners."""
+    gpu_runners: bool | None = None
+    """Whether the repository has runners with GPUs. With `false`, GitHub leaves the GPU tests to
+    [a machine of your own](releases.md#without-a-gpu-runner).
+
+    Default: `true`, with a warning from `generate` unless `runners` names one.
+    """
     gpu_driver: str | None = None
     """The NVIDIA driver of the GPU runners, such as `"580.65.06"`. With it, rows whose [earlier result
     holds](receipts.md#reusing-results) are left out before a runner is asked for."""

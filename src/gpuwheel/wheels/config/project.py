@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwheel.core.errors import InputError
+from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.libraries import cuda_libraries, library_of, library_of_header
 from gpuwheel.wheels.config.build_files import BuildFiles, plain_name, text_of
 from gpuwheel.wheels.config.packages import name_in, read_pyproject
@@ -19,6 +20,7 @@ that calls nvcc directly."""
 # Cython takes either kind of quotes, and angle brackets inside them.
 _INCLUDE = re.compile(r"""^\s*(?:#\s*include|cdef\s+extern\s+from)\s*[<"']+([^>"']+)""", re.MULTILINE)
 _LINKED = re.compile(r"""(?:CUDA::|\s-l|["']-?l?)((?:cu|nv|npp|nccl)\w+?)(?:_static)?\b""")
+_SHARED_RUNTIME = re.compile(r"(CUDA_RUNTIME_LIBRARY|cudart)\W+shared", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class ProjectFacts:
     build_system: BuildSystem
     cuda_sources: tuple[Path, ...]
     cuda_libraries: tuple[str, ...]
+    linked_libraries: tuple[str, ...]
+    """The CUDA libraries that its build scripts link dynamically."""
+    rocm_libraries: tuple[str, ...]
     framework: Framework | None
     """The one that its extensions are built against."""
     frameworks: dict[str, FrameworkUse]
@@ -74,8 +79,11 @@ def inspect_project(root: Path) -> ProjectFacts:
     table, files = read_build_system(root), BuildFiles.of(root)
     scripts = "\n".join(files.scripts.values())
     libraries = {library_of(f"lib{stem}.so") for stem in _LINKED.findall(scripts)}
-    for file in files.code:
-        libraries.update(map(library_of_header, _INCLUDE.findall(text_of(root / file))))
+    headers = {header for file in files.code for header in _INCLUDE.findall(text_of(root / file))}
+    libraries.update(map(library_of_header, headers))
+    # Build scripts mention ROCm's libraries in other ways too, such as in options for tools that translate from CUDA.
+    in_scripts = re.findall(r"(?:roc::|hip::|find_package\w*\s*\(\s*|\s-l)(\w+)", scripts)
+    of_rocm = {name.lower() for name in in_scripts} | {header.partition("/")[0] for header in headers}
 
     in_python = files.own_scripts(".py")
     has_cmake = any(file.name == "CMakeLists.txt" for file in files.scripts)
@@ -84,6 +92,9 @@ def inspect_project(root: Path) -> ProjectFacts:
     uses = {name: _use_of(each, scripts, table, declarations) for name, each in FRAMEWORKS.items()}
     framework = next((FRAMEWORKS[name] for name, use in uses.items() if use.is_built_against), None)
     names = {library.name for library in libraries if library}
+    linked = dynamically_linked(scripts)
+    if _SHARED_RUNTIME.search(text_of(root / "pyproject.toml")) or (framework and not framework.is_header_only):
+        linked.add("cudart")
     if framework:
         names |= framework.cuda_libraries
     return ProjectFacts(
@@ -91,11 +102,23 @@ def inspect_project(root: Path) -> ProjectFacts:
         build_system=_build_system(table, framework, calls_cmake=calls_cmake),
         cuda_sources=tuple(file for file in files.code if plain_name(file).endswith(".cu")),
         cuda_libraries=tuple(library.name for library in cuda_libraries() if library.name in names - {"cudart"}),
+        linked_libraries=tuple(sorted(linked)),
+        rocm_libraries=tuple(name for name in catalogue().rocm_libraries if name in of_rocm),
         framework=framework,
         frameworks=uses,
         uses_rust=table.lists("maturin") or table.lists("setuptools-rust") or "setuptools_rust" in in_python,
         files=files,
     )
+
+
+def dynamically_linked(scripts: str) -> set[str]:
+    """Return the names of the CUDA libraries that build scripts link, apart from static ones."""
+    stems = [match[1] for match in _LINKED.finditer(scripts) if not match[0].endswith("_static")]
+    for arguments in re.findall(r"link_libraries\s*\(([^)]*)", scripts, re.IGNORECASE):
+        stems += arguments.split()
+    if _SHARED_RUNTIME.search(scripts):
+        stems.append("cudart")
+    return {library.name for stem in stems if (library := library_of(f"lib{stem}.so"))}
 
 
 def read_build_system(folder: Path) -> BuildSystemTable:

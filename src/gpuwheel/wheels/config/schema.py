@@ -21,8 +21,9 @@ class ToolchainSettings(Section, frozen=True):
     """The compilers and libraries to build with. See [toolkits](toolkits.md)."""
 
     libraries: tuple[str, ...] | None = None
-    """CUDA libraries to build against: `cublas`, `cufft`, `curand`, `cusparse`, `cusparselt`, `cusolver`, `nvrtc`,
-    `nvjitlink`, `nvjpeg`, `npp`, `cufile`, `cupti`, `nvtx`, `cudnn`, `nccl`, `nvml`, `profiler`.
+    """Libraries to build against. For CUDA: `cublas`, `cufft`, `curand`, `cusparse`, `cusparselt`, `cusolver`, `nvrtc`,
+    `nvjitlink`, `nvjpeg`, `npp`, `cufile`, `cupti`, `nvtx`, `cudnn`, `nccl`, `nvml`, `profiler`. For ROCm: `hipblas`,
+    `hipblaslt`, `hiprand`, `hipfft`, `hipsparse`, `hipsolver`, `hipcub`, their `roc` counterparts, `rccl`, `miopen`.
 
     Default: those that the sources include or link.
     """
@@ -33,9 +34,14 @@ class ToolchainSettings(Section, frozen=True):
 
     Default: 13, or the newest that the toolkit takes.
     """
+    msvc: str | None = None
+    """On Windows, the MSVC toolset, such as `"14.44"`.
+
+    Default: the newest that is installed and that the toolkit takes.
+    """
     libstdcxx: Literal["static", "shared"] = "static"
     """`"shared"` links the system's; most C++ then needs a much newer `manylinux`."""
-    providers: tuple[Literal["conda", "pypi", "nvidia"], ...] = ("conda", "pypi", "nvidia")
+    providers: tuple[Literal["conda", "pypi", "nvidia", "amd"], ...] = ("conda", "pypi", "nvidia", "amd")
     """The [providers](toolkits.md#providers) to ask, in order."""
     path: str | None = None
     """An installed toolkit to use instead, such as `"/usr/local/cuda-{version}"`."""
@@ -136,6 +142,12 @@ class WheelSettings(Section, frozen=True):
     cuda_dependencies: Literal["required", "extras"] = "required"
     """`"extras"` puts NVIDIA's wheels under the extras `cu12` and `cu13`, so that a wheel with several toolkits does
     not install them all.
+    """
+    cuda_libraries: tuple[str, ...] | None = None
+    """With [several platforms](building.md#one-metadata-for-all-platforms), the CUDA libraries that the binaries link
+    dynamically, such as `cudart` and `cublas`.
+
+    Default: those that the build scripts name.
     """
     requires: tuple[str, ...] = ()
     """Python packages that the wheel needs and the project does not declare. The sdist does not get them."""

@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import MANYLINUX_TARGETS, Python
 from gpuwheel.gpus.cuda import parse_driver, parse_version
-from gpuwheel.gpus.libraries import find_library
+from gpuwheel.gpus.libraries import check_library_name, find_library
 from gpuwheel.gpus.models import find_gpu
 from gpuwheel.gpus.targets import Target
 from gpuwheel.toolkits.vendors import VENDORS
@@ -67,8 +67,10 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
         ("min-driver", [settings.min_driver], parse_driver),
         ("architectures", settings.architectures or (), _check_architecture),
         ("manylinux", [settings.manylinux], parse_manylinux),
-        ("toolchain.libraries", settings.toolchain.libraries or (), find_library),
+        ("toolchain.libraries", settings.toolchain.libraries or (), check_library_name),
+        ("wheel.cuda-libraries", settings.wheel.cuda_libraries or (), find_library),
         ("toolchain.gcc", [settings.toolchain.gcc], _check_gcc),
+        ("toolchain.msvc", [settings.toolchain.msvc], _check_msvc),
         ("toolchain.path", [settings.toolchain.path or None], _check_whole_path),
         ("build.extra-files", settings.build.extra_files, _check_glob),
         ("siblings", settings.siblings.values(), parse_origin),
@@ -157,6 +159,11 @@ def _check_architecture(text: str) -> None:
 def _check_gcc(text: str) -> None:
     if not re.fullmatch(r"\d+(\.\d+)*", text):
         raise InputError(f"{text!r} is not a gcc version", remedy='Write it like "13".')
+
+
+def _check_msvc(text: str) -> None:
+    if not re.fullmatch(r"14(\.\d+){1,2}", text):
+        raise InputError(f"{text!r} is not the version of an MSVC toolset", remedy='Write it like "14.44".')
 
 
 def check_requirement(text: str) -> None:

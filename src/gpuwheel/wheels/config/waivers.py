@@ -45,6 +45,7 @@ FindingCode = Literal[
     "wheel-malformed",
     "variant-mismatch",
     "variant-missing",
+    "requirements-differ",
     "unsafe-path",
     "record-mismatch",
     "size-limit",

@@ -4,13 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform
 from gpuwheel.core.resources import GIB
 from gpuwheel.gpus.catalogue import catalogue
-from gpuwheel.gpus.cuda import parse_version
+from gpuwheel.gpus.cuda import parse_version, releases
 from gpuwheel.toolkits.toolkit import Toolkit
-from gpuwheel.wheels.frameworks.protocol import cuda_builds_in
+from gpuwheel.wheels.frameworks.published import cuda_builds_of, runtime_required_by
 
 _BUILDS_AGAINST_IT = re.compile(r"ffi\.include_dir|\bimport jaxlib\b|\bjax\.(extend\.)?ffi\b")
 
@@ -30,11 +29,12 @@ class Jax:
         return sorted(catalogue().jax, key=parse_version, reverse=True)
 
     def cuda_builds(self, version: str) -> tuple[str, ...]:
-        if builds := cuda_builds_in(catalogue().jax, version):
-            return builds
-        raise InputError(
-            f"{version!r} is not a JAX release", remedy=f'Write major.minor, from "{self.versions()[-1]}" on.'
-        )
+        return cuda_builds_of(self.title, catalogue().jax, version, self._published_builds)
+
+    def _published_builds(self, version: str) -> list[str]:
+        majors = sorted({release.major for release in releases()}, reverse=True)
+        plugins = [f"jax-cuda{major}-plugin[with-cuda]=={version}.*" for major in majors]
+        return [cuda for plugin in plugins for cuda in runtime_required_by(plugin)]
 
     def index_for(
         self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False

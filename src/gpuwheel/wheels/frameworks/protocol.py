@@ -1,13 +1,11 @@
 """What gpuwheel needs to know about a framework that extensions are compiled against."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from gpuwheel.core.platforms import Platform
-from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.toolkit import Toolkit
 
 
@@ -79,14 +77,6 @@ class Framework(Protocol):
 
     def is_unstable_symbol(self, symbol: str) -> bool:
         """Say whether a binary that imports this symbol works with only one release."""
-
-
-def cuda_builds_in(table: Mapping[str, tuple[str, ...]], version: str) -> tuple[str, ...]:
-    """Look a release up in a table of the catalogue. A newer one than it knows has the builds of the newest."""
-    if not re.fullmatch(r"\d+\.\d+", version):
-        return ()
-    earlier = [known for known in table if parse_version(known) <= parse_version(version)]
-    return table[max(earlier, key=parse_version)] if earlier else ()
 
 
 @dataclass(frozen=True)

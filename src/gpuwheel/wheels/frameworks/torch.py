@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform
 from gpuwheel.core.resources import GIB
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.gpus.libraries import library_stem
 from gpuwheel.toolkits.toolkit import Toolkit
-from gpuwheel.wheels.frameworks.protocol import cuda_builds_in
+from gpuwheel.wheels.frameworks.published import cuda_builds_of, runtime_required_by
 
 _BUILDS_AGAINST_IT = re.compile(r"torch\.utils(\.| import )cpp_extension|find_package\s*\(\s*Torch\b")
 _LIBRARY = re.compile(r"(torch|c10)(_(cpu|cuda|hip|xpu|python))?")
@@ -38,11 +37,10 @@ class Torch:
         return sorted(catalogue().torch, key=parse_version, reverse=True)
 
     def cuda_builds(self, version: str) -> tuple[str, ...]:
-        if builds := cuda_builds_in(catalogue().torch, version):
-            return builds
-        raise InputError(
-            f"{version!r} is not a PyTorch release", remedy=f'Write major.minor, from "{self.versions()[-1]}" on.'
-        )
+        return cuda_builds_of(self.title, catalogue().torch, version, self._published_builds)
+
+    def _published_builds(self, version: str) -> list[str]:
+        return runtime_required_by(f"torch=={version}.*")
 
     def index_for(
         self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False

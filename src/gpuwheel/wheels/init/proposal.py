@@ -97,6 +97,8 @@ def _matrix_lines(wishes: Wishes, packages: Sequence[Survey], releases: Releases
     yield _line("gpus", choices.choose_gpus(wishes, packages, cuda))
     yield "# `gpuwheel publish` refuses wheels that have not passed every planned test."
     yield "require-receipts = true"
+    yield "# On GitHub, GPU tests need runners of your own. Without them, you run `gpuwheel test` on any GPU machine."
+    yield "workflow.gpu-runners = false"
 
 
 def _override_lines(packages: Sequence[Survey], releases: Releases) -> Iterator[str]:

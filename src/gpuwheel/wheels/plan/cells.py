@@ -110,6 +110,8 @@ class BuildCell:
     """Whether this cell, of those that make variants, supplies the wheel for machines that no variant fits."""
     variant: str = ""
     """What tells this wheel from those of other toolkits: `-cu12` after the name or `+cu128` after the version."""
+    cuda_peers: tuple["BuildCell", ...] = field(default=(), compare=False, repr=False)
+    """If wheels of its name and version are built for several platforms: those platforms' cells that use CUDA."""
 
     @property
     def toolkit(self) -> str | None:

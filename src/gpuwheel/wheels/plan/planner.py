@@ -20,6 +20,7 @@ from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 from gpuwheel.wheels.plan.architectures import check_promise, device_code
 from gpuwheel.wheels.plan.cells import Abi, BuildCell, Coordinates, DeviceCode, Plan
+from gpuwheel.wheels.plan.peers import with_cuda_peers
 from gpuwheel.wheels.plan.test_matrix import plan_tests
 
 
@@ -52,11 +53,11 @@ def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) ->
             code = _run_time_code(config, settings)
             yield BuildCell(pure_id, "wheel", package, this_platform(), settings, "pure", run_time_code=code)
         return
+    cells: list[BuildCell] = []
     for platform in config.platforms:
         is_library = config.settings_for(package.id_of("wheel", Coordinates(platform))).library
-        yield from _with_fallbacks(
-            list((_library_shape if is_library else _extension_shape)(config, package, platform))
-        )
+        cells += _with_fallbacks(list((_library_shape if is_library else _extension_shape)(config, package, platform)))
+    yield from with_cuda_peers(cells)
 
 
 def _with_fallbacks(cells: Sequence[BuildCell]) -> Iterator[BuildCell]:

@@ -33,6 +33,8 @@ class FileSet:
     """The files of each planned cell that has any, by id."""
     pypi_refusals: dict[str, list[Finding]] = field(default_factory=dict)
     """By file name. They matter only if PyPI is a destination."""
+    untested_gpus: Sequence[str] = ()
+    """The promised GPUs for which the receipts show no test."""
     problems: list[GpuwheelError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import count
-from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import quote
 
@@ -14,6 +13,7 @@ from gpuwheel.core import progress, web
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.wording import size_text, some_of
 from gpuwheel.wheels.publish.destination import Destination, conflict
+from gpuwheel.wheels.publish.file_set import FileSet
 from gpuwheel.wheels.publish.files import ReleaseFile
 from gpuwheel.wheels.publish.github_api import Asset, Release, Repository
 from gpuwheel.wheels.publish.release_notes import SUMS, checksums, with_notes
@@ -38,8 +38,7 @@ class GitHubRelease(Destination):
 
     def __init__(
         self,
-        files: Sequence[ReleaseFile],
-        project: Path,
+        found: FileSet,
         tag: str,
         commit: str | None,
         *,
@@ -48,8 +47,9 @@ class GitHubRelease(Destination):
         others: Sequence[Destination] = (),
     ) -> None:
         """The notes also say how to install from `others`."""
-        super().__init__("rolling" if is_rolling else "github", tag, files)
-        self._project, self._tag, self._commit, self._others = project, tag, commit, others
+        super().__init__("rolling" if is_rolling else "github", tag, found.files)
+        self._project, self._untested_gpus = found.plan.config.project, found.untested_gpus
+        self._tag, self._commit, self._others = tag, commit, others
         self._is_rolling, self._is_prerelease = is_rolling, is_prerelease
         self._release: Release | None = None
         self._assets: dict[str, Asset] = {}
@@ -87,13 +87,7 @@ class GitHubRelease(Destination):
 
     def send(self) -> None:
         assert self._commit is not None
-        self._release = release = self._release or self._repository.create_release(
-            tag_name=self._tag,
-            target_commitish=self._commit,
-            name=self._tag,
-            draft=True,
-            prerelease=self._is_prerelease,
-        )
+        self._release = release = self._release or self._create()
         for file in self.unsent:
             self.statuses[file.name] = "failed"
             self._put(release, _Upload.of(file))
@@ -109,7 +103,7 @@ class GitHubRelease(Destination):
 
         choices = [row for other in self._others for row in other.choices()]
         named = [line for other in self._others if not other.choices() for line in other.install_lines()]
-        body = with_notes(release.body or "", self._commit, choices, named, self.install_lines())
+        body = with_notes(release.body or "", self._commit, choices, named, self.install_lines(), self._untested_gpus)
         if release.draft or body != release.body:
             fields: dict[str, object] = {}
             if self._is_rolling:
@@ -134,6 +128,13 @@ class GitHubRelease(Destination):
     @cached_property
     def _repository(self) -> Repository:
         return Repository.of(self._project)
+
+    def _create(self) -> Release:
+        fields = {"tag_name": self._tag, "name": self._tag, "draft": True, "prerelease": self._is_prerelease}
+        # GitHub refuses a workflow's token a commit whose workflows differ from the default branch's, but not a tag.
+        if not self._repository.has_tag(self._tag):
+            fields["target_commitish"] = self._commit
+        return self._repository.create_release(**fields)
 
     def _has(self, upload: _Upload) -> bool:
         asset = self._assets.get(upload.name)

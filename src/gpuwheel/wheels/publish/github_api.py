@@ -131,8 +131,11 @@ class Repository:
         headers = self._headers | {"Accept": "application/octet-stream"}
         return web.download(f"{self.url}/releases/assets/{asset.id}", headers)
 
+    def has_tag(self, tag: str) -> bool:
+        return self._get_if_any(f"git/ref/tags/{quote(tag)}", dict[str, Any]) is not None
+
     def point_tag(self, tag: str, commit: str) -> None:
-        if self._get_if_any(f"git/ref/tags/{quote(tag)}", dict[str, Any]):
+        if self.has_tag(tag):
             self._change("PATCH", f"git/refs/tags/{quote(tag)}", {"sha": commit, "force": True})
         else:
             self._change("POST", "git/refs", {"ref": f"refs/tags/{tag}", "sha": commit})

@@ -25,7 +25,12 @@ def checksums(files: Sequence[ReleaseFile]) -> bytes:
 
 
 def with_notes(
-    body: str, commit: str, choices: Sequence[Mapping[str, object]], by_name: Sequence[str], by_link: Sequence[str]
+    body: str,
+    commit: str,
+    choices: Sequence[Mapping[str, object]],
+    by_name: Sequence[str],
+    by_link: Sequence[str],
+    untested_gpus: Sequence[str] = (),
 ) -> str:
     """Put our part into a release's text, and keep what a person wrote around it."""
     lines = [_START, "## Install"]
@@ -38,6 +43,8 @@ def with_notes(
         lines += code_block(by_link[:_MOST_LINKS])
     if len(by_link) > _MOST_LINKS:
         lines += ["", "The other wheels are among the assets."]
+    if untested_gpus:
+        lines += ["", f"Built for, but not tested on: {markdown_text(', '.join(untested_gpus))}."]
     lines += ["", f"Commit {commit}. Check a download with `sha256sum --check --ignore-missing {SUMS}`.", _END]
     before, start, rest = body.partition(_START)
     _, end, after = rest.partition(_END)

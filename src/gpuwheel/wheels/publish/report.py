@@ -24,6 +24,8 @@ class PublishReport:
     notes: Sequence[str] = ()
     unproven: Sequence[str] = ()
     """What the plan asks for, and no receipt shows to be done."""
+    untested_gpus: Sequence[str] = ()
+    """The promised GPUs for which the receipts show no test."""
 
     @property
     def exit_code(self) -> int:
@@ -67,4 +69,5 @@ class PublishReport:
             "problems": [problem.to_json() for problem in self.problems],
             "notes": list(self.notes),
             "unproven": list(self.unproven),
+            "untested_gpus": list(self.untested_gpus),
         }

@@ -40,10 +40,11 @@ def publish(config: Config, request: Request) -> PublishReport:
     found = collect(config, request.folder, packages, needs_sdists=in_actions())
     # Of a candidate's tag and the release's on one commit, the files' version decides.
     tag = next((each for each in tags if fits(each, found.files, settings)), tags[0]) if tags else None
+    evidence = _weigh_receipts(found, request.folder, ref, is_rolling=bool(rolling))
+    found.untested_gpus = evidence.untested_gpus
     destinations = _for_tag(found, settings, tag, ref) if tag else []
     if rolling:
-        destinations.append(GitHubRelease(found.files, config.project, rolling, ref.commit, is_rolling=True))
-    evidence = _weigh_receipts(found, request.folder, ref)
+        destinations.append(GitHubRelease(found, rolling, ref.commit, is_rolling=True))
     receipt_problems, receipt_notes = _objections(evidence, request, config)
     problems = [*found.problems, *check_versions(found.files, tag, settings), *receipt_problems]
     problems += [problem for destination in destinations for problem in destination.check()]
@@ -63,14 +64,17 @@ def publish(config: Config, request: Request) -> PublishReport:
         destinations=destinations,
         problems=problems,
         unproven=evidence.missing,
+        untested_gpus=evidence.untested_gpus,
         notes=[*found.notes, *receipt_notes, *(note for destination in destinations for note in destination.notes)],
     )
 
 
-def _weigh_receipts(found: FileSet, folder: Path, ref: Ref) -> Evidence:
+def _weigh_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool) -> Evidence:
     sdists = [file.path for file in found.files if file.cell is None]
     is_push_to_branch = os.environ.get("GITHUB_EVENT_NAME") == "push" and not ref.tags
     plan = in_tier(found.plan, "push" if is_push_to_branch else "all")
+    if is_rolling and plan.config.table.workflow.gpu_runners is False:
+        plan = replace(plan, tests=tuple(test for test in plan.tests if not test.environment.gpu))
     return weigh(plan, found.wheels, sdists, folder, ref.commit)
 
 
@@ -131,8 +135,7 @@ def _for_tag(found: FileSet, settings: ReleaseSettings, tag: str, ref: Ref) -> l
         return [*trial, *index, *static]
     version = version_in(tag, tag_form(found.packages[0], settings))
     github = GitHubRelease(
-        found.files,
-        found.plan.config.project,
+        found,
         tag,
         ref.commit,
         is_prerelease=bool(version and version.is_prerelease),

@@ -21,6 +21,8 @@ class Evidence:
     """Files that were built from this commit with changes."""
     missing: list[str] = field(default_factory=list)
     """What the plan asks for, and no receipt shows to be done."""
+    untested_gpus: list[str] = field(default_factory=list)
+    """The promised GPUs on whose architecture no test of any of the files has passed."""
 
 
 def weigh(
@@ -68,7 +70,15 @@ class _Comparison:
             if test.build.id in self._wheels:
                 self._check_test(test)
         self._found.missing += [f"{name} (it cannot be read)" for name in self._receipts.unreadable]
+        self._found.untested_gpus = self._untested_gpus()
         return self._found
+
+    def _untested_gpus(self) -> list[str]:
+        passed = (each for name in self._digests for each in self._tests_of(name) if each.status == "passed")
+        on_gpus = (each.conditions for each in passed if each.kind == "gpu" and not each.conditions.is_custom)
+        tested = {conditions.gpu.architecture for conditions in on_gpus if conditions.gpu}
+        promised = (gpu for cell in self._plan.wheels for code in cell.promised_code for gpu in code.gpus)
+        return list(dict.fromkeys(gpu.name for gpu in promised if gpu.architecture.partition(":")[0] not in tested))
 
     def _check_build(self, files: Sequence[Path]) -> None:
         name = some_of(file.name for file in files)

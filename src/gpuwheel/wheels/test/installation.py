@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from gpuwheel.core import process
+from gpuwheel.core.ci_event import on_hosted_runner
 from gpuwheel.core.errors import InputError, UnavailableError, suggest
 from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import Python, this_platform
@@ -176,8 +177,9 @@ class Installation:
         """Run uv. Offline, `requirements` with `extras` say which of this Python's own packages it may take."""
         if not (items or files):
             return
-        # Copies, so that a test that writes into site-packages cannot reach uv's cache.
-        options = ["--link-mode", "copy", *self._source_options(requirements, extras)]
+        # A test that writes into site-packages must not reach uv's cache, unless that ends with the job anyway.
+        link_mode = "hardlink" if on_hosted_runner() else "copy"
+        options = ["--link-mode", link_mode, *self._source_options(requirements, extras)]
         options += [f"--requirements={file.as_uri()}" for file in files]
         for option, lines in (("excludes", self._excluded), ("constraints", self._constraints)):
             if lines:

@@ -23,7 +23,10 @@ from gpuwheel.wheels.test.probing import Item, Prober
 from gpuwheel.wheels.test.submodules import check_submodules
 
 _NO_METADATA = re.compile(r"No package metadata was found for ([\w.-]+)")
-_LOADER_ERROR = re.compile(r"undefined symbol|cannot open shared object|version `\S+' not found|No module named")
+_LOADER_ERROR = re.compile(
+    r"undefined symbol|cannot open shared object|version `\S+' not found|No module named"
+    r"|DLL load failed|Could not find module"
+)
 # What CUDA, PyTorch, Triton and others say to a package that uses the GPU as it is imported, where there is none.
 _NO_GPU = re.compile(
     r"no NVIDIA driver|No CUDA GPUs|no CUDA-capable device|0 active drivers|driver version is insufficient"
@@ -113,9 +116,12 @@ class LoadCheck:
     def _lacking(self, errors: Mapping[Item, str], *, has_stubs: bool = False) -> tuple[str, ...]:
         """Return what this machine lacks to load the failed items. Raise if the wheel is at fault for one."""
         lacking = []
+        of_system = sorted(
+            {name for each in self.contents.binaries for name in each.needed if self._is_users_own(name)}
+        )
         for item, error in errors.items():
             needs_gpu = not _LOADER_ERROR.search(error) if has_stubs else _NO_GPU.search(error)
-            if absent := [each for each in this_host().missing_libraries(error) if self._is_users_own(each)]:
+            if absent := list(filter(self._is_users_own, this_host().missing_libraries(error, of_system))):
                 lacking += absent
             elif item.kind == "module" and needs_gpu and not self.has_gpu:
                 lacking.append(_A_GPU)

@@ -25,6 +25,8 @@ def show_publication(report: PublishReport) -> None:
         show(line)
     for note in report.notes:
         show(status("note"), ": ", note)
+    if report.untested_gpus:
+        show(status("note"), f": built for, but not tested on: {', '.join(report.untested_gpus)}")
     for problem in report.problems:
         show_error(problem)
         ci.annotate("error", "gpuwheel publish", str(problem))

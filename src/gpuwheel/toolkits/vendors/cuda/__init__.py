@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gpuwheel.core.platforms import Platform
-from gpuwheel.gpus.cuda import find_release
+from gpuwheel.gpus.catalogue import catalogue
+from gpuwheel.gpus.cuda import find_release, parse_version
 from gpuwheel.gpus.libraries import cuda_libraries, find_library, is_driver, library_of
 from gpuwheel.gpus.models import Gpu
 from gpuwheel.gpus.targets import Target
@@ -32,7 +33,6 @@ class Cuda(Vendor):
     root_variables = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDAHOME", "CUDAToolkit_ROOT", "CUDA_TOOLKIT_ROOT_DIR")
     flag_variables = tuple(_FLAG_VARIABLES.values())
     library_folder = "lib64"
-    has_optional_libraries = True
     ambient_compiler = "nvcc"
     trial_source = """
 __global__ void kernel(int* out) { *out = 1; }
@@ -54,11 +54,18 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         wanted = {find_library(name).entry.conda for name in libraries}
         return specs + sorted(wanted.difference(specs))
 
+    def has_library(self, name: str) -> bool:
+        return name not in catalogue().rocm_libraries
+
     def versioned_package(self, version: str, platform: Platform) -> str:
         return "cuda-nvcc-impl"
 
     def newest_gcc(self, version: str) -> int | None:
         return find_release(version).max_gcc
+
+    def newest_msvc(self, version: str) -> tuple[int, int] | None:
+        limits = {parse_version(first): toolset for first, toolset in catalogue().max_msvc.items()}
+        return parse_version(limits[max(first for first in limits if first <= parse_version(version))])
 
     def adapt(self, prefix: Prefix) -> None:
         """Put include/ and lib64/ beside nvcc's bin/, and below targets/, as NVIDIA's installer does."""
@@ -102,6 +109,8 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
             libraries = prefix.toolkit_root / self.library_folder
             variables["CUDAHOSTCXX"] = env["CXX"]
             variables["LIBRARY_PATH"] = os.pathsep.join([str(libraries), str(libraries / "stubs")])
+        else:
+            variables |= _windows_variables(prefix, env)
         return variables
 
     def target_variables(self, targets: Sequence[str], build_system: str) -> dict[str, str]:
@@ -136,6 +145,21 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
             # Every version matches, so that no list has to follow the toolkit.
             globs += [f"lib{stem}.so*" for stem in library.entry.stems]
         return globs
+
+
+def _windows_variables(prefix: Prefix, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the search paths with the toolkit's folders, which differ by provider and version, in front."""
+    subfolders = {
+        "INCLUDE": ("include", "include/cccl", "include/targets/x64", "include/targets/x64/cccl"),
+        "LIB": ("lib", "lib/x64"),
+        "PATH": ("bin/x64", "bin/x86_64"),
+    }
+    # By default nvcc runs Visual Studio's script again, which would activate the newest toolset.
+    variables = {"NVCC_PREPEND_FLAGS": "--use-local-env"}
+    for name, candidates in subfolders.items():
+        folders = [str(prefix.toolkit_root / each) for each in candidates if (prefix.toolkit_root / each).is_dir()]
+        variables[name] = os.pathsep.join(filter(None, [*folders, env.get(name)]))
+    return variables
 
 
 def _adapt_conda_packages(prefix: Prefix) -> None:

@@ -1,0 +1,96 @@
+"""ROCm from AMD's own packages for RHEL 8, whose glibc is that of manylinux_2_28.
+
+Up to ROCm 7.2, each release has a repository of its own. Later ones, the Core SDK, share a repository and carry their
+version in the names of their packages.
+"""
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from gpuwheel.core import process, progress, web
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.gpus.catalogue import catalogue
+from gpuwheel.toolkits.lockfile import Archive
+from gpuwheel.toolkits.providers import archives
+from gpuwheel.toolkits.providers.offer import Lack
+from gpuwheel.toolkits.providers.rpm_repository import newest_packages, with_requirements
+from gpuwheel.toolkits.recipes import Recipe
+from gpuwheel.toolkits.toolkit import Toolkit
+
+_VARIABLE = "GPUWHEEL_AMD_REPOSITORY"
+_FIRST_CORE_SDK = (7, 9)
+_SERVERS = {
+    (0, 0): "https://repo.radeon.com/rocm",
+    _FIRST_CORE_SDK: "https://repo.amd.com/rocm",
+    (10, 0): "https://stable.repo.amd.com/rocm",
+}
+
+
+def solve(recipe: Recipe) -> tuple[Archive, ...] | Lack:
+    toolkit = recipe.toolkit
+    assert toolkit is not None
+    try:
+        folder = _core_sdk_folder(toolkit) if toolkit.numbers >= _FIRST_CORE_SDK else _release_folder(toolkit)
+        return folder if isinstance(folder, Lack) else _choose(recipe, toolkit, folder)
+    except web.WebError as error:
+        return Lack(f"{error.where} {error.message}; {_VARIABLE} names a mirror")
+    except ValueError as error:
+        return Lack(f"its list of packages cannot be read: {error}")
+
+
+def install(recipe: Recipe, packages: Sequence[Archive], cmake: Path, root: Path) -> None:
+    """Unpack the packages, without running their scripts. CMake can read an RPM, and every toolchain has it."""
+    assert recipe.toolkit is not None
+    with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
+        for package in packages:
+            file = archives.download(package, _server(recipe.toolkit), _VARIABLE)
+            with progress.task(f"Unpacking {package.name}"):
+                process.run([cmake, "-E", "tar", "xf", file], env=process.clean_environment(), cwd=Path(scratch))
+        # The folder is /opt/rocm-6.4.3, or for the Core SDK /opt/rocm/core-10.0.
+        headers = [*Path(scratch).glob("opt/rocm-*/include/hip"), *Path(scratch).glob("opt/rocm/*/include/hip")]
+        if not headers:
+            raise GpuwheelError("AMD's packages hold no HIP headers", remedy=f"Check the mirror in {_VARIABLE}.")
+        headers[0].resolve().parents[1].rename(root)
+
+
+def _server(toolkit: Toolkit) -> str:
+    usual = _SERVERS[max(first for first in _SERVERS if first <= toolkit.numbers)]
+    return (os.environ.get(_VARIABLE) or usual).rstrip("/")
+
+
+def _core_sdk_folder(toolkit: Toolkit) -> str:
+    return "core/packages/rhel8/x86_64" if toolkit.numbers >= (10, 0) else "packages-multi-arch/rhel8/x86_64"
+
+
+def _release_folder(toolkit: Toolkit) -> str | Lack:
+    """Return the repository of a version's last patch release."""
+    listing = web.fetch(f"{_server(toolkit)}/rhel8/", {})[0].decode(errors="replace")
+    releases = set(re.findall(r'href="(\d+\.\d+)((?:\.\d+)?)/"', listing))
+    patches = [patch for version, patch in releases if version == toolkit.version]
+    if not patches:
+        return Lack(versions=[version for version, _ in releases])
+    return f"rhel8/{toolkit.version}{max(patches, key=lambda patch: int(patch[1:] or 0))}/main"
+
+
+def _choose(recipe: Recipe, toolkit: Toolkit, folder: str) -> tuple[Archive, ...] | Lack:
+    packages = newest_packages(f"{_server(toolkit)}/{folder}")
+    libraries = [catalogue().rocm_libraries[name] for name in recipe.libraries]
+    if toolkit.numbers >= _FIRST_CORE_SDK:
+        parts = ["runtime", *(library.core_sdk for library in libraries)]
+        wanted = [f"amdrocm-{part}-devel{toolkit.version}" for part in parts]
+        if wanted[0] not in packages:
+            return Lack(versions=re.findall(r"amdrocm-runtime-devel(\d+\.\d+)", " ".join(packages)))
+    else:
+        wanted = ["hip-devel", "rocm-llvm", "rocm-device-libs", *(f"{each.package}-devel" for each in libraries)]
+    if absent := [name for name in wanted if name not in packages]:
+        return Lack(f"that release has no {absent[0]}")
+    chosen = []
+    for rpm in with_requirements(wanted, packages):
+        fields = {"name": rpm.name, "version": rpm.version, "platform": recipe.platform.name, "size": rpm.size}
+        chosen.append(msgspec.convert(fields | {"file": f"{folder}/{rpm.location}", "sha256": rpm.sha256}, Archive))
+    return tuple(chosen)
