@@ -32,7 +32,7 @@ class Wine:
     @classmethod
     def set_up(cls, work):
         wine = cls(_debian_with_wine(), work)
-        install_for_windows(python_recipe(PLATFORMS["windows-x86_64"], Python(12)), work / "python")
+        conda.install(providers.solve(python_recipe(PLATFORMS["windows-x86_64"], Python(12))), work / "python")
         options = [
             "--python-platform",
             "x86_64-pc-windows-msvc",
@@ -65,10 +65,6 @@ class Wine:
 
 def on_windows(path):
     return "Z:" + str(path).replace("/", "\\")
-
-
-def install_for_windows(recipe, prefix):
-    conda.install(providers.solve(recipe), prefix)
 
 
 def compile_for_windows(folder, sources, *commands):

@@ -6,12 +6,13 @@ import textwrap
 import pytest
 
 from gpuwheel.core.platforms import PLATFORMS
+from gpuwheel.toolkits.providers import pypi
 from gpuwheel.toolkits.recipes import toolchain_recipe
 from gpuwheel.toolkits.toolkit import Toolkit
 from support.cli import write_files
 from support.projects import TABLE, make_project
 from support.wheels import make_wheel
-from support.wine import Wine, compile_for_windows, install_for_windows, on_windows
+from support.wine import Wine, compile_for_windows, on_windows
 
 pytestmark = pytest.mark.slow
 
@@ -170,11 +171,7 @@ def test_visual_studio_is_asked_for_a_toolset_that_nvcc_takes(wine, visual_studi
     assert env["TEMP"] == "private"
 
 
-@pytest.mark.parametrize("cuda", ["12.8", "13.0"])
-def test_the_search_paths_lead_to_conda_forges_toolkit(wine, visual_studio, cuda):
-    prefix = wine.work / f"cuda{cuda}"
-    install_for_windows(toolchain_recipe(PLATFORMS["windows-x86_64"], Toolkit.named(cuda)), prefix)
-
+def check_search_paths(wine, visual_studio, cuda, prefix):
     def leads_to(paths, name):
         folders = [each.removeprefix("Z:").replace("\\", "/") for each in paths.split(";")]
         return any((prefix / each / name).exists() for each in folders)
@@ -186,3 +183,23 @@ def test_the_search_paths_lead_to_conda_forges_toolkit(wine, visual_studio, cuda
     assert leads_to(env["LIB"], "cudart.lib")
     # Tests with a local toolkit need no Visual Studio.
     assert leads_to(variables_of(wine, "", cuda, prefix, "runtime_environment")["PATH"], f"cudart64_{cuda[:2]}.dll")
+
+
+@pytest.mark.parametrize(
+    ("cuda", "files"),
+    [
+        ("12.8", ["include/targets/x64/nv/target", "lib/cudart.lib", "bin/cudart64_12.dll"]),
+        ("13.0", ["include/targets/x64/nv/target", "lib/x64/cudart.lib", "bin/x64/cudart64_13.dll"]),
+    ],
+)
+def test_the_search_paths_suit_conda_forges_layout(wine, visual_studio, cuda, files):
+    prefix = wine.work / f"conda{cuda}"
+    write_files(prefix / "Library", dict.fromkeys(["include/cuda_runtime.h", *files], ""))
+    check_search_paths(wine, visual_studio, cuda, prefix)
+
+
+def test_the_search_paths_suit_nvidias_wheels(wine, visual_studio):
+    archives = pypi.solve(toolchain_recipe(PLATFORMS["windows-x86_64"], Toolkit.named("13.0")))
+    prefix = write_files(wine.work / "wheels", {"README": ""})
+    pypi.install(archives, prefix / "toolkit")
+    check_search_paths(wine, visual_studio, "13.0", prefix)
