@@ -67,7 +67,7 @@ def test_the_commands_and_options_that_are_named_exist(path):
     inline = re.findall(r"`gpuwheel ([a-z][^`]*)`", text)
     in_blocks = re.findall(r"^(?:\$ )?gpuwheel (.*)", "".join(blocks(text, "(?:sh|console)")), re.MULTILINE)
     for line in inline + in_blocks:
-        command, words = cli.gpuwheel, shlex.split(line, comments=True)
+        command, words = cli.gpuwheel, shlex.split(line.partition(" | ")[0], comments=True)
         while isinstance(command, click.Group) and words and words[0][0].islower():
             assert words[0] in command.commands, line
             command = command.commands[words.pop(0)]

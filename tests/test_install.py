@@ -17,7 +17,7 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_it_builds_a_project(tmp_path, origin):
     source = tmp_path / "source"
     shutil.copytree(REPOSITORY / "src", source / "src")

@@ -78,6 +78,7 @@ def test_extensions_get_the_wheel_of_a_library_from_an_earlier_job(tmp_path):
     assert (result.jobs["base-wheels"], result.gate) == ("success", "success")
 
 
+@pytest.mark.slow
 def test_a_failing_test_and_an_api_break_each_turn_the_gate_red(project):
     git(project, "tag", "v1.0")
     commit(project, {"demo/__init__.py": "def double(x, /):\n    return 3 * x\n"})

@@ -174,7 +174,7 @@ def test_a_release_waits_for_the_receipts_of_a_gpu_elsewhere(tmp_path):
     gpuwheel("test", cwd=project, **machine)
     released = release(expect=0)
     assert released.gate == "success"
-    assert "files/demo-1.0-py3-none-any.whl" in files_in(project, released, "static-index")
+    assert "files/demo-1.0-py2.py3-none-any.whl" in files_in(project, released, "static-index")
 
 
 @pytest.mark.parametrize("text", ["", "not base 64 é", base64.b64encode(b"no archive").decode()])

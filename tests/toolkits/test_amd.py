@@ -72,11 +72,13 @@ def test_the_lock_has_the_last_patch_release_with_the_libraries_in_use(tmp_path,
     assert locked_files(tmp_path, "6.4", mirror) == expected
 
 
+@pytest.mark.slow
 def test_the_core_sdk_is_chosen_by_the_names_of_its_packages(tmp_path, mirror):
     expected = [f"core/packages/rhel8/x86_64/{name}" for name in sorted(CORE_SDK) if name.endswith("10.0")]
     assert locked_files(tmp_path, "10.0", mirror) == expected
 
 
+@pytest.mark.slow
 def test_lock_names_every_toolkit_that_no_provider_has(tmp_path, mirror):
     project = make_project(tmp_path / "demo", 'rocm = ["6.4", "6.9", "10.2"]\ngpus = "mi300x"')
     text = gpuwheel("lock", cwd=project, expect=1, **mirror).err
@@ -84,6 +86,7 @@ def test_lock_names_every_toolkit_that_no_provider_has(tmp_path, mirror):
     assert re.findall(r"AMD's packages: the nearest are (.*)", text) == ["6.4", "10.0, 10.1"]
 
 
+@pytest.mark.slow
 def test_a_damaged_list_of_packages_is_named(tmp_path, mirror):
     write_files(tmp_path, {"site/rhel8/6.4.4/main/repodata/primary.xml.gz": "<html>"})
     project = make_project(tmp_path / "demo", 'rocm = "6.4"\ngpus = "mi300x"')

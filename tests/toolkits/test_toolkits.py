@@ -131,6 +131,7 @@ def test_the_lock_has_hashes_and_no_urls(tmp_path):
     assert (tmp_path / "gpuwheel.lock").read_text() == text
 
 
+@pytest.mark.slow
 def test_the_locked_package_is_the_one_in_use_and_its_hash_is_checked(tmp_path):
     table = TABLE + 'skip = "*cuda*"\nlibrary = { package = "demo", command = "ninja --version; false" }\n'
     lock = make_project(tmp_path, table + 'toolchain.packages = ["ninja=1.12.1"]', "pure") / "gpuwheel.lock"

@@ -108,6 +108,7 @@ def test_other_platforms_modules_are_recognised_and_named(findings, release):
     assert "another platform" in unseen["bcrypt._bcrypt"]
 
 
+@pytest.mark.slow
 def test_cython_functions_classes_and_capi(findings, tmp_path):
     venv = VirtualEnv.create(tmp_path / "venv", sys.executable, tmp_path / "log")
     venv.install(["cython>=3"])

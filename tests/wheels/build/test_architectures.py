@@ -104,6 +104,7 @@ def test_cmake_starts_although_the_project_names_what_the_toolkit_or_the_machine
     assert machine_code(cell) == ["sm_90"]
 
 
+@pytest.mark.slow
 def test_a_ptx_file_of_the_projects_own_is_no_broken_promise(tmp_path):
     setup = (
         "import subprocess\nfrom setuptools import setup\n"

@@ -86,6 +86,7 @@ def test_a_missing_cuda_library_gets_its_key(tmp_path):
     assert 'Set toolchain.libraries = ["cufft"]' in document["cells"][0]["error"]["remedy"]
 
 
+@pytest.mark.slow
 def test_a_wheel_that_does_not_import_is_not_delivered(tmp_path):
     document = failed_build(make_project(tmp_path, backend="setuptools", files={"demo/__init__.py": "import pytest"}))
     assert "No module named 'pytest'" in document["tests"][0]["error"]["detail"]

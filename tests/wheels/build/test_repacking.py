@@ -57,7 +57,7 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("use", [use if use == "filled in" else pytest.param(use, marks=slow) for use in USES])
+@pytest.mark.parametrize("use", [use if use == "copied twice" else pytest.param(use, marks=slow) for use in USES])
 def test_a_python_file_that_the_build_uses_in_another_way_is_built_again(tmp_path, use):
     files = {"pyproject.toml": pyproject(PURE, "setuptools"), "setup.py": SETUP.replace("ACTION", USES[use])}
     project = write_files(tmp_path / "demo", files | {"demo/__init__.py": "", "demo/values.py": 'VALUE = "first"'})

@@ -119,8 +119,8 @@ KINDS = {
 
 
 def case(name):
-    """nvcc takes seconds for each file, so only one of its cases runs every time."""
-    is_slow = "a.cu" in KINDS[name][0] and name != "a header for one architecture"
+    """Each case takes seconds, so only one of those with nvcc runs every time, and half of the others."""
+    is_slow = name != "a header for one architecture" and ("a.cu" in KINDS[name][0] or list(KINDS).index(name) % 2)
     return pytest.param(*KINDS[name], id=name, marks=[pytest.mark.slow] if is_slow else [])
 
 
