@@ -5,6 +5,7 @@ import importlib.metadata
 import re
 import shutil
 import subprocess
+import tarfile
 import zipfile
 
 import pytest
@@ -40,6 +41,16 @@ def test_without_a_source_the_repository_keeps_a_wheel_that_git_does_not_ignore(
     assert KEPT_WHEEL in git(project, "ls-files")
     with zipfile.ZipFile(project / KEPT_WHEEL) as wheel:
         assert f"gpuwheel/pipeline/{PINS.name}" in wheel.namelist()
+
+
+@pytest.mark.slow
+def test_the_kept_wheel_is_no_part_of_the_sdist(tmp_path):
+    project = released_project(tmp_path / "demo")
+    gpuwheel("generate", cwd=project)
+    commit(project, {})
+    (sdist,) = gpuwheel("build", "--sdist", "--no-test", "--json", cwd=project).json["sdists"]
+    with tarfile.open(sdist) as archive:
+        assert [name for name in archive.getnames() if ".github" in name] == ["demo-1.0/.github/workflows/gpuwheel.yml"]
 
 
 def test_a_kept_wheel_of_other_code_is_out_of_date(project):

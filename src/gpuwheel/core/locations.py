@@ -1,9 +1,12 @@
-"""Where gpuwheel keeps its cache, its logs and its stored runs."""
+"""Where gpuwheel keeps its cache, its logs, its stored runs and its own wheel."""
 
 import os
 from pathlib import Path
 
 from gpuwheel.core.digests import short_digest
+
+KEPT_FOLDER = ".github/gpuwheel"
+"""Where a repository keeps the wheel of gpuwheel that its workflow installs."""
 
 
 def cache_dir() -> Path:

@@ -11,6 +11,7 @@ import gpuwheel
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import replacing
 from gpuwheel.core.git import git_succeeds
+from gpuwheel.core.locations import KEPT_FOLDER
 from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
@@ -19,7 +20,7 @@ PYTHON = "3.12"
 """The Python that gpuwheel runs on there."""
 PINS = Path(__file__).with_name("gpuwheel-requirements.txt")
 """gpuwheel's dependencies with their hashes. Being part of the package, they always suit the release at hand."""
-KEPT_WHEEL = f".github/gpuwheel/gpuwheel-{gpuwheel.__version__}-py3-none-any.whl"
+KEPT_WHEEL = f"{KEPT_FOLDER}/gpuwheel-{gpuwheel.__version__}-py3-none-any.whl"
 
 # Most projects have git ignore wheels, and some put them into Git LFS.
 _GIT_SETTINGS = {".gitignore": "!*.whl\n", ".gitattributes": "*.whl binary -filter\n"}

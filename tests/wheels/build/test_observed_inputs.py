@@ -177,7 +177,12 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize(("files", "change", "how"), KINDS.values(), ids=KINDS)
+def case(number, name):
+    """Each case takes seconds, so only half of them run every time."""
+    return pytest.param(*KINDS[name], id=name, marks=[pytest.mark.slow] if number % 2 else [])
+
+
+@pytest.mark.parametrize(("files", "change", "how"), [case(*each) for each in enumerate(KINDS)])
 def test_a_changed_input_is_no_hit(tmp_path, files, change, how):
     def placed(texts):
         out = str(tmp_path / "outside")

@@ -34,6 +34,9 @@ def test_one_wheel_for_the_stable_abi_loads_with_both(tmp_path):
     assert "torch>=2.10" in metadata_of(wheel).get_all("Requires-Dist")
     passed = [test for test in document["tests"] if test["kind"] == "cpu" and test["status"] == "passed"]
     assert {test["conditions"]["installed"]["torch"][:4] for test in passed} == set(RELEASES)
+    # The wheel was built with 3.11, and serves the rows of 3.12 too.
+    again = gpuwheel("--config", "stable.toml", "test", "--python", "3.12", "--json", cwd=project).json["tests"]
+    assert [test["status"] for test in again if test["kind"] == "cpu"] == ["passed", "passed"]
     assert gpuwheel("audit", "--json", wheel).json["files"][0]["frameworks"] == [
         {"name": "torch", "abi": "stable", "oldest": "2.10", "cuda": 13}
     ]

@@ -35,7 +35,7 @@ from gpuwheel.wheels.build.origins import Origins, Output, read_outputs
 from gpuwheel.wheels.build.parallelism import usual_jobs, was_short_of_memory
 from gpuwheel.wheels.build.remedies import Failure
 from gpuwheel.wheels.build.repacking import repack
-from gpuwheel.wheels.build.sdist import unpack_sdist
+from gpuwheel.wheels.build.sdist import leave_out_kept_wheel, unpack_sdist
 from gpuwheel.wheels.build.shared_requirements import foreseen_suppliers
 from gpuwheel.wheels.build.trace.session import HinderedError, Trace, session_in
 from gpuwheel.wheels.build.variables import declared_variables
@@ -162,6 +162,7 @@ class Maker:
         folder = site.scratch / "source" / package.folder.relative_to(tree.root)
         if self.sdists_folder and package not in self.sdists:
             tree.copy(make_empty(site.scratch) / "source")
+            leave_out_kept_wheel(site.scratch / "source")
             # A library's cell runs no backend, and a merged wheel's has no toolchain.
             of_backend = (each for each in self.plan.builds if each.package == package and each.kind != "library")
             wheel_site = replace(site, cell=next(of_backend))

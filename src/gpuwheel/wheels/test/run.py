@@ -164,8 +164,9 @@ def _planned_tests_of(wheel: WheelUnderTest, config: Config | None) -> list[Test
     """Return a file's rows of the test matrix, if the table names releases of a framework. Others need no plan."""
     if not (config and wheel.stamp and wheel.package and config.toolkits and names_framework_releases(config)):
         return []
-    built = wheel.package, wheel.stamp.coordinates
-    return [test for test in make_plan(config).tests if (test.build.package, test.build.coordinates) == built]
+    plan = make_plan(config)
+    served = find_files(plan.wheels, [wheel.path])  # An abi3 wheel serves the cells of other Pythons too.
+    return [test for test in plan.tests if test.build.id in served]
 
 
 def _cannot_run_here(row: TestCell) -> TestResult | None:
