@@ -35,6 +35,14 @@ def test_an_edited_python_file_goes_into_the_earlier_wheel(tmp_path, backend):
     assert build(project)["status"] == "cached"
 
 
+@slow
+def test_a_manifest_that_walks_the_package_does_not_use_its_files(tmp_path):
+    files = {"pyproject.toml": pyproject(PURE, "setuptools"), "MANIFEST.in": "recursive-include demo *"}
+    project = write_files(tmp_path / "demo", files | {"demo/__init__.py": ""})
+    build(project)
+    assert build(write_files(project, {"demo/__init__.py": "EDITED = True"}))["is_repacked"]
+
+
 SETUP = """
 import pathlib, runpy, shutil
 from setuptools import setup

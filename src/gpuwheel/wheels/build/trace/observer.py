@@ -38,6 +38,7 @@ _PATH_OF_LOOKING_CALL = {
 """Which argument of each call is the path."""
 _WRITING = os.O_WRONLY | os.O_RDWR
 _O_PATH = 0o10000000
+_O_DIRECTORY = getattr(os, "O_DIRECTORY", 0)
 _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
 # The C library asks these for the names of users and hosts. With port 0 it only asks the kernel for a route.
 _NAME_SERVICES = ("/var/run/nscd/", "/run/nscd/", "/run/systemd/", "/var/lib/sss/", "/dev/log")
@@ -183,7 +184,8 @@ class Observer:
 
     def _open(self, process: Process, thread: int, path: str, flags: int) -> None:
         mode = flags & _WRITING
-        if flags & _O_PATH:
+        # setuptools finds out what is a folder by trying to list it.
+        if flags & _O_PATH or (flags & _O_DIRECTORY and os.path.isfile(path)):
             use = LOOK
         elif not mode:
             use = READ | COMPILE if process.is_compiler or process.is_linker else READ
