@@ -59,6 +59,7 @@ def with_cpu_time(steps):
 def build(project, *options):
     """Return the seconds that it took, and the files that it compiled."""
     env = os.environ | {"GPUWHEEL_BUILD_CACHE_DIR": str(project.with_name("cache"))}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # Each start would compile gpuwheel again, which no installation does.
     started = time.perf_counter()
     command = [sys.executable, "-m", "gpuwheel", "build", "--json", *options]
     done = subprocess.run(command, cwd=project, env=env, capture_output=True, check=True)

@@ -72,6 +72,7 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
     """Run the table's whole pipeline here, or a GitHub Actions WORKFLOW: a path, or a name in .github/workflows."""
     from msgspec.structs import replace
 
+    from gpuwheel.runner.machine.labels import split_label
     from gpuwheel.runner.request import parse_pairs, request_for
 
     if options["output"] and not options["dry_run"]:
@@ -101,7 +102,7 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         matrix=tuple(pair for text in options["matrix"] for pair in parse_pairs((text,), "--matrix").items()),
         outputs=request.outputs | parse_pairs(options["output"], "--output"),
         cores=options["cores"],
-        labels=request.labels | dict(text.partition("=")[::2] for text in options["label"]),
+        labels=request.labels | dict(map(split_label, options["label"])),
         host=options["host"],
         like_github=options["like_github"],
         containers=not options["no_containers"],

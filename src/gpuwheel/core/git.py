@@ -1,5 +1,6 @@
 """Runs git, and answers the usual questions about a checkout."""
 
+import os
 from pathlib import Path
 
 from gpuwheel.core import process
@@ -65,11 +66,14 @@ def history_folders(project: Path) -> list[Path]:
     """Return the folders from which copies of a project borrow their git objects."""
     try:
         repositories = repositories_in(Path(git(project, "rev-parse", "--show-toplevel").rstrip("\n")))
-        return [
-            (each / git(each, "rev-parse", "--git-path", "objects").rstrip("\n")).resolve() for each in repositories
-        ]
+        folders = [each / git(each, "rev-parse", "--git-path", "objects").rstrip("\n") for each in repositories]
     except process.CommandError:
         return []
+    for folder in folders:  # A clone that was made with --reference borrows in its turn.
+        if (alternates := folder / "info" / "alternates").is_file():
+            lenders = ((folder / line).resolve() for line in os.fsdecode(alternates.read_bytes()).splitlines())
+            folders += [lender for lender in lenders if lender.is_dir() and lender not in folders]
+    return [folder.resolve() for folder in folders]
 
 
 def commit_of(folder: Path, ref: str) -> str | None:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -298,7 +298,7 @@ def conversation(command: Command, *, env: Mapping[str, str]) -> Iterator[Conver
         yield talk
 
 
-def end_marked(variable: str, prefix: str, *, grace: float) -> None:
+def end_marked(variable: str, prefix: str, *, grace: float, interrupts_first: bool = False) -> None:
     """End the processes whose environment has a mark, and their descendants. They get `grace` seconds to tidy up."""
     import psutil
 
@@ -307,7 +307,10 @@ def end_marked(variable: str, prefix: str, *, grace: float) -> None:
         with suppress(psutil.Error):
             if candidate.environ().get(variable, "").startswith(prefix):
                 doomed.update([candidate, *candidate.children(recursive=True)])
-    for ending, patience in ((psutil.Process.terminate, grace), (psutil.Process.kill, 0)):
+    endings: list[tuple[Callable[[psutil.Process], None], float]] = []
+    if interrupts_first:
+        endings.append((lambda member: member.send_signal(signal.SIGINT), grace))
+    for ending, patience in (*endings, (psutil.Process.terminate, grace), (psutil.Process.kill, 0)):
         for member in doomed:
             with suppress(psutil.Error):
                 ending(member)

@@ -1,5 +1,6 @@
 """Runs a workflow, from the request to the conclusion."""
 
+import shlex
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from gpuwheel.core.ci_event import UNTRUSTED
 from gpuwheel.core.errors import InputError, suggest
-from gpuwheel.core.git import history_folders
+from gpuwheel.core.git import commit_of, history_folders
 from gpuwheel.core.locations import data_dir
 from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.runner import github
@@ -67,6 +68,8 @@ def run_workflow(
                 f"{request.ref} is not what is checked out, and the workflow does not run on {current.ref}",
                 remedy=f"Check out {request.ref}, or move it to this commit.",
             )
+        if not (again or dry):
+            _check_tag_is_checked_out(Path(request.folder), run.trigger)
         if dry:
             return run.rehearse(listener)
         if request.matrix:
@@ -222,6 +225,17 @@ def _why_ref_is_refused(request: Request, workflow: Workflow, trigger: github.Tr
     if request.ignore_filters:
         return ""
     return why_not_triggered(workflow, trigger.context["event_name"], trigger.filtered_ref, None, None)
+
+
+def _check_tag_is_checked_out(folder: Path, trigger: github.Trigger) -> None:
+    """Refuse to run other files under the name of a tag that exists. One that does not exist yet can be tried."""
+    ref = trigger.source_ref
+    if ref.startswith("refs/tags/") and commit_of(folder, ref) not in (None, trigger.context["sha"]):
+        tag = ref.removeprefix("refs/tags/")
+        raise InputError(
+            f"the tag {tag} is on another commit than the one that is checked out",
+            remedy=f"Run `git switch --detach {shlex.quote(tag)}` first, or give --ref a tag that does not exist yet.",
+        )
 
 
 def _selected(workflow: Workflow, wanted: Sequence[str]) -> set[str]:

@@ -141,7 +141,7 @@ def test_checkout_has_uncommitted_changes_and_history(repo):
         """
         - uses: actions/checkout@0123456789012345678901234567890123456789
         - {uses: actions/checkout@v4, with: {ref: v1, path: old, sparse-checkout: docs}}
-        - run: echo $(cat README new.txt old/README) $(git describe --tags) $(ls . old) ${{ hashFiles('*.txt') }}
+        - run: echo $(cat README new.txt old/README) $(git -C old describe --tags) $(ls . old) ${{ hashFiles('*.txt') }}
     """,
     )
     result = repo.run()

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.files import remove_tree
-from gpuwheel.core.git import empty_submodules, git, git_succeeds
+from gpuwheel.core.git import commit_of, empty_submodules, git, git_succeeds
 from gpuwheel.runner.actions.call import Call
-from gpuwheel.runner.sources import fetch
+from gpuwheel.runner.sources import fetch, history
 
 
 def checkout(call: Call) -> None:
@@ -30,6 +30,8 @@ def checkout(call: Call) -> None:
         else:
             _switch(copy, ref)
             outputs, state = {"ref": ref, "commit": git(copy, "rev-parse", "HEAD").strip()}, f"at {ref}"
+        if is_own and (copy / ".git").exists() and commit_of(copy, "HEAD"):
+            _limit_history(call, copy, outputs["ref"])
         wants_submodules = call.text("submodules").lower() in ("true", "recursive")
         has_submodules = (copy / ".gitmodules").is_file() and (copy / ".git").exists()
         if wants_submodules and has_submodules and (empty := empty_submodules(copy)):
@@ -43,6 +45,18 @@ def checkout(call: Call) -> None:
             shutil.move(entry, target / entry.name)
     call.outputs |= outputs
     call.say(f"Checked out {repository} {state}")
+
+
+def _limit_history(call: Call, copy: Path, ref: str) -> None:
+    depth = call.text("fetch-depth", "1")
+    if not (depth.isascii() and depth.isdigit()):
+        raise InputError(f"fetch-depth is {depth!r}", remedy="Give a number of commits, or 0 for all.")
+    history.connect(copy, call.job.run.sources.origin(), f"{call.github['server_url']}/{call.github['repository']}")
+    if int(depth):
+        is_tag = git_succeeds(copy, "show-ref", "--verify", f"refs/tags/{ref}")
+        history.make_shallow(
+            copy, int(depth), f"refs/tags/{ref}" if is_tag else ref, keeps_tags=call.flag("fetch-tags")
+        )
 
 
 def _switch(copy: Path, ref: str) -> None:

@@ -65,11 +65,9 @@ def hash_files(job: JobContext, patterns: Sequence[Any]) -> str:
     lines = [line.strip() for pattern in patterns for line in to_text(pattern).splitlines() if line.strip()]
     # Files outside the workspace do not count.
     lines = [line for line in lines if not line.startswith(("/", "~")) or line.startswith(str(job.folder.workspace))]
-    files = [
-        file
-        for file in find(job, lines, links=True)
-        if not file.is_symlink() and file.is_relative_to(job.folder.workspace)
-    ]
+    matches = (file for file in find(job, lines, links=True) if file.is_relative_to(job.folder.workspace))
+    # A link counts by the file that it leads to, unless that is one that only we could read.
+    files = [file for file in matches if file.is_file() and file.resolve().is_relative_to(job.folder.root)]
     whole = hashlib.sha256()
     for file in files:
         whole.update(bytes.fromhex(file_digest(file)))

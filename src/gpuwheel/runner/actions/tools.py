@@ -165,7 +165,22 @@ def _own_installation(call: Call, python: Python) -> Path:
 
     A virtual environment would not do: `uv pip install --system` and `uvx` pass over one, and take the host's Python.
     """
-    root = Path(tempfile.mkdtemp(prefix=f"python{python}-", dir=call.job.folder.root))
+    job = call.job
+    # Cache keys often hold this path. In a sandbox's own /tmp it can be the same for every job.
+    seen = Path("/tmp" if job.maps_tmp else job.folder.root, "hostedtoolcache", "Python", str(python))
+    place = job.path(str(seen))
+    if not place.exists():
+        root = Path(tempfile.mkdtemp(dir=job.run.scratch))  # The job cannot change it there while we run it.
+        _install_python(python, root)
+        for script in root.glob("bin/pip*"):
+            script.write_bytes(script.read_bytes().replace(bytes(root), bytes(seen)))
+        root.chmod(0o755)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        root.rename(place)
+    return seen
+
+
+def _install_python(python: Python, root: Path) -> None:
     interpreter, name = _interpreter(python), f"python{python}"
     prefix = interpreter.parent.parent
     # Python finds its installation from where its program really is, so that must be a copy.
@@ -180,7 +195,6 @@ def _own_installation(call: Call, python: Python) -> Path:
 
     bundled = [str(wheel) for wheel in sorted(prefix.glob(f"lib/{name}/ensurepip/_bundled/*.whl"))]
     _uv("pip", "install", "--link-mode=copy", "--python", root / "bin" / name, *(bundled or ["pip"]), cwd=root)
-    return root
 
 
 def _link_entries(source: Path, target: Path, *, but: Collection[str] = ()) -> None:

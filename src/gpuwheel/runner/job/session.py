@@ -44,7 +44,7 @@ class Session:
         waiting.register(self._shell.output, select.POLLIN)
         while True:
             if must_stop():
-                process.end_marked(_MARK, mark, grace=2)
+                process.end_marked(_MARK, mark, grace=2, interrupts_first=True)
             if not waiting.poll(100):
                 continue
             data = os.read(self._shell.output, _READ_SIZE)
@@ -62,6 +62,12 @@ class Session:
             self._take_lines(data)
             if _BUSY < len(data) < _READ_SIZE:
                 time.sleep(0.001)  # Let the pipe fill: waking for every write costs both sides more than the bytes do.
+
+    def write_in_memory(self, name: str, text: str) -> str:
+        """Have the shell write a file that ends with its sandbox or container, and return its path in there."""
+        path = f"/dev/shm/{name}"
+        self._shell.send(os.fsencode(f"printf %s {shlex.quote(text)} > {path}\n".replace("\0", "")))
+        return path
 
     def _take_lines(self, data: bytes) -> None:
         cut = data.rfind(b"\n") + 1

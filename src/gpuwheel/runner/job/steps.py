@@ -49,6 +49,8 @@ class _Frame(Struct):
     contexts: dict[str, Any] = {}
     env: Mapping[str, str] = {}
     steps: dict[str, Any] = {}
+    unnamed: dict[str, int] = {}
+    """How many steps without an id there have been of each kind."""
     failed: bool = False
     depth: int = 0
     deadline: float = float("inf")
@@ -119,7 +121,10 @@ class StepRunner(Struct):
             scope = self._scope_of(frame)
             inner = replace(frame, env={**frame.env, **render_texts(step.get("env", {}), scope)})
             scope["env"].update(inner.env)
-            about = {"action": step.get("id", "__run"), "action_status": self._status_of(frame)}
+            about = {
+                "action": step.get("id") or self._generated_id(step, frame),
+                "action_status": self._status_of(frame),
+            }
             scope["github"] = scope["github"] | about
             condition: Template = step.get("if", ON_SUCCESS)
             if not self.cancellation.is_overdue and is_truthy(condition.evaluate(scope)):
@@ -143,6 +148,13 @@ class StepRunner(Struct):
             frame.steps[step["id"]] = {"outputs": outputs, "outcome": outcome, "conclusion": conclusion}
         if frame.depth == 0:
             self.records.append(StepRecord(log.masker.mask_text(name), conclusion, time.monotonic() - started))
+
+    def _generated_id(self, step: Mapping[str, Any], frame: _Frame) -> str:
+        """Return GitHub's name for a step without an id, such as `__run_2` or `__actions_checkout`."""
+        uses = source_of(step.get("uses")).partition("@")[0]
+        name = "self" if uses.startswith(SAME_REPOSITORY) else "_".join(uses.split("/")[:2]) or "run"
+        frame.unnamed[name] = count = frame.unnamed.get(name, 0) + 1
+        return f"__{name}_{count}" if count > 1 else f"__{name}"
 
     def _must_stop(self, frame: _Frame, condition: Template, scope: dict[str, Any]) -> bool:
         """A cancelled job's step goes on only if its condition still holds."""
@@ -178,7 +190,7 @@ class StepRunner(Struct):
             )
         self._scripts += 1
         text = render_text(step["run"], running.scope)
-        script = self.files.write(
+        script = self._write_script(
             f"step-{self._scripts}{suffix}", _POWERSHELL.format(text) if shell == "pwsh" else text
         )
         try:
@@ -191,6 +203,12 @@ class StepRunner(Struct):
                 f"the working-directory {folder!r} does not exist", remedy="Check it out or make it first."
             )
         self._run_process(command, running, {}, cwd)
+
+    def _write_script(self, name: str, text: str) -> str:
+        """Return the path of a new script. One with a secret stays off the disk, where `kill -9` would leave it."""
+        if self.job.maps_tmp and self.job.log.masker.mask_text(text) != text:
+            return self.session.write_in_memory(name, text)
+        return self.files.write(name, text)
 
     def _run_process(self, command: list[str], running: "_Running", extra: Mapping[str, str], cwd: Path) -> None:
         job, log = self.job, self.job.log

@@ -151,6 +151,8 @@ def _check_id(name: str, where: str) -> None:
     if not _ID.fullmatch(name):
         remedy = "Start with a letter or _, and go on with letters, digits, _ and -."
         raise InputError(f"{name!r} is not a valid id", where=where, remedy=remedy)
+    if name.startswith("__"):
+        raise InputError("GitHub keeps ids that start with __ for itself", where=where, remedy="Rename it.")
 
 
 def _check_job(job: Job) -> None:
@@ -165,6 +167,8 @@ def _check_job(job: Job) -> None:
     for key in () if calls else ("runs-on", "steps"):
         if not job.get(key):
             raise InputError(f"the job has no {key!r}", where=job.where, remedy="Add it.")
+    if isinstance(job.get("container"), dict) and "image" not in job["container"]:
+        raise InputError("the container has no 'image'", where=job.places["container"], remedy="Add it.")
     _check_steps(job.get("steps", ()))
 
 

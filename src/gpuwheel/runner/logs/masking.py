@@ -20,6 +20,9 @@ class Masker:
             return
         raw = secret.encode(errors="replace")
         forms = {*map(bytes.strip, raw.splitlines()), json.dumps(secret)[1:-1].encode(), quote(raw, safe="").encode()}
+        # A shell's trace puts a word in single quotes, and other programs escape its quotes with a backslash.
+        for line in map(bytes.strip, raw.splitlines()):
+            forms |= {line.replace(b"'", escaped) for escaped in (b"'\\''", b"'\"'\"'", b"\\'")}
         # In base64, the text depends on where the secret starts, and its last group on what follows.
         for tail in (raw, raw[1:], raw[2:]) if len(raw) >= 8 else ():
             forms.add(base64.b64encode(tail[: len(tail) // 3 * 3]))

@@ -1,5 +1,6 @@
 """Says whether this machine can take a job, and shares out its cores, memory and GPUs."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
@@ -109,7 +110,8 @@ class Machine:
         if wish.system != "Linux" or self.platform.system != "linux" or is_arm != self._is_arm:
             return f"needs a {wish.system}{' Arm' if is_arm else ''} machine"
         if wish.unknown:
-            return f"no runner has the label {wish.unknown[0]!r}; --label {wish.unknown[0]} gives it to {self.called}"
+            options = " ".join(f"--label {shlex.quote(label)}" for label in wish.unknown)
+            return f"no runner has the label {wish.unknown[0]!r}; {options} gives it to {self.called}"
         if fitting_gpus < wish.gpus:
             kind = wish.models[0].name if wish.models else {"amd": "AMD", "intel": "Intel"}.get(wish.vendor)
             wanted = " ".join(filter(None, [str(wish.gpus), kind, "GPUs" if wish.gpus > 1 else "GPU"]))

@@ -168,6 +168,8 @@ class Isolation:
         command = shlex.join([f"PYTHONUSERBASE={site.getuserbase()}", sys.executable, "-P", "-m", "gpuwheel"])
         if not self._is_like_github:
             programs["gpuwheel"] = f'#!/bin/sh\nexec env {command} "$@"\n'
+        if not self.on_host and (hidden := self._hidden_on_path()):
+            notices.append(f"Jobs have a /tmp of their own, so they do not see {', '.join(hidden)} of your PATH.")
         if " " in str(shims):
             notices.append(
                 f"{cache_dir()} has a space in it, so an unquoted $GITHUB_OUTPUT will fail. Set GPUWHEEL_CACHE_DIR."
@@ -181,6 +183,10 @@ class Isolation:
 
             add_system_python(shims)
         return notices
+
+    def _hidden_on_path(self) -> list[str]:
+        folders = (Path(each) for each in os.get_exec_path() if each.startswith("/tmp/"))
+        return [str(each) for each in folders if each.is_dir() and not any(map(each.is_relative_to, self.readable))]
 
     def launch(self, folder: JobFolder, devices: Sequence[Device]) -> Launch:
         if self.on_host:

@@ -89,6 +89,12 @@ def _wants_arm(words: set[str]) -> bool | None:
     return False if words & {"ubuntu", *_X64} else None
 
 
+def split_label(text: str) -> tuple[str, str]:
+    """Return the name and the sizes in a value of --label. A name may have a = of its own, as in `runs-on=123`."""
+    name, equals, sizes = text.rpartition("=")
+    return (name, sizes) if equals and re.match(r"cores|memory|gpus|$", sizes) else (text, "")
+
+
 def parse_own(labels: Mapping[str, str]) -> dict[str, Sizes]:
     """Read the values of --label."""
     for name, text in labels.items():
@@ -111,11 +117,11 @@ def _is_gpu_model(word: str) -> bool:
 
 
 def _sizes_in(label: str, words: list[str]) -> Sizes:
-    """Read names such as ubuntu-latest-8-cores, linux-amd64-cpu8 and linux-amd64-gpu-l4-latest-2."""
+    """Read names such as ubuntu-latest-8-cores, linux-amd64-cpu8, linux-amd64-gpu-l4-latest-2 and aws-h100-4."""
     sizes = {}
     if match := re.search(r"(\d+)[-_]?(?:cores?|v?cpus?)\b|\bcpu(\d+)", label):
         sizes["cores"] = int(match[1] or match[2])
-    if "gpu" in words:
+    if "gpu" in words or (len(words) > 1 and _is_gpu_model(words[-2])):
         count = re.fullmatch(r"x(\d+)|([248])", words[-1])
         sizes["gpus"] = int(count[1] or count[2]) if count else 1
     return sizes

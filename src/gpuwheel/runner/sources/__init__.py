@@ -17,6 +17,7 @@ from gpuwheel.core.locks import exclusive
 from gpuwheel.core.process import CommandError
 from gpuwheel.runner.github import server_url
 from gpuwheel.runner.request import Request
+from gpuwheel.runner.sources.history import make_origin
 from gpuwheel.runner.sources.working_tree import copy_committed_tree, copy_working_tree
 
 
@@ -40,6 +41,13 @@ class Sources:
             if self._snapshot is None:
                 self._snapshot = self._copy_to(self._scratch / "tree")
             return self._snapshot
+
+    def origin(self) -> Path:
+        """Return the bare repository that stands for GitHub's, from which jobs can fetch."""
+        with self._lock:
+            if not (origin := self.shared / "origin.git").exists():
+                make_origin(self.working_tree(), origin)
+            return origin
 
     def own_files(self) -> Path:
         """Return where to read the repository's workflows and actions: in the run's copy, once there is one."""
