@@ -83,7 +83,7 @@ def test_device_code_is_compiled_once_for_all_pythons_and_wheels_are_reproducibl
 def test_a_build_systems_own_flags_let_objects_of_several_architectures_be_reused(tmp_path, backend):
     project = make_project(tmp_path / "demo", 'cuda = "13.0"\ngpus = ["t4", "h100"]', backend)
     gpuwheel("build", "--no-test", cwd=project)
-    write_files(project, {"demo/__init__.py": "# Only Python"})
+    write_files(project, {"demo/new.py": "# The backend has to run again, since it may pack this."})
     assert gpuwheel("build", "--no-test", "--json", cwd=project).json["cells"][0]["reused"] == ["kernel.cu"]
 
 

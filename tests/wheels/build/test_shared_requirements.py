@@ -58,6 +58,11 @@ def test_a_wheel_without_cuda_states_what_the_other_platform_needs(tmp_path):
     assert requirements_on_macos(tmp_path, TABLE) == [f"nvidia-cuda-runtime>=13.0,<14; {ON_LINUX}"]
 
 
+def test_another_platforms_image_is_not_pulled(tmp_path):
+    table = TABLE + 'toolchain.image = "localhost/absent"'
+    assert requirements_on_macos(tmp_path, table) == [f"nvidia-cuda-runtime; {ON_LINUX}"]
+
+
 def test_the_table_can_say_what_is_linked(tmp_path):
     assert requirements_on_macos(tmp_path, TABLE + "wheel.cuda-libraries = []") == []
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.platforms import Platform, Python, builder_of, find_platform, this_platform
+from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.libraries import cuda_libraries, find_library
 from gpuwheel.toolkits.lockfile import Environment, Lock, LockedRequirements, read_lock, write_lock
 from gpuwheel.toolkits.recipes import Origin, Recipe, python_recipe, toolchain_recipe
@@ -114,11 +115,12 @@ class Environments:
     def _libraries_of(self, cell: BuildCell) -> Sequence[str]:
         """Return the toolkit's libraries that the table names, or else those that the sources use on this system."""
         settings, facts = cell.settings.toolchain, self.facts_of(cell.package)
-        if settings.libraries is not None:
-            return settings.libraries
-        of_cuda = [name for name in facts.cuda_libraries if find_library(name).exists_for(cell.platform.system)]
-        is_whole = settings.path or settings.image
-        return [*of_cuda, *([] if is_whole else facts.rocm_libraries)]
+        names = settings.libraries
+        if names is None:
+            names = tuple(name for name in facts.cuda_libraries if find_library(name).exists_for(cell.platform.system))
+        # A list of CUDA's libraries alone says nothing of ROCm's.
+        is_rocm_settled = settings.path or settings.image or not catalogue().rocm_libraries.keys().isdisjoint(names)
+        return names if is_rocm_settled else (*names, *facts.rocm_libraries)
 
     def _is_lockable(self, recipe: Recipe) -> bool:
         # A Python that the table does not name differs from machine to machine.

@@ -9,6 +9,8 @@ from dataclasses import replace
 
 from gpuwheel.core.wording import some_of
 from gpuwheel.gpus.libraries import CudaLibrary, find_library
+from gpuwheel.toolkits.lockfile import Environment
+from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.store import solve_once
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.environments import Environments
@@ -28,8 +30,7 @@ def foreseen_suppliers(cell: BuildCell, environments: Environments) -> list[Supp
         libraries = [each for each in _linked_by(peer, environments) if each.exists_for(peer.platform.system)]
         if not libraries:
             continue
-        recipe = environments.recipes_of(model)[0]
-        toolchain = environments.locked(recipe) or solve_once(recipe)
+        toolchain = _packages_of(environments.recipes_of(model)[0], environments)
         ceilings = floor_ceilings(peer.cuda, [f"lib{each.entry.stems[0]}.so" for each in libraries])
         for library in libraries:
             found = nvidia_suppliers(library, peer.cuda.major, toolchain, ceilings)
@@ -48,6 +49,13 @@ def check_foreseen(cell: BuildCell, used: Sequence[Supplier], foreseen: Sequence
     if needless := sorted(expected - linked):
         message = f"requires {some_of(needless)} like the release's other wheels, though nothing here links it"
         yield Finding("requirements-differ", "note", message, remedy=remedy)
+
+
+def _packages_of(recipe: Recipe, environments: Environments) -> Environment:
+    """Return a toolchain's packages without installing it. The user's own toolkit has none, and may not be here."""
+    if recipe.origin.path or recipe.origin.image:
+        return Environment(recipe.name, recipe.platform.name, recipe.specs, ())
+    return environments.locked(recipe) or solve_once(recipe)
 
 
 def _linked_by(cell: BuildCell, environments: Environments) -> list[CudaLibrary]:
