@@ -174,7 +174,7 @@ def test_an_index_gets_the_ordinary_wheel_and_the_release_notes_the_table(copy, 
         write_files(copy, {"pyproject.toml": table})
         publish(copy, "--allow-dirty", **github.env)
     assert [split_label(name)[1] for name in index.stored] == [""]
-    (release,) = github.releases
+    release = github.release("v1.0")
     assert f"| h100 | 580 | `pip install demo==1.0 --extra-index-url {url}/cu130-sm90/` |" in release["body"]
 
 
