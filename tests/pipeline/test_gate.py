@@ -98,6 +98,7 @@ def test_a_broken_promise_turns_the_gate_red(tmp_path):
     assert any("gpu-unsupported" in each["title"] for each in result.json["annotations"])
 
 
+@pytest.mark.slow
 def test_a_run_of_some_cells_is_partial_as_its_gate_is(project):
     """Every selected cell can run here, so only the selection can make the run partial."""
     result = run(project, "--matrix", "toolkit=cpu")
@@ -106,6 +107,7 @@ def test_a_run_of_some_cells_is_partial_as_its_gate_is(project):
     assert (result.json["conclusion"], result.gate) == ("partial", "partial")
 
 
+@pytest.mark.slow
 def test_a_benchmark_does_not_block_and_a_partial_run_does_not_publish(project):
     table = (project / "pyproject.toml").read_text() + 'release.static-index = "site"\n'
     commit(project, {"pyproject.toml": table})

@@ -119,6 +119,7 @@ def test_sources_for_run_time_must_be_in_the_wheel(tmp_path):
     assert errors == [("demo/jit/fast.cu", "names demo/jit/common.cuh, which the wheel does not hold")]
 
 
+@pytest.mark.slow
 def test_libraries_travel_with_what_they_need_and_are_verified(tmp_path):
     cmake = "project(demo C)\nadd_library(demo SHARED a.c)\ntarget_link_libraries(demo gomp)"
     files = {"CMakeLists.txt": f"cmake_minimum_required(VERSION 3.24)\n{cmake}"}

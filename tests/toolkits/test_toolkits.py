@@ -80,6 +80,7 @@ def test_every_toolkit_gets_a_gcc_that_it_supports():
     assert (chosen["11.8"], chosen["12.2"], chosen["13.0"]) == (11, 12, 13)
 
 
+@pytest.mark.slow
 def test_concurrent_installs_make_one_environment(own_cache):
     children = [start("toolkit", "install", "cpu", GPUWHEEL_CACHE_DIR=own_cache) for _ in range(3)]
     outputs = [child.communicate() for child in children]

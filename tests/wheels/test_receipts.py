@@ -75,6 +75,7 @@ def test_a_wheel_with_uncommitted_changes_is_refused_unless_that_is_allowed(proj
     publish(project, "--allow-dirty")
 
 
+@pytest.mark.slow
 def test_a_failure_stands_until_the_real_tests_pass(project):
     gpuwheel("build", "--no-test", cwd=project)
     gpuwheel("build", cwd=project, expect=1, FAIL="yes")
@@ -107,6 +108,7 @@ def test_init_requires_receipts(tmp_path):
     assert "\nrequire-receipts = true\n" in gpuwheel("init", "--json", cwd=tmp_path).json["table"]
 
 
+@pytest.mark.slow
 def test_a_wheel_is_of_the_commit_of_the_libraries_that_it_reuses(tmp_path):
     compile_it = "$CC -shared -fPIC a.c -o libdemo.so"
     table = f'{TABLE}kernels = false\nlibrary = {{ package = "demo", cpu = false, command = "{compile_it}" }}\n'

@@ -64,6 +64,7 @@ def load_of_top(result):
     ],
     ids=["setup.py", "computed", "extra"],
 )
+@pytest.mark.slow
 def test_a_dependency_is_this_builds_wheel_even_if_it_is_listed_later(tmp_path, index, keys, files):
     project = repository(tmp_path, keys, files, order='["top", "base"]')
     loading = load_of_top(gpuwheel("build", "--json", cwd=project, **index))
@@ -114,6 +115,7 @@ def test_some_rows_take_a_sibling_from_the_index_or_from_a_branch(tmp_path, inde
     assert origin_with("branch:old/1.x") == "branch"
 
 
+@pytest.mark.slow
 def test_what_a_sibling_from_the_index_requires_still_comes_from_this_build(tmp_path, index):
     """Were `low` not at hand, uv would go back to the release of `base` that does not require it."""
     needs_low = {"name": "demo-base", "tag": PURE, "metadata": ["Requires-Dist: demo-low"]}

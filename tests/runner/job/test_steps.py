@@ -179,6 +179,7 @@ def test_composite_actions_have_their_own_scope(repo):
     assert result.err.count("[a] inner failure") == 1
 
 
+@pytest.mark.slow
 def test_a_javascript_action_is_fetched_with_git_and_uses_actions_core(repo, tmp_path):
     main = """
         const core = require('@actions/core');
@@ -274,6 +275,7 @@ def podman(tmp_path):
     return podman_with_image(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_container_job_runs_in_podman(repo, podman):
     container = "container: {image: localhost/tiny, env: {WHO: container}, options: OPTIONS}"
     text = """

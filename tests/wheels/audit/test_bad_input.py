@@ -80,6 +80,7 @@ def test_a_truncated_binary_is_never_fine(tmp_path, name, share):
 
 @settings(max_examples=int(os.environ.get("GPUWHEEL_FUZZ_EXAMPLES", "300")))
 @given(data=st.data())
+@pytest.mark.slow
 def test_a_damaged_zip_is_reported_unless_its_contents_are_intact(tmp_path, data):
     wheel = make_wheel(tmp_path, {"demo/a.fatbin": samples()["a.fatbin"], "demo/a.py": "pass"})
     intact = audited(wheel)

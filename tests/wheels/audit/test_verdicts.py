@@ -11,7 +11,12 @@ from support.measured import CASES
 from support.wheels import audited, audited_bytes, codes, finding, make_wheel
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def measured(case):
+    """Each case takes nvcc seconds, so only those for one toolkit run every time."""
+    return pytest.param(case, id=case.name, marks=[] if case.name.startswith("cuda13.0") else [pytest.mark.slow])
+
+
+@pytest.mark.parametrize("case", list(map(measured, CASES)))
 def test_verdicts_match_what_an_h200_did(tmp_path, case):
     report = audited_bytes(tmp_path, case.compile(), gpus=["h200"], driver="580.178.04")
     assert report.gpus == report.binaries[0].gpus == {"h200": case.verdict}

@@ -88,6 +88,7 @@ def test_a_key_keeps_the_projects_architectures(tmp_path):
     assert "Remove build.replace-architectures = false" in cell["error"]["remedy"]
 
 
+@pytest.mark.slow
 def test_a_gpu_that_the_kernels_cannot_be_compiled_for_is_named_at_the_first_file(tmp_path):
     source = '__global__ void elect() { asm volatile("fence.proxy.async;"); }'
     cell = build_library(library_project(tmp_path, {"a.cu": source}, NVCC, flags="-arch=sm_90"), expect=1)

@@ -159,6 +159,7 @@ def test_a_shared_cache_gives_another_machine_cells_and_objects(project, tmp_pat
     assert on("c")["reused"] == ["a.c"]
 
 
+@pytest.mark.slow
 def test_a_pull_request_reads_what_others_built_and_writes_only_for_itself(project, tmp_path):
     shared = {"GPUWHEEL_SHARED_CACHE": tmp_path / "shared"}
     request = shared | {"GITHUB_EVENT_NAME": "pull_request", "GITHUB_REF": "refs/pull/1/merge"}

@@ -54,6 +54,7 @@ def test_audit_in_the_project_holds_the_wheel_to_the_table(blockquant):
     assert "v100" in gpuwheel("-C", blockquant.project, "audit", "--gpu", "v100", expect=1).out
 
 
+@pytest.mark.slow
 def test_a_gpu_that_cannot_launch_fails_the_tests(blockquant, tmp_path):
     """Only the wheel and the tests travel. NVML shows a GPU, but there is no driver behind it."""
     shutil.copy(blockquant.wheel, tmp_path)

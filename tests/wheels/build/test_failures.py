@@ -20,6 +20,7 @@ def failed_build(project):
     return gpuwheel("-C", project, "build", "--json", expect=1).json
 
 
+@pytest.mark.slow
 def test_one_failed_cell_shows_the_compilers_error_and_keeps_the_others(tmp_path):
     source = "#if __CUDACC_VER_MAJOR__ == 12\nint broken() { return undeclared_thing; }\n#endif\n" + kernel()
     result = gpuwheel("-C", make_project(tmp_path, BOTH, "setuptools", {"kernel.cu": source}), "build", expect=1)

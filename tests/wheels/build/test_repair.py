@@ -149,6 +149,7 @@ def test_a_newer_cpp_runtime_than_the_tag_allows_is_named(tmp_path):
     assert document["wheels"] == []
 
 
+@pytest.mark.slow
 def test_a_library_command_gets_the_architectures_and_stale_kernels_are_dropped(tmp_path):
     command = "nvcc -shared -Xcompiler -fPIC kernel.cu -o demo/libdemo_cuda$GPUWHEEL_CUDA.so"
     table = f'{TABLE}library = {{ package = "demo", cpu = false, command = "{command}" }}'
