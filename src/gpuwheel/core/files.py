@@ -16,9 +16,8 @@ def remove_tree(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
         for parent, folders, files in os.walk(folder):
-            names = (
-                [*folders, *files] if sys.platform == "win32" else folders
-            )  # Only there is a file's mode in the way.
+            # Only on Windows does a file's own mode keep it from being removed.
+            names = [*folders, *files] if sys.platform == "win32" else folders
             for path in (Path(parent, name) for name in names if not Path(parent, name).is_symlink()):
                 with suppress(OSError):
                     path.chmod(0o700)

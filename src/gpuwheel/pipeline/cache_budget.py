@@ -9,7 +9,7 @@ from gpuwheel.pipeline.jobs import CACHING_JOBS, plan_jobs
 from gpuwheel.wheels.plan.cells import Plan
 
 _BYTES_OF_A_RUN = 4 * 10**9
-"""A repository has 10 GB. That holds the default branch's caches beside a newer run's, and leaves some for others."""
+"""The most that one run saves. GitHub gives a repository 10 GB of cache, so two runs fit with room to spare."""
 
 
 def share_of_a_job(plan: Plan) -> int:

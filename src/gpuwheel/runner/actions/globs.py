@@ -66,7 +66,7 @@ def hash_files(job: JobContext, patterns: Sequence[Any]) -> str:
     # Files outside the workspace do not count.
     lines = [line for line in lines if not line.startswith(("/", "~")) or line.startswith(str(job.folder.workspace))]
     matches = (file for file in find(job, lines, links=True) if file.is_relative_to(job.folder.workspace))
-    # A link counts by the file that it leads to, unless that is one that only we could read.
+    # A link counts by the file that it leads to, unless that file is outside the job's folder.
     files = [file for file in matches if file.is_file() and file.resolve().is_relative_to(job.folder.root)]
     whole = hashlib.sha256()
     for file in files:
