@@ -80,6 +80,7 @@ for command in (
     project.lock,
     toolkit.toolkit,
     cache.cache,
+    toolkit.engine,
     toolkit.doctor,
     completion.completion,
     pipeline.ci,

@@ -44,7 +44,7 @@ def secret_options(command: Command) -> Command:
 @click.option("--ignore-filters", is_flag=True, help="Run even if `on` says otherwise.")
 @click.option("--job", multiple=True, metavar="ID", help="Only this job, and those that it needs.")
 @click.option("--matrix", multiple=True, metavar="KEY=VALUE", help="Only the cells with this value.")
-@click.option("--dry-run", is_flag=True, help="List the cells and artifacts, and run nothing.")
+@click.option("--dry-run", is_flag=True, help="List the jobs, their artifacts and what would stop them; run nothing.")
 @click.option("--output", multiple=True, metavar="JOB.NAME=VALUE", help="In a dry run, assume this output.")
 @click.option("--cores", type=click.IntRange(min=1), help="How many cores to share out; a job takes one by default.")
 @click.option(
@@ -58,6 +58,12 @@ def secret_options(command: Command) -> Command:
     help="Run the committed tree with every step, cold caches and a hosted runner's disk.",
 )
 @click.option("--host", is_flag=True, help="No sandbox: steps can read and change all that you can.")
+@click.option("--root", is_flag=True, help="Make every job root in a throwaway system, not only those seen to need it.")
+@click.option(
+    "--allow-docker",
+    is_flag=True,
+    help="Let steps run docker, through which they can read and change all that you can.",
+)
 @click.option("--no-containers", is_flag=True, help="Run the steps of `container:` jobs without their container.")
 @click.option("--skip-action", multiple=True, metavar="GLOB", help="Leave out the steps that use this action.")
 @click.option(
@@ -81,6 +87,10 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         raise click.UsageError("A fleet's jobs always have a sandbox, and its nodes say how many cores they have.")
     if options["like_github"] and (options["ray"] or options["host"]):
         raise click.UsageError("--like-github needs this machine's sandbox, so it goes with neither --ray nor --host.")
+    if options["allow_docker"] and options["ray"]:
+        raise click.UsageError("A fleet's jobs cannot leave their sandbox, so --allow-docker does not go with --ray.")
+    if options["root"] and options["host"]:
+        raise click.UsageError("--root needs the sandbox, so it does not go with --host.")
     if options["wait_for_nodes"] and not options["ray"]:
         raise click.UsageError("--wait-for-nodes goes with --ray.")
     plan, request = _own_pipeline(context, workflow, options) or (None, request_for(workflow))
@@ -104,6 +114,8 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         cores=options["cores"],
         labels=request.labels | dict(map(split_label, options["label"])),
         host=options["host"],
+        root=options["root"],
+        allow_docker=options["allow_docker"],
         like_github=options["like_github"],
         containers=not options["no_containers"],
         skip_actions=options["skip_action"],

@@ -1,4 +1,4 @@
-"""`toolkit` and `doctor`."""
+"""`toolkit`, `engine` and `doctor`."""
 
 import click
 
@@ -61,6 +61,19 @@ def execute(context: Context, libraries: tuple[str, ...], name: str, command: tu
         raise click.UsageError("Missing a command after --.")
     with context.reporting():
         return stage.execute(stage.recipe_named(name, libraries), words)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("arguments", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.pass_obj
+def engine(context: Context, arguments: tuple[str, ...]) -> int:
+    """Run the podman or docker that jobs use, as in: gpuwheel engine login REGISTRY"""
+    from gpuwheel.core import process
+    from gpuwheel.runner.machine.engine import obtain_engine
+
+    with context.reporting():
+        found = obtain_engine()
+    return process.hand_over([found.program, *arguments], env=found.env)
 
 
 @click.command()

@@ -51,6 +51,8 @@ class JobSpec(Struct, frozen=True):
     scope: dict[str, Any]
     demand: Demand
     container: dict[str, Any] | None
+    as_root: bool = False
+    """Whether it is to be root in a throwaway system."""
 
 
 class Cancellation:

@@ -32,7 +32,10 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     cores: int | None = None
     labels: dict[str, str] = {}
     host: bool = False
+    root: bool = False
+    """Whether every job is root in a throwaway system, and not only those whose steps are seen to need one."""
     containers: bool = True
+    allow_docker: bool = False
     skip_actions: tuple[str, ...] = ()
     replace_actions: dict[str, str] = {}
     allow_publish: bool = False

@@ -28,6 +28,7 @@ from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.machine.isolation import Isolation
 from gpuwheel.runner.placement.local import Placement, ThisMachine, in_threads
 from gpuwheel.runner.request import Request
+from gpuwheel.runner.requirements.steps import RequirementFinder
 from gpuwheel.runner.scheduling.attempts import source_state, what_changed, with_true_ref
 from gpuwheel.runner.scheduling.expansion import Expander
 from gpuwheel.runner.scheduling.graph import Cell, Flow, cells_under
@@ -159,9 +160,10 @@ class _Run:
     ) -> Scheduler:
         number = str(record.id or 0)
         about = self._github | {"run_id": number, "run_number": number, "run_attempt": str(record.attempt)}
+        finder = RequirementFinder(self._request, self._sources)
         return Scheduler(
             top=Flow(self.workflow, self._contexts | {"github": about}),
-            expander=Expander(self._request, self._placement.pool(), self._sources),
+            expander=Expander(self._request, self._placement.pool(), self._sources, finder),
             executor=executor,
             tickets=Tickets(groups, about["repository"], self._masker.mask_text),
             emit=recorder,

@@ -1,5 +1,6 @@
 """Runs one cell from an empty folder to its outputs."""
 
+import os
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -16,7 +17,8 @@ from gpuwheel.core.files import remove_tree
 from gpuwheel.gpus.detect import Device, driver_search_path, only_these
 from gpuwheel.runner.context import Cancellation, JobContext, JobSpec, RunContext
 from gpuwheel.runner.events import Output, StepStarted
-from gpuwheel.runner.job import reports, session
+from gpuwheel.runner.job import reports
+from gpuwheel.runner.job.starting import start_shell
 from gpuwheel.runner.job.step_files import StepFiles
 from gpuwheel.runner.job.steps import StepRunner
 from gpuwheel.runner.language.expressions.values import to_text
@@ -109,12 +111,10 @@ def _prepare(
     base[reports.VARIABLE] = reports.folder_of(job)
     base["GPUWHEEL_ALLOW_PUBLISH"] = "true" if run.request.allow_publish else ""
     if spec.container:
-        from gpuwheel.runner.job.containers import launch_container
-
         base |= render_texts(spec.container.get("env", {}), scope | {"env": job.env})
-        launch = launch_container(run.isolation, folder, devices, spec.container)
     else:
-        launch = run.isolation.launch(folder, devices)
+        base["PATH"] = f"{base.get('PATH', os.defpath)}:{run.sources.shared}/bin/fallback"
+    shell, base = start_shell(spec, job, devices, base, stack)
 
     # Unlike `shell: bash`, this has no pipefail.
     defaults = {"shell": "sh" if spec.container else "bash -e {0}"}
@@ -122,7 +122,7 @@ def _prepare(
         defaults |= render_texts(owner.get("defaults", {}).get("run", {}), scope | {"env": job.env})
     return StepRunner(
         job=job,
-        session=stack.enter_context(session.started(launch, job.log)),
+        session=shell,
         files=files,
         scope=scope,
         base_env=base,

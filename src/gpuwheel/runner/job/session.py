@@ -88,15 +88,13 @@ class Session:
 def started(launch: Launch, log: JobLog) -> Iterator[Session]:
     _keep_freed_memory()
     name = os.urandom(8).hex()
-    # A container engine needs the user's settings, and passes none of them in.
-    env = os.environ if launch.clean_up else {"PATH": os.defpath}
     try:
-        with process.conversation(launch.command, env=env) as shell:
+        with process.conversation(launch.command, env=launch.env) as shell:
             yield Session(shell, log, name)
     finally:
         if launch.clean_up:
             with suppress(process.CommandError):  # It has usually ended with its shell.
-                process.capture(launch.clean_up, env=env)
+                process.capture(launch.clean_up, env=launch.env)
         if not launch.ends_with_shell:
             process.end_marked(_MARK, name, grace=0)
 

@@ -1,7 +1,7 @@
 """Says whether this machine can take a job, and shares out its cores, memory and GPUs."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -11,7 +11,6 @@ from gpuwheel.core.platforms import Platform, this_platform
 from gpuwheel.core.resources import usable_cores, usable_memory
 from gpuwheel.gpus.detect import Device, Hardware, detect_hardware
 from gpuwheel.runner.machine.labels import Wish, parse_own, wish_of
-from gpuwheel.toolkits.containers import container_engine
 
 
 class Demand(Struct, frozen=True):
@@ -80,7 +79,9 @@ class Machine:
 
     @cached_property
     def has_containers(self) -> bool:
-        return container_engine() is not None
+        from gpuwheel.runner.machine.engine import can_run_containers
+
+        return can_run_containers()
 
     @property
     def is_full(self) -> bool:
@@ -97,7 +98,7 @@ class Machine:
             memory=min(wish.memory, self.memory),
             gpus=wish.gpus,
             devices=devices,
-            obstacle=self._obstacle(wish, is_arm, len(devices), in_container),
+            obstacle="; also ".join(self._obstacles(wish, is_arm, len(devices), in_container)),
             labels=tuple(labels),
             in_container=in_container,
         )
@@ -106,22 +107,22 @@ class Machine:
     def _is_arm(self) -> bool:
         return self.platform.machine != "x86_64"
 
-    def _obstacle(self, wish: Wish, is_arm: bool, fitting_gpus: int, in_container: bool) -> str:
+    def _obstacles(self, wish: Wish, is_arm: bool, fitting_gpus: int, in_container: bool) -> Iterator[str]:
         if wish.system != "Linux" or self.platform.system != "linux" or is_arm != self._is_arm:
-            return f"needs a {wish.system}{' Arm' if is_arm else ''} machine"
+            yield f"needs a {wish.system}{' Arm' if is_arm else ''} machine"
+            return
         if wish.unknown:
             options = " ".join(f"--label {shlex.quote(label)}" for label in wish.unknown)
-            return f"no runner has the label {wish.unknown[0]!r}; {options} gives it to {self.called}"
+            yield f"no runner has the label {wish.unknown[0]!r}; {options} gives it to {self.called}"
         if fitting_gpus < wish.gpus:
             kind = wish.models[0].name if wish.models else {"amd": "AMD", "intel": "Intel"}.get(wish.vendor)
             wanted = " ".join(filter(None, [str(wish.gpus), kind, "GPUs" if wish.gpus > 1 else "GPU"]))
             absence = self.hardware.absence if wish.vendor == "nvidia" else ""
-            return f"needs {wanted}: {absence or f'{self.called} has {fitting_gpus}'}"
-        if wish.gpus and (self.hardware.driver or 0) < wish.driver:
-            return f"needs driver {wish.driver}, and {self.called} has {self.hardware.driver}"
+            yield f"needs {wanted}: {absence or f'{self.called} has {fitting_gpus}'}"
+        elif wish.gpus and (self.hardware.driver or 0) < wish.driver:
+            yield f"needs driver {wish.driver}, and {self.called} has {self.hardware.driver}"
         if in_container and not self.has_containers:
-            return "needs podman or docker for its container; --no-containers runs its steps without"
-        return ""
+            yield "needs podman or docker for its container; --no-containers runs its steps without"
 
     def take(self, demand: Demand) -> Share | None:
         free = [device for device in demand.devices if device not in self._busy]

@@ -1,21 +1,21 @@
 """Where a job's processes live, unless it has a container: in a bubblewrap sandbox, or bare on the host."""
 
 import os
-import shlex
 import shutil
 import site
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, UnavailableError
 from gpuwheel.core.locations import cache_dir, cache_folder, data_dir
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.detect import Device
+from gpuwheel.runner.machine.job_programs import write_job_programs
 from gpuwheel.runner.machine.private_cache import private_mounts, remove_unused_scopes
 from gpuwheel.runner.request import Request
 from gpuwheel.toolkits.programs import conda_program
@@ -27,12 +27,6 @@ SHELL = ["/bin/sh", "-s"]
 _MIRRORS = ("GPUWHEEL_CONDA_*", "GPUWHEEL_NVIDIA_*", "GPUWHEEL_AMD_*")
 _SETTINGS = ("GPUWHEEL_CA*", "GPUWHEEL_*_CACHE*")
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "*_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO")
-
-_SUDO = """#!/bin/sh
-# A job has no privileges to gain. Its commands run as they are, and the host stays read-only.
-while [ "${1#-}" != "$1" ]; do case $1 in -u|-g) shift;; esac; shift; done
-exec env "$@"
-"""
 
 
 class JobFolder(Struct, frozen=True, dict=True):
@@ -58,6 +52,11 @@ class JobFolder(Struct, frozen=True, dict=True):
         """Scripts and the GITHUB_* files."""
         return self.root / "control"
 
+    @cached_property
+    def system(self) -> Path:
+        """What it changes in a throwaway system. This alone lies outside its folder, and is out of its sight."""
+        return self.root.with_name(f"{self.root.name}-system")
+
     def create(self) -> None:
         for folder in (self.root, self.workspace.parent, self.workspace, self.home, self.temp, self.control):
             folder.mkdir()
@@ -68,6 +67,7 @@ class Launch(Struct, frozen=True):
     """Starts the job's shell."""
     ends_with_shell: bool
     """Whether every process of the job dies with it."""
+    env: Mapping[str, str] = field(default_factory=lambda: {"PATH": os.defpath})
     clean_up: Sequence[str] = ()
 
 
@@ -77,7 +77,7 @@ class Isolation:
         self.untrusted_scope = untrusted_scope
         """Unless it is empty, nothing that jobs write may reach a run of another scope."""
         self.on_host = request.host
-        self._is_like_github = request.like_github
+        self._request = request
         needs_sandbox = request.fleet or untrusted_scope or request.like_github
         self._may_do_without_sandbox = request.sandbox_is_optional and not needs_sandbox
         self._caches: list[Path] = []
@@ -156,47 +156,47 @@ class Isolation:
         """Make sure that jobs can start, and write the programs that they get. Return what the user should know."""
         if self._caches:
             remove_unused_scopes()
-        notices, programs = [], {}
+        notices = []
         try:
-            if not self.on_host and self._sandbox:
-                programs["sudo"] = _SUDO
+            sandboxed = not self.on_host and bool(self._sandbox)
         except UnavailableError:
             if not self._may_do_without_sandbox:
                 raise
-            self.on_host = True
+            self.on_host, sandboxed = True, False
             notices.append("There is no sandbox to be had here, so the jobs run without one.")
-        command = shlex.join([f"PYTHONUSERBASE={site.getuserbase()}", sys.executable, "-P", "-m", "gpuwheel"])
-        if not self._is_like_github:
-            programs["gpuwheel"] = f'#!/bin/sh\nexec env {command} "$@"\n'
         if not self.on_host and (hidden := self._hidden_on_path()):
             notices.append(f"Jobs have a /tmp of their own, so they do not see {', '.join(hidden)} of your PATH.")
         if " " in str(shims):
             notices.append(
                 f"{cache_dir()} has a space in it, so an unquoted $GITHUB_OUTPUT will fail. Set GPUWHEEL_CACHE_DIR."
             )
-        shims.mkdir()
-        for name, text in programs.items():
-            (shims / name).write_text(text)
-            (shims / name).chmod(0o755)
-        if self._is_like_github:
-            from gpuwheel.runner.machine.hosted import add_system_python
-
-            add_system_python(shims)
+        write_job_programs(
+            shims, sandboxed=sandboxed, with_docker=self._request.allow_docker, like_github=self._request.like_github
+        )
         return notices
 
     def _hidden_on_path(self) -> list[str]:
         folders = (Path(each) for each in os.get_exec_path() if each.startswith("/tmp/"))
         return [str(each) for each in folders if each.is_dir() and not any(map(each.is_relative_to, self.readable))]
 
-    def launch(self, folder: JobFolder, devices: Sequence[Device]) -> Launch:
+    def launch(self, folder: JobFolder, devices: Sequence[Device], sockets: Sequence[Path], *, as_root: bool) -> Launch:
+        """Return the command that starts a job's shell. `as_root` gives it a throwaway system."""
         if self.on_host:
             return Launch(SHELL, ends_with_shell=False)
         (folder.root / "tmp").mkdir()
-        command = [*self._sandbox, *self._covers, "--bind", str(folder.root / "tmp"), "/tmp"]
-        command += [*self._cache_mounts(), *self._uncovered, *_mounts("--bind", [folder.root])]
-        for node in device_nodes(devices):
-            command += ["--dev-bind", str(node), str(node)]
-        return Launch([*command, "--chdir", "/", *SHELL], ends_with_shell=True)
+        sandbox = [*self._sandbox, *self._covers, "--bind", str(folder.root / "tmp"), "/tmp"]
+        sandbox += [*self._cache_mounts(), *self._uncovered, *_mounts("--bind", [folder.root, *sockets])]
+        gpus = _mounts("--dev-bind", device_nodes(devices))
+        if not as_root:
+            return Launch([*sandbox, *gpus, "--chdir", "/", *SHELL], ends_with_shell=True)
+
+        from gpuwheel.runner.machine.throwaway_system import command_in_system
+
+        # The overlay would not notice what gpuwheel adds to these during the job. They stay as writable as they were.
+        added_to = [path for path in self.readable if path.is_relative_to(cache_dir())]
+        direct = [Path("/tmp"), *self._caches, *self._writable, *added_to, folder.root, *sockets]
+        own_mounts = [*_mounts("--bind", direct), *gpus]
+        return Launch(command_in_system([*sandbox, *gpus], own_mounts, folder.system, SHELL), ends_with_shell=True)
 
 
 def _mounts(option: str, paths: Sequence[Path]) -> list[str]:

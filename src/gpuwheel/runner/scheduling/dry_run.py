@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpuwheel.runner.language.expressions.values import NotKnownError, Unknown, is_truthy
 from gpuwheel.runner.language.templates import ON_SUCCESS
+from gpuwheel.runner.request import Request
 from gpuwheel.runner.scheduling.graph import Cell, Node, or_unknown
 
 
@@ -24,18 +25,25 @@ class _Open(dict[str, Any]):
         return Unknown(f"{self._name}.{key}")
 
 
-def foresee(cell: Cell, assumed: Mapping[str, str]) -> dict[str, Any]:
-    """Note the cell's artifacts and what they wait on in its record, and return its outputs."""
+def scope_before_steps(cell: Cell, request: Request) -> dict[str, Any]:
+    """Return the contexts of a cell's steps, with an Unknown for all that only running them would tell."""
     node = cell.node
     scope = cell.scope | {"runner": _Open("runner", cell.spec.demand.runner_context if cell.spec else {})}
     scope |= {"steps": _Open("steps", {}), "job": {"status": "success"}, "hashfiles": Unknown("hashFiles()")}
     scope |= {"always": lambda: True, "success": lambda: True, "failure": lambda: False, "cancelled": lambda: False}
-    env = _values(node.flow.workflow.document.get("env"), scope) | _values(node.job.get("env"), scope)
+    env = {"GPUWHEEL": "" if request.like_github else "true", **request.env}
+    own = _values(node.flow.workflow.document.get("env"), scope) | _values(node.job.get("env"), scope)
+    return scope | {"env": _Open("env", env | own)}
 
+
+def foresee(cell: Cell, request: Request) -> dict[str, Any]:
+    """Note the cell's artifacts and what they wait on in its record, and return its outputs."""
+    node = cell.node
+    scope = scope_before_steps(cell, request)
     names, waits_on = [], list(cell.record.waits_on)
     for step in node.job.get("steps", ()):
         if step.get("uses", "").lower().startswith("actions/upload-artifact@"):
-            own = scope | {"env": _Open("env", env | _values(step.get("env"), scope | {"env": _Open("env", env)}))}
+            own = scope | {"env": _Open("env", scope["env"] | _values(step.get("env"), scope))}
             try:
                 happens = is_truthy(step.get("if", ON_SUCCESS).evaluate(own))
             except NotKnownError:
@@ -46,8 +54,8 @@ def foresee(cell: Cell, assumed: Mapping[str, str]) -> dict[str, Any]:
             elif happens:
                 names.append(name)
     cell.record = replace(cell.record, planned_artifacts=tuple(names), waits_on=tuple(dict.fromkeys(waits_on)))
-    outputs = _values(node.job.get("outputs"), scope | {"env": _Open("env", env)})
-    return {name: _assumed(node, name, value, assumed) for name, value in outputs.items()}
+    outputs = _values(node.job.get("outputs"), scope)
+    return {name: _assumed(node, name, value, request.outputs) for name, value in outputs.items()}
 
 
 def unknown_outputs(node: Node) -> dict[str, Any]:

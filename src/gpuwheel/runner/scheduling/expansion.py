@@ -24,6 +24,8 @@ from gpuwheel.runner.language.templates import (
 from gpuwheel.runner.language.triggers import resolve_inputs
 from gpuwheel.runner.machine.capacity import Pool
 from gpuwheel.runner.request import Request
+from gpuwheel.runner.requirements.steps import Requirement, RequirementFinder
+from gpuwheel.runner.scheduling.dry_run import scope_before_steps
 from gpuwheel.runner.scheduling.graph import Cell, Flow, Node, or_unknown
 from gpuwheel.runner.scheduling.support import check_call, unsupported_in
 from gpuwheel.runner.sources import Sources
@@ -67,6 +69,7 @@ class Expander(Struct, frozen=True):
     request: Request
     pool: Pool
     sources: Sources
+    finder: RequirementFinder
     _seen: set[tuple[str, str]] = set()
     """The values that matrices have had for the keys of --matrix."""
     _matched: set[tuple[str, str]] = set()
@@ -104,11 +107,20 @@ class Expander(Struct, frozen=True):
         if not labels:
             remedy = "An input, a variable or a key of the matrix that it reads has no value."
             raise InputError("runs-on is empty", where=job.places["runs-on"], remedy=remedy)
-        container = _container(job.get("container"), scope) if self.request.containers else None
+        container = container_of(job.get("container"), scope) if self.request.containers else None
         demand = self.pool.demand(labels, in_container=container is not None)
         cell.record = replace(cell.record, runner=", ".join(labels), gpus=demand.gpus)
         cell.spec = JobSpec(cell.record, job, cell.node.flow.workflow, scope, demand, container)
+        if not container and not self.request.host:
+            is_root = self.request.root or any(each.kind == "root" for each in self.requirements(cell))
+            cell.spec = replace(cell.spec, as_root=is_root)
         return demand.obstacle or next(unsupported_in(job, self.sources.own_files(), self.sources), "")
+
+    def requirements(self, cell: Cell) -> list[Requirement]:
+        """Return what a cell's steps are seen to need."""
+        node = cell.node
+        env = [node.flow.workflow.document.get("env"), node.job.get("env")]
+        return self.finder.find(node.job.get("steps", ()), scope_before_steps(cell, self.request), env)
 
     def called_flow(self, cell: Cell) -> Flow:
         caller, job = cell.node.flow, cell.node.job
@@ -168,7 +180,7 @@ def _cell_name(node: Node, label: str, scope: dict[str, Any]) -> str:
     return name.source if isinstance(text, Unknown) else text.strip() or node.id
 
 
-def _container(value: Any, scope: dict[str, Any]) -> dict[str, Any] | None:
+def container_of(value: Any, scope: dict[str, Any]) -> dict[str, Any] | None:
     """Its variables wait for the job's own contexts. An empty image means no container."""
     container = render(value, scope) if isinstance(value, Template) else value
     if not isinstance(container, dict):

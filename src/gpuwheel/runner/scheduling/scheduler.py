@@ -245,7 +245,8 @@ class Scheduler(Struct):
         outputs = {}
         if conclusion == "planned":
             try:
-                outputs = dry_run.foresee(cell, self.expander.request.outputs)
+                outputs = dry_run.foresee(cell, self.expander.request)
+                reason = self._note_blockers(cell)
             except GpuwheelError as error:
                 conclusion, reason = "failure", _located(error, cell.node)
         errors = (Annotation("error", cell.record.name, reason),) if conclusion in ("failure", "cancelled") else ()
@@ -253,6 +254,14 @@ class Scheduler(Struct):
         cell.record = replace(cell.record, conclusion=conclusion, reason=reason, annotations=errors, outputs=known)
         cell.called = None
         self._finish(cell, conclusion, outputs)
+
+    def _note_blockers(self, cell: Cell) -> str:
+        """Add what would stop a cell of a dry run to its record, and return all of that as one text."""
+        from gpuwheel.runner.scheduling.blockers import find_blockers
+
+        blockers = find_blockers(cell, self.expander)
+        cell.record = replace(cell.record, blockers=tuple(blockers))
+        return "; also ".join(blocker.message for blocker in blockers)
 
     def _finish(self, cell: Cell, conclusion: str, outputs: Mapping[str, Any], *, ran: bool = False) -> None:
         node = cell.node

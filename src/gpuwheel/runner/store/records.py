@@ -46,6 +46,14 @@ class FileAudit(msgspec.Struct, frozen=True):
     bytes_by_architecture: dict[str, int]
 
 
+class Blocker(msgspec.Struct, frozen=True):
+    """Something that would stop a job on this machine, as a dry run finds it."""
+
+    kind: Literal["runner", "unsupported", "container", "root", "docker", "github", "secret", "needs"]
+    message: str
+    """What the job needs, and the option that helps if there is one."""
+
+
 class JobRecord(msgspec.Struct, frozen=True):
     """One matrix cell of one job."""
 
@@ -83,6 +91,8 @@ class JobRecord(msgspec.Struct, frozen=True):
     """What the build cache spared it."""
     tests: TestTally | None = None
     audits: tuple[FileAudit, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
+    """Only a dry run looks for them."""
 
     @property
     def path(self) -> str:

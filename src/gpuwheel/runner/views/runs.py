@@ -48,6 +48,8 @@ def show_run(run: RunRecord) -> None:
 
     counts = Counter(job.conclusion for job in run.jobs)
     tally = f"{counted(len(run.jobs), 'job')}: " + ", ".join(f"{count} {word}" for word, count in counts.items())
+    if blocked := sum(1 for job in run.jobs if job.blockers):
+        tally += f"; {blocked} would not run to the end here"
     attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
     name = f" (run {run.id}{attempt})" if run.id else ""
     show("\n", status(run.conclusion), name, ": ", tally if run.jobs else run.reason, ".")

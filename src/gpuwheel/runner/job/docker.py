@@ -1,0 +1,95 @@
+"""Lets a job's steps run `docker`, for --allow-docker."""
+
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from gpuwheel.core import process
+from gpuwheel.core.errors import UnavailableError
+from gpuwheel.gpus.detect import Device
+from gpuwheel.runner.context import JobContext
+from gpuwheel.runner.machine.container_gpus import gpu_options
+from gpuwheel.runner.machine.engine import Engine, obtain_engine
+from gpuwheel.toolkits.programs import conda_program
+
+# It waits until its input ends, as that also does when gpuwheel is killed.
+_KEEPER = """
+exec >{log} 2>&1
+{service} &
+read -r _
+{engine} ps --all --quiet --filter {label} | xargs -r {engine} rm --force {no_wait}
+kill $!
+"""
+_SECONDS_TO_START = 30
+
+
+class DockerAccess(Struct, frozen=True):
+    sockets: Sequence[Path]
+    """What the job must be able to reach."""
+    variables: dict[str, str]
+    """The settings of machine/docker.sh, and of the client that it starts."""
+
+
+@contextmanager
+def docker_access(job: JobContext, devices: Sequence[Device], *, in_container: bool) -> Iterator[DockerAccess]:
+    """Offer a job the engine's API, and afterwards remove the containers that it has started."""
+    engine, root = obtain_engine(), job.folder.root
+    # Docker's own client may have plugins such as buildx, but a container cannot see it.
+    client = conda_program("docker-cli", "docker") if engine.is_podman or in_container else engine.program
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="gpuwheel-", dir="/tmp") as folder:
+        log = Path(folder, "log")
+        if engine.is_podman:
+            address = f"unix://{folder}/docker.sock"
+            service = shlex.join([engine.program, "system", "service", "--time=0", address])
+        else:
+            address = engine.ask("context", "inspect", "--format", "{{.Endpoints.docker.Host}}").strip()
+            service = "true"
+        sockets = [Path(address.removeprefix("unix://"))] if address.startswith("unix://") else []
+        variables = {
+            "DOCKER_HOST": address,
+            "GPUWHEEL_DOCKER": str(client),
+            "GPUWHEEL_DOCKER_JOB": str(root),
+            "GPUWHEEL_DOCKER_TMP": str(root / "tmp") if job.maps_tmp else "/tmp",
+            "GPUWHEEL_DOCKER_GPUS": shlex.join(gpu_options(devices)),
+        }
+        if engine.is_podman:
+            variables["DOCKER_BUILDKIT"] = "0"  # podman builds through the older API.
+        with _keeper(engine, service, f"label=gpuwheel.job={root}", log):
+            _wait_for(sockets, log)
+            yield DockerAccess(sockets, variables)
+
+
+@contextmanager
+def _keeper(engine: Engine, service: str, label: str, log: Path) -> Iterator[None]:
+    """Run the service, and at the end remove the containers that have a label."""
+    script = _KEEPER.format(
+        log=log,
+        service=service,
+        engine=shlex.quote(engine.program),
+        label=shlex.quote(label),
+        no_wait="--time=0" if engine.is_podman else "",
+    )
+    with process.conversation(["/bin/sh", "-c", script], env=engine.env) as keeper:
+        try:
+            yield
+        finally:
+            keeper.send(b"\n")
+            keeper.child.wait()
+
+
+def _wait_for(sockets: Sequence[Path], log: Path) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_START
+    while not all(socket.exists() for socket in sockets):
+        if time.monotonic() > deadline:
+            raise UnavailableError(
+                "the container engine did not start",
+                detail=process.last_lines(log.read_text(errors="replace")),
+                remedy="See whether `gpuwheel engine info` works.",
+            )
+        time.sleep(0.02)

@@ -1,0 +1,100 @@
+"""Chooses the container engine for jobs: this machine's podman or docker, or else conda-forge's podman."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+
+from gpuwheel.core import process
+from gpuwheel.core.errors import GpuwheelError, UnavailableError
+from gpuwheel.core.files import replacing
+from gpuwheel.core.locations import cache_folder
+from gpuwheel.toolkits.containers import container_engine
+from gpuwheel.toolkits.programs import conda_program
+
+# The fetched podman cannot count on iptables, systemd, or the right to raise its limits.
+_PODMAN_SETTINGS = """\
+[containers]
+netns = "host"
+default_ulimits = []
+default_sysctls = []
+log_driver = "k8s-file"
+
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+"""
+
+
+class Engine(Struct, frozen=True):
+    program: str
+    env: Mapping[str, str]
+    """It needs the user's settings, and passes none of them into a container."""
+
+    @property
+    def is_podman(self) -> bool:
+        return Path(self.program).name == "podman"
+
+    def ask(self, *arguments: str) -> str:
+        return process.capture([self.program, *arguments], env=self.env)
+
+    def pull_if_missing(self, image: str) -> None:
+        try:
+            self.ask("image", "inspect", "--", image)
+        except process.CommandError:
+            self._pull(image)
+
+    def _pull(self, image: str) -> None:
+        try:
+            self.ask("pull", "--quiet", "--", _with_registry(image))
+        except process.CommandError as error:
+            remedy = "Check its name. `gpuwheel engine login REGISTRY` logs in, and --no-containers does without it."
+            raise GpuwheelError(f"cannot get the image {image}", detail=error.detail, remedy=remedy) from error
+
+
+@cache
+def can_run_containers() -> bool:
+    """Say, without fetching anything, whether this machine has an engine or could run the fetched one."""
+    return container_engine() is not None or _can_run_fetched_podman()
+
+
+@cache
+def obtain_engine() -> Engine:
+    """Return this machine's engine, or fetch podman if there is none that works."""
+    if program := container_engine():
+        return Engine(program, dict(os.environ))
+    if not _can_run_fetched_podman():
+        raise UnavailableError(
+            "there is no container engine that works here",
+            remedy="Install podman or docker. With the package uidmap and user namespaces, gpuwheel fetches podman.",
+        )
+    podman = conda_program("podman", "podman")
+    settings = cache_folder("podman") / "containers.conf"
+    with replacing(settings) as scratch:
+        scratch.write_text(_PODMAN_SETTINGS)
+    env = {"CONTAINERS_CONF_OVERRIDE": str(settings), "PODMAN_IGNORE_CGROUPSV1_WARNING": "1", **os.environ}
+    return Engine(str(podman), process.prepend_path(env, podman.parent))
+
+
+def _can_run_fetched_podman() -> bool:
+    # Where an installed podman does not work, a second one would fail in the same way.
+    if sys.platform != "linux" or shutil.which("podman"):
+        return False
+    if os.geteuid() != 0 and not shutil.which("newuidmap"):
+        return False
+    try:
+        process.capture(["unshare", "--map-root-user", "--mount", "true"], env=process.clean_environment())
+    except process.CommandError:
+        return False
+    return True
+
+
+def _with_registry(image: str) -> str:
+    """Spell out the registry that docker assumes for a short name. podman would ask which one is meant."""
+    first, slash, _ = image.partition("/")
+    names_a_host = slash and ("." in first or ":" in first or first == "localhost")
+    return image if names_a_host else f"docker.io/{image}"
