@@ -50,7 +50,7 @@ def _start_as_root(
     stack.callback(remove_tree, job.folder.system)
     launch = isolation.launch(job.folder, devices, sockets, as_root=True)
     shell = stack.enter_context(session.started(launch, job.log))
-    env = throwaway_system.VARIABLES | env
+    env = throwaway_system.VARIABLES | env | {"PATH": f"{env['PATH']}:/usr/local/sbin:/usr/sbin:/sbin"}
     job.log.say("The job is root in a throwaway copy of this system.")
     shell.run(throwaway_system.command_that_adds_pip(), env, job.folder.home, must_stop=lambda: False)
     return shell, env

@@ -28,6 +28,12 @@ log_driver = "k8s-file"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
 """
+# As with docker, a short name is one of Docker Hub, and an image needs no signature.
+_PODMAN_FILES = {
+    "containers.conf": _PODMAN_SETTINGS,
+    "registries.conf": 'unqualified-search-registries = ["docker.io"]\n',
+    "policy.json": '{"default": [{"type": "insecureAcceptAnything"}]}\n',
+}
 
 
 class Engine(Struct, frozen=True):
@@ -73,11 +79,29 @@ def obtain_engine() -> Engine:
             remedy="Install podman or docker. With the package uidmap and user namespaces, gpuwheel fetches podman.",
         )
     podman = conda_program("podman", "podman")
-    settings = cache_folder("podman") / "containers.conf"
-    with replacing(settings) as scratch:
-        scratch.write_text(_PODMAN_SETTINGS)
-    env = {"CONTAINERS_CONF_OVERRIDE": str(settings), "PODMAN_IGNORE_CGROUPSV1_WARNING": "1", **os.environ}
-    return Engine(str(podman), process.prepend_path(env, podman.parent))
+    return Engine(str(podman), process.prepend_path(_podman_environment(), podman.parent))
+
+
+def _podman_environment() -> dict[str, str]:
+    """Write the fetched podman's settings, and return the variables under which it finds them."""
+    home = cache_folder("podman")
+    for name, text in _PODMAN_FILES.items():
+        with replacing(home / ".config" / "containers" / name) as scratch:
+            scratch.write_text(text)
+    # Images and logins stay where any podman keeps them.
+    env = {
+        "XDG_DATA_HOME": str(Path.home() / ".local" / "share"),
+        "XDG_CONFIG_HOME": str(Path.home() / ".config"),
+        "DOCKER_CONFIG": str(Path.home() / ".docker"),
+        "CONTAINERS_CONF_OVERRIDE": str(home / ".config" / "containers" / "containers.conf"),
+        "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
+        **os.environ,
+    }
+    # It takes no image without a policy, and only HOME can tell it where ours is.
+    policies = (Path.home() / ".config/containers/policy.json", Path("/etc/containers/policy.json"))
+    if not any(policy.exists() for policy in policies):
+        env["HOME"] = str(home)
+    return env
 
 
 def _can_run_fetched_podman() -> bool:
