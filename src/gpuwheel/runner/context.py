@@ -82,6 +82,7 @@ class JobContext(Struct):
     folder: JobFolder
     log: JobLog
     maps_tmp: bool
+    in_container: bool = False
     env: dict[str, str] = {}
     paths: list[str] = []
     """Added to the front of PATH, latest last."""

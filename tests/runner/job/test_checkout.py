@@ -9,7 +9,7 @@ ASK_GIT = """
       RUNNER
       outputs: {head: "${{ steps.s.outputs.head }}", status: "${{ steps.s.outputs.status }}"}
       steps:
-      - uses: actions/checkout@v4
+      - {uses: actions/checkout@v4, with: {submodules: true, lfs: true}}
       - id: s
         run: |
           head=$(git rev-parse HEAD); status=$(git status --porcelain)
@@ -43,6 +43,12 @@ def head_of(folder):
 
 
 def test_a_clean_tree_is_clean_in_the_job(varied):
+    assert varied.run().jobs["a"]["outputs"] == {"head": head_of(varied.root)}
+
+
+def test_a_tree_is_clean_without_its_submodules_and_large_files(varied):
+    varied.workflow(ASK_GIT.replace("submodules: true, lfs: true", ""))
+    varied.commit()
     assert varied.run().jobs["a"]["outputs"] == {"head": head_of(varied.root)}
 
 

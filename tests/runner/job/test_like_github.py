@@ -5,6 +5,7 @@ import hashlib
 import pytest
 
 from gpuwheel.core.locations import cache_dir
+from gpuwheel.core.platforms import Python
 from gpuwheel.runner.machine.labels import split_label, wish_of
 from support.cli import git, gpuwheel
 
@@ -73,7 +74,8 @@ def test_steps_without_ids_are_numbered(repo):
 def test_python_has_the_same_path_in_every_run(repo):
     repo.workflow(
         job_with(["echo got $pythonLocation; pip --version"]).replace(
-            "steps:", "steps:\n    - uses: actions/setup-python@v5"
+            "steps:",
+            f"steps:\n    - {{ uses: actions/setup-python@v5, with: {{ python-version: '{Python.running()}' }} }}",
         )
     )
     assert logged(repo.run()) == logged(repo.run()) != []

@@ -10,7 +10,6 @@ import pytest
 
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.platforms import this_platform
-from gpuwheel.runner.actions.tools import _choose_python
 from gpuwheel.toolkits.recipes import tool_recipe
 from gpuwheel.toolkits.store import obtain
 from support.cli import COMMAND, environment, git, write_files
@@ -140,14 +139,14 @@ def test_checkout_has_uncommitted_changes_and_history(repo):
         repo,
         """
         - uses: actions/checkout@0123456789012345678901234567890123456789
-        - {uses: actions/checkout@v4, with: {ref: v1, path: old, sparse-checkout: docs}}
+        - {uses: actions/checkout@v4, with: {ref: v1, path: old, ssh-key: key}}
         - run: echo $(cat README new.txt old/README) $(git -C old describe --tags) $(ls . old) ${{ hashFiles('*.txt') }}
     """,
     )
     result = repo.run()
     digest = hashlib.sha256(hashlib.sha256(b"new").digest()).hexdigest()
     assert f"[a] editednewfirst v1 .: README new.txt old old: README {digest}\n" in result.err
-    assert result.json["annotations"][0]["message"] == "The built-in actions/checkout ignores sparse-checkout."
+    assert result.json["annotations"][0]["message"] == "The built-in actions/checkout ignores ssh-key."
 
 
 def test_composite_actions_have_their_own_scope(repo):
@@ -221,10 +220,11 @@ def test_toolkits_and_publishing(repo):
         """
         - {uses: actions/setup-python@v5, with: {python-version: 3.14t}}
         - {uses: astral-sh/setup-uv@v6}
-        - {uses: Jimver/cuda-toolkit@v0.2.29, with: {cuda: 12.8.1, sub-packages: '["nvcc", "cudart"]'}}
+        - {uses: Jimver/cuda-toolkit@v0.2.29, with: {cuda: 12.8.1, method: network, sub-packages: '["nvcc", "cudart"]'}}
         - run: |
             python -VV; pip --version; uv --version
             [[ $(uv python find --system) == $pythonLocation/* ]]
+            [[ ${!CUDA_PATH_VX_Y} == $CUDA_PATH && $CUDA_PATH_V12_8 ]]
             echo '__global__ void k() {}' > a.cu; mkdir dist; nvcc -cubin -arch=sm_90 a.cu -o dist/a.cubin
         - uses: pypa/gh-action-pypi-publish@release/v1
     """,
@@ -376,13 +376,6 @@ def test_built_in_actions_warn_where_githubs_would_go_on(repo):
     assert cache.startswith("Cache not saved: /usr/lib leads outside")
     assert "without github-token" in download
     assert "[a] <> <yes>" in result.err
-
-
-@pytest.mark.parametrize(
-    ("text", "version"), [("3.x", "3.15"), (">=3.9 <3.13", "3.12"), ("3.13.0-rc.1", "3.13"), ("3.15t-dev", "3.15t")]
-)
-def test_setup_python_takes_the_newest_of_a_range(text, version):
-    assert str(_choose_python(text, free_threaded=False)) == version
 
 
 def test_spaces_accents_and_capitals_in_paths(repo, tmp_path):

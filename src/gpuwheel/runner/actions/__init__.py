@@ -1,59 +1,15 @@
-"""Actions that are built in, at whatever version a workflow pins."""
+"""Actions that are built in. Each takes the inputs, and gives the outputs, of the release that a workflow names."""
 
 import importlib
 
-from msgspec import Struct
-
+from gpuwheel.core.errors import suggest
 from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.interfaces import BuiltIn, interfaces
 from gpuwheel.runner.request import Request
 from gpuwheel.runner.sources import Sources
 
+__all__ = ["BuiltIn", "find", "may_check_out", "perform", "publishes"]
 
-class BuiltIn(Struct, frozen=True):
-    function: str
-    inputs: str = ""
-    """Those that it obeys, or that make no difference here. Others get a warning."""
-
-
-_CACHE_INPUTS = "path key restore-keys fail-on-cache-miss lookup-only enablecrossosarchive upload-chunk-size"
-_BUILT_IN = {
-    "actions/checkout": BuiltIn(
-        "checkout.checkout",
-        "repository ref path clean token fetch-depth fetch-tags submodules lfs persist-credentials show-progress "
-        "filter set-safe-directory",
-    ),
-    "actions/upload-artifact": BuiltIn(
-        "artifacts.upload",
-        "name path if-no-files-found retention-days overwrite include-hidden-files compression-level archive",
-    ),
-    "actions/upload-artifact/merge": BuiltIn(
-        "artifacts.merge",
-        "name pattern separate-directories delete-merged retention-days compression-level include-hidden-files",
-    ),
-    "actions/download-artifact": BuiltIn(
-        "artifacts.download", "name path pattern merge-multiple artifact-ids run-id github-token"
-    ),
-    "actions/cache": BuiltIn("cache.restore_then_save", _CACHE_INPUTS),
-    "actions/cache/restore": BuiltIn("cache.restore", _CACHE_INPUTS),
-    "actions/cache/save": BuiltIn("cache.save", _CACHE_INPUTS),
-    "actions/setup-python": BuiltIn(
-        "tools.setup_python",
-        "python-version python-version-file freethreaded update-environment architecture allow-prereleases "
-        "check-latest cache cache-dependency-path token",
-    ),
-    "astral-sh/setup-uv": BuiltIn(
-        "tools.setup_uv",
-        "version python-version activate-environment enable-cache cache-dependency-glob cache-suffix github-token",
-    ),
-    "jimver/cuda-toolkit": BuiltIn(
-        "tools.setup_cuda",
-        "cuda sub-packages non-cuda-sub-packages method linux-local-args use-github-cache use-local-cache "
-        "log-file-suffix",
-    ),
-    "dorny/test-reporter": BuiltIn(
-        "test_reports.report", "name path reporter fail-on-error fail-on-empty working-directory token"
-    ),
-}
 _PUBLISHERS = {
     *("pypa/gh-action-pypi-publish", "softprops/action-gh-release", "ncipollo/release-action"),
     *("actions/create-release", "actions/upload-release-asset", "svenstaro/upload-release-action"),
@@ -67,12 +23,12 @@ def find(uses: str, request: Request, sources: Sources) -> BuiltIn | None:
     name = uses.partition("@")[0].lower()
     if sources.replacement(uses):
         return None
-    return _REHEARSAL if publishes(uses) and not request.allow_publish else _BUILT_IN.get(name)
+    return _REHEARSAL if publishes(uses) and not request.allow_publish else interfaces().get(name)
 
 
 def may_check_out(uses: str, request: Request, sources: Sources) -> bool:
     """Say whether an action may bring the working tree into a job. Any that is not built in may."""
-    return find(uses, request, sources) in (None, _BUILT_IN["actions/checkout"])
+    return find(uses, request, sources) in (None, interfaces()["actions/checkout"])
 
 
 def publishes(uses: str) -> bool:
@@ -80,8 +36,26 @@ def publishes(uses: str) -> bool:
 
 
 def perform(built_in: BuiltIn, call: Call) -> None:
-    ignored = [name for name, value in call.inputs.items() if value and name not in built_in.inputs.split()]
-    if ignored and built_in is not _REHEARSAL:
-        call.job.log.annotate("warning", f"The built-in {call.uses.partition('@')[0]} ignores {', '.join(ignored)}.")
+    if built_in is not _REHEARSAL:
+        built_in.check_release(call.uses)
+        _warn_of_unused_inputs(built_in, call)
+        call.inputs = built_in.read_inputs(call.uses, call.inputs)
     module, _, function = built_in.function.partition(".")
     getattr(importlib.import_module(f"{__name__}.{module}"), function)(call)
+    for name, since in built_in.outputs.items():
+        if call.release.is_before(since):
+            call.outputs.pop(name, None)
+
+
+def _warn_of_unused_inputs(built_in: BuiltIn, call: Call) -> None:
+    for name, value in call.inputs.items():
+        declared = built_in.inputs.get(name)
+        unknown = f"{call.uses} has no input {name!r}, so it has no effect."
+        if declared is None:
+            call.warn(f"{unknown} {suggest(name, built_in.inputs)}".rstrip())
+        elif call.release.is_before(declared.since):
+            call.warn(f"{unknown} It came with v{declared.since}.")
+        elif not declared.exists_in(call.release):
+            call.warn(f"{unknown} It went with v{declared.until}.")
+        elif declared.ignored and value not in ("", "false"):
+            call.warn(f"The built-in {call.uses.partition('@')[0]} ignores {name}.")

@@ -1,11 +1,13 @@
 """One use of a built-in action."""
 
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from gpuwheel.core.errors import InputError
+from gpuwheel.runner.actions.interfaces import Release
 from gpuwheel.runner.context import JobContext
 
 
@@ -15,8 +17,17 @@ class Call(Struct):
     inputs: Mapping[str, str]
     outputs: dict[str, str]
     github: Mapping[str, Any]
+    env: dict[str, str]
+    """The variables that a program of this step would get."""
+    execute: Callable[[list[str], Mapping[str, str]], None]
+    """Runs a command, with some variables, inside the job's sandbox or container."""
     after_success: Callable[[], None] | None = None
     """A post step."""
+    _exported: dict[str, str] = {}
+
+    @property
+    def release(self) -> Release:
+        return Release.of(self.uses)
 
     def text(self, name: str, default: str = "") -> str:
         return self.inputs.get(name, "").strip() or default
@@ -27,10 +38,22 @@ class Call(Struct):
     def lines(self, name: str) -> list[str]:
         return [line.strip() for line in self.text(name).splitlines() if line.strip()]
 
-    def required(self, name: str) -> list[str]:
-        if lines := self.lines(name):
-            return lines
-        raise InputError(f"{self.uses} needs the input {name!r}", remedy="Give it under `with`.")
+    def absolute(self, text: str, start: Path | None = None) -> Path:
+        """Return a path as the job's own programs see it. To open it from here, pass it through `job.path`."""
+        if text == "~" or text.startswith("~/"):
+            text = f"{self.job.folder.home}{text[1:]}"
+        return Path(os.path.normpath((start or self.job.folder.workspace) / text))
+
+    def export(self, name: str, value: str | Path) -> None:
+        """Set a variable for the rest of this step and for the later ones."""
+        self._exported[name] = self.job.env[name] = str(value)
+
+    def run_in_job(self, *command: str | Path) -> None:
+        """Run a program as a step would. One that the job can change, or that reads its settings, must be run so."""
+        self.execute([str(word) for word in command], self._exported)
 
     def say(self, text: str) -> None:
         self.job.log.say(text)
+
+    def warn(self, text: str) -> None:
+        self.job.log.annotate("warning", text)

@@ -1,14 +1,17 @@
 """actions/checkout, of the working tree as it is."""
 
+import math
+import re
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.files import remove_tree
-from gpuwheel.core.git import commit_of, empty_submodules, git, git_succeeds
+from gpuwheel.core.git import commit_of, empty_submodules, git
 from gpuwheel.runner.actions.call import Call
-from gpuwheel.runner.sources import fetch, history
+from gpuwheel.runner.sources import contents, fetch, history
 
 
 def checkout(call: Call) -> None:
@@ -16,60 +19,142 @@ def checkout(call: Call) -> None:
     target = job.path(call.text("path", "."))
     if not target.resolve().is_relative_to(job.folder.workspace):
         raise InputError(f"the path {target} is not in the workspace", remedy="Give a relative one.")
-    repository, ref = call.text("repository", github["repository"]), call.text("ref")
-    is_own = repository.lower() == github["repository"].lower()
-    source = job.run.sources.working_tree() if is_own else fetch(repository, ref or "HEAD")
+    repository = call.text("repository", github["repository"])
+    if not re.fullmatch(r"[^/]+/[^/]+", repository):
+        raise InputError(f"the repository is {repository!r}", remedy="Write OWNER/NAME.")
+    url = f"{github['server_url']}/{repository}"
 
     # git runs outside the sandbox, so only ever in a copy that the job has not touched.
     with tempfile.TemporaryDirectory(dir=job.run.scratch) as scratch:
-        copy = Path(shutil.copytree(source, Path(scratch, "copy"), symlinks=True))
-        if not is_own:
-            outputs, state = {"ref": ref, "commit": source.name}, f"at {ref or 'its default branch'}"
-        elif ref in ("", github["sha"], github["ref"], github["ref_name"], github["head_ref"]):
-            outputs, state = {"ref": github["ref"], "commit": github["sha"]}, "as it is in the working tree"
+        copy = Path(scratch, "copy")
+        if repository.lower() == github["repository"].lower():
+            state = _copy_own(call, copy, url)
         else:
-            _switch(copy, ref)
-            outputs, state = {"ref": ref, "commit": git(copy, "rev-parse", "HEAD").strip()}, f"at {ref}"
-        if is_own and (copy / ".git").exists() and commit_of(copy, "HEAD"):
-            _limit_history(call, copy, outputs["ref"])
-        wants_submodules = call.text("submodules").lower() in ("true", "recursive")
-        has_submodules = (copy / ".gitmodules").is_file() and (copy / ".git").exists()
-        if wants_submodules and has_submodules and (empty := empty_submodules(copy)):
-            remedy = "Run `git submodule update --init --recursive` first." if is_own else "They are not fetched."
-            job.log.annotate("warning", f"The checkout lacks the submodules {', '.join(empty)}. {remedy}")
-        target.mkdir(parents=True, exist_ok=True)
-        for old in target.iterdir():
-            if call.flag("clean", default=True) or (copy / old.name).exists():
-                _remove(old)
-        for entry in copy.iterdir():
-            shutil.move(entry, target / entry.name)
-    call.outputs |= outputs
+            state = _copy_other(call, copy, repository, url)
+        if _has_commit(copy):
+            _choose_files(call, copy)
+            if _depth(call):
+                history.drop_unreachable_objects(copy)
+        _make_room(call, target, url)
+        _move_into(copy, job.confined(target))
     call.say(f"Checked out {repository} {state}")
 
 
+def _copy_own(call: Call, copy: Path, url: str) -> str:
+    """Copy the workflow's own repository at the ref that is asked for, and return words for its state."""
+    sources, github, asked = call.job.run.sources, call.github, call.text("ref")
+    shutil.copytree(sources.working_tree(), copy, symlinks=True)
+    if ref := _ref_of_working_tree(call):
+        commit, state = github["sha"], "as it is in the working tree"
+    else:
+        ref = history.resolve(copy, asked)
+        commit, state = history.switch(copy, ref), f"at {asked}"
+    if _has_commit(copy):
+        history.set_head(copy, ref)
+        history.connect(copy, sources.origin(), url)
+        _limit_history(call, copy, ref)
+    call.outputs |= {"ref": "" if history.is_commit_id(asked) else asked or ref, "commit": commit}
+    return state
+
+
+def _ref_of_working_tree(call: Call) -> str | None:
+    """Return the full name of the ref that is asked for, if it is one of those for the commit that is being run."""
+    github, asked = call.github, call.text("ref")
+    refs = [github["ref"], github["sha"]]
+    if github["head_ref"]:
+        number = github["event"]["pull_request"]["number"]
+        refs = [f"refs/heads/{github['head_ref']}", f"refs/pull/{number}/head", f"refs/pull/{number}/merge", *refs]
+    names = (asked or github["ref"], f"refs/heads/{asked}", f"refs/tags/{asked}")
+    return next((name for name in names if name in refs), None)
+
+
+def _copy_other(call: Call, copy: Path, repository: str, url: str) -> str:
+    """Copy another repository from the server, and return words for its state."""
+    asked = call.text("ref")
+    source = fetch(repository, asked or "HEAD", with_history=_depth(call) != 1 or call.flag("fetch-tags"))
+    shutil.copytree(source, copy, symlinks=True)
+    git(copy, "config", "remote.origin.url", url)
+    git(copy, "config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
+    ref = history.name_fetched_commit(copy)
+    history.set_head(copy, ref)
+    _limit_history(call, copy, ref)
+    call.outputs |= {"ref": "" if history.is_commit_id(asked) else asked, "commit": source.name}
+    return f"at {asked or 'its default branch'}"
+
+
+def _has_commit(copy: Path) -> bool:
+    return (copy / ".git").exists() and commit_of(copy, "HEAD") is not None
+
+
+def _depth(call: Call) -> int:
+    """Return how many commits to fetch, or 0 for all. The real action takes what is not a number for 0."""
+    try:
+        return max(0, math.floor(float(call.text("fetch-depth", "1"))))
+    except (ValueError, OverflowError):
+        return 0
+
+
 def _limit_history(call: Call, copy: Path, ref: str) -> None:
-    depth = call.text("fetch-depth", "1")
-    if not (depth.isascii() and depth.isdigit()):
-        raise InputError(f"fetch-depth is {depth!r}", remedy="Give a number of commits, or 0 for all.")
-    history.connect(copy, call.job.run.sources.origin(), f"{call.github['server_url']}/{call.github['repository']}")
-    if int(depth):
-        is_tag = git_succeeds(copy, "show-ref", "--verify", f"refs/tags/{ref}")
-        history.make_shallow(
-            copy, int(depth), f"refs/tags/{ref}" if is_tag else ref, keeps_tags=call.flag("fetch-tags")
-        )
+    tags: history.Tags = "none"
+    if call.flag("fetch-tags"):
+        tags = "reachable" if call.release.is_before("6.0.2") else "all"
+    if _depth(call):
+        history.make_shallow(copy, _depth(call), ref, tags)
 
 
-def _switch(copy: Path, ref: str) -> None:
-    names = (ref, f"origin/{ref.removeprefix('refs/heads/')}")
-    if ref.startswith("-") or not any(
-        git_succeeds(copy, "checkout", "--quiet", "--force", "--detach", name) for name in names
-    ):
-        raise GpuwheelError(f"this repository has no {ref!r}", remedy="Fetch it, and make a local branch or tag of it.")
-    git(copy, "clean", "--quiet", "--force", "-d")
+def _choose_files(call: Call, copy: Path) -> None:
+    """Take out of a copy what the real action fetches only when it is asked to."""
+    submodules = call.text("submodules").lower()
+    if submodules not in ("true", "recursive"):
+        contents.remove_submodules(copy)
+    elif empty := empty_submodules(copy):
+        is_own = call.text("repository").lower() in ("", call.github["repository"].lower())
+        remedy = "Run `git submodule update --init --recursive` first." if is_own else "They are not fetched."
+        call.warn(f"The checkout lacks the submodules {', '.join(empty)}. {remedy}")
+    if submodules == "true":
+        contents.remove_nested_submodules(copy)
+    if not call.flag("lfs"):
+        contents.restore_lfs_pointers(copy)
+    if patterns := call.lines("sparse-checkout"):
+        contents.make_sparse(copy, patterns, cone=call.flag("sparse-checkout-cone-mode", default=True))
+
+
+def _make_room(call: Call, target: Path, url: str) -> None:
+    """Empty the target. With `clean: false`, an earlier checkout of the same repository keeps its untracked files."""
+    settings = target / ".git" / "config"
+    may_keep = not call.flag("clean", default=True) and call.job.confined(settings).is_file()
+    if not may_keep or f"url = {url}\n" not in settings.read_text(encoding="utf-8", errors="replace"):
+        _empty(target)
+        return
+    with suppress(GpuwheelError):  # A container may have no git. Then the old commit's files stay too.
+        call.run_in_job("git", "-C", target, "rm", "-r", "--force", "--quiet", "--ignore-unmatch", ".")
+
+
+def _empty(folder: Path) -> None:
+    if not folder.is_dir():
+        folder.unlink(missing_ok=True)
+        folder.mkdir(parents=True)
+    for entry in folder.iterdir():
+        _remove(entry)
+
+
+def _move_into(source: Path, target: Path) -> None:
+    """Move the entries of one folder into another. Folders are merged, and links are replaced, never followed."""
+    for entry in source.iterdir():
+        place = target / entry.name
+        if _is_folder(entry) and _is_folder(place) and entry.name != ".git":
+            _move_into(entry, place)
+        else:
+            _remove(place)
+            entry.rename(place)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
+    if _is_folder(path):
         remove_tree(path)
     else:
-        path.unlink()
+        path.unlink(missing_ok=True)

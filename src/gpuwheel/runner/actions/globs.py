@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwheel.core.digests import file_digest
+from gpuwheel.core.errors import InputError
 from gpuwheel.runner.context import JobContext
 from gpuwheel.runner.language.expressions.values import to_text
 
@@ -23,13 +24,39 @@ def search_root(job: JobContext, pattern: str) -> tuple[Path, str]:
     return Path(os.path.normpath(root)), "/".join(parts[len(fixed) :])
 
 
+def check_patterns(patterns: Iterable[str]) -> None:
+    """Refuse what @actions/glob refuses: a `..`, or a `.` that is not at the start."""
+    for pattern in patterns:
+        first, *rest = pattern.lstrip("! ").split("/")
+        if not pattern.startswith("#") and (first == ".." or "." in rest or ".." in rest):
+            raise InputError(f"GitHub allows no . or .. in the pattern {pattern!r}", remedy="Write a direct path.")
+
+
+def find_entries(job: JobContext, patterns: Iterable[str]) -> list[Path]:
+    """Return the files, links and folders that match, without what is in those folders.
+
+    A `!` takes back only what another pattern has matched itself, and so nothing inside a folder that matches.
+    """
+    found: set[Path] = set()
+    for pattern in patterns:
+        if pattern.startswith("#"):
+            continue
+        root, rest = search_root(job, pattern.lstrip("! "))
+        matches = {match for match in _expand(root, rest, follows_links=False) if os.path.lexists(match)}
+        found = found - matches if pattern.startswith("!") else found | matches
+    outermost = sorted(path for path in found if found.isdisjoint(path.parents))
+    for path in outermost:
+        job.confined(path.parent)
+    return outermost
+
+
 def find(job: JobContext, patterns: Iterable[str], *, hidden: bool = True, links: bool = False) -> list[Path]:
     """Return the files that match. With `links`, a link is an entry of its own and is not followed."""
     found: set[Path] = set()
     for pattern in patterns:
         if pattern.startswith("#"):
             continue
-        root, rest = search_root(job, pattern.removeprefix("!"))
+        root, rest = search_root(job, pattern.lstrip("! "))
         matches = _expand(root, rest, follows_links=not links)
         files = {file for match in matches for file in _below(job, match, links=links)}
         top = root if root == job.folder.workspace else root.parent

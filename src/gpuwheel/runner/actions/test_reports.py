@@ -1,22 +1,27 @@
 """dorny/test-reporter, for JUnit XML."""
 
 import html
+from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.junit import read_report, tally, tally_text
 from gpuwheel.runner.actions import globs
 from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.interfaces import interfaces, leading_integer
 
 
 def report(call: Call) -> None:
-    name, kind = call.required("name")[0], call.required("reporter")[0]
-    if not kind.endswith(("junit", "xunit")):
-        raise InputError(f"the reporter {kind!r} is not supported", remedy="Write JUnit XML, or use --skip-action.")
-    folder = call.text("working-directory", ".")
-    patterns = [f"{folder}/{each.strip()}" for line in call.required("path") for each in line.split(",")]
+    name, kind = call.text("name"), call.text("reporter")
+    supported = interfaces()["dorny/test-reporter"].inputs["reporter"].choices_since
+    if not any(kind in kinds for kinds in supported.values()):
+        remedy = "Write JUnit XML and name java-junit or python-xunit, or use --skip-action."
+        raise InputError(f"the reporter {kind!r} is not supported", remedy=remedy)
+    folder = call.absolute(call.text("working-directory"))
+    if leading_integer(call.text("max-annotations")) and not call.text("artifact"):
+        _require_checkout(call, folder)
+    # Only a comma separates patterns, and a space after it is part of the next.
+    patterns = [str(call.absolute(pattern, folder)) for pattern in call.text("path").split(",") if pattern]
     files = globs.find(call.job, patterns)
-    if not files and call.flag("fail-on-empty", default=True):
-        raise GpuwheelError("No test report files were found", remedy="Check that the tests wrote one.")
 
     cases = [case for file in files for case in read_report(file)]
     call.job.cases += cases
@@ -26,7 +31,21 @@ def report(call: Call) -> None:
     counts, line = tally(cases), tally_text(cases)
     call.outputs |= {verdict: str(count) for verdict, count in counts.items()}
     call.outputs["conclusion"] = "failure" if counts["failed"] else "success"
+    call.outputs["time"] = str(round(1000 * sum(case.seconds for case in cases)))
+    if not files and call.flag("fail-on-empty", default=True):
+        remedy = "Check that the tests wrote one. Separate patterns with commas alone."
+        raise GpuwheelError("No test report files were found", remedy=remedy)
     call.job.summary.append(f"### {html.escape(name)}\n\n{line}\n")
     call.say(f"{name}: {line}")
-    if counts["failed"] and call.flag("fail-on-error", default=True):
+    if counts["failed"] and call.flag("fail-on-error"):
         raise GpuwheelError(f"{name} has failed tests")
+
+
+def _require_checkout(call: Call, folder: Path) -> None:
+    """Fail outside a checkout, where the real action cannot list the files that its annotations would point to."""
+    inside = [each for each in (folder, *folder.parents) if each.is_relative_to(call.job.folder.workspace)]
+    if not any((call.job.confined(each) / ".git").exists() for each in inside):
+        raise GpuwheelError(
+            f"{call.uses} runs `git ls-files`, and {folder} is not in a checkout",
+            remedy="Check the repository out first, or set `max-annotations: 0`.",
+        )

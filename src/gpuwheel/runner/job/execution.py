@@ -48,6 +48,7 @@ def run_job(spec: JobSpec, run: RunContext, devices: Sequence[Device], cancellat
 
     log = JobLog(record.name, run.masker, write, lambda text: job.path(text).read_bytes())
     job = JobContext(run, folder, log, maps_tmp=not run.isolation.on_host or spec.container is not None)
+    job.in_container = spec.container is not None
     runner = None
     outputs: dict[str, str] = {}
     conclusion: JobConclusion = "failure"

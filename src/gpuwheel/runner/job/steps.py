@@ -173,7 +173,7 @@ class StepRunner(Struct):
         if sources.is_skipped(uses):
             self.job.log.annotate("notice", f"{uses} was skipped, as asked.")
         elif built_in := actions.find(uses, self.job.run.request, sources):
-            self._run_built_in(built_in, Call(self.job, uses, given, running.outputs, self.scope["github"]))
+            self._run_built_in(built_in, uses, given, running)
         else:
             folder = self.job.path(uses) if uses.startswith("./") else sources.locate(uses)
             self._run_action(load_action(folder, uses), uses, given, running)
@@ -236,7 +236,12 @@ class StepRunner(Struct):
         if log.refused:
             raise _AlreadyReportedError("")
 
-    def _run_built_in(self, built_in: actions.BuiltIn, call: Call) -> None:
+    def _run_built_in(self, built_in: actions.BuiltIn, uses: str, given: dict[str, str], running: "_Running") -> None:
+        def execute(command: list[str], extra: Mapping[str, str]) -> None:
+            self._run_process(command, running, extra, self.job.folder.workspace)
+
+        env = {**self.base_env, **running.scope["env"]}
+        call = Call(self.job, uses, given, running.outputs, self.scope["github"], env, execute)
         actions.perform(built_in, call)
         if after := call.after_success:
             self._defer(call.uses, ON_SUCCESS, lambda _step, _running: after())

@@ -95,10 +95,17 @@ def _within(root: Path, parts: list[str], uses: str) -> Path:
     return path
 
 
-def fetch(repository: str, ref: str) -> Path:
-    """Return a checkout from the cache. A tag or branch is fetched again if the server can be reached."""
+def fetch(repository: str, ref: str, *, with_history: bool = False) -> Path:
+    """Return a checkout from the cache. A tag or branch is fetched again if the server can be reached.
+
+    It has one commit, or with `with_history`, all branches and tags.
+    """
     url = f"{server_url()}/{repository}"
     home = cache_folder("actions") / short_digest(url, ref)
+    what = ["--depth=1", "--", url, ref]
+    if with_history:
+        home = home.with_name(f"{home.name}-history")
+        what = ["--tags", "--", url, ref, "+refs/heads/*:refs/remotes/origin/*"]
     current = home / "current"
     with exclusive(home, f"fetching {repository}"):
         if current.exists() and re.fullmatch("[0-9a-f]{40}", ref):
@@ -106,7 +113,7 @@ def fetch(repository: str, ref: str) -> Path:
         incoming = make_empty(home / "incoming")
         try:
             git(incoming, "init", "--quiet")
-            git(incoming, "fetch", "--quiet", "--depth=1", "--", url, ref)
+            git(incoming, "fetch", "--quiet", *what)
             git(incoming, "checkout", "--quiet", "FETCH_HEAD")
         except CommandError as error:
             if current.exists():

@@ -82,9 +82,9 @@ def _match_status(original: Path, copy: Path) -> None:
             unchanged.append(name)
     added = [name for name, state in changes.items() if "A" in state and (copy / name).is_file()]
 
-    _update_index(copy, ["--assume-unchanged"], unchanged)
+    git_on_files(copy, ["update-index", "--assume-unchanged"], unchanged)
     # A new file may have been added although it is ignored.
-    _update_index(copy, ["--add", "--replace"], added)
+    git_on_files(copy, ["update-index", "--add", "--replace"], added)
 
 
 def _changes(repository: Path) -> dict[str, str]:
@@ -103,6 +103,7 @@ def _is_rewritten_link(original: Path, copy: Path) -> bool:
     return copy.is_symlink() and original.is_symlink() and os.readlink(original) != os.readlink(copy)  # noqa: PTH115
 
 
-def _update_index(repository: Path, options: Sequence[str], names: Sequence[str]) -> None:
+def git_on_files(repository: Path, arguments: Sequence[str], names: Sequence[str]) -> None:
+    """Run a git command on any number of files, as many times as the limit on a command's length needs."""
     for start in range(0, len(names), _FILES_AT_ONCE):
-        git(repository, "update-index", *options, "--", *names[start : start + _FILES_AT_ONCE])
+        git(repository, *arguments, "--", *names[start : start + _FILES_AT_ONCE])

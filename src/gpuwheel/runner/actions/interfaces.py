@@ -1,0 +1,147 @@
+"""The inputs and outputs of the built-in actions, by release, and the checks that the real actions make of them."""
+
+import math
+import re
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from gpuwheel.core.errors import InputError
+
+_BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
+
+
+class Release(Struct, frozen=True):
+    """The release of an action that a workflow names after the `@`."""
+
+    numbers: tuple[int, ...]
+    """`v4.1` has (4, 1). A commit or a branch has none."""
+
+    @classmethod
+    def of(cls, uses: str) -> "Release":
+        match = re.fullmatch(r"v([0-9]{1,9}(?:\.[0-9]{1,9}){0,2})", uses.partition("@")[2])
+        return cls(_numbers(match[1]) if match else ())
+
+    def is_before(self, version: str) -> bool:
+        """Compare with a version. A tag such as `v4` stands for its last release, and a commit for the newest."""
+        return (*self.numbers, math.inf) < _numbers(version)
+
+    def is_after(self, version: str) -> bool:
+        """Say whether this may be a later release than a full version."""
+        return self.numbers != _numbers(version) and not self.is_before(version)
+
+    def is_since(self, version: str) -> bool:
+        """Say whether this is known to be a version or a later one. Of a commit, that is not known."""
+        return bool(self.numbers) and not self.is_before(version)
+
+
+class Input(Struct, frozen=True, forbid_unknown_fields=True):
+    since: str = "0"
+    until: str = ""
+    """The first release that no longer has it."""
+    default: str | None = None
+    """As on GitHub, it does not take the place of an empty value."""
+    default_since: dict[str, str] = {}
+    """A default that has changed, under each release that changed it, oldest first."""
+    required: bool = False
+    boolean: bool = False
+    """Whether the real action refuses what is neither true nor false. Others take that for false."""
+    range: tuple[float, float] | None = None
+    """The limits of a whole number, which may also be empty."""
+    choices: tuple[str, ...] = ()
+    choices_since: dict[str, tuple[str, ...]] = {}
+    """Choices that grow in number, under the release that added them."""
+    ignored: bool = False
+    """Whether the built-in action does not obey it, although that would make a difference."""
+
+    def exists_in(self, release: Release) -> bool:
+        was_removed = bool(self.until) and release.is_since(self.until)
+        return not release.is_before(self.since) and not was_removed
+
+    def default_in(self, release: Release) -> str | None:
+        default = self.default
+        for version, value in self.default_since.items():
+            if not release.is_before(version):
+                default = value
+        return default
+
+
+class BuiltIn(Struct, frozen=True, forbid_unknown_fields=True):
+    function: str
+    """The module of this package, and its function, that does the work."""
+    newest: str = "0"
+    """The last release that this description covers."""
+    since: str = "0"
+    retired: tuple[tuple[str, str], ...] = ()
+    """Ranges of releases that GitHub refuses to run. The second of each pair is the first that runs again."""
+    only_full_tags_since: str = ""
+    """The first release for which there is no tag such as `v8` or `v8.1`."""
+    inputs: dict[str, Input] = {}
+    outputs: dict[str, str] = {}
+    """The outputs that older releases lack, each with the first release that has it."""
+
+    def check_release(self, uses: str) -> None:
+        """Fail unless GitHub would find the release and run it."""
+        release, remedy = Release.of(uses), f"Use {uses.partition('@')[0]}@v{self.newest}."
+        if release.is_before(self.since):
+            raise InputError(f"{uses} does not exist", remedy=remedy)
+        if self.only_full_tags_since and release.is_since(self.only_full_tags_since) and len(release.numbers) < 3:
+            raise InputError(f"{uses} does not exist, because its tags have all three numbers", remedy=remedy)
+        if any(release.is_since(first) and release.is_before(end) for first, end in self.retired):
+            raise InputError(f"GitHub has retired {uses}, and fails every job that uses it", remedy=remedy)
+
+    def read_inputs(self, uses: str, given: Mapping[str, str]) -> dict[str, str]:
+        """Return the inputs that the release has, checked and with their defaults."""
+        release, values = Release.of(uses), {}
+        for name, declared in self.inputs.items():
+            if not declared.exists_in(release):
+                continue
+            value = given.get(name, declared.default_in(release))
+            if declared.required and not (value or "").strip():
+                raise InputError(f"{uses} needs the input {name!r}", remedy="Give it under `with`.")
+            if value is not None:
+                values[name] = value.strip()
+                self._check_value(uses, name, values[name])
+        return values
+
+    def _check_value(self, uses: str, name: str, value: str) -> None:
+        declared, release = self.inputs[name], Release.of(uses)
+        problem = f"{uses} does not take {value!r} for {name}"
+        if declared.boolean and value not in _BOOLEANS:
+            raise InputError(problem, remedy="Write true or false.")
+        if declared.range and value:
+            number, (lowest, highest) = leading_integer(value), declared.range
+            if number is None or not lowest <= number <= highest:
+                end = "on" if highest == math.inf else f"to {highest:g}"
+                raise InputError(problem, remedy=f"Give a whole number from {lowest:g} {end}.")
+
+        choices = list(declared.choices)
+        for version, added in declared.choices_since.items():
+            if not release.is_before(version):
+                choices += added
+            elif value in added:
+                raise InputError(problem, remedy=f"Use v{version} or later.")
+        may_have_more = declared.choices_since and release.is_after(self.newest)
+        if choices and value not in choices and not may_have_more:
+            raise InputError(problem, remedy=f"Write one of {', '.join(filter(None, choices))}.")
+
+
+@cache
+def interfaces() -> dict[str, BuiltIn]:
+    """Return the description of each built-in action, by its name in lower case."""
+    text = Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")
+    return msgspec.convert(tomllib.loads(text), dict[str, BuiltIn])
+
+
+def leading_integer(text: str) -> int | None:
+    """Read a number as JavaScript's parseInt does, which stops at the first character that is not a digit."""
+    match = re.match(r"\s*[+-]?[0-9]{1,18}", text)
+    return int(match[0]) if match else None
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
