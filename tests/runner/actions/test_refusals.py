@@ -3,6 +3,8 @@
 import pytest
 
 from gpuwheel.core.platforms import Python
+from gpuwheel.pipeline.yaml_text import PINS
+from gpuwheel.runner.actions.interfaces import Release, interfaces
 from support.action_cases import Results, before, uses
 from support.repository import Repository
 
@@ -22,6 +24,7 @@ ERRORS = {
     "retired-upload": ([FILE, uses("actions/upload-artifact@v3", {"path": "file"})], "has retired"),
     "retired-download": ([uses("actions/download-artifact@v3.0.2")], "has retired"),
     "retired-cache": ([cache("k", "actions/cache@v4.1.2")], "has retired"),
+    "retired-commit": ([cache("k", "actions/cache/restore@0c45773b623bea8c8e75f6c82b208c3cf94ea4f9")], "has retired"),
     "no-major-tag": ([uses("astral-sh/setup-uv@v8")], "all three numbers"),
     "no-merge-yet": ([uses("actions/upload-artifact/merge@v4.2.0")], "does not exist"),
     "boolean": ([FILE, uses(UPLOAD, {"path": "file", "overwrite": "yes"})], "'yes' for overwrite"),
@@ -97,6 +100,12 @@ def test_what_fails_on_github_fails(results, name):
 @pytest.mark.parametrize("name", WARNINGS)
 def test_what_github_goes_on_from_gets_a_warning(results, name):
     assert WARNINGS[name][1] in results.messages(name, "warning")
+
+
+@pytest.mark.parametrize("name", sorted(PINS.keys() & interfaces().keys()))
+def test_the_commits_of_generated_workflows_are_known_releases(name):
+    commit, tag = PINS[name]
+    assert Release.of(f"{name}@{commit}") == Release.of(f"{name}@{tag}")
 
 
 def test_a_warning_fails_no_job(results):

@@ -6,12 +6,14 @@ import tomllib
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from gpuwheel.core.errors import InputError
 
+_COMMIT_DIGITS = 12
 _BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 
 
@@ -19,15 +21,20 @@ class Release(Struct, frozen=True):
     """The release of an action that a workflow names after the `@`."""
 
     numbers: tuple[int, ...]
-    """`v4.1` has (4, 1). A commit or a branch has none."""
+    """`v4.1` has (4, 1). A branch, or a commit that is no known release, has none."""
 
     @classmethod
     def of(cls, uses: str) -> "Release":
-        match = re.fullmatch(r"v([0-9]{1,9}(?:\.[0-9]{1,9}){0,2})", uses.partition("@")[2])
+        name, _, ref = uses.partition("@")
+        if re.fullmatch("[0-9a-f]{40}", ref):
+            repository = "/".join(name.lower().split("/")[:2])
+            version = _read_table("commits.toml").get(repository, {}).get(ref[:_COMMIT_DIGITS])
+            return cls(_numbers(version) if version else ())
+        match = re.fullmatch(r"v([0-9]{1,9}(?:\.[0-9]{1,9}){0,2})", ref)
         return cls(_numbers(match[1]) if match else ())
 
     def is_before(self, version: str) -> bool:
-        """Compare with a version. A tag such as `v4` stands for its last release, and a commit for the newest."""
+        """Compare with a version. A tag such as `v4` stands for its last release, and a branch for the newest."""
         return (*self.numbers, math.inf) < _numbers(version)
 
     def is_after(self, version: str) -> bool:
@@ -35,7 +42,7 @@ class Release(Struct, frozen=True):
         return self.numbers != _numbers(version) and not self.is_before(version)
 
     def is_since(self, version: str) -> bool:
-        """Say whether this is known to be a version or a later one. Of a commit, that is not known."""
+        """Say whether this is known to be a version or a later one. Of a branch, that is not known."""
         return bool(self.numbers) and not self.is_before(version)
 
 
@@ -133,8 +140,12 @@ class BuiltIn(Struct, frozen=True, forbid_unknown_fields=True):
 @cache
 def interfaces() -> dict[str, BuiltIn]:
     """Return the description of each built-in action, by its name in lower case."""
-    text = Path(__file__).with_suffix(".toml").read_text(encoding="utf-8")
-    return msgspec.convert(tomllib.loads(text), dict[str, BuiltIn])
+    return msgspec.convert(_read_table("interfaces.toml"), dict[str, BuiltIn])
+
+
+@cache
+def _read_table(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
 
 
 def leading_integer(text: str) -> int | None:
