@@ -236,3 +236,10 @@ def test_a_glob_reaches_every_cell_of_a_job_and_an_idle_one_gets_a_warning(proje
     folder = two_packages(project, 'runners = { "wheel-top-*" = "big", "wheel-*-py3.9-*" = "old" }')
     assert [entry["runner"] for entry in jobs_for(folder)["jobs"]["wheels"]] == [["big"], ["big"]]
     assert re.findall(r"runners for (\S+) select no", gpuwheel("generate", cwd=folder).err) == ["wheel-*-py3.9-*"]
+
+
+def test_a_repository_with_git_lfs_gets_its_files_and_not_their_pointers(tmp_path):
+    attributes = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
+    write_files(tmp_path, {"pyproject.toml": pyproject(TABLE + SOURCE), ".gitattributes": attributes})
+    gpuwheel("generate", cwd=tmp_path)
+    assert "lfs: true" in (tmp_path / FILE).read_text()

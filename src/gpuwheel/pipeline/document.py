@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from gpuwheel.core.ci_event import UNTRUSTED
 from gpuwheel.core.git import repository_of
@@ -67,10 +67,7 @@ class Document:
         self._may_leave_packages_out = bool(self._settings.paths or (release and release.tags))
         self._download_release = DOWNLOAD_PROMOTED if self._promotes else DOWNLOAD_RELEASE
         self._builds = [job for job in BUILD_JOBS if job in self._planned]
-        inputs: Node = {"fetch-depth": 0, "persist-credentials": False}
-        # Only where there are some: with this input, the action fails in an image that has no git.
-        if ((repository_of(plan.config.project) or plan.config.project) / ".gitmodules").exists():
-            inputs["submodules"] = "recursive"
+        inputs = _checkout_inputs(plan.config.project)
         self._checkout = Shared("checkout", {"uses": pinned("actions/checkout"), "with": inputs})
         self._set_up = (self._checkout, *INSTALL)
         self._saving_cache = (Shared("trim", TRIMMING | self._run(f"ci trim-cache {CACHE}")), SAVE)
@@ -348,3 +345,15 @@ class Document:
 def _secrets_of(login: str, *, takes_passwords: bool = True) -> Node:
     names = ("TOKEN", "USERNAME", "PASSWORD") if takes_passwords else ("TOKEN",)
     return {f"{login}_{name}": f"${{{{ secrets.{login}_{name} }}}}" for name in names}
+
+
+def _checkout_inputs(project: Path) -> Node:
+    """Ask for submodules and Git LFS only where they are used, since either fails in an image that has no git."""
+    repository = repository_of(project) or project
+    inputs: Node = {"fetch-depth": 0, "persist-credentials": False}
+    if (repository / ".gitmodules").exists():
+        inputs["submodules"] = "recursive"
+    attribute_files = [folder / ".gitattributes" for folder in (repository, project)]
+    if any(file.is_file() and b"filter=lfs" in file.read_bytes() for file in attribute_files):
+        inputs["lfs"] = True
+    return inputs

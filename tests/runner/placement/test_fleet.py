@@ -218,6 +218,7 @@ def test_the_jobs_of_a_lost_node_run_again_unless_they_publish(cluster, repo, fa
     jobs = {job["id"]: job for job in json.loads(out)["jobs"]}
     assert (jobs["build"]["conclusion"], jobs["deploy"]["conclusion"]) == ("success", "failure"), err
     assert "not run again" in jobs["deploy"]["reason"]
+    assert "raylet" not in err.lower()
 
 
 def test_a_job_may_wait_for_a_node_to_join(cluster, repo):

@@ -291,9 +291,10 @@ class StepRunner(Struct):
             raise _AlreadyReportedError("")
 
     def _run_javascript(self, action: Action, uses: str, env: dict[str, str], running: "_Running") -> None:
-        from gpuwheel.runner.actions.tools import node_program
+        from gpuwheel.runner.actions.node import node_program
 
-        node, workspace = node_program(action.runs["using"]), self.job.folder.workspace
+        node = node_program(action.runs["using"], in_container=self.job.in_container)
+        workspace = self.job.folder.workspace
 
         def run(phase: str, during: _Running) -> None:
             state = {f"STATE_{name}": value for name, value in running.state.items()}

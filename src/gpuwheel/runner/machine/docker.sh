@@ -58,4 +58,5 @@ while [ "$left" -gt 0 ]; do
     *) set -- "$@" "$option" "$value" ;;
   esac
 done
-exec "$GPUWHEEL_DOCKER" "$verb" --label "gpuwheel.job=$GPUWHEEL_DOCKER_JOB" "$@"
+# Without --pids-limit, the client asks for a limit of 0. Docker takes that for none, but with podman nothing can fork.
+exec "$GPUWHEEL_DOCKER" "$verb" --label "gpuwheel.job=$GPUWHEEL_DOCKER_JOB" --pids-limit=-1 "$@"

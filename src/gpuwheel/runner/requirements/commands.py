@@ -78,7 +78,7 @@ class CommandFinder:
                 # `pip install cibuildwheel` does not run it.
                 searched = _PACKAGE_NAMES.sub("", line) if kind == "docker" else line
                 if match := pattern.search(searched):
-                    yield Command(kind, match[0], name, may_fail=bool(_MAY_FAIL.search(line)))
+                    yield Command(kind, " ".join(match[0].split()), name, may_fail=bool(_MAY_FAIL.search(line)))
             if depth == _DEEPEST_CALL or _ONLY_HANDLES_FILES.match(line):
                 continue
             for word in _SCRIPT_NAME.findall(line):

@@ -22,7 +22,7 @@ _MAKES_AN_ENVIRONMENT = re.compile(r"setup-python|\bvenv\b|virtualenv|conda|mamb
 
 
 class Requirement(Struct, frozen=True):
-    kind: Literal["root", "docker", "github", "secret"]
+    kind: Literal["root", "docker", "github", "secret", "unsupported"]
     evidence: str
     """What the step does, as in "has `docker run` in build.sh". For a secret, its name."""
     action: str = ""
@@ -78,7 +78,11 @@ class RequirementFinder:
         uses = step["uses"]
         name = uses.partition("@")[0]
         inputs = _as_written(step.get("with")) | _as_written(step.get("env"))
-        if actions.find(uses, self._request, self._sources):
+        if built_in := actions.find(uses, self._request, self._sources):
+            try:
+                built_in.check_release(uses)
+            except GpuwheelError as error:
+                yield Requirement("unsupported", f"{error.message}. {error.remedy}")
             if "workflow_run" in inputs.get("run-id", ""):
                 yield Requirement("github", "downloads the artifacts of a run on GitHub", name, may_fail)
             elif name.lower() == "actions/checkout":

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -82,11 +83,12 @@ def _blockers_in_steps(
     requirements: Sequence[Requirement], request: Request, secrets: Mapping[str, Any], *, in_container: bool
 ) -> Iterator[Blocker]:
     """Yield one blocker for each kind of requirement that this run does not meet."""
-    by_kind: dict[str, list[Requirement]] = {"root": [], "docker": [], "github": [], "secret": []}
+    by_kind: dict[str, list[Requirement]] = defaultdict(list)
     for requirement in requirements:
         if not requirement.may_fail:
             by_kind[requirement.kind].append(requirement)
 
+    yield from (Blocker("unsupported", each.evidence) for each in by_kind["unsupported"])
     is_sandboxed_here = not (in_container or request.host or request.fleet)
     if by_kind["root"] and is_sandboxed_here and (reason := why_unavailable()):
         yield Blocker("root", f"{by_kind['root'][0].evidence}, and cannot be root here: {reason}")

@@ -83,8 +83,8 @@ def connected(address: str) -> Iterator[None]:
         ) from error
     for number, handler in handlers.items():
         signal.signal(number, handler)
-    # Ray prints its warnings to standard output, where they would spoil --json.
-    with redirect_stdout(sys.stderr):
+    # When a node dies, Ray prints that node's whole state to standard output. The run reports the loss itself.
+    with (fleet_folder() / "ray.log").open("w", encoding="utf-8") as log, redirect_stdout(log):
         try:
             yield
         finally:
