@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from gpuwheel.core import limits
 
-Kind = Literal["root", "pip", "docker", "github", "login"]
-"""`pip` needs a Python that it may write to, and `login` needs the step's secrets."""
+Kind = Literal["root", "pip", "docker", "github"]
+"""`pip` needs a Python that it may write to."""
 
 _WORD_START = r"(?<![\w./-])"
 _ENGINE = r"""(?:docker|podman|\$\{?DOCKER\w*\}?"?)"""
@@ -24,8 +24,6 @@ _SHELL_COMMANDS: dict[Kind, str] = {
     "docker": rf"{_ENGINE} +(?:{_ENGINE_COMMANDS})\b|docker-compose +\w+|cibuildwheel\b(?![=<>~\[_.-]|.*--print)",
     "github": rf"gh +(?:(?:-R|--repo) +\S+ +)?(?:{_GH_COMMANDS})\b(?: +[a-z]+\b)?|git +(?:-[cC] +\S+ +)*push\b"
     r"|curl\b(?=.*Authorization)(?=.*(?:(?:api|uploads)\.github\.com|(?i:api_url|GH_TOKEN|GITHUB.TOKEN)))",
-    "login": rf"twine +upload|(?:uv|poetry|hatch|flit|npm|cargo) +publish|anaconda .*upload|{_ENGINE} +login"
-    r"|aws +(?:s3|ec2|ecr)|(?:curl|ssh|scp|rsync|rclone|modal|gsutil|gcloud|hf|huggingface-cli)\b",
 }
 _SHELL_PATTERNS = {kind: re.compile(f"{_WORD_START}(?:{text})") for kind, text in _SHELL_COMMANDS.items()}
 # In Python, a command is a string or a list of strings.

@@ -39,10 +39,12 @@ _NEED_GITHUB = (
     "reviewdog/*",
     "stefanzweifel/git-auto-commit-action",
 )
-_GITHUB_SUBJECTS = re.compile(r"\b(?:comment|issues?|label(?:s|er)?|pr|pull-request|release|dispatch|cancel|stale)\b")
+_GITHUB_SUBJECTS = re.compile(
+    r"\b(?:comment|issues?|label(?:s|er)?|pr|pull-request|release|dispatch|cancel|stale|changelog|commit|push)\b"
+)
 # Such an action takes a token only to be allowed more downloads.
 _INSTALLERS = re.compile(r"\b(?:setup|install(?:er)?|cache|ccache|checkout|changed-files|paths-filter)\b")
-_TOKEN = re.compile(r"github\.token|secrets\.github_token", re.IGNORECASE)
+TOKEN = re.compile(r"github\.token|secrets\.github_token", re.IGNORECASE)
 _API_CALL = re.compile(r"\bgithub\s*\.\s*(?:rest|graphql|paginate|request|issues|pulls|repos|actions)\b|getIDToken")
 
 
@@ -61,7 +63,7 @@ def need_of(uses: str, inputs: Mapping[str, str]) -> Literal["docker", "github"]
     subject = name.partition("/")[2].replace("_", "-")
     if _INSTALLERS.search(subject):
         return None
-    if _GITHUB_SUBJECTS.search(subject) or any(map(_TOKEN.search, inputs.values())):
+    if _GITHUB_SUBJECTS.search(subject) or any(map(TOKEN.search, inputs.values())):
         return "github"
     return None
 

@@ -18,6 +18,9 @@ from gpuwheel.runner.requirements.commands import CommandFinder
 from gpuwheel.runner.sources import Sources
 
 _SECRET = re.compile(r"\bsecrets\.([\w-]+)", re.IGNORECASE)
+# A job usually does without these: they raise a limit on downloads, or reach a cache or a coverage report.
+_OPTIONAL_SECRET = re.compile(r"^GITHUB_TOKEN$|^HF_|HUGGING|CACHE|CODECOV|COVERALLS|WANDB", re.IGNORECASE)
+_API_ADDRESS = re.compile(r"(?:api|uploads)\.github\.com|api_url|graphql", re.IGNORECASE)
 _MAKES_AN_ENVIRONMENT = re.compile(r"setup-python|\bvenv\b|virtualenv|conda|mamba")
 
 
@@ -94,32 +97,28 @@ class RequirementFinder:
             return
         if kind := known_actions.need_of(uses, inputs):
             yield Requirement(kind, f"uses {name}", name, may_fail)
-        if not name.startswith("codecov/"):  # It only warns without its token.
-            yield from _secrets_in(inputs, name, may_fail=may_fail)
+        yield from _secrets_in(inputs, name, may_fail=may_fail)
 
     def _of_script(
         self, step: Step, folder: Path, outer_env: Sequence[Any], *, may_fail: bool, has_own_python: bool
     ) -> Iterator[Requirement]:
         script = source_of(step.get("run"))
         working_directory = self._root / source_of(step.get("working-directory"))
-        logs_in = False
         for command in self._commands.find(script, (working_directory, folder, self._root)):
             evidence = f"has `{command.text}` in {command.file}" if command.file else f"runs `{command.text}`"
             if command.kind == "root" or (command.kind == "pip" and not has_own_python):
                 yield Requirement("root", evidence, may_fail=may_fail or command.may_fail)
             elif command.kind == "docker" or command.kind == "github":
                 yield Requirement(command.kind, evidence, may_fail=may_fail or command.may_fail)
-            logs_in = logs_in or (command.kind in ("login", "github") and not command.may_fail)
 
-        # A secret that only passes through, such as a token for a model hub, can usually be done without.
         env: dict[str, str] = {}
         for layer in [*outer_env, step.get("env")]:
             env |= _as_written(layer)
-        named = {name: text for name, text in env.items() if f"${name}" in script or f"${{{name}" in script}
-        used = named | {"run": script}
-        if logs_in:
-            used |= _as_written(step.get("env"))
-        yield from _secrets_in(used, "", may_fail=may_fail)
+        token_variables = [name for name, text in env.items() if known_actions.TOKEN.search(text)]
+        has_token = any(name in script for name in token_variables) or known_actions.TOKEN.search(script)
+        if has_token and _API_ADDRESS.search(script):
+            yield Requirement("github", "sends the job's token", may_fail=may_fail)
+        yield from _secrets_in(env | {"run": script}, "", may_fail=may_fail)
 
 
 def _may_run(step: Step, scope: Mapping[str, Any]) -> bool:
@@ -155,5 +154,5 @@ def _secrets_in(texts: Mapping[str, str], action: str, *, may_fail: bool) -> Ite
     for text in texts.values():
         for name in _SECRET.findall(text):
             has_fallback = re.search(rf"secrets\.{name}\s*(?:\|\||[!=]=)", text, re.IGNORECASE)
-            if name.upper() != "GITHUB_TOKEN" and not has_fallback:
+            if not has_fallback and not _OPTIONAL_SECRET.search(name):
                 yield Requirement("secret", name, action, may_fail)
