@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -106,13 +107,15 @@ def clean_environment(also: Sequence[str] = ()) -> dict[str, str]:
 
 
 def variables_matching(patterns: Sequence[str]) -> dict[str, str]:
-    return {name: os.environ[name] for name in os.environ if any(_matches(name, glob) for glob in patterns)}
+    """Return those of our environment variables whose names match a glob."""
+    if not patterns:
+        return {}
+    return {name: os.environ[name] for name in filter(_matcher_of(tuple(patterns)), os.environ)}
 
 
-def _matches(name: str, glob: str) -> bool:
-    """Most globs have a fixed part that rules a name out, which spares compiling them."""
-    fixed = glob.strip("*")
-    return (fixed in name or not fixed.isidentifier()) and fnmatch.fnmatchcase(name, glob)
+@cache
+def _matcher_of(globs: tuple[str, ...]) -> Callable[[str], object]:
+    return re.compile("|".join(map(fnmatch.translate, globs))).match
 
 
 def prepend_path(env: Mapping[str, str], folder: Path) -> dict[str, str]:

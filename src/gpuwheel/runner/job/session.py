@@ -107,14 +107,17 @@ def _keep_freed_memory() -> None:
 
 def _script(command: Sequence[str], env: Mapping[str, str], cwd: Path, token: str) -> bytes:
     """Variables travel through the pipe, where no list of processes shows them."""
-    words = {name: "'" + f"{name}={value}".replace("'", "'\\''") + "'" for name, value in env.items()}
-    plain = {name for name in env if name.isidentifier() and name.isascii()}
-    # A shell cannot export a name such as INPUT_NODE-VERSION.
-    odd = [word for name, word in words.items() if name not in plain]
-    program = " ".join(["env", "--", *odd, shlex.join(command)] if odd else [shlex.join(command)])
+    exported, others = [], []
+    for name, value in env.items():
+        word = "'" + f"{name}={value}".replace("'", "'\\''") + "'"
+        if name.isidentifier() and name.isascii():
+            exported.append(word)
+        else:
+            others.append(word)
+    program = shlex.join(command)
+    if others:  # A shell cannot export a name such as INPUT_NODE-VERSION.
+        program = " ".join(["env", "--", *others, program])
     # A container's own PATH follows what the job has added.
     path = 'PATH="${GPUWHEEL_PATH:+$GPUWHEEL_PATH:}$PATH"; unset GPUWHEEL_PATH'
-    step = (
-        f"cd {shlex.quote(str(cwd))} || exit; export {' '.join(words[name] for name in plain)}; {path}; exec {program}"
-    )
+    step = f"cd {shlex.quote(str(cwd))} || exit; export {' '.join(exported)}; {path}; exec {program}"
     return os.fsencode(f"({step}) </dev/null 2>&1; printf '\\001%s %d\\n' {token} $?\n".replace("\0", ""))

@@ -23,6 +23,7 @@ _SHELL_COMMANDS: dict[Kind, str] = {
     "pip": r"pip3? +install\b",
     "docker": rf"{_ENGINE} +(?:{_ENGINE_COMMANDS})\b|docker-compose +\w+|cibuildwheel\b(?![=<>~\[_.-]|.*--print)",
     "github": rf"gh +(?:(?:-R|--repo) +\S+ +)?(?:{_GH_COMMANDS})\b(?: +[a-z]+\b)?|git +(?:-[cC] +\S+ +)*push\b"
+    r"|mkdocs +gh-deploy|ghp-import\b.* -\w*p"
     r"|curl\b(?=.*Authorization)(?=.*(?:(?:api|uploads)\.github\.com|(?i:api_url|GH_TOKEN|GITHUB.TOKEN)))",
 }
 _SHELL_PATTERNS = {kind: re.compile(f"{_WORD_START}(?:{text})") for kind, text in _SHELL_COMMANDS.items()}
