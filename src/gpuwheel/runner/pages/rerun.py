@@ -19,9 +19,9 @@ def rerun(store: Store, run_id: int, *, failed_only: bool) -> None:
     """Return once the attempt has begun."""
     request = msgspec.json.decode(store.request(run_id), type=Request)
     command = ["runs", "rerun", str(run_id), *(["--failed"] if failed_only else [])]
-    if request.allow_publish or request.host or request.secret_names:
+    if request.allow_publish or request.host or request.allow_docker or request.secret_names:
         raise InputError(
-            "a run that may publish, has secrets or has no sandbox is not repeated from a page",
+            "a run that may publish, has secrets or can leave its sandbox is not repeated from a page",
             remedy=f"Use `gpuwheel {' '.join(command)}`.",
         )
     before, deadline = store.last_attempt(run_id), time.monotonic() + _PATIENCE_SECONDS
