@@ -7,10 +7,12 @@ import sqlite3
 import subprocess
 import time
 import urllib.request
+import uuid
 from contextlib import closing, contextmanager
 
 from msgspec.structs import replace
 
+from gpuwheel.runner.pages.render import job_id
 from gpuwheel.runner.store.records import JobRecord, RunRecord
 from support.cli import COMMAND, REPOSITORY, environment, git
 
@@ -35,6 +37,26 @@ def record(store, jobs, title="A change", conclusion="success", **fields):
     run = replace(run, conclusion=conclusion, seconds=max((each.ended for each in jobs), default=START) - START)
     store.update(run)
     return run
+
+
+def record_again(store, run, jobs, started):
+    """Store a successful further attempt of a run, which starts some seconds after the first."""
+    attempt = store.begin(replace(run, started=START + started), "us/demo", b"{}")
+    for each in jobs:
+        store.save_job(attempt, each)
+    attempt = replace(attempt, conclusion="success", seconds=max(each.ended for each in jobs) - attempt.started)
+    store.update(attempt)
+    return attempt
+
+
+def job_with_log(store, path, lines, **fields):
+    log = f"{uuid.uuid4().hex}.log"
+    (store.root / log).write_text("".join(f"{line}\n" for line in lines))
+    return job(path, log=log, **fields)
+
+
+def job_address(run, record):
+    return f"/runs/{run.id}/jobs/{job_id(record)}"
 
 
 def times_on_usage_page(text):

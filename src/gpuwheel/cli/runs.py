@@ -44,7 +44,7 @@ def runs() -> None:
 @click.option("--workflow", default="", metavar="PATH", help="Only the runs of this file.")
 @click.option("--event", default="", metavar="NAME", help="Only the runs of this event.")
 @click.option("--ref", default="", help="Only the runs of this branch or tag.")
-@click.option("--text", default="", help="Only the runs with this in their title or commit id.")
+@click.option("--text", default="", help="Only the runs with this in their title, commit id or branch; or #NUMBER.")
 @json_option
 @click.pass_obj
 def list_runs(context: Context, /, limit: int, **wanted: Any) -> None:
@@ -146,7 +146,7 @@ def report(run_id: int, attempt: int | None, rates: tuple[str, ...], markdown: b
     from gpuwheel.runner.views.run_markdown import run_markdown
 
     store, prices = _store(), parse_rates(rates)
-    run = store.run(run_id, attempt)
+    run = store.with_all_failures(store.run(run_id, attempt))
     out = out or f"run-{run_id}.{'md' if markdown else 'html'}"
     text = run_markdown(usage_of(run, prices)) if markdown or out.endswith(".md") else render.report(store, run, prices)
     with click.open_file(out, "w", encoding="utf-8") as file:

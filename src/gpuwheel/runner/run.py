@@ -4,8 +4,7 @@ import shlex
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from functools import partial
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuwheel.core.ci_event import UNTRUSTED
-from gpuwheel.core.errors import InputError, suggest
+from gpuwheel.core.errors import GpuwheelError, InputError, suggest
 from gpuwheel.core.git import commit_of, history_folders
 from gpuwheel.core.locations import data_dir
 from gpuwheel.core.scratch import scratch_folder
@@ -43,6 +42,7 @@ from gpuwheel.runner.store.records import Annotation, JobRecord, RunConclusion, 
 from gpuwheel.runner.store.runs import Store
 
 INTERRUPTED = "The run was interrupted"
+_HEARTBEAT_SECONDS = 0.5
 
 
 def run_workflow(
@@ -144,7 +144,7 @@ class _Run:
         scheduler = self._scheduler(
             record, recorder, earlier, in_threads(self._placement, context, store), store.groups
         )
-        record = self._conclude(record, scheduler, recorder, partial(store.is_cancel_requested, record))
+        record = self._conclude(record, scheduler, recorder, _Heartbeat(store, record))
         if not self._has_checked_matrix:
             record = _failed_if_matrix_selected_nothing(record, scheduler.expander)
         store.update(record)
@@ -191,6 +191,22 @@ class _Run:
             seconds=time.time() - record.started,
             jobs=jobs,
         )
+
+
+class _Heartbeat:
+    """Says whether the run is to be cancelled. It also stores the run's age, which is all that `kill -9` leaves."""
+
+    def __init__(self, store: Store, record: RunRecord) -> None:
+        self._store = store
+        self._record = record
+
+    def __call__(self) -> bool:
+        age = time.time() - self._record.started
+        if age > self._record.seconds + _HEARTBEAT_SECONDS:
+            self._record = replace(self._record, seconds=age)
+            with suppress(GpuwheelError):  # On a full disk, the jobs will say so.
+                self._store.update(self._record)
+        return self._store.is_cancel_requested(self._record)
 
 
 def _contexts(

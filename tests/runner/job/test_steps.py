@@ -107,7 +107,6 @@ def test_the_host_is_read_only_and_the_home_hidden(repo, tmp_path):
         repo,
         f"""
         - run: |
-            sudo rm -rf /usr/share/no-such-toolchain
             rm -rf {repo.root} {tmp_path}/data || true
             test ! -e {canary}
             if touch /usr/gpuwheel-canary; then rm /usr/gpuwheel-canary; exit 1; fi

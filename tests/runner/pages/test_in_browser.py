@@ -13,8 +13,6 @@ from support.stored_runs import serving_runs
 
 MARKUP = "<img src=x onerror=alert(1)><b class=planted>"
 
-expect.set_options(timeout=30_000)
-
 
 @pytest.fixture
 def page(browser, repo):
@@ -69,8 +67,8 @@ def test_from_a_failed_cell_to_its_line_its_test_and_its_artifact(repo, page):
           env: {BAD: "${{ matrix.python == '3.14t' && '<failure message=\"held\"/>' || '' }}"}
           steps:
             - uses: actions/checkout@v4
-            - {name: Prepare, run: seq 3000; echo wheel > a.whl}
-            - {uses: actions/upload-artifact@v4, with: {name: "wheel-${{ strategy.job-index }}", path: a.whl}}
+            - {name: Prepare, run: seq 3000; echo wheel > a.bin}
+            - {uses: actions/upload-artifact@v4, with: {name: "wheel-${{ strategy.job-index }}", path: a.bin}}
             - name: Test
               run: |
                 mkdir $GPUWHEEL_REPORTS; printf "$(cat report.txt)" "$BAD" > $GPUWHEEL_REPORTS/junit.xml
@@ -91,7 +89,7 @@ def test_from_a_failed_cell_to_its_line_its_test_and_its_artifact(repo, page):
     assert hashlib.sha256(json.dumps(listed, separators=(",", ":")).encode()).hexdigest() == artifacts[2]["sha256"]
     page.locator(".artifact:visible .name").click()
     with page.expect_download() as download:
-        page.get_by_role("link", name="a.whl").click()
+        page.get_by_role("link", name="a.bin").click()
     expect(page.locator(".artifact:visible")).to_contain_text(
         hashlib.sha256(Path(download.value.path()).read_bytes()).hexdigest()
     )

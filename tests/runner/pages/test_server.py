@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuwheel.runner.insight import logs
+from gpuwheel.runner.insight import log_search, logs
 from gpuwheel.runner.insight.causes import causes_of
 from gpuwheel.runner.insight.grids import stages_of
 from gpuwheel.runner.store.records import Annotation
@@ -168,8 +168,18 @@ def test_lines_keep_their_numbers_across_blocks(tmp_path_factory, lengths, first
     file = write_files(tmp_path_factory.mktemp("log"), {"log": "".join(f"{line}\n" for line in lines)}) / "log"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(logs, "_BLOCK", 48)
+        patch.setattr(log_search, "_BLOCK", 48)
         patch.setattr(logs, "LINES_IN_A_WINDOW", 5)
         numbered = list(enumerate(lines, 1))
         assert logs.read_window(file, None) == logs.Window(numbered[-5:], len(lines))
         assert logs.read_window(file, first).lines == numbered[min(first, len(lines)) - 1 :][:5]
-        assert logs.search(file, "1X") == [pair for pair in numbered if "1x" in pair[1]]
+        assert list(log_search.matching_lines(file, "1X")) == [pair for pair in numbered if "1x" in pair[1]]
+
+
+@given(lines=st.lists(st.sampled_from(["", "x" * 7, "a ##[step]no", "##[step]one", "##[endgroup]"]), max_size=40))
+def test_headings_are_found_across_blocks(tmp_path_factory, lines):
+    file = write_files(tmp_path_factory.mktemp("log"), {"log": "".join(f"{line}\n" for line in lines)}) / "log"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logs, "_BLOCK", 16)
+        found = [marker.number for marker in logs.read_outline(file)]
+    assert found == [number for number, line in enumerate(lines, 1) if line.startswith("##[")]

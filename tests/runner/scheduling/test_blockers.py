@@ -33,7 +33,7 @@ JOBS = {
     "installer": ("steps: [{uses: some/setup-tool@v1, with: {token: '${{ github.token }}'}}]", []),
     "rehearsed": ("steps: [{uses: pypa/gh-action-pypi-publish@v1, with: {password: '${{ secrets.A }}'}}]", []),
     "login": ("steps: [{run: twine upload x, env: {TWINE_PASSWORD: '${{ secrets.INDEX }}'}}]", ["secret"]),
-    "optional-secret": ("steps: [{run: pytest, env: {HF_TOKEN: '${{ secrets.HF }}'}}]", []),
+    "optional-secret": ("steps: [{run: pytest, env: {HF_TOKEN: '${{ secrets.HF_TOKEN }}'}}]", []),
     "retired": ("steps: [{uses: actions/upload-artifact@v3, with: {path: x}}]", ["unsupported"]),
     "privileged": ("container: {image: x, options: --privileged}\n  steps: [{run: ls}]", ["container"]),
     "waits": ("needs: login\n  steps: [{run: ls}]", ["needs"]),

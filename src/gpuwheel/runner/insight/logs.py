@@ -1,6 +1,7 @@
 """Reads parts of a log of any size, by line number."""
 
 import bisect
+import re
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,7 +14,23 @@ LINES_IN_A_WINDOW = 1500
 _BLOCK = 2**20
 _BYTES_IN_A_WINDOW = 2**19
 _LONGEST_LINE = 4000
-_MOST_MATCHES = 200
+_MARKER = re.compile(r"##\[(step|substep|group|endgroup)\]")
+_MARKER_LINE = re.compile(rb"\n(##\[[^\n]*)")
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A line that gives a log its structure."""
+
+    number: int
+    kind: str
+    """`step`, `substep` for one of a composite action, `group` or `endgroup`."""
+    title: str
+
+    @classmethod
+    def parse(cls, number: int, text: str) -> "Marker | None":
+        match = _MARKER.match(text)
+        return cls(number, match[1], text[match.end() :]) if match else None
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,8 @@ class _Index:
     """How many lines end before each whole block. A log only grows, so this does too."""
 
     counts: list[int] = field(default_factory=lambda: [0])
+    markers: list[list[Marker]] = field(default_factory=list)
+    """Those of each whole block."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -53,24 +72,46 @@ def read_window(path: Path, first: int | None) -> Window:
             if number > min(total, start + LINES_IN_A_WINDOW - 1) or (first is not None and size > _BYTES_IN_A_WINDOW):
                 break
             if number >= start:
-                lines.append((number, _text(line)))
+                lines.append((number, line_text(line)))
                 size += len(line)
     while first is None and size > _BYTES_IN_A_WINDOW and len(lines) > 1:
         size -= len(lines.pop(0)[1])
     return Window(lines, total)
 
 
-def search(path: Path, text: str) -> list[tuple[int, str]]:
-    """Return the first lines that have some text, whatever its case."""
-    wanted, number = text.encode(errors="replace").lower(), 0
-    found: list[tuple[int, str]] = []
+def read_around(path: Path, number: int, before: int) -> Window:
+    """Return a window that has one line for certain, and if there is room some lines before it."""
+    window = read_window(path, max(1, number - before))
+    return window if window.last >= min(number, window.total) else read_window(path, number)
+
+
+def read_outline(path: Path) -> list[Marker]:
+    """Return the lines of a whole log that begin a step or a group, or end a group."""
+    if not path.is_file():
+        return []
+    index = _index_of(path, path.stat().st_ino)
     with path.open("rb") as file:
-        while len(found) < _MOST_MATCHES and (chunk := file.read(_BLOCK) + file.readline(_BLOCK)):
-            if wanted in chunk.lower():
-                lines = enumerate(chunk.split(b"\n"), number + 1)
-                found += [(at, _text(line)) for at, line in lines if wanted in line.lower()][:_MOST_MATCHES]
-            number += chunk.count(b"\n")
-    return found[:_MOST_MATCHES]
+        counts, _ = _count(path, file)
+        last_block = len(counts) - 1
+        with index.lock:
+            markers = [marker for block in index.markers[:last_block] for marker in block]
+        return markers + _markers_in(file, last_block, counts[last_block])
+
+
+def _markers_in(file: BinaryIO, block: int, lines_before: int) -> list[Marker]:
+    """Return the markers on the lines that start within a block."""
+    file.seek(max(0, block * _BLOCK - 1))
+    start = file.read(1) if block else b"\n"
+    data = start + file.read(_BLOCK + _LONGEST_LINE)
+    markers, number, counted = [], lines_before + 1, 1
+    for match in _MARKER_LINE.finditer(data):
+        if match.start() >= _BLOCK:
+            break
+        number += data.count(b"\n", counted, match.start() + 1)
+        counted = match.start() + 1
+        if marker := Marker.parse(number, line_text(match[1])):
+            markers.append(marker)
+    return markers
 
 
 def _count(path: Path, file: BinaryIO) -> tuple[list[int], int]:
@@ -78,7 +119,10 @@ def _count(path: Path, file: BinaryIO) -> tuple[list[int], int]:
     with index.lock:
         file.seek((len(index.counts) - 1) * _BLOCK)
         while len(chunk := file.read(_BLOCK)) == _BLOCK:
-            index.counts.append(index.counts[-1] + chunk.count(b"\n"))
+            block, lines_before = len(index.markers), index.counts[-1]
+            index.markers.append(_markers_in(file, block, lines_before) if b"#" in chunk else [])
+            index.counts.append(lines_before + chunk.count(b"\n"))
+            file.seek((block + 1) * _BLOCK)
         return list(index.counts), index.counts[-1] + chunk.count(b"\n")
 
 
@@ -96,6 +140,6 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
         yield line if rest is line else line + " …".encode()
 
 
-def _text(line: bytes) -> str:
-    # A progress bar draws over itself, and its last state is what a terminal would show.
+def line_text(line: bytes) -> str:
+    """Return a line as a terminal would show it. A progress bar draws over itself, and only its last state stays."""
     return line[: _LONGEST_LINE + 4].rstrip(b"\r\n").rpartition(b"\r")[2].decode(errors="replace")

@@ -69,6 +69,21 @@ class Usage:
         return sorted(groups.items(), key=lambda item: -sum(each.seconds for each in item[1]))
 
 
+@dataclass(frozen=True)
+class TrendPoint:
+    """One run. Its times are those of all its attempts, since a rerun of one job says nothing of the whole."""
+
+    run: RunRecord
+    seconds: float
+    wall_seconds: float
+
+
+def cost_text(cost: float) -> str:
+    """Write a cost with two decimals, or with as many more as a small one needs for two digits."""
+    decimals = 1 - math.floor(math.log10(cost)) if 0 < cost < 0.1 else 2
+    return f"{cost:,.{min(decimals, 8)}f}"
+
+
 def parse_rates(texts: Iterable[str]) -> Rates:
     rates = {}
     for text in (word for each in texts for word in each.split()):
@@ -118,10 +133,15 @@ def critical_path(jobs: Sequence[JobRecord]) -> list[JobRecord]:
     return path
 
 
-def trend_of(store: Store, run: RunRecord) -> list[tuple[RunRecord, float]]:
-    """Return the same workflow's runs up to this one, oldest first, each with the time of all its jobs."""
-    alike = RunFilter(workflow=run.workflow, repository=run.repository, before=(run.id or 0) + 1)
-    return [(each, store.job_seconds(each)) for each in reversed(store.recent(_RUNS_IN_A_TREND, alike))]
+def trend_of(store: Store, run: RunRecord) -> list[TrendPoint]:
+    """Return the same workflow's runs up to this attempt, oldest first."""
+    alike = RunFilter(workflow=run.workflow, repository=run.repository, before=run.id or 1)
+    points = []
+    for each in [*reversed(store.recent(_RUNS_IN_A_TREND - 1, alike)), run]:
+        attempts = store.attempts_up_to(each)
+        wall_seconds = sum(attempt.seconds for attempt in attempts)
+        points.append(TrendPoint(each, sum(map(store.job_seconds, attempts)), wall_seconds))
+    return points
 
 
 def _price(job: JobRecord, rates: Rates) -> float:

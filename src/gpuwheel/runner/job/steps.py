@@ -116,6 +116,7 @@ class StepRunner(Struct):
         started, log = time.monotonic(), self.job.log
         name = _default_name(step)
         outputs: dict[str, str] = {}
+        last_lines: tuple[str, ...] = ()
         outcome, is_tolerated, inner = "skipped", False, frame
         try:
             scope = self._scope_of(frame)
@@ -132,11 +133,13 @@ class StepRunner(Struct):
                 is_tolerated = render_flag(step.get("continue-on-error"), scope)
                 if (minutes := render_number(step.get("timeout-minutes", 0), scope)) > 0:
                     inner.deadline = min(frame.deadline, started + 60 * minutes)
-                log.say(f"##[step]{name}")
-                self.announce(log.masker.mask_text(name))
+                self._write_heading(name, frame)
                 outcome = "success"
                 perform(step, _Running(inner, scope, outputs, lambda: self._must_stop(inner, condition, scope)))
         except (GpuwheelError, OSError) as error:
+            if outcome == "skipped":  # It failed before it could begin.
+                self._write_heading(name, frame)
+            last_lines = log.tail.telling_lines()
             outcome = "cancelled" if self.cancellation.reason else "failure"
             if time.monotonic() > inner.deadline:
                 log.annotate("error", f"The step '{name}' has timed out.")
@@ -147,7 +150,16 @@ class StepRunner(Struct):
         if "id" in step:
             frame.steps[step["id"]] = {"outputs": outputs, "outcome": outcome, "conclusion": conclusion}
         if frame.depth == 0:
-            self.records.append(StepRecord(log.masker.mask_text(name), conclusion, time.monotonic() - started))
+            seconds = time.monotonic() - started
+            self.records.append(StepRecord(log.masker.mask_text(name), conclusion, seconds, last_lines))
+
+    def _write_heading(self, name: str, frame: _Frame) -> None:
+        """Start a step in the log. One inside a composite action has no record, and so another kind of heading."""
+        log = self.job.log
+        if frame.depth == 0:
+            log.begin_step()
+        log.say(f"##[{'substep' if frame.depth else 'step'}]{name}")
+        self.announce(log.masker.mask_text(name))
 
     def _generated_id(self, step: Mapping[str, Any], frame: _Frame) -> str:
         """Return GitHub's name for a step without an id, such as `__run_2` or `__actions_checkout`."""

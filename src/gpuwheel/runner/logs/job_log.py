@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.runner.logs.last_lines import OutputTail
 from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.logs.matchers import Matcher, read_matchers
 from gpuwheel.runner.store.records import Annotation
@@ -13,6 +14,8 @@ from gpuwheel.runner.store.records import Annotation
 Level = Literal["error", "warning", "notice"]
 
 _COMMAND = re.compile(r"\s*::([^\s:]+)(?: ([^\n]*?))?::(.*)|.*?##\[([\w-]+)(?: ([^\]]*))?\](.*)")
+# Only gpuwheel may start a step in the log.
+_HEADING = re.compile(rb"^##\[(step|substep)\]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _ESCAPES = {"%0D": "\r", "%0A": "\n", "%3A": ":", "%2C": ",", "%25": "%"}
 _LEVELS: dict[str, Level] = {"error": "error", "warning": "warning", "notice": "notice"}
@@ -36,9 +39,12 @@ class JobLog:
         self._matchers: dict[str, Matcher] = {}
         self._resume_token: str | None = None
         self._counts: Counter[str] = Counter()
+        self.tail = OutputTail()
+        """The end of what the running step's process has printed."""
 
     def begin_step(self) -> None:
         self.outputs, self.state, self.refused, self._resume_token = {}, {}, False, None
+        self.tail = OutputTail()
 
     def say(self, text: str) -> None:
         self._write(self.masker.mask(text.encode(errors="replace") + b"\n"))
@@ -50,19 +56,24 @@ class JobLog:
     def feed(self, lines: bytes) -> None:
         """Take whole lines. Most output has no command in it, and is passed on without being split."""
         if not self._matchers and not _has_command(lines):
-            self._write(self.masker.mask(lines))
+            self._pass_on(lines)
             return
         plain: list[bytes] = []
         for raw in lines.split(b"\n")[:-1]:
             line = raw.decode(errors="replace").rstrip("\r")
             if match := _COMMAND.fullmatch(line):
-                self._write(self.masker.mask(b"".join(plain)))
+                self._pass_on(b"".join(plain))
                 plain = []
                 if self._obey(match):
                     continue
-            plain.append(raw + b"\n")
+            plain.append(_HEADING.sub(rb"##\\[\1]", raw) + b"\n")
             self._match(line)
-        self._write(self.masker.mask(b"".join(plain)))
+        self._pass_on(b"".join(plain))
+
+    def _pass_on(self, lines: bytes) -> None:
+        masked = self.masker.mask(lines)
+        self.tail.add(masked)
+        self._write(masked)
 
     def _record(self, level: Level, message: str, title: str, file: str, line: str) -> None:
         self._counts[level] += 1

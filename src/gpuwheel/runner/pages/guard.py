@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qs, quote, urlencode
 
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+
+from gpuwheel.core.errors import GpuwheelError
+from gpuwheel.runner.pages.render import problem_page
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; "
@@ -51,7 +54,9 @@ class Guard:
             length = request.headers.get("content-length", "")
             body = await request.body() if length.isdecimal() and int(length) <= _LARGEST_FORM else b""
             if not _is_same(parse_qs(body.decode(errors="replace")).get("csrf", [""])[0], self.form_secret):
-                return PlainTextResponse("The form is out of date. Load the page again.", 403)
+                remedy = "The server has started again since the page was loaded. Nothing was done; try once more."
+                problem = GpuwheelError("the form is out of date", remedy=remedy)
+                return HTMLResponse(problem_page(problem, request.url.path), 403)
         return None
 
     def _is_ours(self, host: str) -> bool:

@@ -12,15 +12,16 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from gpuwheel.core.digests import short_digest
+from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.terminal import without_controls
 from gpuwheel.core.wording import counted, duration, size_text, timestamp
 from gpuwheel.runner.insight.causes import causes_of, failures_of
 from gpuwheel.runner.insight.grids import counts_of, natural, stages_of
-from gpuwheel.runner.insight.logs import read_window
-from gpuwheel.runner.insight.usage import Rates, trend_of, usage_of
+from gpuwheel.runner.insight.logs import read_outline, read_window
+from gpuwheel.runner.insight.usage import Rates, cost_text, trend_of, usage_of
 from gpuwheel.runner.pages.log_markup import folded
 from gpuwheel.runner.store.artifacts import is_expired
-from gpuwheel.runner.store.records import Artifact, JobRecord, RunRecord
+from gpuwheel.runner.store.records import Artifact, FileAudit, JobRecord, RunRecord, StoredFile
 from gpuwheel.runner.store.runs import Store
 from gpuwheel.runner.views.usage import totals
 
@@ -63,8 +64,9 @@ def report(store: Store, run: RunRecord, rates: Rates) -> str:
     """Return one file that needs no other, with the ends of the logs of the jobs that failed."""
     logs = []
     for job in [each for each in run.jobs if each.conclusion == "failure" and each.log][:_LOGS_IN_A_REPORT]:
-        lines = read_window(store.root / str(job.log), None).lines[-_LINES_IN_A_REPORT:]
-        logs.append((job, folded(lines, job, None)))
+        log = store.root / str(job.log)
+        lines = read_window(log, None).lines[-_LINES_IN_A_REPORT:]
+        logs.append((job, folded(lines, read_outline(log), job, None)))
     style = Markup((STATIC / "pages.css").read_text(encoding="utf-8"))
     return page("report", run=run, base=None, style=style, logs=logs, **overview(run), **usage_page(store, run, rates))
 
@@ -78,6 +80,35 @@ def _families(artifacts: Sequence[Artifact]) -> dict[str, list[Artifact]]:
         stem = re.split(r"[-_ .](?=[a-z]*\d|linux|ubuntu|win|macos)", artifact.name, maxsplit=1)[0]
         families.setdefault(stem, []).append(artifact)
     return families
+
+
+def _ref_text(run: RunRecord) -> str:
+    """Return the name of a run's branch or tag. A pull request has its number, and the branch that it comes from."""
+    if not run.ref.startswith("refs/pull/"):
+        return run.ref.split("/", 2)[-1]
+    number = f"pull request #{run.ref.split('/')[2]}"
+    return f"{run.source.ref.split('/', 2)[-1]}, {number}" if run.source else number
+
+
+def _only_wheel(artifact: Artifact) -> StoredFile | None:
+    """Return the wheel that an artifact is, if it has nothing else but hidden files such as receipts."""
+    visible = [file for file in artifact.files if "/." not in f"/{file.path}"]
+    return visible[0] if len(visible) == 1 and visible[0].path.endswith(".whl") else None
+
+
+def _stored_file(run: RunRecord, audit: FileAudit) -> tuple[Artifact, StoredFile] | None:
+    """Return where the file that was audited is among a run's artifacts."""
+    for artifact in run.artifacts:
+        for file in artifact.files:
+            if file.size == audit.size and file.path.rpartition("/")[2] == audit.name.rpartition("/")[2]:
+                return artifact, file
+    return None
+
+
+def problem_page(problem: GpuwheelError, path: str) -> str:
+    """Return the page that says what went wrong with a request, and leads back to its run."""
+    of_run = re.match(r"/runs/([0-9]{1,18})/", path)
+    return page("problem", problem=problem, run_id=of_run and of_run[1])
 
 
 def _markdown(text: str) -> Markup:
@@ -107,5 +138,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {"duration": duration, "size": size_text, "timestamp": timestamp}
     environment.filters |= {"markdown": _markdown, "job_id": job_id, "counts": counts_of, "counted": counted}
+    environment.filters |= {"cost": cost_text, "ref_text": _ref_text, "only_wheel": _only_wheel}
     environment.tests["expired"] = is_expired
+    environment.globals["stored_file"] = _stored_file
     return environment

@@ -35,7 +35,9 @@ class Recorder:
         # An error in an expression may quote a secret.
         mask, replace = self._masker.mask_text, msgspec.structs.replace
         annotations = tuple(replace(each, message=mask(each.message)) for each in job.annotations)
-        job = self.jobs[job.key] = replace(job, reason=mask(job.reason), annotations=annotations)
+        # A node of a fleet knows only the secrets of its own job.
+        steps = tuple(replace(step, last_lines=tuple(map(mask, step.last_lines))) for step in job.steps)
+        job = self.jobs[job.key] = replace(job, reason=mask(job.reason), annotations=annotations, steps=steps)
         if log := self._logs.pop(job.key, None):
             log.close()
         if self._store:

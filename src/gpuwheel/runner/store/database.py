@@ -49,6 +49,7 @@ class Database:
         root.mkdir(parents=True, exist_ok=True, mode=0o700)
         with self._reporting():
             self._connection = sqlite3.connect(root / "runs.sqlite", 60, check_same_thread=False, isolation_level=None)
+            self._connection.create_function("unicode_lower", 1, str.lower, deterministic=True)
             if alone:
                 self.query("PRAGMA locking_mode = EXCLUSIVE")
             self._migrate()

@@ -24,6 +24,8 @@ class StepRecord(msgspec.Struct, frozen=True):
     name: str
     conclusion: str
     seconds: float
+    last_lines: tuple[str, ...] = ()
+    """If its process failed, the last lines of its output that may say why."""
 
 
 class TestTally(msgspec.Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Runs, their attempts and their jobs."""
 
+import re
 import shutil
 import time
 from collections.abc import Sequence
@@ -26,8 +27,12 @@ class RunFilter(msgspec.Struct, frozen=True):
     ref: str = ""
     repository: str = ""
     text: str = ""
-    """A part of the title or the commit's id."""
+    """A part of the title, the commit's id or the branch; or `#12` for that run or pull request."""
     before: int = 0
+    after: int = 0
+    """With this, the runs are those that come next after it, and not the newest."""
+    part_of_ref: str = ""
+    """Unlike `ref`, this also finds the branch that a pull request comes from."""
 
 
 class Store:
@@ -83,10 +88,7 @@ class Store:
         )
         jobs = [msgspec.json.decode(record, type=JobRecord) for (record,) in rows]
         if run.conclusion != "running":
-            jobs = [
-                replace(job, conclusion="interrupted") if job.conclusion in ("running", "queued") else job
-                for job in jobs
-            ]
+            jobs = [_as_ended(job, run) for job in jobs]
         return replace(run, jobs=tuple(jobs), artifacts=tuple(self.artifacts.of_run(run_id).values()))
 
     def recent(self, limit: int, wanted: RunFilter | None = None) -> list[RunRecord]:
@@ -102,18 +104,28 @@ class Store:
         }
         tests = {f"{_field(name)} = ?": value for name, value in fields.items()}
         tests[f"? IN ({_field('ref')}, substr({_field('ref')}, 12), substr({_field('ref')}, 11))"] = wanted.ref
-        tests[f"instr(lower({_field('title')} || ' ' || {_field('sha')}), lower(?))"] = wanted.text
+        refs = f"{_field('ref')} || ' ' || coalesce({_field('source.ref')}, '')"
+        tests[_contains(refs, wanted.part_of_ref)] = wanted.part_of_ref.lower()
+        if re.fullmatch("#[0-9]+", wanted.text):
+            pull_request = f"'#' || replace(replace({_field('ref')}, 'refs/pull/', ''), '/merge', '')"
+            tests[f"? IN ('#' || run, {pull_request}, {_number_in_title(wanted.text)})"] = wanted.text
+        else:
+            words = f"{_field('title')} || ' ' || {_field('sha')} || ' ' || {refs}"
+            tests[_contains(words, wanted.text)] = wanted.text.lower()
         given = {test: value for test, value in tests.items() if value}
         rows = self._database.query(
-            "SELECT owner, record FROM attempts AS this WHERE run < ? "
+            "SELECT owner, record FROM attempts AS this WHERE run < ? AND run > ? "
             "AND number = (SELECT max(number) FROM attempts WHERE run = this.run) "
-            f"{''.join(f'AND {test} ' for test in given)}ORDER BY run DESC LIMIT ?",
+            f"{''.join(f'AND {test} ' for test in given)}ORDER BY run {'ASC' if wanted.after else 'DESC'} LIMIT ?",
             wanted.before or 2**62,
+            wanted.after,
             *given.values(),
             -1 if stored == "running" else limit,
         )
         runs = [run for row in rows if wanted.conclusion in ("", (run := self._decoded(*row)).conclusion)]
-        return runs[:limit] if limit >= 0 else runs
+        if limit >= 0:
+            runs = runs[:limit]
+        return runs[::-1] if wanted.after else runs
 
     def values_in_use(self, field: Literal["workflow", "event"]) -> list[str]:
         """Look only at the latest runs."""
@@ -127,6 +139,10 @@ class Store:
         )
         return float(self._database.query(statement, run.id, run.attempt, run.started)[0][0])
 
+    def attempts_up_to(self, run: RunRecord) -> list[RunRecord]:
+        """Return an attempt after the earlier ones of its run, which come without their jobs."""
+        return [*(self._attempt(run.id or 0, number) for number in range(1, run.attempt)), run]
+
     def last_attempt(self, run_id: int) -> int:
         return self._attempt(run_id, None).attempt
 
@@ -136,6 +152,16 @@ class Store:
     def cases_of(self, job: JobRecord) -> list[Case]:
         file = self.root / f"{job.log}.tests"
         return msgspec.json.decode(file.read_bytes(), type=list[Case]) if job.tests and file.is_file() else []
+
+    def with_all_failures(self, run: RunRecord) -> RunRecord:
+        """Return a run whose jobs name every test that failed. Their records have only the first ones."""
+        jobs = []
+        for job in run.jobs:
+            if job.tests and job.tests.failed > len(job.tests.failures):
+                stored = {case.name: case.message[:500] for case in self.cases_of(job) if case.verdict == "failed"}
+                job = replace(job, tests=replace(job.tests, failures=job.tests.failures | stored))
+            jobs.append(job)
+        return replace(run, jobs=tuple(jobs))
 
     def request(self, run_id: int) -> bytes:
         self._attempt(run_id, None)
@@ -187,6 +213,24 @@ class Store:
         for (latest,) in self._database.query(statement, run.id, run.attempt):
             run = msgspec.json.decode(latest, type=RunRecord)
         return replace(run, conclusion="interrupted") if run.conclusion == "running" else run
+
+
+def _as_ended(job: JobRecord, run: RunRecord) -> JobRecord:
+    """Return a job of a run that is over. One that never ended lasted for as long as the run was known to live."""
+    if job.conclusion == "running":
+        seconds = max(0, run.started + run.seconds - (job.started or run.started))
+        return replace(job, conclusion="interrupted", seconds=seconds)
+    return replace(job, conclusion="interrupted") if job.conclusion == "queued" else job
+
+
+def _contains(text: str, wanted: str) -> str:
+    """Return the SQL test of whether a text has the parameter in it. SQLite's own `lower` is faster, but only ASCII."""
+    return f"instr({'lower' if wanted.isascii() else 'unicode_lower'}({text}), ?)"
+
+
+def _number_in_title(number: str) -> str:
+    """Return the SQL for `#12` if a run's title has that number, as the title of a merged pull request does."""
+    return f"iif({_field('title')} || ' ' GLOB '*{number}[^0-9]*', '{number}', '')"
 
 
 def _field(name: str) -> str:

@@ -27,6 +27,7 @@ def harmless(lines: bytes) -> bytes:
     if b"#" in lines:
         lines = (
             lines.replace(b"##[step]", b"> ")
+            .replace(b"##[substep]", b"> ")
             .replace(b"##[endgroup]\n", b"")
             .replace(b"##[group]", b"")
             .replace(b"##[", b"##\\[")

@@ -11,7 +11,7 @@ def run_markdown(usage: Usage) -> str:
     run = usage.run
     facts = [run.conclusion, f"run {run.id}, attempt {run.attempt}", run.workflow, run.event, run.ref, run.sha[:12]]
     lines = [f"# {markdown_text(run.title)}", "", markdown_text(" · ".join([*facts, timestamp(run.started)]))]
-    causes = [[each.first.level, str(len(each.jobs)), each.first.title, each.first.message] for each in causes_of(run)]
+    causes = [[each.first.level, str(len(each.jobs)), each.title, each.message] for each in causes_of(run)]
     tables = {
         "Annotations": (["Level", "Jobs", "Title", "Message"], causes),
         "Failed tests": (

@@ -35,7 +35,7 @@ def show_run(run: RunRecord) -> None:
         )
     if run.artifacts:
         show("\n", bold("Artifacts"))
-        show_table(["", "", "", ""], (_artifact_row(artifact) for artifact in run.artifacts))
+        show_table(["", "", "", ""], (_artifact_row(artifact, run) for artifact in run.artifacts))
     if planned := _planned_artifacts(run):
         show("\n", bold(f"Artifacts ({len(planned)})"), "".join(f"\n{one_line(name)}" for name in planned))
 
@@ -43,7 +43,7 @@ def show_run(run: RunRecord) -> None:
         names = [job.name for job in cause.jobs.values()]
         jobs = one_line(names[0]) if len(names) == 1 else counted(len(names), "job")
         where = f" [{jobs}]" if names else ""
-        text = ": ".join(filter(None, [cause.place, cause.first.title, cause.first.message]))
+        text = ": ".join(filter(None, [cause.place, cause.title, cause.message]))
         show("" if index else "\n", status(cause.first.level), where, " ", text.replace("\n", "\n  "))
 
     counts = Counter(job.conclusion for job in run.jobs)
@@ -83,11 +83,13 @@ def _remark(job: JobRecord) -> str:
 
 
 def _artifact_json(artifact: Artifact) -> dict[str, Any]:
-    fields = {"name": artifact.name, "size": artifact.size, "sha256": artifact.sha256}
+    fields = {"name": artifact.name, "size": artifact.size, "sha256": artifact.sha256, "attempt": artifact.attempt}
     files = msgspec.to_builtins(artifact.files)
     return fields | {"expires": timestamp(artifact.expires), "expired": is_expired(artifact), "files": files}
 
 
-def _artifact_row(artifact: Artifact) -> list[str]:
+def _artifact_row(artifact: Artifact, run: RunRecord) -> list[str]:
+    if artifact.attempt > run.attempt:
+        return [artifact.name, "", "", f"is now that of attempt {artifact.attempt}"]
     expiry = "Expired" if is_expired(artifact) else f"until {timestamp(artifact.expires)[:10]}"
     return [artifact.name, size_text(artifact.size), artifact.sha256[:12], expiry]

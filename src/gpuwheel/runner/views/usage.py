@@ -5,10 +5,9 @@ from typing import Any
 
 from gpuwheel.core.terminal import Span, bold, show, show_table, status
 from gpuwheel.core.wording import duration
-from gpuwheel.runner.insight.usage import Usage
-from gpuwheel.runner.store.records import RunRecord
+from gpuwheel.runner.insight.usage import TrendPoint, Usage, cost_text
 
-Trend = Sequence[tuple[RunRecord, float]]
+Trend = Sequence[TrendPoint]
 
 _TIMELINE_WIDTH = 30
 
@@ -20,7 +19,7 @@ def totals(usage: Usage) -> dict[str, str]:
         "Queue time": usage.queue_seconds,
         "Saved by the cache": usage.saved_seconds,
     }
-    cost = {} if usage.cost is None else {"Cost": f"{usage.cost:,.2f}"}
+    cost = {} if usage.cost is None else {"Cost": cost_text(usage.cost)}
     return {title: duration(seconds) for title, seconds in figures.items()} | cost
 
 
@@ -36,8 +35,14 @@ def usage_json(usage: Usage, trend: Trend) -> dict[str, Any]:
         for each in usage.jobs
     ]
     runs = [
-        {"id": run.id, "conclusion": run.conclusion, "seconds": total, "wall_seconds": run.seconds}
-        for run, total in trend
+        {
+            "id": each.run.id,
+            "attempts": each.run.attempt,
+            "conclusion": each.run.conclusion,
+            "seconds": each.seconds,
+            "wall_seconds": each.wall_seconds,
+        }
+        for each in trend
     ]
     return {
         "id": usage.run.id,
@@ -55,7 +60,7 @@ def show_usage(usage: Usage, trend: Trend) -> None:
             each.job.name,
             duration(each.seconds),
             duration(each.queue_seconds) if each.queue_seconds >= 1 else "",
-            f"{each.cost:,.2f}" if usage.rates else "",
+            cost_text(each.cost) if usage.rates else "",
             "|"
             + " " * int(each.offset * scale)
             + ("#" if each.is_critical else "-") * max(1, round(each.seconds * scale)),
@@ -66,8 +71,15 @@ def show_usage(usage: Usage, trend: Trend) -> None:
     if len(trend) > 1:
         show("\n", bold("The last runs of this workflow"))
         runs: list[list[str | Span]] = [
-            [str(run.id), status(run.conclusion), duration(total), duration(run.seconds)] for run, total in trend[-10:]
+            [
+                str(each.run.id),
+                status(each.run.conclusion),
+                str(each.run.attempt),
+                duration(each.seconds),
+                duration(each.wall_seconds),
+            ]
+            for each in trend[-10:]
         ]
-        show_table(["run", "conclusion", "job time", "wall time"], runs)
+        show_table(["run", "conclusion", "attempts", "job time", "wall time"], runs)
     show()
     show_table(["", ""], totals(usage).items())
