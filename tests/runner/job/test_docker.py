@@ -31,6 +31,7 @@ def test_a_step_runs_containers_that_share_its_folders_and_end_with_the_job(repo
                 echo from tmp > /tmp/note
                 docker run -i --network host -w /src -v "$PWD:/src" -v /tmp:/t localhost/tiny sh -c 'cat /t/note > made'
                 cat made
+                printf 'FROM localhost/tiny\\nRUN cat /etc/marker' | docker build -
                 docker run -d --network host localhost/tiny sh -c 'while :; do :; done'
     """)
     assert "[a] from tmp" in repo.run("--allow-docker", **env).err

@@ -1,9 +1,12 @@
 """Starts the shell of a `container:` job, on podman or docker."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gpuwheel.core import process
+from gpuwheel.core.files import remove_tree
 from gpuwheel.gpus.detect import Device
 from gpuwheel.runner.context import JobContext
 from gpuwheel.runner.job.container_settings import container_options, container_volumes
@@ -38,3 +41,17 @@ def launch_container(
     shell = ["/bin/sh", "-c", 'ldconfig 2>/dev/null; exec "$@"', "sh", *SHELL] if devices else SHELL
     command += ["--entrypoint", shell[0], "--", container["image"], *shell[1:]]
     return Launch(command, ends_with_shell=True, env=engine.env, clean_up=[engine.program, "kill", name])
+
+
+def remove_job_folder(folder: Path, image: str | None) -> None:
+    """Remove a job's folder, with the files that containers have left in it under other users."""
+    remove_tree(folder)
+    if not folder.exists():
+        return
+    engine = obtain_engine()
+    with suppress(process.CommandError):
+        if engine.is_podman:
+            engine.ask("unshare", "rm", "-rf", str(folder))
+        elif image:
+            mount = f"--volume={folder}:/job"
+            engine.ask("run", "--rm", "--user=0", mount, "--entrypoint=/bin/sh", "--", image, "-c", "rm -rf /job/*")

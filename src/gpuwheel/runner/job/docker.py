@@ -1,6 +1,7 @@
 """Lets a job's steps run `docker`, for --allow-docker."""
 
 import shlex
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -54,15 +55,28 @@ def docker_access(job: JobContext, devices: Sequence[Device], *, in_container: b
         variables = {
             "DOCKER_HOST": address,
             "GPUWHEEL_DOCKER": str(client),
+            "GPUWHEEL_DOCKER_BUILD": shlex.join(_build_command(engine, str(client), address)),
             "GPUWHEEL_DOCKER_JOB": str(root),
             "GPUWHEEL_DOCKER_TMP": str(root / "tmp") if job.maps_tmp else "/tmp",
             "GPUWHEEL_DOCKER_GPUS": shlex.join(gpu_options(devices)),
         }
-        if engine.is_podman:
-            variables["DOCKER_BUILDKIT"] = "0"  # podman builds through the older API.
         with _keeper(engine, service, f"label=gpuwheel.job={root}", log):
             _wait_for(sockets, log)
             yield DockerAccess(sockets, variables)
+
+
+def _build_command(engine: Engine, client: str, address: str) -> list[str]:
+    """Return what stands for `docker build`. Docker's client would ask podman for BuildKit, which it does not have."""
+    if not engine.is_podman:
+        return [client, "build"]
+    # Without these options, podman needs iptables and the right to raise its limits.
+    command = [engine.program, "--remote", "--url", address, "build", "--network=host"]
+    if sys.platform == "linux":
+        import resource
+
+        for name, limit in (("nofile", resource.RLIMIT_NOFILE), ("nproc", resource.RLIMIT_NPROC)):
+            command.append(f"--ulimit={name}={resource.getrlimit(limit)[1]}")
+    return command
 
 
 @contextmanager

@@ -17,6 +17,10 @@ def start_shell(
     """Return the job's shell, and `env` with what its steps need there. `stack` ends all that was started."""
     variables = dict(env)
     sockets: Sequence[Path] = ()
+    if spec.container or job.run.request.allow_docker:
+        from gpuwheel.runner.job.containers import remove_job_folder
+
+        stack.callback(remove_job_folder, job.folder.root, spec.container["image"] if spec.container else None)
     if job.run.request.allow_docker:
         from gpuwheel.runner.job.docker import docker_access
 

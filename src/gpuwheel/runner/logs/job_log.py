@@ -121,8 +121,10 @@ class JobLog:
             self._matchers |= {matcher.owner: matcher for matcher in read_matchers(self._read(data))}
         elif name == "remove-matcher":
             self._matchers.pop(properties.get("owner", ""), None)
-        elif name in ("group", "endgroup"):
-            self.say(f"##[{name}]{data}")
+        elif name == "group":
+            self.say(f"##[group]{data}")
+        elif name == "endgroup":
+            self.say("##[endgroup]")
         elif name in ("set-env", "add-path"):
             raise GpuwheelError(f"the {name} command is disabled", remedy="Write to $GITHUB_ENV or $GITHUB_PATH.")
         else:

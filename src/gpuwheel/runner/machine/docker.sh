@@ -10,6 +10,10 @@ fi
 case "$1 $2" in
   "container run" | "container create") shift ;;
   "run "* | "create "*) ;;
+  "build "*)
+    shift
+    eval "exec $GPUWHEEL_DOCKER_BUILD \"\$@\""
+    ;;
   *) exec "$GPUWHEEL_DOCKER" "$@" ;;
 esac
 verb=$1
