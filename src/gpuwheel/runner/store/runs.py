@@ -102,7 +102,11 @@ class Store:
             "event": wanted.event,
             "repository": wanted.repository,
         }
-        tests = {f"{_field(name)} = ?": value for name, value in fields.items()}
+        tests = {}
+        if re.fullmatch(r"[\w./-]+", wanted.text, re.ASCII):
+            # This rules most records out without parsing them.
+            tests["instr(lower(CAST(record AS TEXT)), ?)"] = wanted.text.lower()
+        tests |= {f"{_field(name)} = ?": value for name, value in fields.items()}
         tests[f"? IN ({_field('ref')}, substr({_field('ref')}, 12), substr({_field('ref')}, 11))"] = wanted.ref
         refs = f"{_field('ref')} || ' ' || coalesce({_field('source.ref')}, '')"
         tests[_contains(refs, wanted.part_of_ref)] = wanted.part_of_ref.lower()
