@@ -2,11 +2,17 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from gpuwheel.cli.build import finish
 from gpuwheel.cli.context import Context, from_option, json_option, print_json, strict_option, verbose_option
+
+if TYPE_CHECKING:
+    from gpuwheel.pipeline.change import Change
+    from gpuwheel.pipeline.jobs import Jobs
+    from gpuwheel.wheels.plan.cells import Plan
 
 
 @click.command()
@@ -80,6 +86,17 @@ def ci() -> None:
     """The jobs that hold the generated workflow together."""
 
 
+def _plan_for_event(context: Context) -> "tuple[Plan, Change, Jobs]":
+    """Return the whole plan, what the event at hand has changed, and the jobs that follow from both."""
+    from gpuwheel.core.ci_event import on_own_runners
+    from gpuwheel.pipeline import jobs
+    from gpuwheel.pipeline.change import read_change
+
+    plan = context.plan()
+    change = read_change(plan.config)
+    return plan, change, jobs.plan_jobs(plan, change, is_local=on_own_runners())
+
+
 @ci.command("plan")
 @json_option
 @click.pass_obj
@@ -87,15 +104,11 @@ def plan_jobs(context: Context) -> None:
     """Work out every job's matrix for the event at hand."""
     from gpuwheel.core.ci_event import on_own_runners
     from gpuwheel.core.ci_output import set_outputs
-    from gpuwheel.pipeline import jobs
-    from gpuwheel.pipeline.change import read_change
     from gpuwheel.pipeline.earlier_results import may_reuse_results
     from gpuwheel.pipeline.histories import look_up_runs
     from gpuwheel.pipeline.views import show_jobs
 
-    plan = context.plan()
-    change = read_change(plan.config)
-    planned = jobs.plan_jobs(plan, change, is_local=on_own_runners())
+    plan, change, planned = _plan_for_event(context)
     if not on_own_runners():
         planned.check_size()
     if planned.work.tests and may_reuse_results(plan.config, change):
@@ -118,14 +131,10 @@ _folder = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 @click.pass_obj
 def sift(context: Context, folder: Path, earlier: Path, receipts: Path) -> None:
     """Work out which GPU tests have to run, since no earlier result holds for them."""
-    from gpuwheel.core.ci_event import on_own_runners
-    from gpuwheel.pipeline import jobs
-    from gpuwheel.pipeline.change import read_change
     from gpuwheel.pipeline.earlier_results import without_proven_rows
     from gpuwheel.pipeline.views import show_sifted
 
-    plan = context.plan()
-    planned = jobs.plan_jobs(plan, read_change(plan.config), is_local=on_own_runners())
+    _, _, planned = _plan_for_event(context)
     with context.reporting():
         entries, results = without_proven_rows(planned, folder, earlier, receipts)
     show_sifted(entries, results)
@@ -166,21 +175,20 @@ def take_receipts(folder: Path) -> None:
 @click.pass_obj
 def judge(context: Context, folder: Path | None, earlier: Path | None) -> int:
     """Fail on any failure, cancellation or skip that was not planned, and on any missing receipt."""
-    from gpuwheel.core.ci_event import on_own_runners
-    from gpuwheel.pipeline import gate, jobs
-    from gpuwheel.pipeline.change import read_change
+    from gpuwheel.pipeline import gate
     from gpuwheel.pipeline.earlier_results import hand_on, may_reuse_results
-    from gpuwheel.pipeline.views import show_verdict
+    from gpuwheel.pipeline.promise import promise_of
+    from gpuwheel.pipeline.views import show_verdict, tell_ci_of_promise
     from gpuwheel.wheels.config.load import load_config_if_any
 
     planned, takes_reused = None, False
     if folder or load_config_if_any(Path(), context.config_file):
-        plan = context.plan()
-        change = read_change(plan.config)
-        planned = jobs.plan_jobs(plan, change, is_local=on_own_runners())
+        plan, change, planned = _plan_for_event(context)
         takes_reused = may_reuse_results(plan.config, change)
     if folder and earlier:
         hand_on(folder, earlier)
     verdict = gate.judge(os.environ, planned, folder, takes_reused=takes_reused)
+    if planned and folder:
+        tell_ci_of_promise(promise_of(plan, change, planned, verdict, folder, os.environ))
     show_verdict(verdict)
     return 1 if verdict.conclusion == "failure" else 0

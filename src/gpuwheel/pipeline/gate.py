@@ -43,6 +43,28 @@ class _Expected:
     """The project's own. They must be in the workflow, but their conditions may skip them."""
 
 
+@dataclass(frozen=True)
+class JobResult:
+    """What the `needs` context says of a job as a whole."""
+
+    result: str
+    """Empty if it cannot be read."""
+    not_run: Sequence[str] = ()
+    """The names of its cells that gpuwheel's own engine did not run."""
+
+
+def job_result(env: Mapping[str, str], job: str) -> JobResult:
+    return _read_result(env.get(variable_of(job), ""))
+
+
+def _read_result(described: str) -> JobResult:
+    try:
+        job = json.loads(described)
+        return JobResult(job["result"], job.get("not-run", ()))
+    except (ValueError, LookupError, TypeError):
+        return JobResult("")
+
+
 def variable_of(job: str) -> str:
     return _PREFIX + job.upper().replace("-", "_")
 
@@ -110,11 +132,8 @@ def _fate(described: str | None, is_planned: bool) -> tuple[Conclusion, str]:
     """Judge one job from its entry in the `needs` context, as JSON."""
     if described is None:
         return "failure", "is not in the workflow; run `gpuwheel generate`"
-    try:
-        job = json.loads(described)
-        result, not_run = job["result"], job.get("not-run", ())
-    except (ValueError, LookupError, TypeError):
-        return "failure", "has no readable result"
+    job = _read_result(described)
+    result, not_run = job.result, job.not_run
     if result in ("failure", "cancelled"):
         return "failure", result
     if not_run:

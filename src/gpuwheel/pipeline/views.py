@@ -4,8 +4,12 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from gpuwheel.core.ci_output import add_summary, annotate, markdown_table, markdown_text, set_outputs
+import msgspec
+
+from gpuwheel.core.ci_event import in_own_engine
+from gpuwheel.core.ci_output import add_summary, annotate, leave_report, markdown_table, markdown_text, set_outputs
 from gpuwheel.core.platforms import Python
+from gpuwheel.core.promise import Promise, promise_markdown
 from gpuwheel.core.terminal import show, show_table, status
 from gpuwheel.core.wording import counted, some_of
 from gpuwheel.pipeline.gate import Verdict
@@ -55,6 +59,14 @@ def show_sifted(entries: Sequence[Entry], reused: Sequence[TestResult]) -> None:
     show_table(["", ""], ([result.id, result.reason] for result in reused))
     show(f"{counted(len(reused), 'result')} taken from earlier runs; {counted(len(entries), 'job')} left for GPUs.")
     tell_ci_of_tests(reused)
+
+
+def tell_ci_of_promise(promise: Promise) -> None:
+    """Hand the promise to gpuwheel's own engine, which shows it itself. Elsewhere, put it into the job's summary."""
+    if in_own_engine():
+        leave_report({"promise": msgspec.to_builtins(promise)})
+    else:
+        add_summary("\n".join(promise_markdown(promise, "### Promise")) + "\n\n")
 
 
 def show_verdict(verdict: Verdict) -> None:

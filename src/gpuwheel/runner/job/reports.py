@@ -1,4 +1,4 @@
-"""What a job leaves for the run's pages: test results, audits, and the time that the build cache saved."""
+"""What a job leaves for the run's pages: test results, audits, the promise, and the time that the build cache saved."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpuwheel.core import limits
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.junit import Case, read_report, tally
+from gpuwheel.core.promise import Promise
 from gpuwheel.runner.context import JobContext
 from gpuwheel.runner.store.records import FileAudit, JobRecord, TestTally
 
@@ -21,6 +22,7 @@ _FAILURES_KEPT = 100
 class _Report(msgspec.Struct):
     audits: tuple[FileAudit, ...] = ()
     saved_seconds: float = 0
+    promise: Promise | None = None
 
 
 def folder_of(job: JobContext) -> str:
@@ -39,6 +41,7 @@ def collect(job: JobContext, record: JobRecord) -> tuple[JobRecord, list[Case]]:
                 report = msgspec.json.decode(mask.mask(file.read_bytes()), type=_Report)
                 saved = record.saved_seconds + report.saved_seconds
                 record = replace(record, audits=record.audits + report.audits, saved_seconds=saved)
+                record = replace(record, promise=report.promise or record.promise)
         except (GpuwheelError, OSError, msgspec.DecodeError) as error:
             job.log.annotate("warning", f"The report {file.name} is left out: {error}")
     if not cases:

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from gpuwheel.core.promise import Promise
+
 JobConclusion = Literal[
     "success", "failure", "cancelled", "skipped", "not-run", "planned", "queued", "running", "interrupted"
 ]
@@ -95,6 +97,8 @@ class JobRecord(msgspec.Struct, frozen=True):
     audits: tuple[FileAudit, ...] = ()
     blockers: tuple[Blocker, ...] = ()
     """Only a dry run looks for them."""
+    promise: Promise | None = None
+    """Only the gate of the table's pipeline has one."""
 
     @property
     def path(self) -> str:
