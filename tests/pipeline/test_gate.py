@@ -1,6 +1,7 @@
 """The generated workflow, run from source to its last job."""
 
 import json
+import shlex
 
 import pytest
 
@@ -86,6 +87,8 @@ def test_a_failing_test_and_an_api_break_each_turn_the_gate_red(project):
     failed = [job for job, conclusion in result.jobs.items() if conclusion == "failure"]
     assert (sorted(failed), result.gate) == (["api", "benchmark-speed", "status", "tests"], "failure")
     assert "api, tests did not succeed" in result.err
+    assert "[api] failure. The whole log: gpuwheel runs logs 1 --job api\n" in result.err
+    assert "test failed" in gpuwheel("runs", "show", 1, GPUWHEEL_DATA_DIR=project.with_name("data")).out
 
 
 @pytest.mark.slow
@@ -96,6 +99,28 @@ def test_a_broken_promise_turns_the_gate_red(tmp_path):
     result = run(project, expect=1)
     assert (result.jobs["wheels"], result.jobs["tests"], result.gate) == ("failure", "skipped", "failure")
     assert any("gpu-unsupported" in each["title"] for each in result.json["annotations"])
+
+
+@pytest.mark.slow
+def test_the_output_is_the_promise_and_a_command_that_fetches_the_wheels(project):
+    data = project.with_name("data")
+    table = TABLE + 'test.command = "true"\nkernels = false\nwheel.abi = "pure"\n'
+    make_project(project, table, "pure", {"demo/__init__.py": MODULE})
+    commit(project, {})
+    lines = gpuwheel("run", cwd=project, GPUWHEEL_DATA_DIR=data).out.splitlines()
+    assert len(lines) < 25
+    assert "demo-1.0-py2.py3-none-any.whl  tested  loaded (1)" in lines
+    gpuwheel(*shlex.split(lines[-1])[1:], cwd=project, GPUWHEEL_DATA_DIR=data)
+    assert (project / "run-1/wheel-any/demo-1.0-py2.py3-none-any.whl").is_file()
+
+
+@pytest.mark.slow
+def test_a_wheel_that_cannot_be_loaded_is_in_the_promise(project):
+    commit(project, {"demo/__init__.py": "raise ImportError('no such luck')"})
+    printed = gpuwheel("run", cwd=project, expect=1, GPUWHEEL_DATA_DIR=project.with_name("data")).out
+    promise = printed.partition("\nPromise\n")[2]
+    assert "build failed" in promise
+    assert "No wheel: load-" in promise
 
 
 @pytest.mark.slow
@@ -125,6 +150,9 @@ def test_a_planned_skip_passes(project, files, message, ran):
     result = run(project, "--event", "push")
     assert [job for job, conclusion in result.jobs.items() if conclusion == "success"] == ["plan", *ran, "status"]
     assert (result.gate, [artifact["name"] for artifact in result.json["artifacts"]]) == ("skipped", ran)
+    assert "[plan] " not in result.err
+    shown = gpuwheel("runs", "show", 1, GPUWHEEL_DATA_DIR=project.with_name("data")).out
+    assert "\nPromise\nCannot be released:\n" in shown
 
 
 @pytest.mark.parametrize(

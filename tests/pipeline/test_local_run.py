@@ -84,7 +84,7 @@ def planted_in(caches):
 
 
 def run_check(repo, event, *options):
-    result = repo.gpuwheel("run", "--event", event, "--job", "check-write", "--json", *options)
+    result = repo.gpuwheel("run", "--event", event, "--job", "check-write", "--json", "-v", *options)
     assert [job["conclusion"] for job in result.json["jobs"] if job["id"] == "check-write"] == ["success"]
     return result.err
 

@@ -61,7 +61,7 @@ def three_packages(folder, keys=""):
 def run_pipeline(project, *arguments, expect=0):
     """Run the pipeline with a store beside the project. The result also has `jobs`, `artifacts` and `gate`."""
     data = project.with_name("data")
-    result = gpuwheel("run", "--json", *arguments, cwd=project, expect=expect, GPUWHEEL_DATA_DIR=data)
+    result = gpuwheel("run", "--json", "-v", *arguments, cwd=project, expect=expect, GPUWHEEL_DATA_DIR=data)
     result.jobs = {job["id"]: job for job in result.json["jobs"]}
     result.artifacts = [artifact["name"] for artifact in result.json["artifacts"]]
     result.gate = result.jobs.get("status", {"outputs": {}})["outputs"].get("conclusion")

@@ -163,13 +163,16 @@ def watch_run(context: Context, request: "Request", options: dict[str, Any], **h
         secrets[name] = value if equals else os.environ[name]
 
     stream = sys.stderr if context.json else sys.stdout
+    is_own_pipeline = request.workflow_text is not None
     with (
         context.reporting(),
         _placement(request) as placement,
-        watching(stream.buffer, plain=context.verbose) as listener,
+        watching(stream.buffer, plain=context.verbose, only_failures=is_own_pipeline) as listener,
     ):
         record = run_workflow(request, secrets, listener, placement=placement, **how)
-    render_run(context, record)
+    # The promise stands for the lists of jobs and artifacts. A run that did not reach its gate has none.
+    has_promise = any(job.promise for job in record.jobs)
+    render_run(context, record, brief=is_own_pipeline and has_promise and not context.verbose)
     if record.reason == INTERRUPTED:
         return 130
     if record.conclusion == "partial":
@@ -191,13 +194,13 @@ def _placement(request: "Request") -> Iterator["Placement | None"]:
             yield fleet
 
 
-def render_run(context: Context, record: "RunRecord") -> None:
+def render_run(context: Context, record: "RunRecord", *, brief: bool = False) -> None:
     from gpuwheel.runner.views.runs import run_json, show_run
 
     if context.json:
         print_json(run_json(record))
     else:
-        show_run(record)
+        show_run(record, brief=brief)
 
 
 def _read_payload(path: Path) -> dict[str, Any]:

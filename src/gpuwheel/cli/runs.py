@@ -65,7 +65,7 @@ def list_runs(context: Context, /, limit: int, **wanted: Any) -> None:
 @json_option
 @click.pass_obj
 def show(context: Context, run_id: int, attempt: int | None) -> None:
-    """Show a run's jobs, artifacts and annotations."""
+    """Show a run's jobs, artifacts, annotations and promise."""
     render_run(context, _store().run(run_id, attempt))
 
 

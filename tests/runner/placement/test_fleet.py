@@ -109,7 +109,8 @@ def test_an_output_is_dropped_for_a_secret_that_its_node_was_not_told(cluster, r
 def test_a_pipeline_that_version_1_stored_is_repeated_on_the_fleet(cluster, repo):
     restore_pipeline_of_version_1(repo, fleet=ADDRESS)
     token = cluster.root / "head/fleet/token"
-    assert "[a] déjà shared\n" in cluster.gpuwheel("runs", "rerun", 1, RAY_AUTH_TOKEN_PATH=token, **repo.env).out
+    rerun = cluster.gpuwheel("runs", "rerun", 1, "-v", RAY_AUTH_TOKEN_PATH=token, **repo.env)
+    assert "[a] déjà shared\n" in rerun.out
 
 
 def test_a_node_is_known_in_another_container(cluster):
@@ -248,7 +249,7 @@ def test_the_pipeline_gives_the_same_wheel_as_here_and_its_cache_travels(cluster
 
     project = copy_example("blockquant", tmp_path)
     git(project, "init")
-    selection = ["run", "--json", "--job", "tests", "--job", "api"]
+    selection = ["run", "--json", "-v", "--job", "tests", "--job", "api"]
     local = gpuwheel(*selection, cwd=project, GPUWHEEL_DATA_DIR=tmp_path / "data")
     remote = cluster.gpuwheel(*selection, "--ray", ADDRESS, cwd=project)
     assert (wheels(remote), remote.json["conclusion"]) == (wheels(local), "success")
@@ -257,5 +258,5 @@ def test_the_pipeline_gives_the_same_wheel_as_here_and_its_cache_travels(cluster
 
     for name in ("big", "small"):
         shutil.rmtree(cluster.root / f"{name}-cache")
-    again = cluster.gpuwheel("run", "--json", "--job", "libraries", "--ray", ADDRESS, cwd=project)
+    again = cluster.gpuwheel("run", "--json", "-v", "--job", "libraries", "--ray", ADDRESS, cwd=project)
     assert ("cuda13.0: cached" in again.err, ": built" in again.err) == (True, False)

@@ -1,5 +1,6 @@
-"""A run as it happens: a table of running jobs on a terminal, and plain lines elsewhere."""
+"""A run as it happens: a table of running jobs on a terminal, and plain lines or only failures elsewhere."""
 
+import shlex
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -36,9 +37,16 @@ def harmless(lines: bytes) -> bytes:
 
 
 @contextmanager
-def watching(stream: BinaryIO, *, plain: bool) -> Iterator[Listener]:
-    if plain or not is_terminal(stderr=True):
+def watching(stream: BinaryIO, *, plain: bool, only_failures: bool = False) -> Iterator[Listener]:
+    """Yield the listener that shows a run.
+
+    `plain` asks for every line of every job. So does output that is no terminal, unless `only_failures` is set.
+    """
+    if plain:
         yield _Lines(stream)
+        return
+    if not is_terminal(stderr=True):
+        yield _Failures(stream) if only_failures else _Lines(stream)
         return
     from rich.live import Live
 
@@ -87,6 +95,33 @@ class _Lines:
                 self._stream.write(prefix)
                 self._stream.write(memoryview(lines.replace(b"\n", b"\n" + prefix))[: -len(prefix)])
                 self._stream.flush()
+
+
+class _Failures(_Lines):
+    """Prints the end of a failed job's log, and nothing of the other jobs."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        super().__init__(stream)
+        self._run_id: int | None = None
+        self._tails: dict[str, deque[bytes]] = {}
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, RunStarted):
+            self._run_id = event.run.id
+            _announce(event)
+        elif isinstance(event, Output):
+            tail = self._tails.setdefault(event.job.key, deque(maxlen=_TAIL_LINES))
+            tail.extend(filter(None, harmless(event.lines[-8192:]).splitlines()))
+        elif isinstance(event, JobChanged) and event.job.conclusion == "failure" and self._run_id:
+            self._show_failure(event.job)
+
+    def _show_failure(self, job: JobRecord) -> None:
+        lines = list(self._tails.pop(job.key, ()))
+        if job.promise:
+            lines = lines[-2:]  # Of the gate's log, only the error is worth showing before the promise.
+        command = shlex.join(["gpuwheel", "runs", "logs", str(self._run_id), "--job", job.name])
+        lines.append(f"failure. The whole log: {one_line(command)}".encode())
+        self._write(job, b"\n".join(lines) + b"\n")
 
 
 class _Board:

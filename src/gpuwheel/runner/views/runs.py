@@ -11,6 +11,7 @@ from gpuwheel.core.wording import counted, duration, size_text, timestamp
 from gpuwheel.runner.insight.causes import causes_of
 from gpuwheel.runner.store.artifacts import is_expired
 from gpuwheel.runner.store.records import Annotation, Artifact, JobRecord, RunRecord
+from gpuwheel.runner.views.promise import show_promise
 
 
 def run_json(run: RunRecord) -> dict[str, Any]:
@@ -27,13 +28,14 @@ def runs_json(runs: Sequence[RunRecord]) -> dict[str, Any]:
     return {"runs": [{key: value for key, value in run_json(run).items() if key not in details} for run in runs]}
 
 
-def show_run(run: RunRecord) -> None:
-    if run.jobs:
+def show_run(run: RunRecord, *, brief: bool = False) -> None:
+    """Show how a run went. `brief` leaves out the lists of jobs and artifacts."""
+    if run.jobs and not brief:
         show()
         show_table(
             ["", "", "", ""], ((job.name, status(job.conclusion), _duration(job), _remark(job)) for job in run.jobs)
         )
-    if run.artifacts:
+    if run.artifacts and not brief:
         show("\n", bold("Artifacts"))
         show_table(["", "", "", ""], (_artifact_row(artifact, run) for artifact in run.artifacts))
     if planned := _planned_artifacts(run):
@@ -53,6 +55,7 @@ def show_run(run: RunRecord) -> None:
     attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
     name = f" (run {run.id}{attempt})" if run.id else ""
     show("\n", status(run.conclusion), name, ": ", tally if run.jobs else run.reason, ".")
+    show_promise(run)
 
 
 def show_runs(runs: Sequence[RunRecord]) -> None:
