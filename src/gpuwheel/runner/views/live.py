@@ -118,7 +118,8 @@ class _Failures(_Lines):
     def _show_failure(self, job: JobRecord) -> None:
         lines = list(self._tails.pop(job.key, ()))
         if job.promise:
-            lines = lines[-2:]  # Of the gate's log, only the error is worth showing before the promise.
+            # The promise follows, and says all else that the gate has printed.
+            lines = [line for line in lines if line.startswith(b"Error: ")]
         command = shlex.join(["gpuwheel", "runs", "logs", str(self._run_id), "--job", job.name])
         lines.append(f"failure. The whole log: {one_line(command)}".encode())
         self._write(job, b"\n".join(lines) + b"\n")
