@@ -13,7 +13,7 @@ from gpuwheel.pipeline.promise import promise_of
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.publish.run import publish
-from gpuwheel.wheels.publish.settings import Request
+from gpuwheel.wheels.publish.settings import PublishOptions
 from support.cli import gpuwheel
 from support.driver import gpu_machine
 from support.releases import released_project
@@ -38,7 +38,7 @@ class Run:
         return self.promise().wheels[0].gpus["h100"]
 
     def is_accepted_by_publish(self):
-        request = Request(self.folder, require_receipts=True, dry_run=True)
+        request = PublishOptions(self.folder, require_receipts=True, dry_run=True)
         return not publish(self.plan.config, request).problems
 
     def receipt(self, glob="test-*-h100.*"):

@@ -18,7 +18,7 @@ from gpuwheel.pipeline.jobs import plan_jobs
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.publish.run import publish
-from gpuwheel.wheels.publish.settings import Request
+from gpuwheel.wheels.publish.settings import PublishOptions
 from support.cli import git, gpuwheel, write_files
 from support.driver import gpu_machine
 from support.releases import MODULE, commit, released_project
@@ -93,7 +93,7 @@ def is_published(release, folder):
             patch.delenv(name, raising=False)
         for name, value in {"ACTIONS": "true", "EVENT_NAME": "push", "REF": "refs/tags/v1.0"}.items():
             patch.setenv(f"GITHUB_{name}", value)
-        publish(release.plan().config, Request(folder, require_receipts=True))
+        publish(release.plan().config, PublishOptions(folder, require_receipts=True))
     return (release.project / "site").exists()
 
 

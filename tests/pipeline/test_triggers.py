@@ -15,7 +15,7 @@ from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.publish import file_set
 from gpuwheel.wheels.publish.run import publish
-from gpuwheel.wheels.publish.settings import Request
+from gpuwheel.wheels.publish.settings import PublishOptions
 from support.cli import git, gpuwheel, write_files
 from support.releases import commit, files_in, pattern, released_project, run_pipeline, three_packages
 
@@ -108,7 +108,7 @@ def test_a_rolling_release_needs_the_receipts_of_its_events_tier(tmp_path, event
     monkeypatch.setattr(file_set, "make_plan", lambda _config: replace(plan, tests=(nightly,)))
     event(name)
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
-    report = publish(config, Request(project / "wheelhouse", dry_run=True))
+    report = publish(config, PublishOptions(project / "wheelhouse", dry_run=True))
     assert (nightly.id in report.unproven) == is_asked_for
 
 

@@ -18,7 +18,7 @@ pci-vendor = "0xac3e"
 
 class Acme(Vendor):
     name = "acme-corp"
-    backend = "acme"
+    sdk = "acme"
     title = "Acme SDK"
     example_version = "2.1"
     platforms = ("linux-x86_64", "linux-aarch64")

@@ -9,7 +9,7 @@ import tomllib
 import pytest
 
 from gpuwheel.core.locations import cache_dir
-from gpuwheel.toolkits.recipes import Origin
+from gpuwheel.toolkits.recipes import ToolkitOrigin
 from support.cli import gpuwheel, write_files
 from support.compilers import kernel, tools
 from support.containers import podman_with_image
@@ -23,7 +23,7 @@ SOURCE = {"a.cu": kernel()}
 @pytest.fixture(scope="module")
 def toolkit():
     """CUDA 13.0 from NVIDIA's wheels, which is laid out as their installer does it."""
-    return tools("13.0", origin=Origin(("pypi",)))[0] / "toolkit"
+    return tools("13.0", origin=ToolkitOrigin(("pypi",)))[0] / "toolkit"
 
 
 @pytest.fixture(autouse=True)

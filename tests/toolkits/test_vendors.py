@@ -22,7 +22,7 @@ from gpuwheel.wheels.build import variables
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.formats.contents import Contents
-from gpuwheel.wheels.formats.model import Binary, Host
+from gpuwheel.wheels.formats.model import Binary, HostCode
 from gpuwheel.wheels.plan.architectures import check_promise, device_code
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.products import project_of
@@ -72,7 +72,7 @@ def cell(tmp_path):
 
 
 def test_each_vendor_is_registered_under_its_backend():
-    assert [vendor.backend for vendor in VENDORS.values()] == list(VENDORS)
+    assert [vendor.sdk for vendor in VENDORS.values()] == list(VENDORS)
 
 
 def test_each_vendor_is_in_the_catalogue():
@@ -159,7 +159,9 @@ def test_the_audit_leaves_a_new_vendors_runtime_to_the_user(acme, tmp_path):
 
 
 def test_a_new_vendors_library_is_an_alternative_to_the_others(acme):
-    binaries = [Binary(f"demo/libdemo_{variant}.so", 0, "elf", Host(("x86_64",))) for variant in ("cuda128", "acme21")]
+    binaries = [
+        Binary(f"demo/libdemo_{variant}.so", 0, "elf", HostCode(("x86_64",))) for variant in ("cuda128", "acme21")
+    ]
     assert Roles(Contents(Path(), "folder", 0, tuple(binaries)), AuditOptions()).groups == [binaries]
 
 

@@ -23,13 +23,13 @@ def api_check(
     context: Context, wheels: tuple[Path, ...], folder: Path, against: str | None, accept: tuple[str, ...]
 ) -> int:
     """Find what WHEELS break for the users of an earlier version, in Python, C and Cython."""
-    from gpuwheel.wheels.api_check.run import Request, check_api
+    from gpuwheel.wheels.api_check.run import ApiCheckOptions, check_api
     from gpuwheel.wheels.config.load import load_config_if_any
     from gpuwheel.wheels.views.api_check import show_report, tell_ci
 
     config = load_config_if_any(Path(), context.config_file)
     with context.reporting():
-        report = check_api(Request(Path.cwd().resolve(), config, folder, wheels, against, accept))
+        report = check_api(ApiCheckOptions(Path.cwd().resolve(), config, folder, wheels, against, accept))
     if context.json:
         print_json(report.to_json())
     else:

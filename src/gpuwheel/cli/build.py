@@ -153,7 +153,7 @@ def test(
     from gpuwheel.wheels.config.values import parse_each
     from gpuwheel.wheels.plan.cells import matching
     from gpuwheel.wheels.test.groups import SettingChanges
-    from gpuwheel.wheels.test.installation import Sources
+    from gpuwheel.wheels.test.installation import PackageSources
     from gpuwheel.wheels.test.run import run_planned_tests, run_tests
     from gpuwheel.wheels.test.session import TestOptions
 
@@ -168,7 +168,7 @@ def test(
         config=load_config_if_any(Path(), context.config_file),
         changes=SettingChanges(command, sanitizer, no_witness),
         requires=requires,
-        sources=Sources(offline, find_links),
+        sources=PackageSources(offline, find_links),
         receipts=receipts,
         earlier=earlier,
     )

@@ -11,7 +11,7 @@ from gpuwheel.cli.context import Context, from_option, json_option, print_json, 
 
 if TYPE_CHECKING:
     from gpuwheel.pipeline.change import Change
-    from gpuwheel.pipeline.jobs import Jobs
+    from gpuwheel.pipeline.jobs import PlannedJobs
     from gpuwheel.wheels.plan.cells import Plan
 
 
@@ -86,7 +86,7 @@ def ci() -> None:
     """The jobs that hold the generated workflow together."""
 
 
-def _plan_for_event(context: Context) -> "tuple[Plan, Change, Jobs]":
+def _plan_for_event(context: Context) -> "tuple[Plan, Change, PlannedJobs]":
     """Return the whole plan, what the event at hand has changed, and the jobs that follow from both."""
     from gpuwheel.core.ci_event import on_own_runners
     from gpuwheel.pipeline import jobs

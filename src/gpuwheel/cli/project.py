@@ -21,10 +21,10 @@ Words = tuple[str, ...]
 def init(context: Context, cuda: Words, gpu: Words, python: Words, torch: Words, dry_run: bool) -> None:
     """Add a [tool.gpuwheel] table to this project."""
     from gpuwheel.core.terminal import show
-    from gpuwheel.wheels.init.choices import Wishes
+    from gpuwheel.wheels.init.choices import InitOptions
     from gpuwheel.wheels.init.proposal import apply, propose
 
-    proposal = propose(Path(), Wishes(cuda, gpu, python, {"torch": torch}))
+    proposal = propose(Path(), InitOptions(cuda, gpu, python, {"torch": torch}))
     if not dry_run:
         apply(proposal)
     if context.json:

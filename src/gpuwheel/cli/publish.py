@@ -45,10 +45,10 @@ def publish(
     """
     from gpuwheel.wheels.config.load import load_config
     from gpuwheel.wheels.publish import run
-    from gpuwheel.wheels.publish.settings import Request
+    from gpuwheel.wheels.publish.settings import PublishOptions
     from gpuwheel.wheels.views.publish import show_publication
 
-    request = Request(
+    request = PublishOptions(
         folder, index, check_url, github, rolling, static_index, tag, dry_run, require_receipts, allow_dirty, trial_only
     )
     with context.reporting():

@@ -16,7 +16,7 @@ from gpuwheel.core.errors import InputError
 
 if TYPE_CHECKING:
     from gpuwheel.runner.placement.local import Placement
-    from gpuwheel.runner.request import Request
+    from gpuwheel.runner.request import RunRequest
     from gpuwheel.runner.store.records import RunRecord
     from gpuwheel.wheels.plan.cells import Plan
 
@@ -131,7 +131,7 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
     return watch_run(context, request, options, dry=options["dry_run"])
 
 
-def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any]) -> "tuple[Plan, Request] | None":
+def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any]) -> "tuple[Plan, RunRequest] | None":
     """Return the plan and the request for the generated workflow, unless another one is named or there is no table."""
     if workflow and not Path(workflow).name.startswith("gpuwheel"):
         return None
@@ -151,7 +151,7 @@ def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any
     return plan, local_request(plan, made, options["event"])
 
 
-def watch_run(context: Context, request: "Request", options: dict[str, Any], **how: Any) -> int:
+def watch_run(context: Context, request: "RunRequest", options: dict[str, Any], **how: Any) -> int:
     from gpuwheel.runner.request import read_pairs
     from gpuwheel.runner.run import INTERRUPTED, run_workflow
     from gpuwheel.runner.views.live import watching
@@ -181,7 +181,7 @@ def watch_run(context: Context, request: "Request", options: dict[str, Any], **h
 
 
 @contextmanager
-def _placement(request: "Request") -> Iterator["Placement | None"]:
+def _placement(request: "RunRequest") -> Iterator["Placement | None"]:
     if request.fleet is None:
         yield None
         return

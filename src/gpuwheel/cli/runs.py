@@ -188,10 +188,10 @@ def rerun(context: Context, /, run_id: int, failed: bool, **options: Any) -> int
     """Run it again, with the same options and the working tree as it is now. Secrets must be given again."""
     import msgspec
 
-    from gpuwheel.runner.request import Request
+    from gpuwheel.runner.request import RunRequest
 
     store = _store()
-    request = msgspec.json.decode(store.request(run_id), type=Request)
+    request = msgspec.json.decode(store.request(run_id), type=RunRequest)
     if request.workflow_text is not None:
         from gpuwheel.pipeline.local import with_current_pipeline
 

@@ -14,14 +14,14 @@ Verdict = Literal["passed", "failed", "skipped"]
 _LONGEST_MESSAGE = 4000
 
 
-class Case(msgspec.Struct, frozen=True, omit_defaults=True):
+class JunitCase(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     verdict: Verdict
     message: str = ""
     seconds: float = 0
 
 
-def read_report(file: Path) -> list[Case]:
+def read_report(file: Path) -> list[JunitCase]:
     """The XML parser itself refuses entities that expand out of all proportion."""
     from junitparser import Attr, JUnitXml, JUnitXmlError, Skipped, TestCase
 
@@ -48,7 +48,7 @@ def read_report(file: Path) -> list[Case]:
             verdict = "skipped" if case.status in ("notrun", "disabled") else "passed"
         message = (results[0].message or results[0].text or verdict) if results else ""
         name = ".".join(filter(None, [case.classname, case.name]))
-        found.append(Case(name, verdict, message[:_LONGEST_MESSAGE], _seconds(case.time or "")))
+        found.append(JunitCase(name, verdict, message[:_LONGEST_MESSAGE], _seconds(case.time or "")))
     return found
 
 
@@ -61,7 +61,7 @@ def _seconds(text: str) -> float:
     return seconds if math.isfinite(seconds) else 0
 
 
-def write_report(file: Path, suite_name: str, cases: Iterable[Case]) -> None:
+def write_report(file: Path, suite_name: str, cases: Iterable[JunitCase]) -> None:
     from junitparser import Failure, JUnitXml, Skipped, TestCase, TestSuite
 
     suite = TestSuite(suite_name)
@@ -76,10 +76,10 @@ def write_report(file: Path, suite_name: str, cases: Iterable[Case]) -> None:
     report.write(str(file))
 
 
-def tally(cases: Iterable[Case]) -> dict[str, int]:
+def tally(cases: Iterable[JunitCase]) -> dict[str, int]:
     verdicts = [case.verdict for case in cases]
     return {verdict: verdicts.count(verdict) for verdict in get_args(Verdict)}
 
 
-def tally_text(cases: Iterable[Case]) -> str:
+def tally_text(cases: Iterable[JunitCase]) -> str:
     return ", ".join(f"{count} {verdict}" for verdict, count in tally(cases).items())

@@ -65,7 +65,7 @@ def is_in_use(file: Path) -> bool:
     return False
 
 
-class Ownership:
+class OwnerLock:
     """A locked file, which shows other processes that the owner of something is alive.
 
     A process id cannot show that, since it means another process, or none, in another container. Give the file a name

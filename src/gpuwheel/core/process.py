@@ -267,7 +267,7 @@ def kill_group(pid: int) -> None:
 
 
 @dataclass(frozen=True)
-class Conversation:
+class InteractiveProcess:
     """A running program that takes its commands from us."""
 
     child: "subprocess.Popen[bytes]"
@@ -286,13 +286,13 @@ class Conversation:
 
 
 @contextmanager
-def conversation(command: Command, *, env: Mapping[str, str]) -> Iterator[Conversation]:
+def conversation(command: Command, *, env: Mapping[str, str]) -> Iterator[InteractiveProcess]:
     """Start a program that ends when its input does."""
     with (
         suppress(BrokenPipeError),
         _started(command, env, None, stdin=subprocess.PIPE, stderr=subprocess.STDOUT) as child,
     ):
-        talk = Conversation(child)
+        talk = InteractiveProcess(child)
         if sys.platform == "linux":
             import fcntl
 

@@ -15,7 +15,7 @@ FAILED_LEVELS = ("build failed", "load failed", "test failed")
 TESTED_LEVELS = ("tested", "kernels launched")
 
 
-class Annotation(Protocol):
+class JobAnnotation(Protocol):
     @property
     def level(self) -> str: ...
     @property
@@ -24,7 +24,7 @@ class Annotation(Protocol):
     def message(self) -> str: ...
 
 
-class Job(Protocol):
+class FinishedJob(Protocol):
     """What the runner knows of a job, and the gate does not."""
 
     @property
@@ -34,7 +34,7 @@ class Job(Protocol):
     @property
     def reason(self) -> str: ...
     @property
-    def annotations(self) -> Sequence[Annotation]: ...
+    def annotations(self) -> Sequence[JobAnnotation]: ...
 
 
 class Note(msgspec.Struct, frozen=True):
@@ -90,7 +90,7 @@ class Proof(msgspec.Struct, frozen=True):
             remarks.append(f"Reused from run {run}" if run else "Reused from an earlier run")
         return remarks + [str(note) for note in self.notes]
 
-    def explained_by(self, jobs: Mapping[str, Job]) -> "Proof":
+    def explained_by(self, jobs: Mapping[str, FinishedJob]) -> "Proof":
         """Return a copy with what the runner knows of the jobs, which are given by name."""
         notes = []
         for note in self.notes:
@@ -108,7 +108,7 @@ class Proof(msgspec.Struct, frozen=True):
         return replace(self, notes=tuple(notes), is_doubtful=bool(unsuccessful))
 
 
-def _first_error(job: Job) -> str:
+def _first_error(job: FinishedJob) -> str:
     for annotation in job.annotations:
         if annotation.level == "error":
             first_line = annotation.message.partition("\n")[0]
@@ -149,7 +149,7 @@ class Promise(msgspec.Struct, frozen=True):
         """Return a row's cells in the order of the headings. None stands for a GPU that it is not meant for."""
         return [wheel.without_gpu, *(wheel.gpus.get(gpu) for gpu in self.gpus)]
 
-    def explained_by(self, jobs: Iterable[Job]) -> "Promise":
+    def explained_by(self, jobs: Iterable[FinishedJob]) -> "Promise":
         """Return a copy whose notes give the runner's own reason for each job that failed or could not run."""
         by_name = {job.name: job for job in jobs}
         wheels = []

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuwheel.core.files import remove_tree
 from gpuwheel.core.locations import cache_folder
-from gpuwheel.core.locks import Ownership, is_locked
+from gpuwheel.core.locks import OwnerLock, is_locked
 
 _SECONDS_WITHOUT_A_LOCK = 7 * 86400
 
@@ -21,7 +21,7 @@ def scratch_folder(kind: str = "scratch") -> Iterator[Path]:
     """
     remove_abandoned(kind)
     folder = cache_folder(kind) / f"run-{os.urandom(6).hex()}"
-    ownership = Ownership(_lock_of(folder))
+    ownership = OwnerLock(_lock_of(folder))
     try:
         folder.mkdir(mode=0o700)
         yield folder

@@ -70,11 +70,11 @@ def opened(
     from requests.exceptions import InvalidSchema, MissingSchema, TooManyRedirects
     from urllib3.exceptions import HTTPError
 
-    from gpuwheel.core.web_session import Session
+    from gpuwheel.core.web_session import CredentialSafeSession
 
     try:
         with (
-            Session(has_credentials="Authorization" in headers, may_leave=may_leave) as session,
+            CredentialSafeSession(has_credentials="Authorization" in headers, may_leave=may_leave) as session,
             session.request(method, url, headers=dict(headers), data=body, stream=True, timeout=_TIMEOUT) as response,
         ):
             if response.status_code >= 300:

@@ -10,7 +10,7 @@ from requests.adapters import HTTPAdapter
 from gpuwheel import __version__
 
 
-class Session(requests.Session):
+class CredentialSafeSession(requests.Session):
     """A session for one request and its redirects. Credentials go only to the server that was asked first."""
 
     def __init__(self, *, has_credentials: bool, may_leave: bool) -> None:

@@ -32,37 +32,37 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Survey:
+class NvidiaInventory:
     cards: tuple[Card, ...] = ()
     driver_version: str | None = None
     absence: str = ""
     """Why there is no card."""
 
 
-def survey(visible_devices: str | None) -> Survey:
+def survey(visible_devices: str | None) -> NvidiaInventory:
     """Return the cards that CUDA could use under this value of CUDA_VISIBLE_DEVICES."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError_LibraryNotFound:
-        return Survey(absence="no NVIDIA driver here")
+        return NvidiaInventory(absence="no NVIDIA driver here")
     except pynvml.NVMLError as error:
-        return Survey(absence=f"the NVIDIA driver does not start ({error})")
+        return NvidiaInventory(absence=f"the NVIDIA driver does not start ({error})")
     try:
         version = pynvml.nvmlSystemGetDriverVersion()
         cards, absence = _reachable_cards()
     except pynvml.NVMLError as error:
-        return Survey(absence=f"the NVIDIA driver does not answer ({error})")
+        return NvidiaInventory(absence=f"the NVIDIA driver does not answer ({error})")
     finally:
         with suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
 
     if not cards:
-        return Survey((), version, absence)
+        return NvidiaInventory((), version, absence)
     visible = cards if visible_devices is None else _select(cards, _without_numbers(visible_devices, cards))
     if not visible:
-        return Survey((), version, "CUDA_VISIBLE_DEVICES hides every GPU")
+        return NvidiaInventory((), version, "CUDA_VISIBLE_DEVICES hides every GPU")
     usable = tuple(card for card in visible if card.cuda_id)
-    return Survey(usable, version, "" if usable else "the GPU is in MIG mode, and has no instance")
+    return NvidiaInventory(usable, version, "" if usable else "the GPU is in MIG mode, and has no instance")
 
 
 def _reachable_cards() -> tuple[list[Card], str]:

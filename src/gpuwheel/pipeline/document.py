@@ -37,12 +37,12 @@ from gpuwheel.pipeline.steps import (
     SAVE,
     SAVE_RESULTS,
     TRIMMING,
-    Node,
+    YamlMapping,
     deploying_pages,
     download_of_branch,
     restore_cache_of,
 )
-from gpuwheel.pipeline.yaml_text import Shared, literal, pinned
+from gpuwheel.pipeline.yaml_text import AnchoredMapping, literal, pinned
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.plan.cells import Plan
 from gpuwheel.wheels.plan.checks import Check, plan_checks
@@ -51,7 +51,7 @@ from gpuwheel.wheels.publish.uploader import LOGIN, TRIAL_LOGIN
 _IS_COMPLETE = "needs.status.outputs.complete"
 
 
-class Document:
+class WorkflowBuilder:
     def __init__(self, plan: Plan, folder: str, table: str | None) -> None:
         """These are paths in the repository: the project's, and the table's unless that is its pyproject.toml."""
         self._plan, self._folder, self._table = plan, folder, table
@@ -68,20 +68,20 @@ class Document:
         self._download_release = DOWNLOAD_PROMOTED if self._promotes else DOWNLOAD_RELEASE
         self._builds = [job for job in BUILD_JOBS if job in self._planned]
         inputs = _checkout_inputs(plan.config.project)
-        self._checkout = Shared("checkout", {"uses": pinned("actions/checkout"), "with": inputs})
+        self._checkout = AnchoredMapping("checkout", {"uses": pinned("actions/checkout"), "with": inputs})
         self._set_up = (self._checkout, *INSTALL)
-        self._saving_cache = (Shared("trim", TRIMMING | self._run(f"ci trim-cache {CACHE}")), SAVE)
-        self._release_files: list[Node] = [self._download_release]
+        self._saving_cache = (AnchoredMapping("trim", TRIMMING | self._run(f"ci trim-cache {CACHE}")), SAVE)
+        self._release_files: list[YamlMapping] = [self._download_release]
         if triggers.takes_receipts(plan.config.table):
             step = {"if": f"inputs.{triggers.RECEIPTS_INPUT}", **self._run(f"ci take-receipts --into {DIST}")}
-            self._release_files.append(Shared("receipts", step))
+            self._release_files.append(AnchoredMapping("receipts", step))
         # The receipts are in a hidden folder.
         out = "${{ runner.temp }}/out"
-        self._upload = Shared("upload", self._uploading(out, "error", with_hidden=True))
+        self._upload = AnchoredMapping("upload", self._uploading(out, "error", with_hidden=True))
         reports = self._uploading(out, "ignore", with_hidden=True)
-        self._reports = Shared("reports", {"if": "${{ !cancelled() }}", **reports})
+        self._reports = AnchoredMapping("reports", {"if": "${{ !cancelled() }}", **reports})
 
-    def whole(self, name: str, source: str) -> Node:
+    def whole(self, name: str, source: str) -> YamlMapping:
         release = self._plan.config.table.release
         env = {"GPUWHEEL_SOURCE": literal(source)}
         if self._table:
@@ -102,13 +102,13 @@ class Document:
         }
         return with_own_jobs(document, self._plan.config, self._set_up)
 
-    def _permissions(self, contents: str) -> Node:
+    def _permissions(self, contents: str) -> YamlMapping:
         permissions = {"contents": contents}
         if self._reads_other_runs:
             permissions["actions"] = "read"
         return permissions
 
-    def _jobs(self) -> dict[str, Node]:
+    def _jobs(self) -> dict[str, YamlMapping]:
         test = f'test -v --strict --only "$CELLS" --junit {OUT} --receipts {OUT} --earlier {EARLIER}'
         testing = [DOWNLOAD, DOWNLOAD_EARLIER, self._run(f'{test} "$RUNNER_TEMP"/dist/*.whl', CELLS), self._reports]
         built = self._builds[-1]
@@ -134,13 +134,13 @@ class Document:
             jobs[job] = usual[job]
         return jobs | {"status": self._status()}
 
-    def _sdist(self, options: str) -> Node:
+    def _sdist(self, options: str) -> YamlMapping:
         """It waits for the wheels, so that it finds their objects in the cache."""
         most_caches = max((len(entry.caches) for entry in self._jobs_planned.matrices.get("sdist", [])), default=0)
         steps = [*map(restore_cache_of, range(most_caches)), self._build_step(options), self._upload]
         return self._matrix("sdist", steps, *self._builds)
 
-    def _sifting(self) -> Node:
+    def _sifting(self) -> YamlMapping:
         step = {"id": "sift", **self._run(f"ci sift --from {DIST} --earlier {EARLIER} --receipts {OUT}")}
         upload = self._uploading("${{ runner.temp }}/out", "ignore", "test-earlier-results", with_hidden=True)
         return {
@@ -158,19 +158,19 @@ class Document:
             return f"${{{{ !cancelled() && !failure() && {condition} }}}}"
         return condition
 
-    def _wheels(self, job: str) -> Node:
+    def _wheels(self, job: str) -> YamlMapping:
         earlier = [each for each in BUILD_JOBS[: BUILD_JOBS.index(job)] if each in self._builds]
         return self._matrix(job, [DOWNLOAD, *self._building(f'--strict --only "$CELLS" --reuse {DIST}')], *earlier)
 
-    def _building(self, options: str) -> list[Node]:
+    def _building(self, options: str) -> list[YamlMapping]:
         return [RESTORE, self._build_step(options), *self._saving_cache, self._upload]
 
-    def _build_step(self, options: str) -> Node:
+    def _build_step(self, options: str) -> YamlMapping:
         """It stops before the job's limit, at which GitHub would not save the cache."""
         minutes = self._settings.timeout_minutes - min(10, self._settings.timeout_minutes // 5)
         return self._run(f"build -v --load-only {options} --time-limit {minutes} --out {OUT}", BUILDING)
 
-    def _planning(self) -> Node:
+    def _planning(self) -> YamlMapping:
         outputs = {job: f"${{{{ steps.plan.outputs.{job} }}}}" for job in self._planned}
         if self._promotes:
             outputs["promoted"] = "${{ steps.plan.outputs.promoted }}"
@@ -180,7 +180,7 @@ class Document:
         steps = [*self._set_up, {"id": "plan", **step}, *(FETCH_RESULTS if self._has_tests else ())]
         return self._anywhere(10) | {"outputs": outputs, "steps": steps}
 
-    def _matrix(self, job: str, steps: list[Node], *needs: str, on_gpu: bool = False) -> Node:
+    def _matrix(self, job: str, steps: list[YamlMapping], *needs: str, on_gpu: bool = False) -> YamlMapping:
         clock = [CLOCK] if job in (*BUILD_JOBS, "sdist") else []
         entries = self._jobs_planned.matrices.get(job, [])
         if job == "wheels":  # It also builds a base wheel in a run in which nothing needs that.
@@ -193,7 +193,7 @@ class Document:
             steps = [*steps[:-1], REMOVE_BRANCHES, steps[-1]]
         return self._over_matrix(job, needs, on_gpu=on_gpu) | {"steps": [*clock, *self._set_up, *siblings, *steps]}
 
-    def _over_matrix(self, job: str, needs: Sequence[str], *, on_gpu: bool) -> Node:
+    def _over_matrix(self, job: str, needs: Sequence[str], *, on_gpu: bool) -> YamlMapping:
         """All of a job but its steps. An empty matrix is an error on GitHub, so the condition comes first."""
         output = f"needs.{SIFTING_JOB if SIFTING_JOB in needs else 'plan'}.outputs.{job}"
         condition = output
@@ -208,13 +208,13 @@ class Document:
             "timeout-minutes": self._settings.timeout_minutes,
         }
 
-    def _check(self, check: Check, built: str) -> Node:
+    def _check(self, check: Check, built: str) -> YamlMapping:
         settings, on_gpu = check.settings, bool(check.environment.gpu)
         job = self._over_matrix(check.id, [built] if check.wheels else [], on_gpu=on_gpu)
         if check.is_benchmark:
             job["continue-on-error"] = True
         download = [DOWNLOAD] if check.wheels else []
-        steps: list[Node]
+        steps: list[YamlMapping]
         if settings.container:
             job["container"] = {"image": literal(settings.container)} | ({"options": "--gpus all"} if on_gpu else {})
             script = {"shell": "sh", "run": 'sh -ec "$SCRIPT"', "env": {"SCRIPT": "${{ matrix.script }}"}}
@@ -225,7 +225,7 @@ class Document:
             steps.append(self._uploading("${{ matrix.uploads }}", "error", with_hidden=True))
         return job | {"steps": steps}
 
-    def _status(self) -> Node:
+    def _status(self) -> YamlMapping:
         gated = [job for job in self._planned if is_gated(job)] + gated_own_jobs(self._settings)
         gated += [SIFTING_JOB] if self._sifts else []
         env = {"PLAN_RESULT": "${{ needs.plan.result }}"}
@@ -248,7 +248,7 @@ class Document:
             "steps": [*self._set_up, *self._release_files, *steps, mark],
         }
 
-    def _releases(self, release: ReleaseSettings) -> dict[str, Node]:
+    def _releases(self, release: ReleaseSettings) -> dict[str, YamlMapping]:
         """A tag's job has the environment and the index's credentials. The default branch's needs neither."""
         on_tag = "github.ref_type == 'tag'"
         if self._settings.schedule:
@@ -256,7 +256,7 @@ class Document:
         jobs = {}
         if release.trial_index:
             permissions = self._permissions("read") | {"id-token": "write"}
-            extra: Node = {"environment": literal(release.trial_environment), "permissions": permissions}
+            extra: YamlMapping = {"environment": literal(release.trial_environment), "permissions": permissions}
             jobs["trial"] = self._publishing(on_tag, extra, _secrets_of(TRIAL_LOGIN), options=" --trial-only")
         if release.publishes_tags or not release.rolling:
             jobs["publish"] = self._for_tags(release, on_tag)
@@ -267,9 +267,9 @@ class Document:
                 jobs["rolling"]["if"] = f"${{{{ !cancelled() && {_IS_COMPLETE} && {triggers.ON_DEFAULT_BRANCH} }}}}"
         return jobs
 
-    def _for_tags(self, release: ReleaseSettings, condition: str) -> Node:
+    def _for_tags(self, release: ReleaseSettings, condition: str) -> YamlMapping:
         permissions = self._permissions("write" if release.github else "read")
-        env: Node = dict(GITHUB_TOKEN) if release.github else {}
+        env: YamlMapping = dict(GITHUB_TOKEN) if release.github else {}
         if release.index:
             permissions["id-token"] = "write"
             env |= _secrets_of(LOGIN, takes_passwords=release.index != "pypi")
@@ -285,7 +285,9 @@ class Document:
             job["steps"].append(self._uploading(path, "warn", name="static-index"))
         return job
 
-    def _publishing(self, condition: str, extra: Node, env: Node, *needs: str, options: str = "") -> Node:
+    def _publishing(
+        self, condition: str, extra: YamlMapping, env: YamlMapping, *needs: str, options: str = ""
+    ) -> YamlMapping:
         if self._promotes:
             needs += ("plan",)
         return {
@@ -300,7 +302,7 @@ class Document:
             ],
         }
 
-    def _pages(self) -> dict[str, Node]:
+    def _pages(self) -> dict[str, YamlMapping]:
         """Deploy after a change to the documentation alone too, for which the gate concludes `skipped`."""
         check = next((check for check in plan_checks(self._plan) if check.settings.pages), None)
         if check is None:
@@ -320,7 +322,7 @@ class Document:
         }
         return {"pages": job}
 
-    def _anywhere(self, minutes: int) -> Node:
+    def _anywhere(self, minutes: int) -> YamlMapping:
         labels = Runners(self._plan.config).default
         runs_on: str | tuple[str, ...] = literal(labels[0]) if len(labels) == 1 else tuple(map(literal, labels))
         if not (is_hosted(labels) or self._settings.forks_on_self_hosted):
@@ -328,29 +330,29 @@ class Document:
             runs_on = f"${{{{ {IS_OWN_CODE} && fromJSON('{quoted}') || '{HOSTED['default']}' }}}}"
         return {"runs-on": runs_on, "timeout-minutes": minutes}
 
-    def _run(self, arguments: str, env: Node | None = None) -> Node:
+    def _run(self, arguments: str, env: YamlMapping | None = None) -> YamlMapping:
         table = ' --config "$GITHUB_WORKSPACE/$TABLE"' if self._table else ""
         return {"run": f"gpuwheel{table} {arguments}"} | ({"env": env} if env else {})
 
     def _uploading(
         self, path: str, if_none: str, name: str = "${{ matrix.name }}", *, with_hidden: bool = False
-    ) -> Node:
-        inputs: Node = {"name": name, "path": path, "if-no-files-found": if_none}
+    ) -> YamlMapping:
+        inputs: YamlMapping = {"name": name, "path": path, "if-no-files-found": if_none}
         inputs |= {"retention-days": self._settings.retention_days, "overwrite": True}
         if with_hidden:
             inputs["include-hidden-files"] = True
         return {"uses": pinned("actions/upload-artifact"), "with": inputs}
 
 
-def _secrets_of(login: str, *, takes_passwords: bool = True) -> Node:
+def _secrets_of(login: str, *, takes_passwords: bool = True) -> YamlMapping:
     names = ("TOKEN", "USERNAME", "PASSWORD") if takes_passwords else ("TOKEN",)
     return {f"{login}_{name}": f"${{{{ secrets.{login}_{name} }}}}" for name in names}
 
 
-def _checkout_inputs(project: Path) -> Node:
+def _checkout_inputs(project: Path) -> YamlMapping:
     """Ask for submodules and Git LFS only where they are used, since either fails in an image that has no git."""
     repository = repository_of(project) or project
-    inputs: Node = {"fetch-depth": 0, "persist-credentials": False}
+    inputs: YamlMapping = {"fetch-depth": 0, "persist-credentials": False}
     if (repository / ".gitmodules").exists():
         inputs["submodules"] = "recursive"
     attribute_files = [folder / ".gitattributes" for folder in (repository, project)]

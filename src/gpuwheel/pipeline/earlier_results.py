@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuwheel.core.ci_event import event_field
 from gpuwheel.core.ci_output import set_outputs
 from gpuwheel.pipeline.change import Change
-from gpuwheel.pipeline.jobs import Entry, Jobs
+from gpuwheel.pipeline.jobs import MatrixEntry, PlannedJobs
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME, Receipts, write_receipt
 from gpuwheel.wheels.results import TestResult
@@ -37,7 +37,9 @@ def hand_on(this_run: Path, earlier: Path) -> None:
         set_outputs({"now": str(time.time_ns())})  # It names the entry of the cache, which can never be replaced.
 
 
-def without_proven_rows(jobs: Jobs, wheels: Path, earlier: Path, out: Path) -> tuple[list[Entry], list[TestResult]]:
+def without_proven_rows(
+    jobs: PlannedJobs, wheels: Path, earlier: Path, out: Path
+) -> tuple[list[MatrixEntry], list[TestResult]]:
     """Return the jobs that still need a GPU, and the results that stand for the rest. Their receipts go to `out`."""
     rows = [row for row in jobs.work.tests if row.environment.gpu]
     results = reuse_without_gpus(jobs.work, rows, list(wheels.glob("*.whl")), earlier, out)

@@ -7,7 +7,7 @@ import msgspec
 
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.git import commit_of
-from gpuwheel.pipeline.jobs import Jobs
+from gpuwheel.pipeline.jobs import PlannedJobs
 from gpuwheel.pipeline.triggers import LATEST, RUN_INPUT
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.tags import packages_of_tag
@@ -32,7 +32,7 @@ class EarlierRun(msgspec.Struct, frozen=True):
     has_expired_files: bool
 
 
-class History(Protocol):
+class RunHistory(Protocol):
     """The runs of the pipeline. Lists have the newest run first."""
 
     def run(self, run_id: int) -> EarlierRun | None: ...
@@ -46,7 +46,7 @@ def holds_release_files(artifact: str) -> bool:
     return artifact == "sdist" or artifact.startswith(("wheel-", "test-"))
 
 
-def run_to_promote(history: History, jobs: Jobs) -> int:
+def run_to_promote(history: RunHistory, jobs: PlannedJobs) -> int:
     """Return the id of the run whose files are released."""
     wanted, config = jobs.promoted_run, jobs.work.config
     commit = commit_of(config.project, "HEAD") or ""
@@ -72,7 +72,7 @@ def run_to_promote(history: History, jobs: Jobs) -> int:
     )
 
 
-def last_green_run(history: History, branch: str, config: Config) -> int:
+def last_green_run(history: RunHistory, branch: str, config: Config) -> int:
     refusals = []
     for run in history.of_branch(branch):
         objection = _why_unusable(run, config)
@@ -104,7 +104,7 @@ def _why_unusable(run: EarlierRun, config: Config) -> str:
     return ""
 
 
-def _why_not_this_release(run: EarlierRun, commit: str, jobs: Jobs) -> str:
+def _why_not_this_release(run: EarlierRun, commit: str, jobs: PlannedJobs) -> str:
     """Find what the run cannot have done. The gate still holds its receipts to the plan."""
     if run.commit != commit:
         return f"is of the commit {run.commit[:12]}"

@@ -9,7 +9,7 @@ from typing import Literal
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.git import commit_of
 from gpuwheel.core.wording import some_of
-from gpuwheel.pipeline.jobs import SIFTING_JOB, Jobs, is_gated
+from gpuwheel.pipeline.jobs import SIFTING_JOB, PlannedJobs, is_gated
 from gpuwheel.pipeline.own_jobs import gated_own_jobs
 from gpuwheel.wheels.products import find_files
 from gpuwheel.wheels.receipts.evidence import weigh
@@ -23,7 +23,7 @@ _DROPPED_OUTPUT = "A runner drops an output that contains the value of a secret;
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GateVerdict:
     conclusion: Conclusion
     jobs: dict[str, str]
     """What became of each."""
@@ -69,7 +69,9 @@ def variable_of(job: str) -> str:
     return _PREFIX + job.upper().replace("-", "_")
 
 
-def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None, *, takes_reused: bool = False) -> Verdict:
+def judge(
+    env: Mapping[str, str], planned: PlannedJobs | None, folder: Path | None, *, takes_reused: bool = False
+) -> GateVerdict:
     """Pass only if each planned job succeeded, and the receipts in `folder`, if it is given, show the same.
 
     `env` has the variables that the workflow sets. `planned` is what the gate has worked out for itself, since the
@@ -78,11 +80,11 @@ def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None, *, 
     if "PLAN_RESULT" not in env:
         raise InputError("this is the last job of the generated workflow", remedy="Use `gpuwheel run`.")
     if env["PLAN_RESULT"] != "success":
-        return Verdict("failure", {"plan": env["PLAN_RESULT"]}, "nothing was planned")
+        return GateVerdict("failure", {"plan": env["PLAN_RESULT"]}, "nothing was planned")
     expected = _expected(env, planned)
     is_promotion = bool(planned and planned.promoted_run and folder)
     if not (expected.jobs or expected.skipped or is_promotion):
-        return Verdict("failure", {}, f"the plan's outputs are empty. {_DROPPED_OUTPUT}")
+        return GateVerdict("failure", {}, f"the plan's outputs are empty. {_DROPPED_OUTPUT}")
 
     fates = _fates(env, expected, has_receipts=bool(planned and folder))
     jobs = {job: text for job, (_, text) in fates.items()}
@@ -90,28 +92,28 @@ def judge(env: Mapping[str, str], planned: Jobs | None, folder: Path | None, *, 
         reason = f"{', '.join(bad)} did not succeed"
         if all(jobs[job].startswith("skipped") for job in bad):
             reason += f". {_DROPPED_OUTPUT}"
-        return Verdict("failure", jobs, reason)
+        return GateVerdict("failure", jobs, reason)
     if absent := [job for job, (conclusion, _) in fates.items() if conclusion == "partial"]:
-        return Verdict("partial", jobs, f"not all of {', '.join(absent)} ran here")
+        return GateVerdict("partial", jobs, f"not all of {', '.join(absent)} ran here")
     if planned and folder and (unproven := _unproven(planned, folder, takes_reused)):
         lead = _UNPROVEN_PROMOTION if is_promotion else "the jobs succeeded, but their receipts do not"
-        return Verdict("failure", jobs, f"{lead}: {some_of(unproven, 10)}")
+        return GateVerdict("failure", jobs, f"{lead}: {some_of(unproven, 10)}")
     return _passed(jobs, expected, [test.id for test in planned.left_tests] if planned else [])
 
 
-def _passed(jobs: dict[str, str], expected: _Expected, left_tests: Sequence[str]) -> Verdict:
+def _passed(jobs: dict[str, str], expected: _Expected, left_tests: Sequence[str]) -> GateVerdict:
     """Return the verdict on a run in which all that was planned has succeeded."""
     if expected.withheld:
-        return Verdict("partial", jobs, expected.withheld)
+        return GateVerdict("partial", jobs, expected.withheld)
     if left_tests:
         reason = f"not tested, since there is no GPU runner: {some_of(left_tests, 10)}"
-        return Verdict("partial", jobs, reason, left_tests, is_complete=not expected.skipped)
+        return GateVerdict("partial", jobs, reason, left_tests, is_complete=not expected.skipped)
     if expected.skipped:
-        return Verdict("skipped", jobs, expected.skipped)
-    return Verdict("success", jobs, is_complete=True)
+        return GateVerdict("skipped", jobs, expected.skipped)
+    return GateVerdict("success", jobs, is_complete=True)
 
 
-def _expected(env: Mapping[str, str], planned: Jobs | None) -> _Expected:
+def _expected(env: Mapping[str, str], planned: PlannedJobs | None) -> _Expected:
     if planned:
         gated = [job for job in planned.matrices if is_gated(job)]
         return _Expected(gated, planned.skipped, planned.withheld, gated_own_jobs(planned.work.config.table.workflow))
@@ -143,7 +145,7 @@ def _fate(described: str | None, is_planned: bool) -> tuple[Conclusion, str]:
     return _SUCCEEDED if result == "success" else ("failure", "has no readable result")
 
 
-def _unproven(planned: Jobs, folder: Path, takes_reused: bool) -> list[str]:
+def _unproven(planned: PlannedJobs, folder: Path, takes_reused: bool) -> list[str]:
     """Return all that the jobs were to build and test, and that the files and receipts in a folder do not show."""
     plan = planned.work
     wheels = find_files(plan.wheels, folder.glob("*.whl"))

@@ -13,19 +13,19 @@ from gpuwheel.pipeline.earlier_runs import (
     COMPLETE_STEP,
     MOST_CANDIDATES,
     EarlierRun,
-    History,
+    RunHistory,
     holds_release_files,
     last_green_run,
     run_to_promote,
 )
-from gpuwheel.pipeline.jobs import Jobs
+from gpuwheel.pipeline.jobs import PlannedJobs
 from gpuwheel.wheels.publish.github_api import Repository, WorkflowRun
 
 PAYLOAD_KEY = "gpuwheel_earlier_runs"
 """Where in the event's payload `gpuwheel run` lists the runs of its store, which a job cannot read."""
 
 
-def look_up_runs(jobs: Jobs) -> dict[str, str]:
+def look_up_runs(jobs: PlannedJobs) -> dict[str, str]:
     """Return the outputs of the job `plan` that name earlier runs: the promoted one, and each sibling branch's."""
     if not (jobs.promoted_run or jobs.branches):
         return {}
@@ -36,7 +36,7 @@ def look_up_runs(jobs: Jobs) -> dict[str, str]:
     return {"runs": json.dumps({branch: str(last_green_run(history, branch, config)) for branch in jobs.branches})}
 
 
-def _history_of_job(project: Path) -> History:
+def _history_of_job(project: Path) -> RunHistory:
     if in_own_engine():
         return ListedRuns(msgspec.json.decode(event_field(PAYLOAD_KEY) or "[]", type=list[EarlierRun]))
     workflow = os.environ.get("GITHUB_WORKFLOW_REF", "").partition("@")[0].rpartition("/")[2]

@@ -12,10 +12,10 @@ from gpuwheel.core.git import repository_of
 from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.runners import Labels, Runners
 from gpuwheel.wheels.config.packages import Package
-from gpuwheel.wheels.config.requires import Group, OwnExtras, RequirementFile, parse_item
+from gpuwheel.wheels.config.requires import DependencyGroup, OwnExtras, RequirementFile, parse_item
 from gpuwheel.wheels.config.siblings import FromBranch
 from gpuwheel.wheels.frameworks import versions_by_framework
-from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan, TestCell
+from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell, TestEnvironment
 from gpuwheel.wheels.plan.checks import Check, main_platform, plan_checks
 from gpuwheel.wheels.publish.selection import for_packages, in_tier
 
@@ -30,7 +30,7 @@ SIFTING_JOB = "earlier-results"
 
 
 @dataclass(frozen=True)
-class Entry:
+class MatrixEntry:
     """One row of a job's matrix."""
 
     name: str
@@ -58,8 +58,8 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Jobs:
-    matrices: dict[str, list[Entry]]
+class PlannedJobs:
+    matrices: dict[str, list[MatrixEntry]]
     """By job id. A job with nothing to do is absent."""
     work: Plan
     """The part of the plan that these jobs build and test."""
@@ -96,7 +96,7 @@ class Jobs:
             )
 
 
-def matrix_text(entries: Sequence[Entry]) -> str:
+def matrix_text(entries: Sequence[MatrixEntry]) -> str:
     """Return a job's matrix as an output. Without entries it is empty, and the job is skipped."""
     return json.dumps({"include": [entry.to_json() for entry in entries]}, separators=(",", ":")) if entries else ""
 
@@ -105,9 +105,9 @@ def is_gated(job: str) -> bool:
     return not job.startswith("benchmark-")
 
 
-def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> Jobs:
+def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> PlannedJobs:
     if change.extent == "nothing":
-        return Jobs({}, plan.keeping([]), skipped="[no-ci] was asked for")
+        return PlannedJobs({}, plan.keeping([]), skipped="[no-ci] was asked for")
     guarded = change.is_from_fork and not plan.config.table.workflow.forks_on_self_hosted
     runners = Runners(plan.config, is_local, hosted_only=guarded)
     checks = [check for check in plan_checks(plan) if change.extent == "code" or not check.is_benchmark]
@@ -124,7 +124,9 @@ def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> Jobs:
         checks = [check for check in checks if not check.environment.gpu]
     if change.promoted_run:
         released = change.released or plan.config.packages
-        return Jobs({}, chosen, sdists=sdists, promoted_run=change.promoted_run, released=released, left_tests=left)
+        return PlannedJobs(
+            {}, chosen, sdists=sdists, promoted_run=change.promoted_run, released=released, left_tests=left
+        )
     tests = list(chosen.tests)
     wanted = len(tests) + len(checks)
     if guarded:
@@ -145,7 +147,7 @@ def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> Jobs:
         own = [test for test in tests if bool(test.environment.gpu) == wants_gpu]
         matrices[job] = _batched(_tests(plan, own, runners, artifacts))
     matrices |= {check.id: [_check(plan, check, runners, artifacts)] for check in checks}
-    return Jobs(
+    return PlannedJobs(
         {job: _with_branches(entries, plan) for job, entries in matrices.items() if entries},
         replace(built, tests=tuple(tests)),
         skipped=_why_less_is_needed(change),
@@ -163,7 +165,7 @@ def _why_less_is_needed(change: Change) -> str:
     return ""
 
 
-def _with_branches(entries: Sequence[Entry], plan: Plan) -> list[Entry]:
+def _with_branches(entries: Sequence[MatrixEntry], plan: Plan) -> list[MatrixEntry]:
     """Add to each entry the branches from which its cells take siblings."""
     origins = {test.id: list(test.outside_siblings.values()) for test in plan.tests}
     for cell in plan.builds:
@@ -186,7 +188,7 @@ class _Artifacts:
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
 
-    def made_by(self, entries: Iterable[Entry]) -> list[Entry]:
+    def made_by(self, entries: Iterable[MatrixEntry]) -> list[MatrixEntry]:
         batches = _batched(entries)
         self._names |= {cell: entry.name for entry in batches for cell in entry.cells}
         return batches
@@ -210,21 +212,21 @@ def _by_build_job(plan: Plan) -> tuple[list[BuildCell], list[BuildCell], list[Bu
     return first, base, [cell for cell in compiled if cell.package not in base_packages]
 
 
-def _first_builds(cells: Sequence[BuildCell], runners: Runners) -> Iterator[Entry]:
+def _first_builds(cells: Sequence[BuildCell], runners: Runners) -> Iterator[MatrixEntry]:
     """What needs nothing else: each library, and all pure wheels together."""
     for cell in cells:
         if cell.kind == "library":
-            yield Entry(cell.id, runners.on_cpu([cell.id], cell.platform), (cell.id,), axes=_axes_of(cell))
+            yield MatrixEntry(cell.id, runners.on_cpu([cell.id], cell.platform), (cell.id,), axes=_axes_of(cell))
     if pure := tuple(cell.id for cell in cells if cell.abi == "pure"):
-        yield Entry("wheel-any", runners.on_cpu(pure, None), pure)
+        yield MatrixEntry("wheel-any", runners.on_cpu(pure, None), pure)
 
 
-def _wheel_builds(cells: Sequence[BuildCell], runners: Runners, artifacts: _Artifacts) -> Iterator[Entry]:
+def _wheel_builds(cells: Sequence[BuildCell], runners: Runners, artifacts: _Artifacts) -> Iterator[MatrixEntry]:
     for group in _sharing_a_job(cells):
         first, ids = group[0], tuple(cell.id for cell in group)
         name = f"wheel-{first.coordinates}"
         needs = artifacts.holding(each for cell in group for each in cell.with_needs())
-        yield Entry(name, runners.on_cpu(ids, first.platform), ids, needs, axes=_axes_of(first))
+        yield MatrixEntry(name, runners.on_cpu(ids, first.platform), ids, needs, axes=_axes_of(first))
 
 
 def _sharing_a_job(cells: Sequence[BuildCell]) -> list[list[BuildCell]]:
@@ -247,20 +249,20 @@ def _sharing_a_job(cells: Sequence[BuildCell]) -> list[list[BuildCell]]:
     return [members for _, members in groups]
 
 
-def _once(plan: Plan, runners: Runners, artifacts: _Artifacts) -> dict[str, list[Entry]]:
+def _once(plan: Plan, runners: Runners, artifacts: _Artifacts) -> dict[str, list[MatrixEntry]]:
     table, platform = plan.config.table, main_platform(plan)
     wheels = _sample(plan)
     sample = artifacts.holding(wheels)
-    sdist = Entry("sdist", runners.on_cpu(["sdist"], platform), tuple(cell.id for cell in wheels))
+    sdist = MatrixEntry("sdist", runners.on_cpu(["sdist"], platform), tuple(cell.id for cell in wheels))
     sdist = replace(sdist, caches=artifacts.holding(each for cell in wheels for each in cell.with_needs()))
     return {
-        "audit": [Entry("audit", runners.on_cpu(["audit"], None), downloads=("wheel-*",))],
+        "audit": [MatrixEntry("audit", runners.on_cpu(["audit"], None), downloads=("wheel-*",))],
         "sdist": [sdist] if table.workflow.sdist else [],
-        "api": [Entry("api", runners.on_cpu(["api"], platform), downloads=sample)] if table.api.check else [],
+        "api": [MatrixEntry("api", runners.on_cpu(["api"], platform), downloads=sample)] if table.api.check else [],
     }
 
 
-def _tests(plan: Plan, tests: Sequence[TestCell], runners: Runners, artifacts: _Artifacts) -> Iterator[Entry]:
+def _tests(plan: Plan, tests: Sequence[TestCell], runners: Runners, artifacts: _Artifacts) -> Iterator[MatrixEntry]:
     """The tests of all packages in one environment share a job."""
     rows: dict[str, list[TestCell]] = {}
     for test in tests:
@@ -273,21 +275,21 @@ def _tests(plan: Plan, tests: Sequence[TestCell], runners: Runners, artifacts: _
             axes |= {"runtime": row.runtime, "source": row.source, "gpu": row.gpu.name, "gpu-count": str(row.gpu_count)}
             axes |= {"driver-mode": row.driver_mode, "sanitizer": row.sanitizer}
             axes |= {f"axis-{axis}": value for axis, value in row.axes}
-        yield Entry(f"test-{name}", runners.for_environment(ids, row), ids, artifacts.holding(wheels), axes=axes)
+        yield MatrixEntry(f"test-{name}", runners.for_environment(ids, row), ids, artifacts.holding(wheels), axes=axes)
 
 
-def _axes_of(cell: BuildCell | Environment) -> dict[str, object]:
+def _axes_of(cell: BuildCell | TestEnvironment) -> dict[str, object]:
     frameworks = versions_by_framework(cell.framework)
     return {"platform": cell.platform, "python": cell.python, **frameworks, "toolkit": cell.toolkit}
 
 
-def _check(plan: Plan, check: Check, runners: Runners, artifacts: _Artifacts) -> Entry:
+def _check(plan: Plan, check: Check, runners: Runners, artifacts: _Artifacts) -> MatrixEntry:
     settings, runner = check.settings, runners.for_environment([check.id], check.environment)
     script = _container_script(check) if settings.container else ""
     project = plan.config.project
     folder = project.relative_to(repository_of(project) or project)
     uploads = tuple((folder / pattern).as_posix() for pattern in settings.artifact)
-    return Entry(check.id, runner, (), artifacts.holding(check.wheels), uploads, script)
+    return MatrixEntry(check.id, runner, (), artifacts.holding(check.wheels), uploads, script)
 
 
 def _container_script(check: Check) -> str:
@@ -310,14 +312,14 @@ def _for_pip(text: str, own_names: Sequence[str]) -> list[str]:
     item = parse_item(text)
     if isinstance(item, OwnExtras):
         return [f"{name}[{','.join(item.names)}]" for name in own_names[:1]]
-    if isinstance(item, Group):
+    if isinstance(item, DependencyGroup):
         return ["--group", item.name]
     return ["--requirement", item.path] if isinstance(item, RequirementFile) else [text]
 
 
-def _batched(entries: Iterable[Entry]) -> list[Entry]:
+def _batched(entries: Iterable[MatrixEntry]) -> list[MatrixEntry]:
     """Past the limit, entries for the same runner share a job."""
-    by_runner: dict[Labels, list[Entry]] = {}
+    by_runner: dict[Labels, list[MatrixEntry]] = {}
     for entry in (listed := list(entries)):
         by_runner.setdefault(entry.runner, []).append(entry)
     if len(listed) <= limits.MATRIX_CELLS:
@@ -333,7 +335,7 @@ def _batched(entries: Iterable[Entry]) -> list[Entry]:
     return [_merged(alike[at : at + size]) for alike in by_runner.values() for at in range(0, len(alike), size)]
 
 
-def _merged(entries: Sequence[Entry]) -> Entry:
+def _merged(entries: Sequence[MatrixEntry]) -> MatrixEntry:
     name = entries[0].name + (f"-and-{len(entries) - 1}-more" if entries[1:] else "")
     downloads = tuple(dict.fromkeys(each for entry in entries for each in entry.downloads))
     return replace(

@@ -11,12 +11,12 @@ from gpuwheel.core.locations import data_dir
 from gpuwheel.pipeline.change import Change, change_of_event
 from gpuwheel.pipeline.earlier_runs import COMPLETE_STEP, MOST_CANDIDATES, EarlierRun, holds_release_files
 from gpuwheel.pipeline.histories import PAYLOAD_KEY
-from gpuwheel.pipeline.jobs import Jobs, plan_jobs
+from gpuwheel.pipeline.jobs import PlannedJobs, plan_jobs
 from gpuwheel.pipeline.runners import Runners
-from gpuwheel.pipeline.workflow import Generated, generate
+from gpuwheel.pipeline.workflow import GeneratedWorkflow, generate
 from gpuwheel.runner.github import describe
 from gpuwheel.runner.language.model import parse_workflow
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.store.artifacts import is_expired
 from gpuwheel.runner.store.records import RunRecord
 from gpuwheel.runner.store.runs import RunFilter, Store
@@ -28,10 +28,10 @@ from gpuwheel.wheels.plan.planner import make_plan
 _TRUSTED_BUILDS = ("trusted", "build-cache/trusted")
 
 
-def local_request(plan: Plan, made: Generated, event: str | None) -> Request:
+def local_request(plan: Plan, made: GeneratedWorkflow, event: str | None) -> RunRequest:
     """Return the request that runs the pipeline. By default it is a manual run, which nothing skips."""
     config = plan.config
-    return Request(
+    return RunRequest(
         folder=str(made.root),
         workflow=made.file,
         workflow_text=made.text,
@@ -49,7 +49,7 @@ def local_request(plan: Plan, made: Generated, event: str | None) -> Request:
     )
 
 
-def prepared(plan: Plan, request: Request) -> Request:
+def prepared(plan: Plan, request: RunRequest) -> RunRequest:
     """Complete the pipeline's request, once its event, ref and inputs are known."""
     assert request.workflow_text is not None
     github = describe(request, parse_workflow(request.workflow_text.encode(), request.workflow)).context
@@ -64,7 +64,7 @@ def prepared(plan: Plan, request: Request) -> Request:
     return replace(request, payload=request.payload | {PAYLOAD_KEY: msgspec.json.encode(runs).decode()})
 
 
-def with_current_pipeline(stored: Request) -> Request:
+def with_current_pipeline(stored: RunRequest) -> RunRequest:
     """Return a stored request for the pipeline with the workflow that its table gives today.
 
     Older requests do not say where their table is. They keep their workflow, unless the table is in the usual place.
@@ -88,7 +88,7 @@ def with_current_pipeline(stored: Request) -> Request:
     return prepared(plan, updated)
 
 
-def _earlier_runs(jobs: Jobs, workflow: str, repository: str, commit: str) -> list[EarlierRun]:
+def _earlier_runs(jobs: PlannedJobs, workflow: str, repository: str, commit: str) -> list[EarlierRun]:
     """Return the stored runs among which the job `plan` may have to choose, newest first."""
     filters = [
         RunFilter("success", workflow, repository=repository, ref=f"refs/heads/{name}") for name in jobs.branches
@@ -118,7 +118,7 @@ def _described(run: RunRecord, workflow: str, repository: str) -> EarlierRun:
     )
 
 
-def _expected_outputs(plan: Plan, jobs: Jobs) -> dict[str, str]:
+def _expected_outputs(plan: Plan, jobs: PlannedJobs) -> dict[str, str]:
     """Return what the job `plan` would find. With it, the runner knows every matrix before anything runs."""
     outputs = dict.fromkeys(plan_jobs(plan, Change(), is_local=True).matrices, "")
     outputs |= jobs.outputs()

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.pipeline.steps import Node
-from gpuwheel.pipeline.yaml_text import Script, to_yaml
+from gpuwheel.pipeline.steps import YamlMapping
+from gpuwheel.pipeline.yaml_text import ShellScript, to_yaml
 from gpuwheel.runner.language.model import as_list, parse_workflow
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.pipeline import STEP_LISTS, WorkflowSettings, is_whole_job
@@ -26,7 +26,7 @@ def gated_own_jobs(settings: WorkflowSettings) -> list[str]:
     return [name for name in own if name not in later]
 
 
-def with_own_jobs(document: Node, config: Config, set_up: Sequence[Node]) -> Node:
+def with_own_jobs(document: YamlMapping, config: Config, set_up: Sequence[YamlMapping]) -> YamlMapping:
     """Return the workflow with the table's additions. `set_up` are the steps that `before` follows."""
     additions = config.table.workflow.jobs
     jobs = dict(document["jobs"])
@@ -44,7 +44,7 @@ def with_own_jobs(document: Node, config: Config, set_up: Sequence[Node]) -> Nod
     return whole
 
 
-def _extended(job: Node, written: Mapping[str, Any], set_up: Sequence[Node]) -> Node:
+def _extended(job: YamlMapping, written: Mapping[str, Any], set_up: Sequence[YamlMapping]) -> YamlMapping:
     extended = {key: value for key, value in job.items() if key != "steps"}
     for key, value in written.items():
         if key == "permissions" and isinstance(value, dict):
@@ -61,7 +61,7 @@ def _extended(job: Node, written: Mapping[str, Any], set_up: Sequence[Node]) -> 
     return extended
 
 
-def _before_checkout(step: Node) -> Node:
+def _before_checkout(step: YamlMapping) -> YamlMapping:
     """The project's folder, in which steps run by default, is not there yet."""
     if "run" in step:
         return {"working-directory": ".", **step}
@@ -75,11 +75,11 @@ def _with_scripts(value: Any) -> Any:
     if isinstance(value, list):
         return [_with_scripts(each) for each in value]
     if isinstance(value, str) and "\n" in value:
-        return Script(value)
+        return ShellScript(value)
     return value
 
 
-def _check_syntax(document: Node, config: Config) -> None:
+def _check_syntax(document: YamlMapping, config: Config) -> None:
     """Read the workflow as the runner would, and blame the table for what is wrong in it."""
     text = to_yaml(document)
     try:

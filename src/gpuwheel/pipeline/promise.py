@@ -8,8 +8,8 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.promise import Promise
 from gpuwheel.core.wording import some_of
 from gpuwheel.pipeline.change import Change
-from gpuwheel.pipeline.gate import Verdict
-from gpuwheel.pipeline.jobs import Jobs
+from gpuwheel.pipeline.gate import GateVerdict
+from gpuwheel.pipeline.jobs import PlannedJobs
 from gpuwheel.pipeline.proofs import prove_wheels
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.config.tags import packages_of_tag
@@ -30,7 +30,7 @@ _RECEIPTS_ARE_OPTIONAL = (
 
 
 def promise_of(
-    plan: Plan, change: Change, planned: Jobs, verdict: Verdict, folder: Path, env: Mapping[str, str]
+    plan: Plan, change: Change, planned: PlannedJobs, verdict: GateVerdict, folder: Path, env: Mapping[str, str]
 ) -> Promise:
     """Return what the files and receipts in `folder` show. A folder that makes no sense is an obstacle, no error."""
     try:
@@ -52,7 +52,7 @@ class _Release:
         self._packages = change.released or plan.config.packages
         self._is_rolling = bool(self._settings.rolling and self._ref.is_default_branch)
 
-    def judge(self, verdict: Verdict) -> tuple[list[str], str]:
+    def judge(self, verdict: GateVerdict) -> tuple[list[str], str]:
         """Return what stands in the way of a release, and what else there is to know about it."""
         try:
             refuse_pull_requests(self._config, self._ref)

@@ -7,7 +7,7 @@ from gpuwheel.core.digests import file_digest
 from gpuwheel.core.promise import TESTED_LEVELS, Level, Note, Proof, WheelProofs
 from gpuwheel.gpus.models import Gpu
 from gpuwheel.pipeline.gate import JobResult, job_result
-from gpuwheel.pipeline.jobs import Jobs
+from gpuwheel.pipeline.jobs import PlannedJobs
 from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
 from gpuwheel.wheels.products import best_for, find_files
@@ -18,7 +18,7 @@ from gpuwheel.wheels.stamp import read_stamp
 _NOT_RUN = "A test did not run"
 
 
-def prove_wheels(plan: Plan, planned: Jobs, folder: Path, env: Mapping[str, str]) -> list[WheelProofs]:
+def prove_wheels(plan: Plan, planned: PlannedJobs, folder: Path, env: Mapping[str, str]) -> list[WheelProofs]:
     """Return a row for each wheel in `folder`, and for each that the run was to build and did not.
 
     `plan` is the whole plan, of which `planned` is this run's part. `env` has the results of the jobs.
@@ -50,7 +50,7 @@ def _architecture(name: str) -> str:
 class _JobsOfCells:
     """Which job was to build or test each cell, and what became of it."""
 
-    def __init__(self, planned: Jobs, env: Mapping[str, str]) -> None:
+    def __init__(self, planned: PlannedJobs, env: Mapping[str, str]) -> None:
         self._planned = planned
         self._jobs: dict[str, tuple[str, JobResult]] = {}
         for job, entries in planned.matrices.items():

@@ -9,7 +9,7 @@ from gpuwheel.core import process
 from gpuwheel.core.platforms import PLATFORMS, Platform, builder_of
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.runners import selects_by_id
-from gpuwheel.wheels.plan.cells import Environment, Plan
+from gpuwheel.wheels.plan.cells import Plan, TestEnvironment
 from gpuwheel.wheels.plan.checks import plan_checks
 
 Labels = tuple[str, ...]
@@ -52,7 +52,7 @@ class Runners:
         labels = _filled(labels, _system(platform) if platform else {})
         return (HOSTED[key],) if self.hosted_only and not is_hosted(labels) else labels
 
-    def for_environment(self, ids: Sequence[str], environment: Environment) -> Labels:
+    def for_environment(self, ids: Sequence[str], environment: TestEnvironment) -> Labels:
         gpu, count = environment.gpu, environment.gpu_count
         if gpu is None:
             return self.on_cpu(ids, environment.platform)
@@ -65,7 +65,7 @@ class Runners:
         by_name = (table[key] for key in table if _squashed(key) == _squashed(gpu.name))
         return _filled(self._by_glob(ids) or next(by_name, None) or table.get("gpu") or _USUAL_FOR_GPUS, values)
 
-    def unnamed_for(self, environments: Sequence[Environment]) -> Labels:
+    def unnamed_for(self, environments: Sequence[TestEnvironment]) -> Labels:
         """Return the labels of the first GPU job, if the table names no runner for any GPU or cell."""
         names_one = any(key != "default" and key not in PLATFORMS for key in self.config.table.runners)
         return self.for_environment([], environments[0]) if environments and not names_one else ()

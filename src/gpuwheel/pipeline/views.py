@@ -12,9 +12,9 @@ from gpuwheel.core.platforms import Python
 from gpuwheel.core.promise import Promise, promise_markdown
 from gpuwheel.core.terminal import show, show_table, status
 from gpuwheel.core.wording import counted, some_of
-from gpuwheel.pipeline.gate import Verdict
+from gpuwheel.pipeline.gate import GateVerdict
 from gpuwheel.pipeline.installing import PYTHON
-from gpuwheel.pipeline.jobs import Entry, Jobs, matrix_text
+from gpuwheel.pipeline.jobs import MatrixEntry, PlannedJobs, matrix_text
 from gpuwheel.pipeline.runners import Runners, idle_globs
 from gpuwheel.pipeline.steps import FOR_GPU_TESTS
 from gpuwheel.pipeline.triggers import RECEIPTS_INPUT, RUN_INPUT
@@ -26,7 +26,7 @@ from gpuwheel.wheels.views.plan import gap_lines
 from gpuwheel.wheels.views.test_results import tell_ci_of_tests
 
 
-def show_jobs(plan: Plan, jobs: Jobs, runs: dict[str, str]) -> None:
+def show_jobs(plan: Plan, jobs: PlannedJobs, runs: dict[str, str]) -> None:
     """Show the jobs, and pass them on. `runs` are the further outputs that name earlier runs."""
     set_outputs(jobs.outputs() | runs)
     show_idle_runners(plan)
@@ -53,7 +53,7 @@ def show_idle_runners(plan: Plan) -> None:
         show(status("warning"), f": the runners for {glob} select no cell; `gpuwheel plan` shows the ids", stderr=True)
 
 
-def show_sifted(entries: Sequence[Entry], reused: Sequence[TestResult]) -> None:
+def show_sifted(entries: Sequence[MatrixEntry], reused: Sequence[TestResult]) -> None:
     """Show which rows need no GPU, and pass on the jobs that do."""
     set_outputs({"gpu-tests": matrix_text(entries)})
     show_table(["", ""], ([result.id, result.reason] for result in reused))
@@ -69,7 +69,7 @@ def tell_ci_of_promise(promise: Promise) -> None:
         add_summary("\n".join(promise_markdown(promise, "### Promise")) + "\n\n")
 
 
-def show_verdict(verdict: Verdict) -> None:
+def show_verdict(verdict: GateVerdict) -> None:
     flags = {"complete": verdict.is_complete, "left-tests": verdict.left_tests}
     set_outputs({"conclusion": verdict.conclusion} | {name: "true" for name, value in flags.items() if value})
     show_table(["", ""], verdict.jobs.items())

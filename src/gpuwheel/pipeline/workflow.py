@@ -7,7 +7,7 @@ from pathlib import Path
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.files import replacing
 from gpuwheel.core.git import repository_of
-from gpuwheel.pipeline.document import Document
+from gpuwheel.pipeline.document import WorkflowBuilder
 from gpuwheel.pipeline.installing import KEPT_WHEEL, named_source
 from gpuwheel.pipeline.yaml_text import to_yaml
 from gpuwheel.wheels.config.packages import normalised
@@ -17,7 +17,7 @@ _HEADER = "# Written by `gpuwheel generate`"
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedWorkflow:
     root: Path
     """The repository."""
     file: str
@@ -41,7 +41,7 @@ class Generated:
             scratch.write_text(self.text, encoding="utf-8", newline="\n")
 
 
-def generate(plan: Plan) -> Generated:
+def generate(plan: Plan) -> GeneratedWorkflow:
     config = plan.config
     root = repository_of(config.project) or config.project
     folder = config.project.relative_to(root)
@@ -52,7 +52,7 @@ def generate(plan: Plan) -> Generated:
     source = named_source(config)
     other_table = None if table == config.project / "pyproject.toml" else table.relative_to(root).as_posix()
     name = "-".join(["gpuwheel", *map(normalised, [*folder.parts, *([table.stem] if other_table else [])])])
-    document = Document(plan, folder.as_posix(), other_table).whole(name, source or f"./{KEPT_WHEEL}")
+    document = WorkflowBuilder(plan, folder.as_posix(), other_table).whole(name, source or f"./{KEPT_WHEEL}")
     text = f"{_HEADER} from [tool.gpuwheel]. Change the table, and generate this file again.\n"
     text += "# `gpuwheel run` runs it on your own machine.\n" + to_yaml(document)
-    return Generated(root, f".github/workflows/{name}.yml", text, keeps_wheel=source is None)
+    return GeneratedWorkflow(root, f".github/workflows/{name}.yml", text, keeps_wheel=source is None)

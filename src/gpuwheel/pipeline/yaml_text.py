@@ -15,7 +15,7 @@ PINS = {
 }
 
 
-class Shared(dict[str, Any]):
+class AnchoredMapping(dict[str, Any]):
     """A mapping that is written once, and named wherever else it is used."""
 
     def __init__(self, anchor: str, content: dict[str, Any]) -> None:
@@ -23,7 +23,7 @@ class Shared(dict[str, Any]):
         self.anchor = anchor
 
 
-class Script(str):
+class ShellScript(str):
     """Lines of shell, which are written as a block."""
 
 
@@ -46,7 +46,7 @@ def to_yaml(document: dict[str, Any]) -> str:
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
-        return not isinstance(data, Shared)
+        return not isinstance(data, AnchoredMapping)
 
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, indentless=False)
@@ -54,7 +54,7 @@ class _Dumper(yaml.SafeDumper):
     def generate_anchor(self, node: yaml.Node) -> str:
         return str(vars(node)["anchor"])
 
-    def _shared(self, data: Shared) -> yaml.Node:
+    def _shared(self, data: AnchoredMapping) -> yaml.Node:
         node = self.represent_dict(data)
         vars(node)["anchor"] = data.anchor
         return node
@@ -65,7 +65,7 @@ class _Dumper(yaml.SafeDumper):
     def _nothing(self, _data: None) -> yaml.Node:
         return self.represent_scalar("tag:yaml.org,2002:null", "")
 
-    def _script(self, data: Script) -> yaml.Node:
+    def _script(self, data: ShellScript) -> yaml.Node:
         return self.represent_scalar("tag:yaml.org,2002:str", str(data), style="|")
 
     def _text(self, data: str) -> yaml.Node:
@@ -74,8 +74,8 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", data, style='"' if needs_quotes else None)
 
 
-_Dumper.add_representer(Shared, _Dumper._shared)
-_Dumper.add_representer(Script, _Dumper._script)
+_Dumper.add_representer(AnchoredMapping, _Dumper._shared)
+_Dumper.add_representer(ShellScript, _Dumper._script)
 _Dumper.add_representer(tuple, _Dumper._tuple)
 _Dumper.add_representer(type(None), _Dumper._nothing)
 _Dumper.add_representer(str, _Dumper._text)

@@ -9,15 +9,15 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.junit import Case
+from gpuwheel.core.junit import JunitCase
 from gpuwheel.runner.events import Listener
 from gpuwheel.runner.language.model import Job, Workflow
 from gpuwheel.runner.logs.job_log import JobLog
 from gpuwheel.runner.logs.masking import Masker
-from gpuwheel.runner.machine.capacity import Demand
+from gpuwheel.runner.machine.capacity import ResourceRequest
 from gpuwheel.runner.machine.isolation import Isolation, JobFolder
-from gpuwheel.runner.request import Request
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.request import RunRequest
+from gpuwheel.runner.sources import RunSources
 from gpuwheel.runner.store.artifacts import Artifacts
 from gpuwheel.runner.store.records import JobRecord, RunRecord
 
@@ -28,14 +28,14 @@ class JobStore(Protocol):
     @property
     def artifacts(self) -> Artifacts: ...
 
-    def save_cases(self, job: JobRecord, cases: Sequence[Case]) -> None: ...
+    def save_cases(self, job: JobRecord, cases: Sequence[JunitCase]) -> None: ...
 
 
 class RunContext(Struct, frozen=True):
-    request: Request
+    request: RunRequest
     record: RunRecord
     store: JobStore
-    sources: Sources
+    sources: RunSources
     isolation: Isolation
     masker: Masker
     scratch: Path
@@ -49,7 +49,7 @@ class JobSpec(Struct, frozen=True):
     job: Job
     workflow: Workflow
     scope: dict[str, Any]
-    demand: Demand
+    demand: ResourceRequest
     container: dict[str, Any] | None
     as_root: bool = False
     """Whether it is to be root in a throwaway system."""
@@ -87,7 +87,7 @@ class JobContext(Struct):
     paths: list[str] = []
     """Added to the front of PATH, latest last."""
     summary: list[str] = []
-    cases: list[Case] = []
+    cases: list[JunitCase] = []
     posts: list[Callable[[], None]] = []
 
     def path(self, text: str) -> Path:

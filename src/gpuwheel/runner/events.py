@@ -24,11 +24,11 @@ class StepStarted(Struct, frozen=True):
     step: str
 
 
-class Output(Struct, frozen=True):
+class JobOutput(Struct, frozen=True):
     job: JobRecord
     lines: bytes
     """Whole lines, with secrets masked."""
 
 
-Event = RunStarted | JobChanged | StepStarted | Output
+Event = RunStarted | JobChanged | StepStarted | JobOutput
 Listener = Callable[[Event], None]

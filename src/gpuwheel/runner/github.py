@@ -14,7 +14,7 @@ from gpuwheel.core.git import ask_git, commit_of
 from gpuwheel.runner.language.model import Workflow
 from gpuwheel.runner.language.schema import EVENTS
 from gpuwheel.runner.language.triggers import activity_types
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 
 PULL_REQUESTS = ("pull_request", "pull_request_target")
 DETACHED = "refs/heads/HEAD"
@@ -49,7 +49,7 @@ def untrusted_scope(context: Mapping[str, Any]) -> str:
     return "pull-" + short_digest(context["repository"], context["ref"], context["head_ref"])
 
 
-def describe(request: Request, workflow: Workflow) -> Trigger:
+def describe(request: RunRequest, workflow: Workflow) -> Trigger:
     folder, given = Path(request.folder), request.payload
     event = _event_name(request, workflow)
     commits, _, message = ask_git(folder, "log", "-1", "--format=%H %P%n%B").partition("\n")
@@ -112,7 +112,7 @@ def describe(request: Request, workflow: Workflow) -> Trigger:
     return Trigger(context, filtered_ref, title, source_ref)
 
 
-def _event_name(request: Request, workflow: Workflow) -> str:
+def _event_name(request: RunRequest, workflow: Workflow) -> str:
     preferred = ("push", "workflow_dispatch", "pull_request", *workflow.events)
     event = request.event or next(name for name in preferred if name in workflow.events)
     if event not in EVENTS:
@@ -127,7 +127,7 @@ def _activity_type(workflow: Workflow, event: str) -> str | None:
     return wanted[0] if wanted and usual not in wanted else usual
 
 
-def _repository_name(request: Request) -> str:
+def _repository_name(request: RunRequest) -> str:
     if given := request.repository or _at(request.payload, "repository", "full_name"):
         return str(given)
     folder = Path(request.folder)

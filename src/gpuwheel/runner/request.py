@@ -14,7 +14,7 @@ from gpuwheel.core.git import repository_of
 _HIDDEN_BACKSLASH = "\ud800"
 
 
-class Request(msgspec.Struct, frozen=True, omit_defaults=True):
+class RunRequest(msgspec.Struct, frozen=True, omit_defaults=True):
     folder: str
     workflow: str
     event: str | None = None
@@ -61,7 +61,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     """Globs of the caller's variables that its jobs get."""
 
 
-def request_for(name: str | None) -> Request:
+def request_for(name: str | None) -> RunRequest:
     """Find a workflow by its path or its name, or else the repository's only one."""
     folder = repository_of(Path.cwd()) or Path.cwd()
     usual = sorted(file for file in folder.glob(".github/workflows/*") if file.suffix.lower() in (".yml", ".yaml"))
@@ -75,7 +75,7 @@ def request_for(name: str | None) -> Request:
             raise InputError("name the workflow to run", remedy=f"{remedy} Or run `gpuwheel init`.")
         raise InputError(f"there is {'more than one' if named else 'no'} workflow {name!r}", remedy=remedy)
     file = named[0].absolute()
-    return Request(str(folder), str(file.relative_to(folder) if file.is_relative_to(folder) else file))
+    return RunRequest(str(folder), str(file.relative_to(folder) if file.is_relative_to(folder) else file))
 
 
 def parse_pairs(texts: tuple[str, ...], option: str) -> dict[str, str]:

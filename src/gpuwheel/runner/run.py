@@ -26,18 +26,18 @@ from gpuwheel.runner.language.triggers import resolve_inputs, why_not_triggered
 from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.machine.isolation import Isolation
 from gpuwheel.runner.placement.local import Placement, ThisMachine, in_threads
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.requirements.steps import RequirementFinder
 from gpuwheel.runner.scheduling.attempts import source_state, what_changed, with_true_ref
 from gpuwheel.runner.scheduling.expansion import Expander
-from gpuwheel.runner.scheduling.graph import Cell, Flow, cells_under
-from gpuwheel.runner.scheduling.groups import Tickets
+from gpuwheel.runner.scheduling.graph import JobCell, WorkflowCall, cells_under
+from gpuwheel.runner.scheduling.groups import ConcurrencyQueue
 from gpuwheel.runner.scheduling.recorder import Recorder
 from gpuwheel.runner.scheduling.scheduler import Executor, Scheduler
 from gpuwheel.runner.scheduling.support import survey
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.sources import RunSources
 from gpuwheel.runner.sources.working_tree import committed_file
-from gpuwheel.runner.store.concurrency import Groups
+from gpuwheel.runner.store.concurrency import ConcurrencyGroups
 from gpuwheel.runner.store.records import Annotation, JobRecord, RunConclusion, RunRecord
 from gpuwheel.runner.store.runs import Store
 
@@ -46,7 +46,7 @@ _HEARTBEAT_SECONDS = 0.5
 
 
 def run_workflow(
-    request: Request,
+    request: RunRequest,
     secrets: Mapping[str, str],
     listener: Listener,
     *,
@@ -82,7 +82,7 @@ def run_workflow(
 class _Run:
     """A request whose workflow has been read and checked."""
 
-    def __init__(self, request: Request, secrets: Mapping[str, str], scratch: Path, placement: Placement) -> None:
+    def __init__(self, request: RunRequest, secrets: Mapping[str, str], scratch: Path, placement: Placement) -> None:
         self._placement = placement
         self._folder = Path(request.folder)
         self._scratch = scratch
@@ -109,7 +109,7 @@ class _Run:
         self.record = RunRecord(None, 1, *facts, time.time(), repository=about["repository"], graph=graph)
         self._selected = _selected(self.workflow, request.jobs)
         self._has_checked_matrix = False
-        self._sources = Sources(request, scratch)
+        self._sources = RunSources(request, scratch)
         self._notices = list(dict.fromkeys(survey(self.workflow, self._folder, self._sources)))
         readable = [self._sources.shared, *history_folders(self._folder)]
         self._isolation = Isolation(request, readable, github.untrusted_scope(about))
@@ -156,16 +156,16 @@ class _Run:
         recorder: Recorder,
         earlier: Mapping[str, JobRecord],
         executor: Executor | None = None,
-        groups: Groups | None = None,
+        groups: ConcurrencyGroups | None = None,
     ) -> Scheduler:
         number = str(record.id or 0)
         about = self._github | {"run_id": number, "run_number": number, "run_attempt": str(record.attempt)}
         finder = RequirementFinder(self._request, self._sources)
         return Scheduler(
-            top=Flow(self.workflow, self._contexts | {"github": about}),
+            top=WorkflowCall(self.workflow, self._contexts | {"github": about}),
             expander=Expander(self._request, self._placement.pool(), self._sources, finder),
             executor=executor,
-            tickets=Tickets(groups, about["repository"], self._masker.mask_text),
+            tickets=ConcurrencyQueue(groups, about["repository"], self._masker.mask_text),
             emit=recorder,
             selected=self._selected,
             earlier=earlier,
@@ -210,7 +210,7 @@ class _Heartbeat:
 
 
 def _contexts(
-    request: Request, workflow: Workflow, trigger: github.Trigger, secrets: Mapping[str, str]
+    request: RunRequest, workflow: Workflow, trigger: github.Trigger, secrets: Mapping[str, str]
 ) -> dict[str, Any]:
     about: dict[str, Any] = trigger.context | {"token": secrets.get("GITHUB_TOKEN", "")}
     contexts = {"github": about, "vars": request.vars, "secrets": {"GITHUB_TOKEN": "", **secrets}, "inputs": {}}
@@ -227,7 +227,7 @@ def _contexts(
     return contexts
 
 
-def _why_skipped(request: Request, workflow: Workflow, trigger: github.Trigger) -> str:
+def _why_skipped(request: RunRequest, workflow: Workflow, trigger: github.Trigger) -> str:
     if request.ignore_filters:
         return ""
     event = trigger.context["event_name"]
@@ -238,7 +238,7 @@ def _why_skipped(request: Request, workflow: Workflow, trigger: github.Trigger) 
     return why_not_triggered(workflow, event, trigger.filtered_ref, action, files)
 
 
-def _why_ref_is_refused(request: Request, workflow: Workflow, trigger: github.Trigger) -> str:
+def _why_ref_is_refused(request: RunRequest, workflow: Workflow, trigger: github.Trigger) -> str:
     """Apply the filters of branches and tags. Those of paths do not hold up a rerun."""
     if request.ignore_filters:
         return ""
@@ -267,7 +267,7 @@ def _selected(workflow: Workflow, wanted: Sequence[str]) -> set[str]:
     return selected
 
 
-def _hides_a_matrix(cell: Cell) -> bool:
+def _hides_a_matrix(cell: JobCell) -> bool:
     """Say whether a cell of a dry run stands for a matrix, or for a called workflow, that could not be worked out."""
     if not cell.record.waits_on or cell.called:
         return False

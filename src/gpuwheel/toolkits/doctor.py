@@ -20,7 +20,7 @@ _ROOM_FOR_A_TOOLCHAIN = 2 * 2**30
 
 
 @dataclass(frozen=True)
-class Machine:
+class MachineReport:
     platform: str
     python: str
     libc: str
@@ -35,7 +35,7 @@ class Machine:
     advice: list[str]
 
 
-def examine() -> Machine:
+def examine() -> MachineReport:
     cache = cache_dir()
     existing = next(folder for folder in (cache, *cache.parents) if folder.exists())
     free_disk = shutil.disk_usage(existing).free
@@ -56,7 +56,7 @@ def examine() -> Machine:
     for vendor in VENDORS.values():
         if vendor.ambient_compiler and (compiler := shutil.which(vendor.ambient_compiler)):
             advice.append(f"Builds do not use {compiler}, which is on PATH.")
-    return Machine(
+    return MachineReport(
         platform=this_platform().name,
         python=str(Python.running()),
         libc=" ".join(platform.libc_ver()).strip(),

@@ -21,7 +21,7 @@ _Word = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.+!-]*$")]
 _Sha256 = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
 
 
-class Package(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
+class CondaPackage(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
     name: _Word
     version: _Word
     build: _Word
@@ -46,11 +46,11 @@ class Archive(msgspec.Struct, frozen=True, order=True):
     sha256: _Sha256
 
 
-class Environment(msgspec.Struct, frozen=True):
+class LockedEnvironment(msgspec.Struct, frozen=True):
     name: str
     platform: str
     specs: tuple[str, ...]
-    packages: tuple[Package, ...]
+    packages: tuple[CondaPackage, ...]
     provider: Literal["conda", "pypi", "nvidia", "amd", "installed", "image"] = "conda"
     """Where its toolkit comes from."""
     archives: tuple[Archive, ...] = ()
@@ -92,10 +92,10 @@ class LockedRequirements(msgspec.Struct, frozen=True):
 
 
 class Lock(msgspec.Struct, frozen=True):
-    environments: tuple[Environment, ...] = msgspec.field(name="environment", default=())
+    environments: tuple[LockedEnvironment, ...] = msgspec.field(name="environment", default=())
     requirements: tuple[LockedRequirements, ...] = ()
 
-    def find(self, recipe: Recipe) -> Environment | None:
+    def find(self, recipe: Recipe) -> LockedEnvironment | None:
         return next((environment for environment in self.environments if environment.answers(recipe)), None)
 
 
@@ -142,7 +142,7 @@ def write_lock(path: Path, lock: Lock) -> None:
         scratch.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
 
 
-def _array(name: str, items: Iterable[Package | Archive | Pin]) -> Iterator[str]:
+def _array(name: str, items: Iterable[CondaPackage | Archive | Pin]) -> Iterator[str]:
     yield f"{name} = ["
     for item in items:
         fields = msgspec.to_builtins(item).items()

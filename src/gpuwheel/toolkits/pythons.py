@@ -16,7 +16,7 @@ from gpuwheel.core.errors import UnavailableError
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.recipes import python_recipe
-from gpuwheel.toolkits.store import Installed, find_installed, obtain
+from gpuwheel.toolkits.store import InstalledEnvironment, find_installed, obtain
 from gpuwheel.toolkits.uv import ask_uv, uv_environment, uv_program
 
 
@@ -81,7 +81,7 @@ class VirtualEnv:
         return process.prepend_path(env, self.scripts) | {"VIRTUAL_ENV": str(self.root)}
 
 
-def interpreter_in(installed: Installed) -> Path:
+def interpreter_in(installed: InstalledEnvironment) -> Path:
     return this_host().interpreter_in(installed.prefix)
 
 

@@ -15,7 +15,7 @@ USUAL_PROVIDERS = ("conda", "pypi", "nvidia", "amd")
 
 
 @dataclass(frozen=True)
-class Origin:
+class ToolkitOrigin:
     """Where a toolkit may come from. A folder or an image is the only provider if it is named."""
 
     providers: tuple[str, ...] = USUAL_PROVIDERS
@@ -35,7 +35,7 @@ class Recipe:
     """What comes from conda-forge in any case."""
     toolkit: Toolkit | None = None
     libraries: tuple[str, ...] = ()
-    origin: Origin = field(default_factory=Origin)
+    origin: ToolkitOrigin = field(default_factory=ToolkitOrigin)
     cross_target: Platform | None = None
     static_libstdcxx: bool = False
     msvc: MsvcRequest = field(default_factory=MsvcRequest)
@@ -46,7 +46,7 @@ class Recipe:
 
     @property
     def vendor(self) -> Vendor | None:
-        return VENDORS[self.toolkit.backend] if self.toolkit else None
+        return VENDORS[self.toolkit.sdk] if self.toolkit else None
 
     @property
     def providers(self) -> tuple[str, ...]:
@@ -61,7 +61,7 @@ class Recipe:
         """The toolkit as conda-forge's packages."""
         if self.toolkit is None:
             return ()
-        return tuple(VENDORS[self.toolkit.backend].conda_specs(self.toolkit.version, self.platform, self.libraries))
+        return tuple(VENDORS[self.toolkit.sdk].conda_specs(self.toolkit.version, self.platform, self.libraries))
 
     @property
     def specs(self) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ def toolchain_recipe(
     static_libstdcxx: bool = True,
     libraries: Sequence[str] = (),
     packages: Sequence[str] = (),
-    origin: Origin | None = None,
+    origin: ToolkitOrigin | None = None,
 ) -> Recipe:
     """Describe the build tools and at most one toolkit, for use on `machine`. On Linux, gcc and its sysroot as well."""
     host, platform = host_of(target), builder_of(target, machine)
@@ -94,7 +94,7 @@ def toolchain_recipe(
     newest_gcc, newest_msvc = None, None
     chosen_libraries: tuple[str, ...] = ()
     if toolkit:
-        vendor = VENDORS[toolkit.backend]
+        vendor = VENDORS[toolkit.sdk]
         name, newest_gcc = str(toolkit), vendor.newest_gcc(toolkit.version)
         newest_msvc = vendor.newest_msvc(toolkit.version)
         chosen_libraries = tuple(name for name in libraries if vendor.has_library(name))
@@ -108,7 +108,7 @@ def toolchain_recipe(
         tools=(*tools, *packages),
         toolkit=toolkit,
         libraries=chosen_libraries,
-        origin=origin or Origin(),
+        origin=origin or ToolkitOrigin(),
         cross_target=target if is_cross else None,
         static_libstdcxx=static_libstdcxx and host.links_libstdcxx,
         msvc=MsvcRequest(msvc, newest_msvc),

@@ -13,7 +13,7 @@ from gpuwheel.core.platforms import why_not_here
 from gpuwheel.core.resources import require_space
 from gpuwheel.gpus.libraries import CudaLibrary
 from gpuwheel.toolkits import layout, toolchain
-from gpuwheel.toolkits.lockfile import Environment, Lock, read_lock, write_lock
+from gpuwheel.toolkits.lockfile import Lock, LockedEnvironment, read_lock, write_lock
 from gpuwheel.toolkits.prefix import OWN_FOLDER, RECEIPT
 from gpuwheel.toolkits.recipes import Recipe
 
@@ -22,12 +22,12 @@ _ROOM_PER_BYTE = 5
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstalledEnvironment:
     prefix: Path
-    environment: Environment
+    environment: LockedEnvironment
 
 
-def library_version(environment: Environment, library: CudaLibrary, cuda_major: int) -> str | None:
+def library_version(environment: LockedEnvironment, library: CudaLibrary, cuda_major: int) -> str | None:
     """Return the version of one of NVIDIA's libraries, under whichever name its provider has for it."""
     names = (
         library.entry.conda,
@@ -39,7 +39,7 @@ def library_version(environment: Environment, library: CudaLibrary, cuda_major: 
     return next((versions[name] for name in names if name in versions), None)
 
 
-def obtain(recipe: Recipe, locked: Environment | None = None) -> Installed:
+def obtain(recipe: Recipe, locked: LockedEnvironment | None = None) -> InstalledEnvironment:
     """Return an environment with the locked packages, installing it if this machine lacks it."""
     if reason := why_not_here(recipe.platform):
         raise UnavailableError(reason, remedy="Use a machine of that platform.")
@@ -50,10 +50,10 @@ def obtain(recipe: Recipe, locked: Environment | None = None) -> Installed:
             if not _receipt(prefix):
                 _install(recipe, environment, prefix)
     mark_in_use(prefix / RECEIPT)
-    return Installed(prefix, environment)
+    return InstalledEnvironment(prefix, environment)
 
 
-def find_installed(recipe: Recipe) -> Installed | None:
+def find_installed(recipe: Recipe) -> InstalledEnvironment | None:
     """Return an environment of this machine that answers a recipe, whichever versions it has."""
     for installed in installed_environments():
         if installed.environment.answers(recipe):
@@ -62,7 +62,7 @@ def find_installed(recipe: Recipe) -> Installed | None:
     return None
 
 
-def identity(recipe: Recipe, environment: Environment) -> str:
+def identity(recipe: Recipe, environment: LockedEnvironment) -> str:
     """Return a name that changes with anything in an environment. No lock can pin an installed toolkit."""
     parts = [layout.VERSION, str(recipe.static_libstdcxx), *(each.sha256 for each in environment.packages)]
     parts += [*(each.sha256 for each in environment.archives), *filter(None, [environment.image])]
@@ -74,12 +74,12 @@ def identity(recipe: Recipe, environment: Environment) -> str:
     return short_digest(*parts)
 
 
-def installed_environments() -> list[Installed]:
+def installed_environments() -> list[InstalledEnvironment]:
     receipts = ((prefix, _receipt(prefix)) for prefix in sorted(cache_dir().glob("toolkits/*/")))
-    return [Installed(prefix, environment) for prefix, environment in receipts if environment]
+    return [InstalledEnvironment(prefix, environment) for prefix, environment in receipts if environment]
 
 
-def solve_once(recipe: Recipe) -> Environment:
+def solve_once(recipe: Recipe) -> LockedEnvironment:
     """Without a lock, keep this machine's first answer: builds stay alike, and need no network."""
     memo = cache_folder("solved") / f"{recipe.name}-{short_digest(recipe.platform.name, *recipe.specs)}.toml"
     if environment := _read_cached(memo):
@@ -92,7 +92,7 @@ def solve_once(recipe: Recipe) -> Environment:
     return environment
 
 
-def _read_cached(path: Path) -> Environment | None:
+def _read_cached(path: Path) -> LockedEnvironment | None:
     try:
         lock = read_lock(path)
     except InputError:
@@ -100,11 +100,11 @@ def _read_cached(path: Path) -> Environment | None:
     return lock.environments[0] if lock and lock.environments else None
 
 
-def _receipt(prefix: Path) -> Environment | None:
+def _receipt(prefix: Path) -> LockedEnvironment | None:
     return _read_cached(prefix / RECEIPT)
 
 
-def _install(recipe: Recipe, environment: Environment, prefix: Path) -> None:
+def _install(recipe: Recipe, environment: LockedEnvironment, prefix: Path) -> None:
     from gpuwheel.toolkits import providers
 
     require_space(prefix, environment.size * _ROOM_PER_BYTE, f"installing {recipe.name}")

@@ -91,11 +91,11 @@ def prove(recipe: Recipe, path: Path) -> None:
 
 
 def _check_version(toolkit: Toolkit, prefix: Prefix, env: Mapping[str, str]) -> None:
-    found = VENDORS[toolkit.backend].installed_version(prefix, env) or "unknown"
+    found = VENDORS[toolkit.sdk].installed_version(prefix, env) or "unknown"
     if found != toolkit.version:
         raise GpuwheelError(
             f"{prefix.toolkit_source} holds version {found}, not {toolkit.title}",
-            remedy=f"Correct `{toolkit.backend}`, toolchain.path or toolchain.image, or run `gpuwheel lock --upgrade`.",
+            remedy=f"Correct `{toolkit.sdk}`, toolchain.path or toolchain.image, or run `gpuwheel lock --upgrade`.",
         )
 
 

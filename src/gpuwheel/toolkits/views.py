@@ -5,17 +5,17 @@ from typing import Any
 
 from gpuwheel.core.terminal import show, show_table
 from gpuwheel.gpus.cuda import releases
-from gpuwheel.toolkits.doctor import Machine
-from gpuwheel.toolkits.store import Installed
+from gpuwheel.toolkits.doctor import MachineReport
+from gpuwheel.toolkits.store import InstalledEnvironment
 
 
-def machine_json(machine: Machine) -> dict[str, Any]:
+def machine_json(machine: MachineReport) -> dict[str, Any]:
     hardware = machine.hardware
     fields = {key: value for key, value in vars(machine).items() if key != "hardware"}
     return fields | {"gpus": [vars(device) for device in hardware.devices], "driver": hardware.driver_version}
 
 
-def show_machine(machine: Machine) -> None:
+def show_machine(machine: MachineReport) -> None:
     hardware = machine.hardware
     rows = [
         ["platform", f"{machine.platform} {machine.libc}"],
@@ -33,12 +33,12 @@ def show_machine(machine: Machine) -> None:
     show("".join(f"\n{line}" for line in machine.advice))
 
 
-def toolkit_json(installed: Installed) -> dict[str, Any]:
+def toolkit_json(installed: InstalledEnvironment) -> dict[str, Any]:
     packages = {package.name: package.version for package in installed.environment.packages}
     return {"name": installed.environment.name, "prefix": installed.prefix, "packages": packages}
 
 
-def show_toolkits(toolkits: Sequence[Installed]) -> None:
+def show_toolkits(toolkits: Sequence[InstalledEnvironment]) -> None:
     if toolkits:
         show_table(
             ["toolkit", "holds", "folder"],
@@ -49,7 +49,7 @@ def show_toolkits(toolkits: Sequence[Installed]) -> None:
     show(f"\nCUDA versions that can be planned: {', '.join(map(str, releases()))}.")
 
 
-def _holds(installed: Installed) -> str:
+def _holds(installed: InstalledEnvironment) -> str:
     labels = {"cuda-nvcc-impl": "nvcc", "gxx_impl": "gcc", "sysroot": "glibc", "python": "python"}
     versions = {package.name.partition("_linux")[0]: package.version for package in installed.environment.packages}
     libraries = [

@@ -38,19 +38,19 @@ _PARTS = {
 
 
 @dataclass(frozen=True)
-class Part:
+class CachePart:
     name: str
     description: str
     bytes: int
 
 
-def measure() -> list[Part]:
+def measure() -> list[CachePart]:
     """Return the size of each part of the cache. A file with several names counts once."""
     counted: set[tuple[int, int]] = set()
-    parts = [Part("build-cache", "Wheels, objects and test results", disk_usage(build_cache_dir(), counted))]
+    parts = [CachePart("build-cache", "Wheels, objects and test results", disk_usage(build_cache_dir(), counted))]
     for name, (description, folders) in _PARTS.items():
-        parts.append(Part(name, description, sum(disk_usage(cache_dir() / folder, counted) for folder in folders)))
-    return [*parts, Part("other", "Baselines of the API check, and the rest", disk_usage(cache_dir(), counted))]
+        parts.append(CachePart(name, description, sum(disk_usage(cache_dir() / folder, counted) for folder in folders)))
+    return [*parts, CachePart("other", "Baselines of the API check, and the rest", disk_usage(cache_dir(), counted))]
 
 
 def tidy() -> None:

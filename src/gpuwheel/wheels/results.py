@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.junit import Case, tally
+from gpuwheel.core.junit import JunitCase, tally
 from gpuwheel.wheels.audit.report import FileReport
 from gpuwheel.wheels.receipts.records import Conditions, KernelReport, TestInputs, TestReceipt
 
@@ -39,7 +39,7 @@ class TestResult:
     """Why it did not run, or what it ran on."""
     error: GpuwheelError | None = None
     log: Path | None = None
-    cases: tuple[Case, ...] | None = None
+    cases: tuple[JunitCase, ...] | None = None
     """None if the command left no report."""
     conditions: Conditions | None = None
     """None for a check, and for a test that never got as far as its wheel."""

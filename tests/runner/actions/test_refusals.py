@@ -4,7 +4,7 @@ import pytest
 
 from gpuwheel.core.platforms import Python
 from gpuwheel.pipeline.yaml_text import PINS
-from gpuwheel.runner.actions.interfaces import Release, interfaces
+from gpuwheel.runner.actions.interfaces import ActionRelease, interfaces
 from support.action_cases import Results, before, uses
 from support.repository import Repository
 
@@ -105,7 +105,7 @@ def test_what_github_goes_on_from_gets_a_warning(results, name):
 @pytest.mark.parametrize("name", sorted(PINS.keys() & interfaces().keys()))
 def test_the_commits_of_generated_workflows_are_known_releases(name):
     commit, tag = PINS[name]
-    assert Release.of(f"{name}@{commit}") == Release.of(f"{name}@{tag}")
+    assert ActionRelease.of(f"{name}@{commit}") == ActionRelease.of(f"{name}@{tag}")
 
 
 def test_a_warning_fails_no_job(results):

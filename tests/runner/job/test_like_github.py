@@ -6,7 +6,7 @@ import pytest
 
 from gpuwheel.core.locations import cache_dir
 from gpuwheel.core.platforms import Python
-from gpuwheel.runner.machine.labels import split_label, wish_of
+from gpuwheel.runner.machine.labels import requirements_of_labels, split_label
 from support.cli import git, gpuwheel
 
 
@@ -136,4 +136,4 @@ def test_a_label_with_an_equals_sign_can_have_sizes():
 
 
 def test_a_number_after_a_model_is_how_many_gpus_a_label_asks_for():
-    assert wish_of(["linux-aws-h100-4"], {}).gpus == 4
+    assert requirements_of_labels(["linux-aws-h100-4"], {}).gpus == 4

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from gpuwheel.core.junit import Case
+from gpuwheel.core.junit import JunitCase
 from gpuwheel.runner.store import records
 from support.cli import write_files
 from support.stored_runs import job, record
@@ -15,8 +15,8 @@ WHEEL = "demo-1.0-py3-none-any.whl"
 
 def test_skipped_tests_and_their_reasons_are_reached_in_a_large_suite(tab, shared_store):
     tested = job("test", tests=records.TestTally(3000, 0, 1200), log="large")
-    cases = [Case(f"test_fine_{number}", "passed") for number in range(3000)]
-    cases += [Case(f"test_left_{number}", "skipped", "needs sm_100") for number in range(1200)]
+    cases = [JunitCase(f"test_fine_{number}", "passed") for number in range(3000)]
+    cases += [JunitCase(f"test_left_{number}", "skipped", "needs sm_100") for number in range(1200)]
     shared_store.save_cases(tested, cases)
     tab.goto(f"/runs/{record(shared_store, [tested]).id}")
     tab.get_by_role("link", name="1200 skipped").click()

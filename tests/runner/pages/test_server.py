@@ -171,7 +171,7 @@ def test_lines_keep_their_numbers_across_blocks(tmp_path_factory, lengths, first
         patch.setattr(log_search, "_BLOCK", 48)
         patch.setattr(logs, "LINES_IN_A_WINDOW", 5)
         numbered = list(enumerate(lines, 1))
-        assert logs.read_window(file, None) == logs.Window(numbered[-5:], len(lines))
+        assert logs.read_window(file, None) == logs.LogWindow(numbered[-5:], len(lines))
         assert logs.read_window(file, first).lines == numbered[min(first, len(lines)) - 1 :][:5]
         assert list(log_search.matching_lines(file, "1X")) == [pair for pair in numbered if "1x" in pair[1]]
 

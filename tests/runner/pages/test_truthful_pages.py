@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from gpuwheel.core.junit import Case
+from gpuwheel.core.junit import JunitCase
 from gpuwheel.runner.store import records
 from support.cli import write_files
 from support.repository import Repository
@@ -66,7 +66,7 @@ def test_a_test_that_is_past_a_cells_first_hundred_failures_still_counts(tab, sh
         names = [*others, "test_everywhere"]
         tally = records.TestTally(0, len(names), 0, dict.fromkeys(names[:100], "no"))
         cell = job("test", matrix={"python": python}, conclusion="failure", tests=tally, log=f"many-{python}")
-        shared_store.save_cases(cell, [Case(name, "failed", "no") for name in names])
+        shared_store.save_cases(cell, [JunitCase(name, "failed", "no") for name in names])
         jobs.append(cell)
     tab.goto(f"/runs/{record(shared_store, jobs).id}")
     expect(tab.locator("li", has_text="test_everywhere").locator(".pattern")).to_have_text("fails everywhere")

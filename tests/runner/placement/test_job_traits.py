@@ -3,7 +3,7 @@ import pytest
 from gpuwheel.runner.context import JobSpec
 from gpuwheel.runner.language.model import parse_workflow
 from gpuwheel.runner.placement.ray.job_traits import may_publish, with_own_secrets
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 
 
 def spec(step, more=""):
@@ -37,4 +37,4 @@ def test_a_node_is_told_only_the_secrets_that_the_job_names(script, names):
     ],
 )
 def test_what_may_publish(step, more, expected):
-    assert may_publish(spec(step, more), Request("", "", allow_publish=True)) == expected
+    assert may_publish(spec(step, more), RunRequest("", "", allow_publish=True)) == expected

@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from gpuwheel.runner.machine.labels import wish_of
+from gpuwheel.runner.machine.labels import requirements_of_labels
 from support.nvml import machine_with
 
 
@@ -370,7 +370,7 @@ def test_a_dry_run_says_why_it_skips_and_invents_no_artifact(repo):
 
 
 def test_labels_of_other_processors_and_gpu_vendors():
-    assert wish_of(["ubuntu-24.04-ppc64le"], {}).unknown == ["ubuntu-24.04-ppc64le"]
-    assert wish_of(["linux.rocm.gpu.2"], {}).vendor == "amd"
-    wish = wish_of(["self-hosted", "gpu", "sm86"], {})
+    assert requirements_of_labels(["ubuntu-24.04-ppc64le"], {}).unknown == ["ubuntu-24.04-ppc64le"]
+    assert requirements_of_labels(["linux.rocm.gpu.2"], {}).vendor == "amd"
+    wish = requirements_of_labels(["self-hosted", "gpu", "sm86"], {})
     assert (wish.unknown, wish.architecture, wish.gpus) == ([], "sm_86", 1)

@@ -10,7 +10,7 @@ import pytest
 
 from gpuwheel.gpus.cuda import find_release
 from gpuwheel.gpus.libraries import find_library
-from gpuwheel.toolkits.lockfile import Environment, Package
+from gpuwheel.toolkits.lockfile import CondaPackage, LockedEnvironment
 from gpuwheel.wheels.build.suppliers import floor_ceilings, nvidia_suppliers
 from gpuwheel.wheels.build.wheel import mark_variant, tag_for_python
 from gpuwheel.wheels.config.load import load_config
@@ -182,10 +182,10 @@ def test_a_renamed_wheels_extras_require_its_new_name(tmp_path):
 @pytest.mark.parametrize(("linked", "floor"), [([], "13.0"), (["libnvJitLink.so.13"], "13.2")])
 def test_a_newer_nvjitlink_in_the_toolchain_is_required_only_if_it_is_linked(linked, floor):
     packages = [
-        Package(name, version, "0", "linux-64", 0, "")
+        CondaPackage(name, version, "0", "linux-64", 0, "")
         for name, version in (("libcusparse", "12.6.3"), ("libnvjitlink", "13.2.51"))
     ]
-    toolchain = Environment("cuda13.0", "linux-x86_64", (), tuple(packages))
+    toolchain = LockedEnvironment("cuda13.0", "linux-x86_64", (), tuple(packages))
     ceilings = floor_ceilings(find_release("13.0"), ["libcusparse.so.12", *linked])
     wanted = [each.requirement() for each in nvidia_suppliers(find_library("cusparse"), 13, toolchain, ceilings)]
     assert wanted == ["nvidia-cusparse>=12.6,<13", f"nvidia-nvjitlink>={floor},<14"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuwheel.wheels.build.wrapper.nvcc_script import Script, UnknownScriptError
+from gpuwheel.wheels.build.wrapper.nvcc_script import NvccScript, UnknownScriptError
 from gpuwheel.wheels.results import CellResult, StageTime
 from gpuwheel.wheels.views.times import show_where_time_went
 from support.cli import gpuwheel, write_files
@@ -156,9 +156,9 @@ def test_errors_and_warnings_name_the_files_as_nvcc_does(tmp_path):
 def test_a_script_with_a_line_that_is_not_understood_is_left_to_nvcc(tmp_path, line):
     words = ["nvcc", "-c", "a.cu", "--dryrun", "--keep", "--keep-dir", tmp_path]
     text = subprocess.run(words, env=tools("13.0")[1], capture_output=True, text=True, check=True).stderr
-    assert "cicc" in [stage.tool for stage in Script(text, str(tmp_path)).stages]
+    assert "cicc" in [stage.tool for stage in NvccScript(text, str(tmp_path)).stages]
     with pytest.raises(UnknownScriptError):
-        Script(f"{text}{line}\n", str(tmp_path))
+        NvccScript(f"{text}{line}\n", str(tmp_path))
 
 
 CHECK = """

@@ -3,10 +3,10 @@
 import importlib
 
 from gpuwheel.core.errors import suggest
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 from gpuwheel.runner.actions.interfaces import BuiltIn, interfaces
-from gpuwheel.runner.request import Request
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.request import RunRequest
+from gpuwheel.runner.sources import RunSources
 
 __all__ = ["BuiltIn", "find", "may_check_out", "perform", "publishes"]
 
@@ -19,14 +19,14 @@ _PUBLISHERS = {
 _REHEARSAL = BuiltIn("publishing.rehearse")
 
 
-def find(uses: str, request: Request, sources: Sources) -> BuiltIn | None:
+def find(uses: str, request: RunRequest, sources: RunSources) -> BuiltIn | None:
     name = uses.partition("@")[0].lower()
     if sources.replacement(uses):
         return None
     return _REHEARSAL if publishes(uses) and not request.allow_publish else interfaces().get(name)
 
 
-def may_check_out(uses: str, request: Request, sources: Sources) -> bool:
+def may_check_out(uses: str, request: RunRequest, sources: RunSources) -> bool:
     """Say whether an action may bring the working tree into a job. Any that is not built in may."""
     return find(uses, request, sources) in (None, interfaces()["actions/checkout"])
 
@@ -35,7 +35,7 @@ def publishes(uses: str) -> bool:
     return uses.partition("@")[0].lower() in _PUBLISHERS
 
 
-def perform(built_in: BuiltIn, call: Call) -> None:
+def perform(built_in: BuiltIn, call: ActionCall) -> None:
     if built_in is not _REHEARSAL:
         built_in.check_release(call.uses)
         _warn_of_unused_inputs(built_in, call)
@@ -47,7 +47,7 @@ def perform(built_in: BuiltIn, call: Call) -> None:
             call.outputs.pop(name, None)
 
 
-def _warn_of_unused_inputs(built_in: BuiltIn, call: Call) -> None:
+def _warn_of_unused_inputs(built_in: BuiltIn, call: ActionCall) -> None:
     for name, value in call.inputs.items():
         declared = built_in.inputs.get(name)
         unknown = f"{call.uses} has no input {name!r}, so it has no effect."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.runner.actions import globs
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 from gpuwheel.runner.actions.interfaces import leading_integer
 from gpuwheel.runner.store.records import Artifact
 
@@ -14,7 +14,7 @@ _LONGEST_RETENTION = 90
 _MOST_ALTERNATIVES = 10_000
 
 
-def upload(call: Call) -> None:
+def upload(call: ActionCall) -> None:
     job, patterns, name = call.job, call.lines("path"), call.text("name")
     reaction = call.text("if-no-files-found")
     globs.check_patterns(patterns)
@@ -41,7 +41,7 @@ def upload(call: Call) -> None:
     _store(call, name, {file.relative_to(root).as_posix(): file for file in files})
 
 
-def merge(call: Call) -> None:
+def merge(call: ActionCall) -> None:
     run = call.job.run
     stored = run.store.artifacts.of_run(run.record.id or 0)
     chosen = {number: each for number, each in stored.items() if _matches(each.name, call.text("pattern"))}
@@ -62,7 +62,7 @@ def merge(call: Call) -> None:
         run.store.artifacts.remove(number)
 
 
-def _store(call: Call, name: str, files: dict[str, Path]) -> None:
+def _store(call: ActionCall, name: str, files: dict[str, Path]) -> None:
     run, github = call.job.run, call.github
     days = leading_integer(call.text("retention-days")) or _LONGEST_RETENTION
     if days > _LONGEST_RETENTION:
@@ -76,7 +76,7 @@ def _store(call: Call, name: str, files: dict[str, Path]) -> None:
     call.say(f"Uploaded {name}: {len(files)} files, {artifact.size} bytes")
 
 
-def download(call: Call) -> None:
+def download(call: ActionCall) -> None:
     chosen = _choose(call, call.job.run.store.artifacts.of_run(_run_to_read(call)))
     path = call.absolute(call.text("path"))
     folder = call.job.path(str(path))
@@ -88,7 +88,7 @@ def download(call: Call) -> None:
     call.say(f"Downloaded {', '.join(artifact.name for artifact in chosen) or 'no artifacts'}")
 
 
-def _run_to_read(call: Call) -> int:
+def _run_to_read(call: ActionCall) -> int:
     own = call.job.run.record.id or 0
     if "github-token" not in call.inputs:
         if call.text("run-id"):
@@ -99,7 +99,7 @@ def _run_to_read(call: Call) -> int:
     return _number("run-id", call.text("run-id", str(own)))
 
 
-def _choose(call: Call, available: dict[int, Artifact]) -> list[Artifact]:
+def _choose(call: ActionCall, available: dict[int, Artifact]) -> list[Artifact]:
     """Return the artifacts that the inputs ask for. A name, or a list of ids, overrides a pattern."""
     name, ids = call.text("name"), call.text("artifact-ids")
     if name and ids:

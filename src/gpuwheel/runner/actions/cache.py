@@ -9,7 +9,7 @@ from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.files import evict, replacing, unpack_tar
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.runner.actions import globs
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 from gpuwheel.runner.github import untrusted_scope
 
 _LARGEST_CACHE = 10 * 10**9
@@ -17,18 +17,18 @@ _LONGEST_KEY = 512
 _MOST_KEYS = 10
 
 
-def restore_then_save(call: Call) -> None:
+def restore_then_save(call: ActionCall) -> None:
     if _restore(call) != call.text("key"):
         call.after_success = lambda: save(call)
 
 
-def restore(call: Call) -> None:
+def restore(call: ActionCall) -> None:
     call.outputs["cache-primary-key"] = call.text("key")
     if matched := _restore(call):
         call.outputs["cache-matched-key"] = matched
 
 
-def _restore(call: Call) -> str | None:
+def _restore(call: ActionCall) -> str | None:
     """Restore the entry that matches best, and return its key."""
     key = call.text("key")
     keys = [key, *call.lines("restore-keys")]
@@ -60,7 +60,7 @@ def _check_key(key: str) -> None:
         raise InputError(f"the key {key!r} has a comma", remedy="GitHub allows none. Join its parts with dashes.")
 
 
-def save(call: Call) -> None:
+def save(call: ActionCall) -> None:
     """As on GitHub, a cache that cannot be saved does not fail the job."""
     try:
         _save(call)
@@ -68,7 +68,7 @@ def save(call: Call) -> None:
         call.warn(f"Cache not saved: {error}")
 
 
-def _save(call: Call) -> None:
+def _save(call: ActionCall) -> None:
     job, key, patterns = call.job, call.text("key"), call.lines("path")
     if not key or not patterns:
         raise InputError(f"{call.uses} needs the inputs 'key' and 'path'", remedy="Give them under `with`.")
@@ -92,7 +92,7 @@ def _save(call: Call) -> None:
     evict(cache_folder("action-cache").glob("*/*.tar"), _LARGEST_CACHE, beside=".json")
 
 
-def _folder(call: Call, ref: str) -> Path:
+def _folder(call: ActionCall, ref: str) -> Path:
     """An entry belongs to one ref, or pull request, and one list of paths. The job's folder differs in each run."""
     paths = (path.replace(str(call.job.folder.root), "") for path in call.lines("path"))
     run = call.job.run
@@ -100,7 +100,7 @@ def _folder(call: Call, ref: str) -> Path:
     return root / short_digest(call.github["repository"], ref, *paths)
 
 
-def _candidates(call: Call, key: str) -> list[tuple[str, Path]]:
+def _candidates(call: ActionCall, key: str) -> list[tuple[str, Path]]:
     """A ref reads its own entries, then its base's and the default branch's: exact key first, then newest by prefix."""
     branches = [call.github["base_ref"], call.github["event"].get("repository", {}).get("default_branch")]
     found = []

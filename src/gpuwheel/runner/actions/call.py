@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from gpuwheel.runner.actions.interfaces import Release
+from gpuwheel.runner.actions.interfaces import ActionRelease
 from gpuwheel.runner.context import JobContext
 
 
-class Call(Struct):
+class ActionCall(Struct):
     job: JobContext
     uses: str
     inputs: Mapping[str, str]
@@ -26,8 +26,8 @@ class Call(Struct):
     _exported: dict[str, str] = {}
 
     @property
-    def release(self) -> Release:
-        return Release.of(self.uses)
+    def release(self) -> ActionRelease:
+        return ActionRelease.of(self.uses)
 
     def text(self, name: str, default: str = "") -> str:
         return self.inputs.get(name, "").strip() or default

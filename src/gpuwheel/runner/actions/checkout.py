@@ -10,11 +10,11 @@ from pathlib import Path
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.files import remove_tree
 from gpuwheel.core.git import commit_of, empty_submodules, git
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 from gpuwheel.runner.sources import contents, fetch, history
 
 
-def checkout(call: Call) -> None:
+def checkout(call: ActionCall) -> None:
     job, github = call.job, call.github
     target = job.path(call.text("path", "."))
     if not target.resolve().is_relative_to(job.folder.workspace):
@@ -40,7 +40,7 @@ def checkout(call: Call) -> None:
     call.say(f"Checked out {repository} {state}")
 
 
-def _copy_own(call: Call, copy: Path, url: str) -> str:
+def _copy_own(call: ActionCall, copy: Path, url: str) -> str:
     """Copy the workflow's own repository at the ref that is asked for, and return words for its state."""
     sources, github, asked = call.job.run.sources, call.github, call.text("ref")
     shutil.copytree(sources.working_tree(), copy, symlinks=True)
@@ -57,7 +57,7 @@ def _copy_own(call: Call, copy: Path, url: str) -> str:
     return state
 
 
-def _ref_of_working_tree(call: Call) -> str | None:
+def _ref_of_working_tree(call: ActionCall) -> str | None:
     """Return the full name of the ref that is asked for, if it is one of those for the commit that is being run."""
     github, asked = call.github, call.text("ref")
     refs = [github["ref"], github["sha"]]
@@ -68,7 +68,7 @@ def _ref_of_working_tree(call: Call) -> str | None:
     return next((name for name in names if name in refs), None)
 
 
-def _copy_other(call: Call, copy: Path, repository: str, url: str) -> str:
+def _copy_other(call: ActionCall, copy: Path, repository: str, url: str) -> str:
     """Copy another repository from the server, and return words for its state."""
     asked = call.text("ref")
     source = fetch(repository, asked or "HEAD", with_history=_depth(call) != 1 or call.flag("fetch-tags"))
@@ -86,7 +86,7 @@ def _has_commit(copy: Path) -> bool:
     return (copy / ".git").exists() and commit_of(copy, "HEAD") is not None
 
 
-def _depth(call: Call) -> int:
+def _depth(call: ActionCall) -> int:
     """Return how many commits to fetch, or 0 for all. The real action takes what is not a number for 0."""
     try:
         return max(0, math.floor(float(call.text("fetch-depth", "1"))))
@@ -94,7 +94,7 @@ def _depth(call: Call) -> int:
         return 0
 
 
-def _limit_history(call: Call, copy: Path, ref: str) -> None:
+def _limit_history(call: ActionCall, copy: Path, ref: str) -> None:
     tags: history.Tags = "none"
     if call.flag("fetch-tags"):
         tags = "reachable" if call.release.is_before("6.0.2") else "all"
@@ -102,7 +102,7 @@ def _limit_history(call: Call, copy: Path, ref: str) -> None:
         history.make_shallow(copy, _depth(call), ref, tags)
 
 
-def _choose_files(call: Call, copy: Path) -> None:
+def _choose_files(call: ActionCall, copy: Path) -> None:
     """Take out of a copy what the real action fetches only when it is asked to."""
     submodules = call.text("submodules").lower()
     if submodules not in ("true", "recursive"):
@@ -119,7 +119,7 @@ def _choose_files(call: Call, copy: Path) -> None:
         contents.make_sparse(copy, patterns, cone=call.flag("sparse-checkout-cone-mode", default=True))
 
 
-def _make_room(call: Call, target: Path, url: str) -> None:
+def _make_room(call: ActionCall, target: Path, url: str) -> None:
     """Empty the target. With `clean: false`, an earlier checkout of the same repository keeps its untracked files."""
     settings = target / ".git" / "config"
     may_keep = not call.flag("clean", default=True) and call.job.confined(settings).is_file()

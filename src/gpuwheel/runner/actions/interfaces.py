@@ -17,14 +17,14 @@ _COMMIT_DIGITS = 12
 _BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 
 
-class Release(Struct, frozen=True):
+class ActionRelease(Struct, frozen=True):
     """The release of an action that a workflow names after the `@`."""
 
     numbers: tuple[int, ...]
     """`v4.1` has (4, 1). A branch, or a commit that is no known release, has none."""
 
     @classmethod
-    def of(cls, uses: str) -> "Release":
+    def of(cls, uses: str) -> "ActionRelease":
         name, _, ref = uses.partition("@")
         if re.fullmatch("[0-9a-f]{40}", ref):
             repository = "/".join(name.lower().split("/")[:2])
@@ -46,7 +46,7 @@ class Release(Struct, frozen=True):
         return bool(self.numbers) and not self.is_before(version)
 
 
-class Input(Struct, frozen=True, forbid_unknown_fields=True):
+class ActionInput(Struct, frozen=True, forbid_unknown_fields=True):
     since: str = "0"
     until: str = ""
     """The first release that no longer has it."""
@@ -65,11 +65,11 @@ class Input(Struct, frozen=True, forbid_unknown_fields=True):
     ignored: bool = False
     """Whether the built-in action does not obey it, although that would make a difference."""
 
-    def exists_in(self, release: Release) -> bool:
+    def exists_in(self, release: ActionRelease) -> bool:
         was_removed = bool(self.until) and release.is_since(self.until)
         return not release.is_before(self.since) and not was_removed
 
-    def default_in(self, release: Release) -> str | None:
+    def default_in(self, release: ActionRelease) -> str | None:
         default = self.default
         for version, value in self.default_since.items():
             if not release.is_before(version):
@@ -87,13 +87,13 @@ class BuiltIn(Struct, frozen=True, forbid_unknown_fields=True):
     """Ranges of releases that GitHub refuses to run. The second of each pair is the first that runs again."""
     only_full_tags_since: str = ""
     """The first release for which there is no tag such as `v8` or `v8.1`."""
-    inputs: dict[str, Input] = {}
+    inputs: dict[str, ActionInput] = {}
     outputs: dict[str, str] = {}
     """The outputs that older releases lack, each with the first release that has it."""
 
     def check_release(self, uses: str) -> None:
         """Fail unless GitHub would find the release and run it."""
-        release, remedy = Release.of(uses), f"Use {uses.partition('@')[0]}@v{self.newest}."
+        release, remedy = ActionRelease.of(uses), f"Use {uses.partition('@')[0]}@v{self.newest}."
         if release.is_before(self.since):
             raise InputError(f"{uses} does not exist", remedy=remedy)
         if self.only_full_tags_since and release.is_since(self.only_full_tags_since) and len(release.numbers) < 3:
@@ -103,7 +103,7 @@ class BuiltIn(Struct, frozen=True, forbid_unknown_fields=True):
 
     def read_inputs(self, uses: str, given: Mapping[str, str]) -> dict[str, str]:
         """Return the inputs that the release has, checked and with their defaults."""
-        release, values = Release.of(uses), {}
+        release, values = ActionRelease.of(uses), {}
         for name, declared in self.inputs.items():
             if not declared.exists_in(release):
                 continue
@@ -116,7 +116,7 @@ class BuiltIn(Struct, frozen=True, forbid_unknown_fields=True):
         return values
 
     def _check_value(self, uses: str, name: str, value: str) -> None:
-        declared, release = self.inputs[name], Release.of(uses)
+        declared, release = self.inputs[name], ActionRelease.of(uses)
         problem = f"{uses} does not take {value!r} for {name}"
         if declared.boolean and value not in _BOOLEANS:
             raise InputError(problem, remedy="Write true or false.")

@@ -1,10 +1,10 @@
 """Stands in for actions that publish, unless the user allows them."""
 
 from gpuwheel.runner.actions import globs
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 
 
-def rehearse(call: Call) -> None:
+def rehearse(call: ActionCall) -> None:
     default = ["dist"] if "pypi" in call.uses else []
     patterns = [line for name in ("files", "packages-dir", "artifacts", "folder") for line in call.lines(name)]
     names = ", ".join(file.name for file in globs.find(call.job, patterns or default)) or "no files"

@@ -8,7 +8,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.gpus.cuda import find_release
 from gpuwheel.gpus.libraries import library_of
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 from gpuwheel.toolkits import toolchain
 from gpuwheel.toolkits.recipes import toolchain_recipe
 from gpuwheel.toolkits.store import obtain
@@ -20,7 +20,7 @@ _WITH_ALL_LIBRARIES = ("toolkit", "libraries", "libraries-dev")
 _NOT_A_SUB_PACKAGE = re.compile(r"(?:lib)?((?:cublas|cufft|curand|cusolver|cusparse|npp|nvjpeg)(?:[-_]dev)?)")
 
 
-def set_up(call: Call) -> None:
+def set_up(call: ActionCall) -> None:
     version = re.fullmatch(r"([0-9]+)\.([0-9]+)\.[0-9]+", call.text("cuda"))
     if not version:
         raise InputError(f"cuda is {call.text('cuda')!r}", remedy="Give all three numbers, such as 12.8.1.")
@@ -42,7 +42,7 @@ def set_up(call: Call) -> None:
     call.say(f"CUDA {cuda} is in {root}")
 
 
-def _libraries(call: Call) -> list[str]:
+def _libraries(call: ActionCall) -> list[str]:
     """Return the libraries that the real action would install beside the compiler."""
     packages, others = _json_list(call, "sub-packages"), _json_list(call, "non-cuda-sub-packages")
     if packages and call.text("method") == "local":
@@ -62,7 +62,7 @@ def _libraries(call: Call) -> list[str]:
     return list(dict.fromkeys(libraries))
 
 
-def _json_list(call: Call, name: str) -> list[str]:
+def _json_list(call: ActionCall, name: str) -> list[str]:
     remedy = """Write a JSON array in quotes, such as '["nvcc"]' or '[]'."""
     try:
         items = json.loads(call.inputs.get(name, "[]"))

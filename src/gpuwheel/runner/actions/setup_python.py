@@ -7,7 +7,7 @@ from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.runner.actions import globs, semver, version_files
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 from gpuwheel.runner.actions.pythons import interpreter_for, own_installation
 
 _NEWEST_PYTHON = 15
@@ -16,7 +16,7 @@ _ARCHITECTURES = {"x86_64": "x64", "aarch64": "arm64"}
 _DEPENDENCY_FILES = {"pip": "**/requirements.txt", "pipenv": "**/Pipfile.lock", "poetry": "**/poetry.lock"}
 
 
-def set_up(call: Call) -> None:
+def set_up(call: ActionCall) -> None:
     pythons = _wanted_pythons(call)
     if not pythons:
         call.warn("No Python version is given. GitHub would leave the runner's own Python on PATH.")
@@ -46,7 +46,7 @@ def choose_python(text: str, *, free_threaded: bool = False, loose: bool = False
     raise InputError(f"cannot set up Python {text!r}", remedy=remedy)
 
 
-def _wanted_pythons(call: Call) -> list[Python]:
+def _wanted_pythons(call: ActionCall) -> list[Python]:
     versions, named = call.lines("python-version"), call.text("python-version-file")
     is_from_toml = False
     if versions and named:
@@ -75,7 +75,7 @@ def _wanted_pythons(call: Call) -> list[Python]:
     return pythons
 
 
-def _provide(call: Call, python: Python) -> None:
+def _provide(call: ActionCall, python: Python) -> None:
     root = own_installation(call.job, python)
     program = root / "bin" / "python"
     if call.flag("update-environment", default=True):
@@ -91,13 +91,13 @@ def _provide(call: Call, python: Python) -> None:
         _install_pip(call, program, call.text("pip-version"))
 
 
-def _install_pip(call: Call, python: Path, version: str) -> None:
+def _install_pip(call: ActionCall, python: Path, version: str) -> None:
     if not re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", version):
         raise InputError(f"pip-version is {version!r}", remedy="Give one version, such as 25.1.")
     call.run_in_job(python, "-m", "pip", "install", "--disable-pip-version-check", f"pip=={version}")
 
 
-def _check_cache(call: Call) -> None:
+def _check_cache(call: ActionCall) -> None:
     """Fail where the real action's cache would. Nothing is kept, so each job is like the first on GitHub."""
     manager = call.text("cache")
     patterns = call.lines("cache-dependency-path") or [_DEPENDENCY_FILES[manager]]
@@ -120,7 +120,7 @@ def _check_cache(call: Call) -> None:
         call.after_success = lambda: _require_pip_cache(call, folder)
 
 
-def _require_pip_cache(call: Call, folder: Path) -> None:
+def _require_pip_cache(call: ActionCall, folder: Path) -> None:
     if not call.job.path(str(folder)).exists():
         raise GpuwheelError(
             f"`cache: pip` has nothing to save, since pip has not made {folder}",

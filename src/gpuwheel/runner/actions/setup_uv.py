@@ -14,7 +14,7 @@ from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.platforms import Python
 from gpuwheel.runner.actions import globs, semver, version_files
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 from gpuwheel.runner.actions.pythons import interpreter_for, run_own_uv
 from gpuwheel.toolkits.uv import uv_program
 
@@ -24,7 +24,7 @@ echo "python-version=${version#Python }" >> "$GITHUB_OUTPUT"
 """
 
 
-def set_up(call: Call) -> None:
+def set_up(call: ActionCall) -> None:
     project = call.absolute(call.text("working-directory"))
     if not call.job.path(str(project)).is_dir():
         remedy = "Check it out or make it first."
@@ -50,7 +50,7 @@ def set_up(call: Call) -> None:
         call.run_in_job("sh", "-c", _REPORT_PYTHON, "sh", uv, project)
 
 
-def _provide_uv(call: Call, project: Path) -> Path:
+def _provide_uv(call: ActionCall, project: Path) -> Path:
     """Put uv and uvx on the job's PATH, and return the first."""
     folder = _shared_folder(call)
     wanted = _wanted_uv(call, project)
@@ -65,7 +65,7 @@ def _provide_uv(call: Call, project: Path) -> Path:
     return folder / "uv"
 
 
-def _wanted_uv(call: Call, project: Path) -> str:
+def _wanted_uv(call: ActionCall, project: Path) -> str:
     if call.text("version"):
         return call.text("version")
     if named := call.text("version-file"):
@@ -99,7 +99,7 @@ def _uv_of_version(wanted: str, strategy: str, folder: Path) -> Path:
     return folder / "package" / "bin" / "uv"
 
 
-def _wanted_python(call: Call, project: Path) -> str:
+def _wanted_python(call: ActionCall, project: Path) -> str:
     if call.text("python-version") or call.env.get("UV_PYTHON") or call.release.is_before("10"):
         return call.text("python-version")
     file = _file(call, project, call.text("version-file"))
@@ -108,7 +108,7 @@ def _wanted_python(call: Call, project: Path) -> str:
     return ""
 
 
-def _provide_python(call: Call, request: str) -> None:
+def _provide_python(call: ActionCall, request: str) -> None:
     """Have uv choose a Python. For a plain version, one is put where uv finds it, which spares uv the download."""
     if match := re.fullmatch(r"(3\.[0-9]+)(?:\.[0-9]+)?(t?)", request):
         python = Python.parse(match[1] + match[2])
@@ -119,7 +119,7 @@ def _provide_python(call: Call, request: str) -> None:
     call.export("UV_PYTHON", request)
 
 
-def _activate_environment(call: Call, uv: Path, project: Path) -> None:
+def _activate_environment(call: ActionCall, uv: Path, project: Path) -> None:
     root = call.absolute(call.text("venv-path", ".venv"), project)
     options = []
     if not call.release.is_before("7.3.0"):
@@ -132,7 +132,7 @@ def _activate_environment(call: Call, uv: Path, project: Path) -> None:
     call.outputs["venv"] = str(root)
 
 
-def _set_cache_folder(call: Call, project: Path) -> None:
+def _set_cache_folder(call: ActionCall, project: Path) -> None:
     """Set UV_CACHE_DIR as the real action does. Nothing is kept, so each job is like the first on GitHub."""
     is_hosted = call.env.get("RUNNER_ENVIRONMENT") == "github-hosted"
     choice = call.inputs.get("enable-cache", "false" if call.release.is_before("5") else "auto")
@@ -155,7 +155,7 @@ def _set_cache_folder(call: Call, project: Path) -> None:
         call.after_success = lambda: _require_cache(call)
 
 
-def _check_dependency_files(call: Call) -> None:
+def _check_dependency_files(call: ActionCall) -> None:
     """Fail where v3 and v4 do. Later releases go on without the files from which they make the cache's key."""
     if call.release.is_since("3") and call.release.is_before("5"):
         patterns = call.lines("cache-dependency-glob") if "cache-dependency-glob" in call.inputs else ["**/uv.lock"]
@@ -164,12 +164,12 @@ def _check_dependency_files(call: Call) -> None:
             raise GpuwheelError(f"enable-cache found no file that matches {' or '.join(patterns)}", remedy=remedy)
 
 
-def _has_cache_setting(call: Call, project: Path) -> bool:
+def _has_cache_setting(call: ActionCall, project: Path) -> bool:
     names = ["uv.toml", "pyproject.toml"]
     return bool(_first_answer(call, project, names, lambda file: version_files.uv_setting(file, "cache-dir")))
 
 
-def _require_cache(call: Call) -> None:
+def _require_cache(call: ActionCall) -> None:
     folder = call.job.env["UV_CACHE_DIR"]
     if not call.job.path(folder).exists():
         raise GpuwheelError(
@@ -178,7 +178,7 @@ def _require_cache(call: Call) -> None:
         )
 
 
-def _first_answer(call: Call, project: Path, names: list[str], read: Callable[[Path], str]) -> str:
+def _first_answer(call: ActionCall, project: Path, names: list[str], read: Callable[[Path], str]) -> str:
     """Return the first answer that one of a project's files gives. A file that cannot be read gets a warning."""
     for name in names:
         try:
@@ -189,11 +189,11 @@ def _first_answer(call: Call, project: Path, names: list[str], read: Callable[[P
     return ""
 
 
-def _file(call: Call, project: Path, name: str) -> Path:
+def _file(call: ActionCall, project: Path, name: str) -> Path:
     return call.job.path(str(call.absolute(name, project)))
 
 
-def _shared_folder(call: Call) -> Path:
+def _shared_folder(call: ActionCall) -> Path:
     """Make a folder that the job can read, whoever a container's user is, but not write to."""
     folder = Path(tempfile.mkdtemp(dir=call.job.run.sources.shared))
     folder.chmod(0o755)

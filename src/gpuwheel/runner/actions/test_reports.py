@@ -6,11 +6,11 @@ from pathlib import Path
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.junit import read_report, tally, tally_text
 from gpuwheel.runner.actions import globs
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 from gpuwheel.runner.actions.interfaces import interfaces, leading_integer
 
 
-def report(call: Call) -> None:
+def report(call: ActionCall) -> None:
     name, kind = call.text("name"), call.text("reporter")
     supported = interfaces()["dorny/test-reporter"].inputs["reporter"].choices_since
     if not any(kind in kinds for kinds in supported.values()):
@@ -41,7 +41,7 @@ def report(call: Call) -> None:
         raise GpuwheelError(f"{name} has failed tests")
 
 
-def _require_checkout(call: Call, folder: Path) -> None:
+def _require_checkout(call: ActionCall, folder: Path) -> None:
     """Fail outside a checkout, where the real action cannot list the files that its annotations would point to."""
     inside = [each for each in (folder, *folder.parents) if each.is_relative_to(call.job.folder.workspace)]
     if not any((call.job.confined(each) / ".git").exists() for each in inside):

@@ -38,7 +38,7 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedTest:
     """One test, in all the cells that it failed in."""
 
     name: str
@@ -107,7 +107,7 @@ def _key_of(annotation: Annotation, job: JobRecord | None, step: StepRecord | No
     return (*key, re.sub(r"\d+", "", output) or job.path)
 
 
-def failures_of(run: RunRecord) -> list[Failure]:
+def failures_of(run: RunRecord) -> list[FailedTest]:
     """Return each test that failed, the commonest first. `run` must come from `Store.with_all_failures`."""
     tested = [job for job in run.jobs if job.tests]
     failing: dict[str, list[JobRecord]] = {}
@@ -120,7 +120,7 @@ def failures_of(run: RunRecord) -> list[Failure]:
         keys, paths = tuple(job.key for job in jobs), {job.path for job in jobs}
         if keys not in patterns:
             patterns[keys] = pattern_of(jobs, [job for job in tested if job.path in paths and job.key not in keys])
-        failures.append(Failure(name, jobs[0].tests.failures[name] if jobs[0].tests else "", jobs, patterns[keys]))
+        failures.append(FailedTest(name, jobs[0].tests.failures[name] if jobs[0].tests else "", jobs, patterns[keys]))
     return failures
 
 

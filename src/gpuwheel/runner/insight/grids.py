@@ -29,7 +29,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Group:
+class JobGroup:
     """One job of a workflow. It has no cells before the run reaches it."""
 
     path: str
@@ -55,13 +55,13 @@ def is_within(path: str, need: str) -> bool:
     return path == need or path.startswith(f"{need}/")
 
 
-def stages_of(run: RunRecord) -> list[list[Group]]:
+def stages_of(run: RunRecord) -> list[list[JobGroup]]:
     """Each group comes one stage after the last of those that it needs."""
-    groups: dict[str, Group] = {}
+    groups: dict[str, JobGroup] = {}
     for job in run.jobs:
-        groups.setdefault(job.path, Group(job.path, job.needs, [])).jobs.append(job)
+        groups.setdefault(job.path, JobGroup(job.path, job.needs, [])).jobs.append(job)
     reached = {path.partition("/")[0] for path in groups}
-    groups |= {path: Group(path, needs, []) for path, needs in run.graph.items() if path not in reached}
+    groups |= {path: JobGroup(path, needs, []) for path, needs in run.graph.items() if path not in reached}
 
     members: dict[str, list[str]] = {}
     for path in groups:
@@ -71,7 +71,7 @@ def stages_of(run: RunRecord) -> list[list[Group]]:
     depths: dict[str, int] = {}
     for path in TopologicalSorter(order).static_order():
         depths[path] = 1 + max((depths[each] for each in order[path]), default=-1)
-    stages: list[list[Group]] = [[] for _ in range(max(depths.values(), default=-1) + 1)]
+    stages: list[list[JobGroup]] = [[] for _ in range(max(depths.values(), default=-1) + 1)]
     for path in sorted(groups, key=natural):
         stages[depths[path]].append(groups[path])
     return stages

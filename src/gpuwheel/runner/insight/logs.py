@@ -34,7 +34,7 @@ class Marker:
 
 
 @dataclass(frozen=True)
-class Window:
+class LogWindow:
     lines: list[tuple[int, str]]
     total: int
 
@@ -57,10 +57,10 @@ class _Index:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-def read_window(path: Path, first: int | None) -> Window:
+def read_window(path: Path, first: int | None) -> LogWindow:
     """Return lines from a number on, or else the last ones."""
     if not path.is_file():
-        return Window([], 0)
+        return LogWindow([], 0)
     with path.open("rb") as file:
         counts, total = _count(path, file)
         start = max(1, total - LINES_IN_A_WINDOW + 1 if first is None else min(first, total))
@@ -76,10 +76,10 @@ def read_window(path: Path, first: int | None) -> Window:
                 size += len(line)
     while first is None and size > _BYTES_IN_A_WINDOW and len(lines) > 1:
         size -= len(lines.pop(0)[1])
-    return Window(lines, total)
+    return LogWindow(lines, total)
 
 
-def read_around(path: Path, number: int, before: int) -> Window:
+def read_around(path: Path, number: int, before: int) -> LogWindow:
     """Return a window that has one line for certain, and if there is room some lines before it."""
     window = read_window(path, max(1, number - before))
     return window if window.last >= min(number, window.total) else read_window(path, number)

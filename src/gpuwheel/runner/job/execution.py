@@ -16,7 +16,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import remove_tree
 from gpuwheel.gpus.detect import Device, driver_search_path, only_these
 from gpuwheel.runner.context import Cancellation, JobContext, JobSpec, RunContext
-from gpuwheel.runner.events import Output, StepStarted
+from gpuwheel.runner.events import JobOutput, StepStarted
 from gpuwheel.runner.job import reports
 from gpuwheel.runner.job.starting import start_shell
 from gpuwheel.runner.job.step_files import StepFiles
@@ -44,7 +44,7 @@ def run_job(spec: JobSpec, run: RunContext, devices: Sequence[Device], cancellat
 
     def write(lines: bytes) -> None:
         if lines:
-            run.emit(Output(record, lines))
+            run.emit(JobOutput(record, lines))
 
     log = JobLog(record.name, run.masker, write, lambda text: job.path(text).read_bytes())
     job = JobContext(run, folder, log, maps_tmp=not run.isolation.on_host or spec.container is not None)

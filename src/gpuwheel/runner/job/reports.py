@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpuwheel.core import limits
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.junit import Case, read_report, tally
+from gpuwheel.core.junit import JunitCase, read_report, tally
 from gpuwheel.core.promise import Promise
 from gpuwheel.runner.context import JobContext
 from gpuwheel.runner.store.records import FileAudit, JobRecord, TestTally
@@ -29,7 +29,7 @@ def folder_of(job: JobContext) -> str:
     return f"{job.folder.root}/reports"
 
 
-def collect(job: JobContext, record: JobRecord) -> tuple[JobRecord, list[Case]]:
+def collect(job: JobContext, record: JobRecord) -> tuple[JobRecord, list[JunitCase]]:
     mask, cases = job.log.masker, list(job.cases)
     for file in sorted(Path(folder_of(job)).glob("*")) if os.path.lexists(folder_of(job)) else ():
         try:

@@ -25,8 +25,8 @@ _LONGEST_LINE = 2**20
 _LONGEST_SECRET = 2**16
 
 
-class Session:
-    def __init__(self, shell: process.Conversation, log: JobLog, name: str) -> None:
+class JobShell:
+    def __init__(self, shell: process.InteractiveProcess, log: JobLog, name: str) -> None:
         self._shell = shell
         self._log = log
         self._name = name
@@ -85,12 +85,12 @@ class Session:
 
 
 @contextmanager
-def started(launch: Launch, log: JobLog) -> Iterator[Session]:
+def started(launch: Launch, log: JobLog) -> Iterator[JobShell]:
     _keep_freed_memory()
     name = os.urandom(8).hex()
     try:
         with process.conversation(launch.command, env=launch.env) as shell:
-            yield Session(shell, log, name)
+            yield JobShell(shell, log, name)
     finally:
         if launch.clean_up:
             with suppress(process.CommandError):  # It has usually ended with its shell.

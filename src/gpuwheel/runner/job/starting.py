@@ -8,12 +8,12 @@ from gpuwheel.core.files import remove_tree
 from gpuwheel.gpus.detect import Device
 from gpuwheel.runner.context import JobContext, JobSpec
 from gpuwheel.runner.job import session
-from gpuwheel.runner.job.session import Session
+from gpuwheel.runner.job.session import JobShell
 
 
 def start_shell(
     spec: JobSpec, job: JobContext, devices: Sequence[Device], env: Mapping[str, str], stack: ExitStack
-) -> tuple[Session, dict[str, str]]:
+) -> tuple[JobShell, dict[str, str]]:
     """Return the job's shell, and `env` with what its steps need there. `stack` ends all that was started."""
     variables = dict(env)
     sockets: Sequence[Path] = ()
@@ -41,7 +41,7 @@ def start_shell(
 
 def _start_as_root(
     job: JobContext, devices: Sequence[Device], sockets: Sequence[Path], env: dict[str, str], stack: ExitStack
-) -> tuple[Session, dict[str, str]]:
+) -> tuple[JobShell, dict[str, str]]:
     """Start the shell in a throwaway system. Where there can be none, the job is tried in the plain sandbox."""
     from gpuwheel.runner.machine import throwaway_system
 

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from gpuwheel.core import limits
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.runner import actions
-from gpuwheel.runner.actions.call import Call
+from gpuwheel.runner.actions.call import ActionCall
 from gpuwheel.runner.actions.globs import hash_files
 from gpuwheel.runner.context import Cancellation, JobContext
-from gpuwheel.runner.job.session import Session
+from gpuwheel.runner.job.session import JobShell
 from gpuwheel.runner.job.step_files import StepFiles, parse_assignments
 from gpuwheel.runner.language.expressions.values import ExactKeys, is_truthy
 from gpuwheel.runner.language.model import SAME_REPOSITORY, Action, Step, in_repository_of, load_action
@@ -60,7 +60,7 @@ class _Frame(Struct):
 
 class StepRunner(Struct):
     job: JobContext
-    session: Session
+    session: JobShell
     files: StepFiles
     scope: dict[str, Any]
     base_env: dict[str, str]
@@ -253,7 +253,7 @@ class StepRunner(Struct):
             self._run_process(command, running, extra, self.job.folder.workspace)
 
         env = {**self.base_env, **running.scope["env"]}
-        call = Call(self.job, uses, given, running.outputs, self.scope["github"], env, execute)
+        call = ActionCall(self.job, uses, given, running.outputs, self.scope["github"], env, execute)
         actions.perform(built_in, call)
         if after := call.after_success:
             self._defer(call.uses, ON_SUCCESS, lambda _step, _running: after())

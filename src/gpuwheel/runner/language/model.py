@@ -12,10 +12,10 @@ from msgspec import Struct
 from gpuwheel.core import limits
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.runner.language import schema
-from gpuwheel.runner.language.shapes import Located, read_yaml
+from gpuwheel.runner.language.shapes import PlacedMapping, read_yaml
 
-Step = Located
-Job = Located
+Step = PlacedMapping
+Job = PlacedMapping
 
 SAME_REPOSITORY = ("./", "$/")
 """Both mean the repository of the file that has the `uses`, except that a step's `./` is the workspace."""
@@ -27,7 +27,7 @@ _SHELLS = ("bash", "sh", "python", "pwsh", "powershell", "cmd")
 
 class Workflow(Struct, frozen=True, dict=True):
     file: str
-    document: Located
+    document: PlacedMapping
     remarks: Sequence[str] = ()
     origin: str = ""
     """For a workflow of another repository, the `uses` that names it."""
@@ -74,7 +74,7 @@ class Action(Struct, frozen=True):
     folder: Path
     inputs: Mapping[str, Any]
     outputs: Mapping[str, Any]
-    runs: Located
+    runs: PlacedMapping
 
 
 def as_list(value: Any) -> list[Any]:

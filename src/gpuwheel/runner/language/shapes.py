@@ -39,7 +39,7 @@ PROSE = Shape(frozenset({"text", "null"}))
 """Text in which `${{` means nothing."""
 
 
-class Located(dict[Any, Any]):
+class PlacedMapping(dict[Any, Any]):
     """A mapping that knows where it and its keys are."""
 
     def __init__(self, where: str) -> None:
@@ -149,10 +149,10 @@ class _Reader:
             return to_text(value)
         raise self._misfit(node, shape)
 
-    def _mapping(self, node: yaml.MappingNode, shape: Shape, contexts: frozenset[str], depth: int) -> Located:
+    def _mapping(self, node: yaml.MappingNode, shape: Shape, contexts: frozenset[str], depth: int) -> PlacedMapping:
         keys = shape.keys or {}
         other = ANYTHING if shape is ANYTHING else shape.other_keys
-        result = Located(self._where(node))
+        result = PlacedMapping(self._where(node))
         seen = set()
         for key_node, value_node in node.value:
             name = key_node.value

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from gpuwheel.runner.language.expressions.evaluate import Scope, evaluate
-from gpuwheel.runner.language.expressions.syntax import STATUS_FUNCTIONS, Node, parse
+from gpuwheel.runner.language.expressions.syntax import STATUS_FUNCTIONS, SyntaxNode, parse
 from gpuwheel.runner.language.expressions.values import ExpressionError, is_primitive, is_truthy, to_text
 
 # Braces inside a quoted string do not end the expression. One that is not closed takes the rest of the text.
@@ -16,7 +16,7 @@ _EXPRESSION = re.compile(r"\$\{\{((?:'[^']*'?|[^'])*?)(\}\}|\Z)")
 
 class Template(Struct, frozen=True):
     source: str
-    parts: tuple[str | Node, ...]
+    parts: tuple[str | SyntaxNode, ...]
     where: str
 
     def evaluate(self, scope: Scope) -> Any:
@@ -32,7 +32,7 @@ class Template(Struct, frozen=True):
 # YAML's aliases hand us the same text at the same place, any number of times.
 @lru_cache(4096)
 def parse_template(text: str, names: frozenset[str], where: str) -> Template:
-    parts: list[str | Node] = []
+    parts: list[str | SyntaxNode] = []
     done = 0
     for match in _EXPRESSION.finditer(text):
         expression, closing = match.groups()
@@ -51,13 +51,13 @@ def parse_condition(text: str, names: frozenset[str], where: str) -> Template:
     """An `if` needs no braces, and implies success() unless it calls a status function itself."""
     if "${{" in text:
         parts = parse_template(text, names, where).parts
-        nodes = tuple(Node("literal", part) if isinstance(part, str) else part for part in parts)
-        pattern = Node("literal", "".join(f"{{{index}}}" for index in range(len(nodes))))
-        tree = nodes[0] if len(nodes) == 1 else Node("call", "format", (pattern, *nodes))
+        nodes = tuple(SyntaxNode("literal", part) if isinstance(part, str) else part for part in parts)
+        pattern = SyntaxNode("literal", "".join(f"{{{index}}}" for index in range(len(nodes))))
+        tree = nodes[0] if len(nodes) == 1 else SyntaxNode("call", "format", (pattern, *nodes))
     else:
         tree = parse(text.strip() or "success()", names)
     if not tree.calls(STATUS_FUNCTIONS):
-        tree = Node("binary", "&&", (Node("call", "success"), tree))
+        tree = SyntaxNode("binary", "&&", (SyntaxNode("call", "success"), tree))
     return Template(text, (tree,), where)
 
 

@@ -10,10 +10,10 @@ from msgspec import Struct
 from gpuwheel.core.platforms import Platform, this_platform
 from gpuwheel.core.resources import usable_cores, usable_memory
 from gpuwheel.gpus.detect import Device, Hardware, detect_hardware
-from gpuwheel.runner.machine.labels import Wish, parse_own, wish_of
+from gpuwheel.runner.machine.labels import RunnerRequirements, parse_own, requirements_of_labels
 
 
-class Demand(Struct, frozen=True):
+class ResourceRequest(Struct, frozen=True):
     """What a job's labels ask for."""
 
     system: str = "Linux"
@@ -33,10 +33,10 @@ class Demand(Struct, frozen=True):
         return {"os": self.system, "arch": "ARM64" if self.is_arm else "X64", "environment": "self-hosted"}
 
 
-class Share(Struct, eq=False):
+class Reservation(Struct, eq=False):
     """What a job holds while it runs."""
 
-    demand: Demand
+    demand: ResourceRequest
     devices: tuple[Device, ...] = ()
     node: str = ""
 
@@ -47,12 +47,12 @@ class Pool(Protocol):
     @property
     def is_full(self) -> bool: ...
 
-    def demand(self, labels: Sequence[str], *, in_container: bool = False) -> Demand: ...
+    def demand(self, labels: Sequence[str], *, in_container: bool = False) -> ResourceRequest: ...
 
-    def take(self, demand: Demand) -> Share | None:
+    def take(self, demand: ResourceRequest) -> Reservation | None:
         """Reserve what a job needs. None means that it has to wait."""
 
-    def give_back(self, share: Share) -> None: ...
+    def give_back(self, share: Reservation) -> None: ...
 
 
 class Machine:
@@ -87,11 +87,11 @@ class Machine:
     def is_full(self) -> bool:
         return self._free_cores <= 0
 
-    def demand(self, labels: Sequence[str], *, in_container: bool = False) -> Demand:
-        wish = wish_of(labels, self._labels)
+    def demand(self, labels: Sequence[str], *, in_container: bool = False) -> ResourceRequest:
+        wish = requirements_of_labels(labels, self._labels)
         is_arm = self._is_arm if wish.is_arm is None else wish.is_arm
         devices = tuple(filter(wish.accepts, self.hardware.devices)) if wish.gpus else ()
-        return Demand(
+        return ResourceRequest(
             system=wish.system,
             is_arm=is_arm,
             cores=min(wish.cores, self.cores),
@@ -107,7 +107,9 @@ class Machine:
     def _is_arm(self) -> bool:
         return self.platform.machine != "x86_64"
 
-    def _obstacles(self, wish: Wish, is_arm: bool, fitting_gpus: int, in_container: bool) -> Iterator[str]:
+    def _obstacles(
+        self, wish: RunnerRequirements, is_arm: bool, fitting_gpus: int, in_container: bool
+    ) -> Iterator[str]:
         if wish.system != "Linux" or self.platform.system != "linux" or is_arm != self._is_arm:
             yield f"needs a {wish.system}{' Arm' if is_arm else ''} machine"
             return
@@ -124,21 +126,21 @@ class Machine:
         if in_container and not self.has_containers:
             yield "needs podman or docker for its container; --no-containers runs its steps without"
 
-    def take(self, demand: Demand) -> Share | None:
+    def take(self, demand: ResourceRequest) -> Reservation | None:
         free = [device for device in demand.devices if device not in self._busy]
         if demand.cores > self._free_cores or demand.memory > self._free_memory or len(free) < demand.gpus:
             return None
         return self.book(demand)
 
-    def book(self, demand: Demand) -> Share:
+    def book(self, demand: ResourceRequest) -> Reservation:
         """Note that a job runs here, whether or not there was room."""
         devices = tuple(device for device in demand.devices if device not in self._busy)[: demand.gpus]
         self._free_cores -= demand.cores
         self._free_memory -= demand.memory
         self._busy.update(devices)
-        return Share(demand, devices)
+        return Reservation(demand, devices)
 
-    def give_back(self, share: Share) -> None:
+    def give_back(self, share: Reservation) -> None:
         self._free_cores += share.demand.cores
         self._free_memory += share.demand.memory
         self._busy.difference_update(share.devices)

@@ -17,7 +17,7 @@ from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.detect import Device
 from gpuwheel.runner.machine.job_programs import write_job_programs
 from gpuwheel.runner.machine.private_cache import private_mounts, remove_unused_scopes
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 from gpuwheel.toolkits.programs import conda_program
 from gpuwheel.toolkits.uv import uv_cache_dir
 
@@ -72,7 +72,7 @@ class Launch(Struct, frozen=True):
 
 
 class Isolation:
-    def __init__(self, request: Request, readable: Sequence[Path], untrusted_scope: str) -> None:
+    def __init__(self, request: RunRequest, readable: Sequence[Path], untrusted_scope: str) -> None:
         """`readable` are the folders that jobs need although they may lie in the user's home."""
         self.untrusted_scope = untrusted_scope
         """Unless it is empty, nothing that jobs write may reach a run of another scope."""

@@ -22,7 +22,7 @@ Sizes = dict[str, int]
 
 
 @dataclass(frozen=True)
-class Wish:
+class RunnerRequirements:
     system: str
     is_arm: bool | None
     """None if either will do."""
@@ -45,7 +45,7 @@ class Wish:
         return all(_architecture(model) == device.architecture for model in self.models)
 
 
-def wish_of(labels: Sequence[str], own: Mapping[str, Sizes]) -> Wish:
+def requirements_of_labels(labels: Sequence[str], own: Mapping[str, Sizes]) -> RunnerRequirements:
     """`own` are the labels that the user has given to the machine."""
     sizes = {"cores": 1, "memory": 0, "gpus": 0, "driver": 0}
     words: list[str] = []
@@ -69,7 +69,7 @@ def wish_of(labels: Sequence[str], own: Mapping[str, Sizes]) -> Wish:
     system = next((_SYSTEMS[word] for word in words if word in _SYSTEMS), "Linux")
     models = [find_gpu(word) for word in words if _is_gpu_model(word) or _ARCHITECTURE.match(word)]
     vendors = [model.vendor for model in models] + [_VENDORS[word] for word in words if word in _VENDORS]
-    return Wish(
+    return RunnerRequirements(
         system=system,
         is_arm=_wants_arm(set(words)),
         cores=max(sizes["cores"], 1),

@@ -9,7 +9,7 @@ import msgspec
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.store.runs import Store
 
 _PATIENCE_SECONDS = 60
@@ -17,7 +17,7 @@ _PATIENCE_SECONDS = 60
 
 def rerun(store: Store, run_id: int, *, failed_only: bool) -> None:
     """Return once the attempt has begun."""
-    request = msgspec.json.decode(store.request(run_id), type=Request)
+    request = msgspec.json.decode(store.request(run_id), type=RunRequest)
     command = ["runs", "rerun", str(run_id), *(["--failed"] if failed_only else [])]
     if request.allow_publish or request.host or request.allow_docker or request.secret_names:
         raise InputError(

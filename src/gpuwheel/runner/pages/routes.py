@@ -13,7 +13,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.junit import Case
+from gpuwheel.core.junit import JunitCase
 from gpuwheel.runner.insight.causes import pattern_of
 from gpuwheel.runner.insight.usage import parse_rates, trend_of, usage_of
 from gpuwheel.runner.pages import downloads, render
@@ -94,7 +94,7 @@ class Pages:
         if verdict not in _VERDICTS:
             raise HTTPException(404, f"No test has the verdict {verdict!r}.")
         job = _job(run, request.query_params["job"]) if "job" in request.query_params else None
-        cases: dict[tuple[str, str], Case] = {}
+        cases: dict[tuple[str, str], JunitCase] = {}
         for each in [job] if job else run.jobs:
             if each.tests and getattr(each.tests, verdict):
                 cases |= {
@@ -106,7 +106,7 @@ class Pages:
 
     def test(self, request: Request) -> Response:
         run, name = self._run(request), request.query_params.get("name", "")
-        cases: list[tuple[JobRecord, Case]] = []
+        cases: list[tuple[JobRecord, JunitCase]] = []
         for job in run.jobs:
             cases += [(job, case) for case in self.store.cases_of(job) if case.name == name]
         if not cases:

@@ -13,12 +13,12 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
 from gpuwheel.runner.events import JobChanged
 from gpuwheel.runner.job.execution import run_job
-from gpuwheel.runner.machine.capacity import Machine, Pool, Share
+from gpuwheel.runner.machine.capacity import Machine, Pool, Reservation
 from gpuwheel.runner.machine.isolation import Isolation
-from gpuwheel.runner.request import Request
-from gpuwheel.runner.scheduling.graph import Cell
+from gpuwheel.runner.request import RunRequest
+from gpuwheel.runner.scheduling.graph import JobCell
 from gpuwheel.runner.scheduling.scheduler import Executor
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.sources import RunSources
 from gpuwheel.runner.store.records import JobRecord
 from gpuwheel.runner.store.runs import Store
 
@@ -27,31 +27,31 @@ class Placement(Protocol):
     def pool(self) -> Pool:
         """Return a new account of what is free."""
 
-    def prepare(self, sources: Sources, isolation: Isolation, event: object, /) -> list[str]:
+    def prepare(self, sources: RunSources, isolation: Isolation, event: object, /) -> list[str]:
         """Make sure that jobs can start. Return what the user should know."""
 
-    def run(self, spec: JobSpec, context: RunContext, share: Share, cancellation: Cancellation) -> JobRecord: ...
+    def run(self, spec: JobSpec, context: RunContext, share: Reservation, cancellation: Cancellation) -> JobRecord: ...
 
 
 class ThisMachine:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: RunRequest) -> None:
         self._request = request
 
     def pool(self) -> Pool:
         return Machine(self._request.cores, self._request.labels)
 
-    def prepare(self, sources: Sources, isolation: Isolation, event: object) -> list[str]:
+    def prepare(self, sources: RunSources, isolation: Isolation, event: object) -> list[str]:
         (sources.shared / "event.json").write_bytes(msgspec.json.encode(event))
         return isolation.prepare(sources.shared / "bin")
 
-    def run(self, spec: JobSpec, context: RunContext, share: Share, cancellation: Cancellation) -> JobRecord:
+    def run(self, spec: JobSpec, context: RunContext, share: Reservation, cancellation: Cancellation) -> JobRecord:
         return run_job(spec, context, share.devices, cancellation)
 
 
 def in_threads(placement: Placement, context: RunContext, store: Store) -> Executor:
     numbers = itertools.count(1)
 
-    def start(cell: Cell, done: Callable[[JobRecord], None]) -> JobRecord:
+    def start(cell: JobCell, done: Callable[[JobRecord], None]) -> JobRecord:
         assert cell.spec is not None
         assert cell.share is not None
         log = cell.record.log or (store.log_folder(context.record) / f"{next(numbers)}.log").as_posix()

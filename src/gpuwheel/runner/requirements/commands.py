@@ -46,7 +46,7 @@ _ONLY_HANDLES_FILES = re.compile(r"\s*(?:chmod|cat|cp|mv|rm|ls|sed|grep|git|shel
 _DEEPEST_CALL = 3
 
 
-class Command(Struct, frozen=True):
+class NotableCommand(Struct, frozen=True):
     kind: Kind
     text: str
     file: str = ""
@@ -60,9 +60,9 @@ class CommandFinder:
 
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
-        self._found: dict[tuple[str, tuple[Path, ...]], list[Command]] = {}
+        self._found: dict[tuple[str, tuple[Path, ...]], list[NotableCommand]] = {}
 
-    def find(self, script: str, folders: tuple[Path, ...]) -> list[Command]:
+    def find(self, script: str, folders: tuple[Path, ...]) -> list[NotableCommand]:
         """Return the notable commands of a step's script. The scripts that it names are looked for in `folders`."""
         if (script, folders) not in self._found:
             self._found[script, folders] = list(self._in_shell_script(script, "", folders, set(), depth=0))
@@ -70,14 +70,14 @@ class CommandFinder:
 
     def _in_shell_script(
         self, script: str, name: str, folders: Sequence[Path], seen: set[Path], depth: int
-    ) -> Iterator[Command]:
+    ) -> Iterator[NotableCommand]:
         for whole_line in script.replace("\\\n", " ").splitlines():
             line = _PRINTED_TEXT.sub("echo", _COMMENT.sub("", whole_line[:2000]))
             for kind, pattern in _SHELL_PATTERNS.items():
                 # `pip install cibuildwheel` does not run it.
                 searched = _PACKAGE_NAMES.sub("", line) if kind == "docker" else line
                 if match := pattern.search(searched):
-                    yield Command(kind, " ".join(match[0].split()), name, may_fail=bool(_MAY_FAIL.search(line)))
+                    yield NotableCommand(kind, " ".join(match[0].split()), name, may_fail=bool(_MAY_FAIL.search(line)))
             if depth == _DEEPEST_CALL or _ONLY_HANDLES_FILES.match(line):
                 continue
             for word in _SCRIPT_NAME.findall(line):
@@ -86,7 +86,7 @@ class CommandFinder:
                     seen.add(file)
                     yield from self._in_file(file, folders, seen, depth + 1)
 
-    def _in_file(self, file: Path, folders: Sequence[Path], seen: set[Path], depth: int) -> Iterator[Command]:
+    def _in_file(self, file: Path, folders: Sequence[Path], seen: set[Path], depth: int) -> Iterator[NotableCommand]:
         name = str(file.relative_to(self._root))
         text = file.read_text(encoding="utf-8", errors="replace")
         if file.suffix == ".py":
@@ -105,8 +105,8 @@ class CommandFinder:
         return None
 
 
-def _in_python_script(script: str, name: str) -> Iterator[Command]:
+def _in_python_script(script: str, name: str) -> Iterator[NotableCommand]:
     for line in script.splitlines():
         for kind, pattern in _PYTHON_PATTERNS.items():
             if match := pattern.search(_COMMENT.sub("", line[:2000])):
-                yield Command(kind, " ".join(re.findall(r"\w+", match[0])), name)
+                yield NotableCommand(kind, " ".join(re.findall(r"\w+", match[0])), name)

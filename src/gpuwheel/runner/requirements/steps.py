@@ -12,10 +12,10 @@ from gpuwheel.runner import actions
 from gpuwheel.runner.language.expressions.values import NotKnownError, is_truthy
 from gpuwheel.runner.language.model import SAME_REPOSITORY, Step, load_action
 from gpuwheel.runner.language.templates import render, source_of
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.requirements import known_actions
 from gpuwheel.runner.requirements.commands import CommandFinder
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.sources import RunSources
 
 _SECRET = re.compile(r"\bsecrets\.([\w-]+)", re.IGNORECASE)
 # A job usually does without these: they raise a limit on downloads, or reach a cache or a coverage report.
@@ -37,7 +37,7 @@ class Requirement(Struct, frozen=True):
 class RequirementFinder:
     """Finds the requirements of the jobs of one run."""
 
-    def __init__(self, request: Request, sources: Sources) -> None:
+    def __init__(self, request: RunRequest, sources: RunSources) -> None:
         self._request = request
         self._sources = sources
         self._root = Path(request.folder)

@@ -8,13 +8,13 @@ from gpuwheel.core.digests import short_digest
 from gpuwheel.core.git import commit_of
 from gpuwheel.runner import actions, github
 from gpuwheel.runner.language.model import Workflow
-from gpuwheel.runner.request import Request
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.request import RunRequest
+from gpuwheel.runner.sources import RunSources
 from gpuwheel.runner.sources.working_tree import tree_digest
 from gpuwheel.runner.store.records import RunRecord, SourceState
 
 
-def with_true_ref(request: Request, last: RunRecord) -> Request:
+def with_true_ref(request: RunRequest, last: RunRecord) -> RunRequest:
     """Return a stored request with the branch or tag that its next attempt is really of.
 
     That is the run's own ref if it points to what is checked out, and the last attempt's if nothing has moved since.
@@ -38,7 +38,7 @@ def with_true_ref(request: Request, last: RunRecord) -> Request:
 
 
 def source_state(
-    request: Request, trigger: github.Trigger, workflow: Workflow, text: bytes, sources: Sources
+    request: RunRequest, trigger: github.Trigger, workflow: Workflow, text: bytes, sources: RunSources
 ) -> SourceState:
     """Describe what an attempt is about to run. From here on, its jobs get the working tree as it is now."""
     return SourceState(
@@ -67,7 +67,7 @@ def what_changed(last: SourceState | None, now: SourceState) -> str:
     return ""
 
 
-def _may_read_tree(workflow: Workflow, request: Request, sources: Sources) -> bool:
+def _may_read_tree(workflow: Workflow, request: RunRequest, sources: RunSources) -> bool:
     """Say whether a job may get the working tree. If none may, the run is spared copying it."""
     for job in workflow.jobs.values():
         if "uses" in job:

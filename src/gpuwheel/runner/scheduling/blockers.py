@@ -11,18 +11,18 @@ from gpuwheel.runner.job.container_settings import container_options, container_
 from gpuwheel.runner.language.expressions.values import lookup
 from gpuwheel.runner.language.model import as_list
 from gpuwheel.runner.language.templates import Template, source_of
-from gpuwheel.runner.machine.capacity import Demand
+from gpuwheel.runner.machine.capacity import ResourceRequest
 from gpuwheel.runner.machine.engine import can_run_containers
 from gpuwheel.runner.machine.throwaway_system import why_unavailable
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.requirements.steps import Requirement
 from gpuwheel.runner.scheduling.expansion import Expander
-from gpuwheel.runner.scheduling.graph import Cell, Node, cells_under
+from gpuwheel.runner.scheduling.graph import JobCell, JobNode, cells_under
 from gpuwheel.runner.scheduling.support import unsupported_in
 from gpuwheel.runner.store.records import Blocker
 
 
-def find_blockers(cell: Cell, expander: Expander) -> list[Blocker]:
+def find_blockers(cell: JobCell, expander: Expander) -> list[Blocker]:
     """Return what would stop a cell. If its runner or its matrix is not known yet, its steps are read all the same."""
     job, request, sources = cell.node.job, expander.request, expander.sources
     blockers = []
@@ -41,7 +41,7 @@ def find_blockers(cell: Cell, expander: Expander) -> list[Blocker]:
     return blockers or list(_blocked_needs(cell.node))
 
 
-def _partial_demand(cell: Cell, expander: Expander) -> Demand:
+def _partial_demand(cell: JobCell, expander: Expander) -> ResourceRequest:
     """Return what can be told of a runner from labels that wait on a job's outputs, such as `linux-${{ ... }}-gpu`."""
     runs_on = cell.node.job.get("runs-on")
     if isinstance(runs_on, dict):
@@ -56,12 +56,12 @@ def _partial_demand(cell: Cell, expander: Expander) -> Demand:
     return expander.pool.demand(labels)
 
 
-def _blocked_needs(node: Node) -> Iterator[Blocker]:
+def _blocked_needs(node: JobNode) -> Iterator[Blocker]:
     """Yield a blocker if the job waits for one of which no cell could run, and would then be skipped."""
     if "if" in node.job and "always()" in source_of(node.job["if"]):
         return
     for need in node.needs:
-        cells: list[Cell] = []
+        cells: list[JobCell] = []
         for cell in need.cells:
             cells += cells_under(cell.called) if cell.called else [cell]
         planned = [cell for cell in cells if not cell.called and cell.record.conclusion == "planned"]
@@ -70,7 +70,7 @@ def _blocked_needs(node: Node) -> Iterator[Blocker]:
             return
 
 
-def _blockers_in_container(container: Mapping[str, Any], request: Request) -> Iterator[Blocker]:
+def _blockers_in_container(container: Mapping[str, Any], request: RunRequest) -> Iterator[Blocker]:
     is_trusted = request.host or request.allow_docker
     try:
         container_options(container.get("options", ""), is_trusted=is_trusted)
@@ -80,7 +80,7 @@ def _blockers_in_container(container: Mapping[str, Any], request: Request) -> It
 
 
 def _blockers_in_steps(
-    requirements: Sequence[Requirement], request: Request, secrets: Mapping[str, Any], *, in_container: bool
+    requirements: Sequence[Requirement], request: RunRequest, secrets: Mapping[str, Any], *, in_container: bool
 ) -> Iterator[Blocker]:
     """Yield one blocker for each kind of requirement that this run does not meet."""
     by_kind: dict[str, list[Requirement]] = defaultdict(list)

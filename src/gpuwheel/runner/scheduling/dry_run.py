@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from gpuwheel.runner.language.expressions.values import NotKnownError, Unknown, is_truthy
 from gpuwheel.runner.language.templates import ON_SUCCESS
-from gpuwheel.runner.request import Request
-from gpuwheel.runner.scheduling.graph import Cell, Node, or_unknown
+from gpuwheel.runner.request import RunRequest
+from gpuwheel.runner.scheduling.graph import JobCell, JobNode, or_unknown
 
 
 class _Open(dict[str, Any]):
@@ -25,7 +25,7 @@ class _Open(dict[str, Any]):
         return Unknown(f"{self._name}.{key}")
 
 
-def scope_before_steps(cell: Cell, request: Request) -> dict[str, Any]:
+def scope_before_steps(cell: JobCell, request: RunRequest) -> dict[str, Any]:
     """Return the contexts of a cell's steps, with an Unknown for all that only running them would tell."""
     node = cell.node
     scope = cell.scope | {"runner": _Open("runner", cell.spec.demand.runner_context if cell.spec else {})}
@@ -36,7 +36,7 @@ def scope_before_steps(cell: Cell, request: Request) -> dict[str, Any]:
     return scope | {"env": _Open("env", env | own)}
 
 
-def foresee(cell: Cell, request: Request) -> dict[str, Any]:
+def foresee(cell: JobCell, request: RunRequest) -> dict[str, Any]:
     """Note the cell's artifacts and what they wait on in its record, and return its outputs."""
     node = cell.node
     scope = scope_before_steps(cell, request)
@@ -58,7 +58,7 @@ def foresee(cell: Cell, request: Request) -> dict[str, Any]:
     return {name: _assumed(node, name, value, request.outputs) for name, value in outputs.items()}
 
 
-def unknown_outputs(node: Node) -> dict[str, Any]:
+def unknown_outputs(node: JobNode) -> dict[str, Any]:
     return _Open(f"{node.id}.outputs", {})
 
 
@@ -66,7 +66,7 @@ def _values(mapping: Any, scope: Mapping[str, Any]) -> dict[str, Any]:
     return {key: or_unknown(value, scope) for key, value in mapping.items()} if isinstance(mapping, dict) else {}
 
 
-def _assumed(node: Node, name: str, value: Any, assumed: Mapping[str, str]) -> Any:
+def _assumed(node: JobNode, name: str, value: Any, assumed: Mapping[str, str]) -> Any:
     spellings = ["/".join([*node.flow.callers, node.id]) + f".{name}", f"{node.id}.{name}"]
     given = next((assumed[each] for each in spellings if each in assumed), None)
     if given is not None:

@@ -23,17 +23,17 @@ from gpuwheel.runner.language.templates import (
 )
 from gpuwheel.runner.language.triggers import resolve_inputs
 from gpuwheel.runner.machine.capacity import Pool
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.requirements.steps import Requirement, RequirementFinder
 from gpuwheel.runner.scheduling.dry_run import scope_before_steps
-from gpuwheel.runner.scheduling.graph import Cell, Flow, Node, or_unknown
+from gpuwheel.runner.scheduling.graph import JobCell, JobNode, WorkflowCall, or_unknown
 from gpuwheel.runner.scheduling.support import check_call, unsupported_in
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.sources import RunSources
 
 _LONGEST_CONDITION = 70
 
 
-def should_run(node: Node, *, is_cancelled: bool) -> bool:
+def should_run(node: JobNode, *, is_cancelled: bool) -> bool:
     results = node.history.results
     functions = {
         "always": lambda: True,
@@ -44,7 +44,7 @@ def should_run(node: Node, *, is_cancelled: bool) -> bool:
     return is_truthy(node.job.get("if", ON_SUCCESS).evaluate(node.scope() | functions))
 
 
-def why_skipped(node: Node) -> str:
+def why_skipped(node: JobNode) -> str:
     if "if" in node.job:
         condition = " ".join(source_of(node.job["if"]).split())
         if len(condition) > _LONGEST_CONDITION:
@@ -56,26 +56,26 @@ def why_skipped(node: Node) -> str:
     return f"needs {unsuccessful or 'an earlier job'}, which did not succeed"
 
 
-def whole_job(node: Node) -> Cell:
+def whole_job(node: JobNode) -> JobCell:
     """Return the one cell that stands for a job that is not expanded."""
     written = source_of(node.job.get("name"))
     fallback = re.fullmatch(r"\$\{\{ *matrix\.[\w-]+ *\|\| *'([^']+)' *\}\}", written)
     name = node.name(fallback[1] if fallback else written or node.id)
     unexpanded = {"matrix": Unknown("the matrix"), "strategy": Unknown("the matrix")} if "strategy" in node.job else {}
-    return Cell(node, node.record(0, name, {}), node.scope() | unexpanded)
+    return JobCell(node, node.record(0, name, {}), node.scope() | unexpanded)
 
 
 class Expander(Struct, frozen=True):
-    request: Request
+    request: RunRequest
     pool: Pool
-    sources: Sources
+    sources: RunSources
     finder: RequirementFinder
     _seen: set[tuple[str, str]] = set()
     """The values that matrices have had for the keys of --matrix."""
     _matched: set[tuple[str, str]] = set()
     """Those of them that a selected cell has."""
 
-    def cells(self, node: Node) -> Iterator[Cell]:
+    def cells(self, node: JobNode) -> Iterator[JobCell]:
         scope = node.scope()
         strategy = node.job.get("strategy", {})
         strategy = render(strategy, scope) if isinstance(strategy, Template) else strategy
@@ -92,11 +92,11 @@ class Expander(Struct, frozen=True):
             if self._is_selected(values):
                 own = scope | {"matrix": values or None, "strategy": shared | {"job-index": index}}
                 name = node.name(_cell_name(node, label, own))
-                yield Cell(node, node.record(index, name, values), own)
+                yield JobCell(node, node.record(index, name, values), own)
             else:
                 node.not_run.append(node.name(label))
 
-    def specify(self, cell: Cell) -> str:
+    def specify(self, cell: JobCell) -> str:
         """Work out how a cell would run. Return what keeps it from running here, if anything does."""
         job, scope = cell.node.job, cell.scope
         cell.record = replace(cell.record, continue_on_error=render_flag(job.get("continue-on-error"), scope))
@@ -116,13 +116,13 @@ class Expander(Struct, frozen=True):
             cell.spec = replace(cell.spec, as_root=is_root)
         return demand.obstacle or next(unsupported_in(job, self.sources.own_files(), self.sources), "")
 
-    def requirements(self, cell: Cell) -> list[Requirement]:
+    def requirements(self, cell: JobCell) -> list[Requirement]:
         """Return what a cell's steps are seen to need."""
         node = cell.node
         env = [node.flow.workflow.document.get("env"), node.job.get("env")]
         return self.finder.find(node.job.get("steps", ()), scope_before_steps(cell, self.request), env)
 
-    def called_flow(self, cell: Cell) -> Flow:
+    def called_flow(self, cell: JobCell) -> WorkflowCall:
         caller, job = cell.node.flow, cell.node.job
         workflow = self._called_workflow(job["uses"], caller.workflow)
         check_call(job, workflow, len(caller.callers))
@@ -137,7 +137,7 @@ class Expander(Struct, frozen=True):
         secrets = caller.contexts["secrets"]
         if job.get("secrets") != "inherit":
             secrets = {"GITHUB_TOKEN": secrets["GITHUB_TOKEN"], **render_texts(job.get("secrets", {}), cell.scope)}
-        return Flow(workflow, caller.contexts | {"inputs": inputs, "secrets": secrets}, cell)
+        return WorkflowCall(workflow, caller.contexts | {"inputs": inputs, "secrets": secrets}, cell)
 
     def _called_workflow(self, uses: str, caller: Workflow) -> Workflow:
         if uses.startswith(SAME_REPOSITORY):
@@ -172,7 +172,7 @@ class Expander(Struct, frozen=True):
             raise InputError(f"no cell has {wanted}", where="--matrix", remedy="See the cells with --dry-run.")
 
 
-def _cell_name(node: Node, label: str, scope: dict[str, Any]) -> str:
+def _cell_name(node: JobNode, label: str, scope: dict[str, Any]) -> str:
     name = node.job.get("name") or node.id
     if not isinstance(name, Template):
         return f"{name} ({label})" if label else str(name)

@@ -10,35 +10,35 @@ from gpuwheel.runner.context import Cancellation, JobSpec
 from gpuwheel.runner.language.expressions.values import NotKnownError, Unknown
 from gpuwheel.runner.language.model import Job, Workflow
 from gpuwheel.runner.language.templates import render_text
-from gpuwheel.runner.machine.capacity import Share
+from gpuwheel.runner.machine.capacity import Reservation
 from gpuwheel.runner.store.records import JobRecord
 
 
-class History(Struct, frozen=True):
+class NeedsResults(Struct, frozen=True):
     """What a job's needs, and theirs, have come to. Status functions look at all of them."""
 
     results: frozenset[str] = frozenset()
     ran_afresh: bool = False
     """Whether any of them ran in this attempt, which makes an earlier attempt's result stale."""
 
-    def __or__(self, other: "History") -> "History":
-        return History(self.results | other.results, self.ran_afresh or other.ran_afresh)
+    def __or__(self, other: "NeedsResults") -> "NeedsResults":
+        return NeedsResults(self.results | other.results, self.ran_afresh or other.ran_afresh)
 
 
-class Flow(Struct, eq=False):
+class WorkflowCall(Struct, eq=False):
     """One call of a workflow."""
 
     workflow: Workflow
     contexts: dict[str, Any]
-    caller: "Cell | None" = None
-    nodes: dict[str, "Node"] = {}
+    caller: "JobCell | None" = None
+    nodes: dict[str, "JobNode"] = {}
     unfinished: int = 0
     missed_its_turn: bool = False
     """Cancelled while it waited for its concurrency group. Not even always() runs then."""
 
     def __post_init__(self) -> None:
         for job_id, needs in self.workflow.needs.items():
-            node = self.nodes[job_id] = Node(
+            node = self.nodes[job_id] = JobNode(
                 self, job_id, self.workflow.jobs[job_id], [self.nodes[each] for each in needs]
             )
             node.unmet = len(needs)
@@ -59,19 +59,19 @@ class Flow(Struct, eq=False):
         return {name: or_unknown(each["value"], self.contexts | {"jobs": jobs}) for name, each in declared.items()}
 
 
-class Node(Struct, eq=False):
+class JobNode(Struct, eq=False):
     """One job of a flow."""
 
-    flow: Flow
+    flow: WorkflowCall
     id: str
     job: Job
-    needs: list["Node"]
-    dependents: list["Node"] = []
+    needs: list["JobNode"]
+    dependents: list["JobNode"] = []
     unmet: int = 0
     remaining: int = 0
     """The length of the longest path from here to the end of the run."""
-    history: History = History()
-    cells: list["Cell"] = []
+    history: NeedsResults = NeedsResults()
+    cells: list["JobCell"] = []
     unfinished: int = 0
     active: int = 0
     fail_fast: bool = True
@@ -110,27 +110,27 @@ class Node(Struct, eq=False):
         return f"{self.flow.caller.record.key}/{own}" if self.flow.caller else own
 
 
-class Cell(Struct, eq=False):
-    node: Node
+class JobCell(Struct, eq=False):
+    node: JobNode
     record: JobRecord
     scope: dict[str, Any]
     spec: JobSpec | None = None
     """None for a cell that calls a workflow."""
-    called: Flow | None = None
+    called: WorkflowCall | None = None
     cancellation: Cancellation = field(default_factory=Cancellation)
-    share: Share | None = None
+    share: Reservation | None = None
     """Set while it holds its share of the machine."""
     is_active: bool = False
     result: str = ""
 
 
-def enclosing(inner: Flow | Cell) -> Iterator[Flow | Cell]:
-    if outer := inner.caller if isinstance(inner, Flow) else inner.node.flow:
+def enclosing(inner: WorkflowCall | JobCell) -> Iterator[WorkflowCall | JobCell]:
+    if outer := inner.caller if isinstance(inner, WorkflowCall) else inner.node.flow:
         yield outer
         yield from enclosing(outer)
 
 
-def cells_under(flow: Flow) -> Iterator[Cell]:
+def cells_under(flow: WorkflowCall) -> Iterator[JobCell]:
     for node in flow.nodes.values():
         for cell in node.cells:
             yield cell

@@ -9,8 +9,8 @@ from gpuwheel.core import progress
 from gpuwheel.core.errors import InputError
 from gpuwheel.runner.language.expressions.evaluate import Scope
 from gpuwheel.runner.language.templates import Template, render, render_flag, render_text
-from gpuwheel.runner.scheduling.graph import Cell, Flow, enclosing
-from gpuwheel.runner.store.concurrency import Groups
+from gpuwheel.runner.scheduling.graph import JobCell, WorkflowCall, enclosing
+from gpuwheel.runner.store.concurrency import ConcurrencyGroups
 
 
 class _Holding(Struct):
@@ -21,16 +21,21 @@ class _Holding(Struct):
     cancel: Callable[[str], None]
 
 
-class Tickets:
-    def __init__(self, groups: Groups | None, repository: str, mask: Callable[[str], str]) -> None:
+class ConcurrencyQueue:
+    def __init__(self, groups: ConcurrencyGroups | None, repository: str, mask: Callable[[str], str]) -> None:
         """Without `groups`, as in a dry run, everything is admitted at once."""
         self._groups = groups
         self._repository = repository
         self._mask = mask
-        self._held: dict[Flow | Cell, _Holding] = {}
+        self._held: dict[WorkflowCall | JobCell, _Holding] = {}
 
     def enter(
-        self, owner: Flow | Cell, setting: Any, scope: Scope, admit: Callable[[], None], cancel: Callable[[str], None]
+        self,
+        owner: WorkflowCall | JobCell,
+        setting: Any,
+        scope: Scope,
+        admit: Callable[[], None],
+        cancel: Callable[[str], None],
     ) -> None:
         if self._groups is None or not setting:
             admit()
@@ -57,18 +62,18 @@ class Tickets:
             if owner in self._held:
                 self._check(owner)
 
-    def admit_if_waiting(self, owner: Flow) -> None:
+    def admit_if_waiting(self, owner: WorkflowCall) -> None:
         """Let a cancelled workflow go on without its turn, so that each of its jobs gets a conclusion."""
         if (holding := self._held.get(owner)) and holding.admit:
             self.leave(owner)
             owner.missed_its_turn = True
             holding.admit()
 
-    def leave(self, owner: Flow | Cell) -> None:
+    def leave(self, owner: WorkflowCall | JobCell) -> None:
         if self._groups and (holding := self._held.pop(owner, None)):
             self._groups.leave(holding.ticket)
 
-    def _check(self, owner: Flow | Cell) -> None:
+    def _check(self, owner: WorkflowCall | JobCell) -> None:
         assert self._groups is not None
         holding = self._held[owner]
         standing = self._groups.standing(holding.ticket)

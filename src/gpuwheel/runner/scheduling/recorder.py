@@ -5,7 +5,7 @@ from typing import IO
 
 import msgspec
 
-from gpuwheel.runner.events import Event, JobChanged, Listener, Output
+from gpuwheel.runner.events import Event, JobChanged, JobOutput, Listener
 from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.store.records import JobRecord, RunRecord
 from gpuwheel.runner.store.runs import Store
@@ -27,7 +27,7 @@ class Recorder:
         with self._lock:
             if isinstance(event, JobChanged):
                 event = JobChanged(self._save(event.job))
-            elif isinstance(event, Output) and event.job.key in self._logs:
+            elif isinstance(event, JobOutput) and event.job.key in self._logs:
                 self._logs[event.job.key].write(event.lines)
             self._listener(event)
 

@@ -17,25 +17,25 @@ from gpuwheel.runner.events import JobChanged, Listener
 from gpuwheel.runner.language.expressions.values import NotKnownError
 from gpuwheel.runner.scheduling import dry_run
 from gpuwheel.runner.scheduling.expansion import Expander, should_run, whole_job, why_skipped
-from gpuwheel.runner.scheduling.graph import Cell, Flow, History, Node, cells_under, combine
-from gpuwheel.runner.scheduling.groups import Tickets
+from gpuwheel.runner.scheduling.graph import JobCell, JobNode, NeedsResults, WorkflowCall, cells_under, combine
+from gpuwheel.runner.scheduling.groups import ConcurrencyQueue
 from gpuwheel.runner.store.records import Annotation, JobConclusion, JobRecord
 
 _POLL_SECONDS = 0.2
 _ANNOUNCE_SECONDS = 2
 
 
-Executor = Callable[[Cell, Callable[[JobRecord], None]], JobRecord]
+Executor = Callable[[JobCell, Callable[[JobRecord], None]], JobRecord]
 """Starts a cell, and returns its record as running. It reports the end through the function, from any thread:
 as queued, if the cell is to start again."""
 
 
 class Scheduler(Struct):
-    top: Flow
+    top: WorkflowCall
     expander: Expander
     executor: Executor | None
     """None for a dry run."""
-    tickets: Tickets
+    tickets: ConcurrencyQueue
     emit: Listener
     selected: Collection[str]
     """The ids of the top workflow's jobs that are to run."""
@@ -45,8 +45,8 @@ class Scheduler(Struct):
     _is_interrupted: bool = False
     _announced: float = 0
     _tasks: deque[Callable[[], None]] = field(default_factory=deque)
-    _reports: "queue.SimpleQueue[tuple[Cell, JobRecord]]" = field(default_factory=queue.SimpleQueue)
-    _ready: list[tuple[int, int, Cell]] = []
+    _reports: "queue.SimpleQueue[tuple[JobCell, JobRecord]]" = field(default_factory=queue.SimpleQueue)
+    _ready: list[tuple[int, int, JobCell]] = []
     _order: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def run(self, poll: Callable[[], None]) -> None:
@@ -88,7 +88,7 @@ class Scheduler(Struct):
             cell.cancellation.request(self.cancel_reason, grace)
             self._cancel_cell(cell, self.cancel_reason)
 
-    def _survives_cancel(self, node: Node) -> bool:
+    def _survives_cancel(self, node: JobNode) -> bool:
         """A workflow that such a job has called goes on as a whole."""
         try:
             caller = node.flow.caller
@@ -96,19 +96,19 @@ class Scheduler(Struct):
         except GpuwheelError:
             return False
 
-    def _open(self, flow: Flow) -> None:
+    def _open(self, flow: WorkflowCall) -> None:
         def begin() -> None:
             self._tasks.extend(partial(self._consider, node) for node in flow.nodes.values() if not node.needs)
 
         cancel = partial(self._cancel_cell, flow.caller) if flow.caller else self.cancel
         self.tickets.enter(flow, flow.workflow.document.get("concurrency"), flow.contexts, begin, cancel)
 
-    def _consider(self, node: Node) -> None:
+    def _consider(self, node: JobNode) -> None:
         """All of a job's needs are done."""
         caller = node.flow.caller
-        node.history = History(ran_afresh=bool(caller and caller.node.history.ran_afresh))
+        node.history = NeedsResults(ran_afresh=bool(caller and caller.node.history.ran_afresh))
         for need in node.needs:
-            node.history |= need.history | History(frozenset({need.result}), need.ran)
+            node.history |= need.history | NeedsResults(frozenset({need.result}), need.ran)
         whole = whole_job(node)
         try:
             conclusion, reason = self._why_not(node, whole)
@@ -127,7 +127,7 @@ class Scheduler(Struct):
             cell.record = replace(cell.record, waits_on=whole.record.waits_on)
             self._tasks.append(partial(self._guarded, cell, self._admit))
 
-    def _why_not(self, node: Node, whole: Cell) -> tuple[JobConclusion | None, str]:
+    def _why_not(self, node: JobNode, whole: JobCell) -> tuple[JobConclusion | None, str]:
         caller = node.flow.caller
         if caller is None and node.id not in self.selected:
             return "skipped", "--job does not select it"
@@ -149,7 +149,7 @@ class Scheduler(Struct):
             return "not-run", f"needs {absent or 'an earlier job'}, which did not run"
         return "skipped", why_skipped(node)
 
-    def _guarded(self, cell: Cell, act: Callable[[Cell], None]) -> None:
+    def _guarded(self, cell: JobCell, act: Callable[[JobCell], None]) -> None:
         if cell.result:
             return
         try:
@@ -160,7 +160,7 @@ class Scheduler(Struct):
         except GpuwheelError as error:
             self._settle(cell, "failure", _located(error, cell.node))
 
-    def _admit(self, cell: Cell) -> None:
+    def _admit(self, cell: JobCell) -> None:
         node = cell.node
         if "uses" not in node.job:
             obstacle = self.expander.specify(cell)
@@ -208,14 +208,14 @@ class Scheduler(Struct):
                     cell.record = replace(cell.record, conclusion="queued")
                     self.emit(JobChanged(cell.record))
 
-    def _start(self, cell: Cell) -> None:
+    def _start(self, cell: JobCell) -> None:
         if cell.spec and self.executor:
             cell.record = self.executor(cell, lambda record: self._reports.put((cell, record)))
         else:
             cell.called = self.expander.called_flow(cell)
             self._open(cell.called)
 
-    def _requeue(self, cell: Cell) -> None:
+    def _requeue(self, cell: JobCell) -> None:
         """Its machine was lost. It keeps its turn in a concurrency group."""
         self._release(cell)
         self.emit(JobChanged(cell.record))
@@ -223,13 +223,13 @@ class Scheduler(Struct):
         if cell.cancellation.reason:
             self._cancel_cell(cell, cell.cancellation.reason)
 
-    def _release(self, cell: Cell) -> None:
+    def _release(self, cell: JobCell) -> None:
         if cell.share:
             self.expander.pool.give_back(cell.share)
         cell.node.active -= cell.is_active
         cell.share, cell.is_active = None, False
 
-    def _cancel_cell(self, cell: Cell, reason: str) -> None:
+    def _cancel_cell(self, cell: JobCell, reason: str) -> None:
         if cell.result:
             return
         cell.cancellation.request(reason)
@@ -240,7 +240,7 @@ class Scheduler(Struct):
         elif not cell.is_active:
             self._settle(cell, "cancelled", reason)
 
-    def _settle(self, cell: Cell, conclusion: JobConclusion, reason: str = "") -> None:
+    def _settle(self, cell: JobCell, conclusion: JobConclusion, reason: str = "") -> None:
         """End a cell that did not run."""
         outputs = {}
         if conclusion == "planned":
@@ -255,7 +255,7 @@ class Scheduler(Struct):
         cell.called = None
         self._finish(cell, conclusion, outputs)
 
-    def _note_blockers(self, cell: Cell) -> str:
+    def _note_blockers(self, cell: JobCell) -> str:
         """Add what would stop a cell of a dry run to its record, and return all of that as one text."""
         from gpuwheel.runner.scheduling.blockers import find_blockers
 
@@ -263,7 +263,7 @@ class Scheduler(Struct):
         cell.record = replace(cell.record, blockers=tuple(blockers))
         return "; also ".join(blocker.message for blocker in blockers)
 
-    def _finish(self, cell: Cell, conclusion: str, outputs: Mapping[str, Any], *, ran: bool = False) -> None:
+    def _finish(self, cell: JobCell, conclusion: str, outputs: Mapping[str, Any], *, ran: bool = False) -> None:
         node = cell.node
         is_tolerated = conclusion == "failure" and cell.record.continue_on_error
         cell.result = "success" if conclusion == "planned" or is_tolerated else conclusion
@@ -285,7 +285,7 @@ class Scheduler(Struct):
                     sibling, f'The strategy configuration was canceled because "{cell.record.name}" failed'
                 )
 
-    def _conclude(self, node: Node) -> None:
+    def _conclude(self, node: JobNode) -> None:
         node.result = combine([cell.result for cell in node.cells])
         for dependent in node.dependents:
             dependent.unmet -= 1
@@ -298,13 +298,13 @@ class Scheduler(Struct):
             if flow.caller:
                 self._guarded(flow.caller, self._return)
 
-    def _return(self, caller: Cell) -> None:
+    def _return(self, caller: JobCell) -> None:
         assert caller.called is not None
         nodes = caller.called.nodes.values()
         ran = any(node.ran for node in nodes)
         self._finish(caller, combine([node.result for node in nodes]), caller.called.outputs(), ran=ran)
 
 
-def _located(error: GpuwheelError, node: Node) -> str:
+def _located(error: GpuwheelError, node: JobNode) -> str:
     error.where = error.where or node.job.where
     return str(error)

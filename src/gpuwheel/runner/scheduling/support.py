@@ -10,10 +10,10 @@ from gpuwheel.runner.language.model import SAME_REPOSITORY, Job, Step, Workflow,
 from gpuwheel.runner.language.schema import PREVIEW_STEP_KEYS
 from gpuwheel.runner.language.templates import Template, source_of
 from gpuwheel.runner.language.triggers import check_input_names, typed_input
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.sources import RunSources
 
 
-def survey(workflow: Workflow, root: Path, sources: Sources, depth: int = 0) -> Iterator[str]:
+def survey(workflow: Workflow, root: Path, sources: RunSources, depth: int = 0) -> Iterator[str]:
     """Check the workflow and the local ones that it calls, and yield a line for each thing that is not supported."""
     yield from workflow.remarks
     for job_id, job in workflow.jobs.items():
@@ -67,14 +67,14 @@ def check_call(job: Job, called: Workflow, depth: int) -> None:
         raise
 
 
-def unsupported_in(job: Job, root: Path, sources: Sources) -> Iterator[str]:
+def unsupported_in(job: Job, root: Path, sources: RunSources) -> Iterator[str]:
     for key in ("services", "snapshot"):
         if job.get(key):
             yield f"has `{key}`, which is not supported ({job.places[key]})"
     yield from _unsupported_steps(job.get("steps", ()), root, sources, frozenset())
 
 
-def _unsupported_steps(steps: Sequence[Step], root: Path, sources: Sources, seen: frozenset[str]) -> Iterator[str]:
+def _unsupported_steps(steps: Sequence[Step], root: Path, sources: RunSources, seen: frozenset[str]) -> Iterator[str]:
     for step in steps:
         for key in PREVIEW_STEP_KEYS:
             if step.get(key, False) is not False:

@@ -16,13 +16,13 @@ from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.locks import exclusive
 from gpuwheel.core.process import CommandError
 from gpuwheel.runner.github import server_url
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.sources.history import make_origin
 from gpuwheel.runner.sources.working_tree import copy_committed_tree, copy_working_tree
 
 
-class Sources:
-    def __init__(self, request: Request, scratch: Path, copy_to: Callable[[Path], Path] | None = None) -> None:
+class RunSources:
+    def __init__(self, request: RunRequest, scratch: Path, copy_to: Callable[[Path], Path] | None = None) -> None:
         """`copy_to` makes the copy of the working tree, where that is not on this machine."""
         copy = copy_committed_tree if request.like_github else copy_working_tree
         self._copy_to = copy_to or partial(copy, Path(request.folder))

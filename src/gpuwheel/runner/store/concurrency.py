@@ -7,13 +7,13 @@ from gpuwheel.runner.store.database import Database
 _LONGEST_QUEUE = 100
 
 
-class Standing(Struct, frozen=True):
+class QueuePosition(Struct, frozen=True):
     may_run: bool
     cancellation: str
     """Why the holder has to stop, if it has to."""
 
 
-class Groups:
+class ConcurrencyGroups:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -31,10 +31,10 @@ class Groups:
             statement = "INSERT INTO tickets (name, owner, cancellation) VALUES (?, ?, ?) RETURNING id"
             return int(query(statement, name, self._database.owner(), refusal)[0][0])
 
-    def standing(self, ticket: int) -> Standing:
+    def standing(self, ticket: int) -> QueuePosition:
         ((name,),) = self._database.query("SELECT name FROM tickets WHERE id = ?", ticket)
         living = self._living(name)
-        return Standing(living[0][0] == ticket, dict(living)[ticket])
+        return QueuePosition(living[0][0] == ticket, dict(living)[ticket])
 
     def leave(self, ticket: int) -> None:
         self._database.query("DELETE FROM tickets WHERE id = ?", ticket)

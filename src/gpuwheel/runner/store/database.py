@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.locks import Ownership, is_locked, lock_open_file
+from gpuwheel.core.locks import OwnerLock, is_locked, lock_open_file
 
 # Entry N takes a store from version N to N + 1. Entries are only ever added.
 _MIGRATIONS = [
@@ -45,7 +45,7 @@ class Database:
         """`alone` keeps other processes out. Only then can the store be opened without writing to the disk."""
         self.root = root
         self._lock = threading.RLock()
-        self._ownership: Ownership | None = None
+        self._ownership: OwnerLock | None = None
         root.mkdir(parents=True, exist_ok=True, mode=0o700)
         with self._reporting():
             self._connection = sqlite3.connect(root / "runs.sqlite", 60, check_same_thread=False, isolation_level=None)
@@ -69,7 +69,7 @@ class Database:
         """Return the name that marks attempts and tickets as this process's. It is alive until released."""
         with self._lock:
             if self._ownership is None:
-                self._ownership = Ownership(self._lock_of(os.urandom(8).hex()))
+                self._ownership = OwnerLock(self._lock_of(os.urandom(8).hex()))
             return self._ownership.file.stem
 
     def is_alive(self, owner: str) -> bool:

@@ -11,9 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.core.junit import Case
+from gpuwheel.core.junit import JunitCase
 from gpuwheel.runner.store.artifacts import StoredArtifacts
-from gpuwheel.runner.store.concurrency import Groups
+from gpuwheel.runner.store.concurrency import ConcurrencyGroups
 from gpuwheel.runner.store.database import Database
 from gpuwheel.runner.store.records import JobRecord, RunRecord
 
@@ -40,7 +40,7 @@ class Store:
         self.root = root
         self._database = Database(root, alone=alone)
         self.artifacts = StoredArtifacts(self._database)
-        self.groups = Groups(self._database)
+        self.groups = ConcurrencyGroups(self._database)
 
     def begin(self, record: RunRecord, repository: str, request: bytes) -> RunRecord:
         """Start a new run, or the next attempt of the run that `record` names.
@@ -150,12 +150,12 @@ class Store:
     def last_attempt(self, run_id: int) -> int:
         return self._attempt(run_id, None).attempt
 
-    def save_cases(self, job: JobRecord, cases: Sequence[Case]) -> None:
+    def save_cases(self, job: JobRecord, cases: Sequence[JunitCase]) -> None:
         (self.root / f"{job.log}.tests").write_bytes(msgspec.json.encode(cases))
 
-    def cases_of(self, job: JobRecord) -> list[Case]:
+    def cases_of(self, job: JobRecord) -> list[JunitCase]:
         file = self.root / f"{job.log}.tests"
-        return msgspec.json.decode(file.read_bytes(), type=list[Case]) if job.tests and file.is_file() else []
+        return msgspec.json.decode(file.read_bytes(), type=list[JunitCase]) if job.tests and file.is_file() else []
 
     def with_all_failures(self, run: RunRecord) -> RunRecord:
         """Return a run whose jobs name every test that failed. Their records have only the first ones."""

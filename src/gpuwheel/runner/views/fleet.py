@@ -6,10 +6,10 @@ from typing import Any
 
 from gpuwheel.core.terminal import show_table
 from gpuwheel.runner.placement.ray.facts import own_labels
-from gpuwheel.runner.placement.ray.nodes import Node
+from gpuwheel.runner.placement.ray.nodes import FleetNode
 
 
-def node_json(node: Node) -> dict[str, Any]:
+def node_json(node: FleetNode) -> dict[str, Any]:
     facts = node.facts
     return {
         "id": node.id,
@@ -23,7 +23,7 @@ def node_json(node: Node) -> dict[str, Any]:
     }
 
 
-def show_nodes(nodes: Sequence[Node]) -> None:
+def show_nodes(nodes: Sequence[FleetNode]) -> None:
     rows = []
     for each in map(node_json, nodes):
         gpus = ", ".join(f"{count} x {name}" for name, count in Counter(each["gpus"]).items())

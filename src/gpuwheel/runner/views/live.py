@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from gpuwheel.core.terminal import ESCAPE_SEQUENCE, console, is_terminal, one_line, show, status
-from gpuwheel.runner.events import Event, JobChanged, Listener, Output, RunStarted, StepStarted
+from gpuwheel.runner.events import Event, JobChanged, JobOutput, Listener, RunStarted, StepStarted
 from gpuwheel.runner.store.records import JobRecord
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def print_log(job: JobRecord, file: Path, stream: BinaryIO) -> None:
     lines = _Lines(stream)
     with file.open("rb") as log:
         while chunk := log.read(2**20) + log.readline():
-            lines(Output(job, chunk if chunk.endswith(b"\n") else chunk + b"\n"))
+            lines(JobOutput(job, chunk if chunk.endswith(b"\n") else chunk + b"\n"))
 
 
 def _announce(event: RunStarted) -> None:
@@ -81,7 +81,7 @@ class _Lines:
             _announce(event)
         elif self._is_dry:
             return  # The table at the end says it all.
-        elif isinstance(event, Output):
+        elif isinstance(event, JobOutput):
             self._write(event.job, harmless(event.lines))
         elif isinstance(event, JobChanged) and event.job.conclusion not in ("running", "planned", "queued"):
             self._write(event.job, f"{event.job.conclusion}\n".encode())
@@ -109,7 +109,7 @@ class _Failures(_Lines):
         if isinstance(event, RunStarted):
             self._run_id = event.run.id
             _announce(event)
-        elif isinstance(event, Output):
+        elif isinstance(event, JobOutput):
             tail = self._tails.setdefault(event.job.key, deque(maxlen=_TAIL_LINES))
             tail.extend(filter(None, harmless(event.lines[-8192:]).splitlines()))
         elif isinstance(event, JobChanged) and event.job.conclusion == "failure" and self._run_id:
@@ -137,7 +137,7 @@ class _Board:
             _announce(event)
         elif isinstance(event, StepStarted):
             self._running[event.job.key] = (event.job, event.step)
-        elif isinstance(event, Output):
+        elif isinstance(event, JobOutput):
             self._tails[event.job.key].extend(harmless(event.lines[-8192:]).splitlines())
         elif event.job.conclusion == "running":
             self._running[event.job.key] = (event.job, "")

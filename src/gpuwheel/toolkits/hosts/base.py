@@ -26,7 +26,7 @@ class CompilerRequest:
     """The newest major version that the toolkit accepts, if it has a limit."""
 
 
-class Host(ABC):
+class HostSystem(ABC):
     """An operating system. The defaults are those of a Unix that has a compiler of its own."""
 
     title: str

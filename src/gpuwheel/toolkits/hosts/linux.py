@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.toolkits.hosts import gcc, manylinux
-from gpuwheel.toolkits.hosts.base import CompilerRequest, Host
+from gpuwheel.toolkits.hosts.base import CompilerRequest, HostSystem
 from gpuwheel.toolkits.hosts.repair import (
     LinkedBinary,
     Repair,
@@ -25,7 +25,7 @@ _NOT_FOUND = re.compile(r"([\w.+-]+): cannot open shared object file")
 _MODULE_MACHINE = re.compile(r"(?<=\d|t)-\w+(?=-linux-gnu\.so$)")
 
 
-class Linux(Host):
+class Linux(HostSystem):
     title = "Linux"
     binary_format = "elf"
     tag_names = ("linux", "manylinux", "musllinux")

@@ -10,12 +10,12 @@ from gpuwheel.core.errors import UnavailableError
 from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.gpus.cuda import parse_version
-from gpuwheel.toolkits.hosts.base import Host
+from gpuwheel.toolkits.hosts.base import HostSystem
 from gpuwheel.toolkits.hosts.repair import LinkedBinary, Repair, UnpackedWheel, WheelTarget
 from gpuwheel.toolkits.prefix import MsvcRequest, Prefix
 
 
-class MacOS(Host):
+class MacOS(HostSystem):
     title = "macOS"
     binary_format = "macho"
     tag_names = ("macosx",)

@@ -12,7 +12,7 @@ from gpuwheel.core.files import replacing
 from gpuwheel.core.locations import cache_folder
 from gpuwheel.core.platforms import Platform
 from gpuwheel.toolkits.hosts import visual_studio
-from gpuwheel.toolkits.hosts.base import Host
+from gpuwheel.toolkits.hosts.base import HostSystem
 from gpuwheel.toolkits.hosts.repair import LinkedBinary, Repair, UnpackedWheel, WheelTarget
 from gpuwheel.toolkits.prefix import MsvcRequest, Prefix
 
@@ -36,7 +36,7 @@ def is_system_dll(file_name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in _dll_list.ignore_regexes)
 
 
-class Windows(Host):
+class Windows(HostSystem):
     title = "Windows"
     binary_format = "pe"
     tag_names = ("win",)

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.gpus.cuda import parse_version
-from gpuwheel.toolkits.lockfile import Environment
+from gpuwheel.toolkits.lockfile import LockedEnvironment
 from gpuwheel.toolkits.providers import amd, conda, local, nvidia, pypi
-from gpuwheel.toolkits.providers.offer import Lack
+from gpuwheel.toolkits.providers.offer import ToolkitUnavailable
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS
@@ -18,13 +18,13 @@ _TITLES = {"conda": "conda-forge", "pypi": "NVIDIA's wheels", "nvidia": "NVIDIA'
 _OF_ONE_VENDOR = {"pypi": ("cuda", pypi.solve), "nvidia": ("cuda", nvidia.solve), "amd": ("rocm", amd.solve)}
 
 
-def solve(recipe: Recipe) -> Environment:
+def solve(recipe: Recipe) -> LockedEnvironment:
     """Ask each provider in turn."""
     lacks = {}
     with progress.task(f"Solving {recipe.name}"):
         for provider in recipe.providers:
             offer = _ask(provider, recipe)
-            if isinstance(offer, Environment):
+            if isinstance(offer, LockedEnvironment):
                 return offer if offer.packages else replace(offer, packages=conda.solve(recipe, recipe.tools))
             lacks[provider] = offer
     assert recipe.toolkit is not None
@@ -35,7 +35,7 @@ def solve(recipe: Recipe) -> Environment:
     )
 
 
-def install(recipe: Recipe, environment: Environment, prefix: Path, toolkit: Path) -> None:
+def install(recipe: Recipe, environment: LockedEnvironment, prefix: Path, toolkit: Path) -> None:
     """`toolkit` is the place for one that does not come from conda-forge."""
     conda.install(environment, prefix)
     if environment.provider == "pypi":
@@ -50,36 +50,36 @@ def install(recipe: Recipe, environment: Environment, prefix: Path, toolkit: Pat
         local.link_installed(recipe, toolkit)
 
 
-def _ask(provider: str, recipe: Recipe) -> Environment | Lack:
-    bare = Environment(recipe.name, recipe.platform.name, recipe.specs, ())
+def _ask(provider: str, recipe: Recipe) -> LockedEnvironment | ToolkitUnavailable:
+    bare = LockedEnvironment(recipe.name, recipe.platform.name, recipe.specs, ())
     if provider == "installed":
         return replace(bare, provider="installed")
     if provider == "image":
         return replace(bare, provider="image", image=local.pin_image(recipe))
     if provider == "conda":
         return _ask_conda(recipe, bare)
-    backend, solve_archives = _OF_ONE_VENDOR[provider]
-    if not (recipe.toolkit and recipe.toolkit.backend == backend):
-        return Lack(f"they are only for {VENDORS[backend].title}")
+    sdk, solve_archives = _OF_ONE_VENDOR[provider]
+    if not (recipe.toolkit and recipe.toolkit.sdk == sdk):
+        return ToolkitUnavailable(f"they are only for {VENDORS[sdk].title}")
     archives = solve_archives(recipe)
-    return archives if isinstance(archives, Lack) else replace(bare, provider=provider, archives=archives)
+    return archives if isinstance(archives, ToolkitUnavailable) else replace(bare, provider=provider, archives=archives)
 
 
-def _ask_conda(recipe: Recipe, bare: Environment) -> Environment | Lack:
+def _ask_conda(recipe: Recipe, bare: LockedEnvironment) -> LockedEnvironment | ToolkitUnavailable:
     if recipe.toolkit and recipe.cross_target:
-        return Lack("its toolkits are not used for cross-compiling")
+        return ToolkitUnavailable("its toolkits are not used for cross-compiling")
     if recipe.toolkit and recipe.toolkit.version not in (versions := conda.versions(recipe)):
-        return Lack(versions=versions)
+        return ToolkitUnavailable(versions=versions)
     try:
         return replace(bare, packages=conda.solve(recipe, (*recipe.tools, *recipe.toolkit_specs)))
     except GpuwheelError as error:
         if recipe.toolkit is None:
             raise
         conda.solve(recipe, recipe.tools)  # A mistake among the other packages is no lack of the toolkit.
-        return Lack(f"its packages for it do not fit together\n{error.detail}")
+        return ToolkitUnavailable(f"its packages for it do not fit together\n{error.detail}")
 
 
-def _explanation(lack: Lack, toolkit: Toolkit) -> str:
+def _explanation(lack: ToolkitUnavailable, toolkit: Toolkit) -> str:
     if lack.reason:
         return lack.reason
     versions = sorted({parse_version(each) for each in lack.versions if "." in each})

@@ -17,7 +17,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.toolkits.lockfile import Archive
 from gpuwheel.toolkits.providers import archives
-from gpuwheel.toolkits.providers.offer import Lack
+from gpuwheel.toolkits.providers.offer import ToolkitUnavailable
 from gpuwheel.toolkits.providers.rpm_repository import newest_packages, with_requirements
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.toolkit import Toolkit
@@ -31,16 +31,16 @@ _SERVERS = {
 }
 
 
-def solve(recipe: Recipe) -> tuple[Archive, ...] | Lack:
+def solve(recipe: Recipe) -> tuple[Archive, ...] | ToolkitUnavailable:
     toolkit = recipe.toolkit
     assert toolkit is not None
     try:
         folder = _core_sdk_folder(toolkit) if toolkit.numbers >= _FIRST_CORE_SDK else _release_folder(toolkit)
-        return folder if isinstance(folder, Lack) else _choose(recipe, toolkit, folder)
+        return folder if isinstance(folder, ToolkitUnavailable) else _choose(recipe, toolkit, folder)
     except web.WebError as error:
-        return Lack(f"{error.where} {error.message}; {_VARIABLE} names a mirror")
+        return ToolkitUnavailable(f"{error.where} {error.message}; {_VARIABLE} names a mirror")
     except ValueError as error:
-        return Lack(f"its list of packages cannot be read: {error}")
+        return ToolkitUnavailable(f"its list of packages cannot be read: {error}")
 
 
 def install(recipe: Recipe, packages: Sequence[Archive], cmake: Path, root: Path) -> None:
@@ -67,28 +67,28 @@ def _core_sdk_folder(toolkit: Toolkit) -> str:
     return "core/packages/rhel8/x86_64" if toolkit.numbers >= (10, 0) else "packages-multi-arch/rhel8/x86_64"
 
 
-def _release_folder(toolkit: Toolkit) -> str | Lack:
+def _release_folder(toolkit: Toolkit) -> str | ToolkitUnavailable:
     """Return the repository of a version's last patch release."""
     listing = web.fetch(f"{_server(toolkit)}/rhel8/", {})[0].decode(errors="replace")
     releases = set(re.findall(r'href="(\d+\.\d+)((?:\.\d+)?)/"', listing))
     patches = [patch for version, patch in releases if version == toolkit.version]
     if not patches:
-        return Lack(versions=[version for version, _ in releases])
+        return ToolkitUnavailable(versions=[version for version, _ in releases])
     return f"rhel8/{toolkit.version}{max(patches, key=lambda patch: int(patch[1:] or 0))}/main"
 
 
-def _choose(recipe: Recipe, toolkit: Toolkit, folder: str) -> tuple[Archive, ...] | Lack:
+def _choose(recipe: Recipe, toolkit: Toolkit, folder: str) -> tuple[Archive, ...] | ToolkitUnavailable:
     packages = newest_packages(f"{_server(toolkit)}/{folder}")
     libraries = [catalogue().rocm_libraries[name] for name in recipe.libraries]
     if toolkit.numbers >= _FIRST_CORE_SDK:
         parts = ["runtime", *(library.core_sdk for library in libraries)]
         wanted = [f"amdrocm-{part}-devel{toolkit.version}" for part in parts]
         if wanted[0] not in packages:
-            return Lack(versions=re.findall(r"amdrocm-runtime-devel(\d+\.\d+)", " ".join(packages)))
+            return ToolkitUnavailable(versions=re.findall(r"amdrocm-runtime-devel(\d+\.\d+)", " ".join(packages)))
     else:
         wanted = ["hip-devel", "rocm-llvm", "rocm-device-libs", *(f"{each.package}-devel" for each in libraries)]
     if absent := [name for name in wanted if name not in packages]:
-        return Lack(f"that release has no {absent[0]}")
+        return ToolkitUnavailable(f"that release has no {absent[0]}")
     chosen = []
     for rpm in with_requirements(wanted, packages):
         fields = {"name": rpm.name, "version": rpm.version, "platform": recipe.platform.name, "size": rpm.size}

@@ -14,14 +14,14 @@ from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.locations import cache_dir, cache_folder
 from gpuwheel.core.platforms import PLATFORMS
 from gpuwheel.toolkits.hosts import host_of
-from gpuwheel.toolkits.lockfile import Environment, Package
+from gpuwheel.toolkits.lockfile import CondaPackage, LockedEnvironment
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.vendors import VENDORS
 
 _NETWORK_REMEDY = "Check the network, or name a mirror of conda-forge in GPUWHEEL_CONDA_CHANNEL."
 
 
-def solve(recipe: Recipe, specs: Sequence[str]) -> tuple[Package, ...]:
+def solve(recipe: Recipe, specs: Sequence[str]) -> tuple[CondaPackage, ...]:
     with _explained():
         try:
             return tuple(sorted(map(_package, asyncio.run(_solve(recipe, specs)))))
@@ -36,7 +36,7 @@ def solve(recipe: Recipe, specs: Sequence[str]) -> tuple[Package, ...]:
 def versions(recipe: Recipe) -> list[str]:
     """Return the versions of the recipe's kind of toolkit whose compiler is there."""
     assert recipe.toolkit is not None
-    package = VENDORS[recipe.toolkit.backend].versioned_package(recipe.toolkit.version, recipe.platform)
+    package = VENDORS[recipe.toolkit.sdk].versioned_package(recipe.toolkit.version, recipe.platform)
     with _explained():
         found = asyncio.run(_gateway().query([_channel()], _subdirs(recipe), [package], recursive=False))
     return [".".join(str(record.version).split(".")[:2]) for records in found for record in records]
@@ -55,7 +55,7 @@ def _explained() -> Iterator[None]:
         raise GpuwheelError("cannot reach conda-forge", detail=str(error), remedy=_NETWORK_REMEDY) from error
 
 
-def install(environment: Environment, prefix: Path) -> None:
+def install(environment: LockedEnvironment, prefix: Path) -> None:
     """Download what the package cache lacks, check each sha256, and link it all into `prefix`."""
     sizes = {package.name: package.size for package in environment.packages}
     with progress.task(f"Installing {environment.name}", sum(sizes.values())) as advance:
@@ -148,10 +148,10 @@ async def _solve(recipe: Recipe, specs: Sequence[str]) -> list[rattler.RepoDataR
     )
 
 
-def _package(record: rattler.RepoDataRecord) -> Package:
+def _package(record: rattler.RepoDataRecord) -> CondaPackage:
     if record.sha256 is None:
         raise GpuwheelError(f"the channel gives no sha256 for {record.file_name}", remedy=_NETWORK_REMEDY)
-    return Package(
+    return CondaPackage(
         name=record.name.normalized,
         version=str(record.version),
         build=str(record.build),
@@ -162,7 +162,7 @@ def _package(record: rattler.RepoDataRecord) -> Package:
     )
 
 
-def _record(package: Package) -> rattler.RepoDataRecord:
+def _record(package: CondaPackage) -> rattler.RepoDataRecord:
     base = _channel().base_url
     record = rattler.PackageRecord(
         package.name,

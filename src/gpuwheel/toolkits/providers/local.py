@@ -41,7 +41,7 @@ def pin_image(recipe: Recipe) -> str:
 def copy_from_image(recipe: Recipe, image: str, root: Path) -> None:
     """Nothing in the image is run."""
     assert recipe.toolkit is not None
-    vendor = VENDORS[recipe.toolkit.backend]
+    vendor = VENDORS[recipe.toolkit.sdk]
     places = [folder.format(version=recipe.toolkit.version) for folder in vendor.image_folders]
     container = _with_image(image, "create", image, "none").split()[-1]
     try:

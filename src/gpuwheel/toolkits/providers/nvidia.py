@@ -17,7 +17,7 @@ from gpuwheel.core.files import unpack_tar
 from gpuwheel.gpus.libraries import find_library
 from gpuwheel.toolkits.lockfile import Archive
 from gpuwheel.toolkits.providers.archives import download, merge
-from gpuwheel.toolkits.providers.offer import Lack
+from gpuwheel.toolkits.providers.offer import ToolkitUnavailable
 from gpuwheel.toolkits.recipes import Recipe
 
 _VARIABLE = "GPUWHEEL_NVIDIA_ARCHIVES"
@@ -28,20 +28,20 @@ _COMPILER = ("cuda_nvcc", "libnvvm")
 _RUNTIME = ("cuda_cudart", "cuda_cccl", "cccl", "cuda_crt", "cuda_culibos")
 
 
-def solve(recipe: Recipe) -> tuple[Archive, ...] | Lack:
+def solve(recipe: Recipe) -> tuple[Archive, ...] | ToolkitUnavailable:
     assert recipe.toolkit is not None
     try:
         listing = web.fetch(f"{_base()}/", {})[0].decode(errors="replace")
         releases = set(re.findall(r"redistrib_(\d+\.\d+)\.(\d+)\.json", listing))
         patches = [int(patch) for version, patch in releases if version == recipe.toolkit.version]
         if not patches:
-            return Lack(versions=[version for version, _ in releases])
+            return ToolkitUnavailable(versions=[version for version, _ in releases])
         manifest = json.loads(web.fetch(f"{_base()}/redistrib_{recipe.toolkit.version}.{max(patches)}.json", {})[0])
         return _choose(recipe, manifest)
     except web.WebError as error:
-        return Lack(f"{error.where} {error.message}; {_VARIABLE} names a mirror")
+        return ToolkitUnavailable(f"{error.where} {error.message}; {_VARIABLE} names a mirror")
     except (ValueError, LookupError, TypeError) as error:
-        return Lack(f"its manifest cannot be read: {error!r}")
+        return ToolkitUnavailable(f"its manifest cannot be read: {error!r}")
 
 
 def install(archives: Sequence[Archive], root: Path) -> None:
@@ -56,7 +56,7 @@ def install(archives: Sequence[Archive], root: Path) -> None:
                 merge(top, root)
 
 
-def _choose(recipe: Recipe, manifest: dict[str, Any]) -> tuple[Archive, ...] | Lack:
+def _choose(recipe: Recipe, manifest: dict[str, Any]) -> tuple[Archive, ...] | ToolkitUnavailable:
     wanted = dict.fromkeys(_COMPILER, recipe.platform) | dict.fromkeys(_RUNTIME, recipe.target)
     required = ["cuda_nvcc", "cuda_cudart"]
     for library in (each for name in recipe.libraries for each in (find_library(name), *find_library(name).needs())):
@@ -70,7 +70,7 @@ def _choose(recipe: Recipe, manifest: dict[str, Any]) -> tuple[Archive, ...] | L
             fields |= {"file": entry["relative_path"], "size": int(entry["size"]), "sha256": entry["sha256"]}
             archives.append(msgspec.convert(fields, Archive))
         elif name in required and name != "libnvjitlink":  # Before CUDA 12, nothing needs that one.
-            return Lack(f"that release has no {name} for {platform}")
+            return ToolkitUnavailable(f"that release has no {name} for {platform}")
     return tuple(archives)
 
 

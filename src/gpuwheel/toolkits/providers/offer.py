@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Lack:
+class ToolkitUnavailable:
     reason: str = ""
     """Why it could not be asked, or cannot serve at all."""
     versions: Iterable[str] = field(default_factory=tuple)

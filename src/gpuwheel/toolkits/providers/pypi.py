@@ -15,7 +15,7 @@ from gpuwheel.gpus.cuda import releases
 from gpuwheel.gpus.libraries import find_library
 from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.lockfile import Archive
-from gpuwheel.toolkits.providers.offer import Lack
+from gpuwheel.toolkits.providers.offer import ToolkitUnavailable
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.uv import ask_uv
 
@@ -23,12 +23,12 @@ _FIRST_MAJOR = 13
 _COMPILER = ("nvidia-cuda-nvcc", "nvidia-nvvm")
 
 
-def solve(recipe: Recipe) -> tuple[Archive, ...] | Lack:
+def solve(recipe: Recipe) -> tuple[Archive, ...] | ToolkitUnavailable:
     assert recipe.toolkit is not None
     known = [str(release) for release in releases() if release.major >= _FIRST_MAJOR]
     major = recipe.toolkit.numbers[0]
     if major < _FIRST_MAJOR:
-        return Lack(versions=known)
+        return ToolkitUnavailable(versions=known)
     libraries = [find_library(name) for name in recipe.libraries]
     extras = ["nvcc", "cccl", "cudart", *(each.name for each in libraries if not each.entry.always_suffixed)]
     wanted = [f"cuda-toolkit[{','.join(extras)}]=={recipe.toolkit.version}.*"]
@@ -37,7 +37,7 @@ def solve(recipe: Recipe) -> tuple[Archive, ...] | Lack:
         # The compiler is for this machine, and all that gets linked is for the target.
         found = {platform: list(_resolve(wanted, platform)) for platform in {recipe.platform, recipe.target}}
     except process.CommandError as error:
-        return Lack(" ".join(error.detail.split())[:300])
+        return ToolkitUnavailable(" ".join(error.detail.split())[:300])
     compiler = [each for each in found[recipe.platform] if each.name in _COMPILER]
     return tuple(sorted([*compiler, *(each for each in found[recipe.target] if each.name not in _COMPILER)]))
 

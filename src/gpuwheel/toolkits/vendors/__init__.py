@@ -12,7 +12,7 @@ VENDORS: dict[str, Vendor] = {
     "rocm": rocm.Rocm(),
     "oneapi": oneapi.OneApi(),
 }
-"""Each key is the vendor's `backend`."""
+"""Each key is the vendor's `sdk`."""
 
 
 def vendor_of_gpu(gpu: Gpu) -> Vendor:

@@ -45,7 +45,7 @@ class Vendor(ABC):
 
     name: str
     """The vendor of its GPUs, as the catalogue's [vendors] table names it."""
-    backend: str
+    sdk: str
     """The toolkit's name in the table, in cell ids and on the command line."""
     title: str
     """The toolkit's name in messages."""
@@ -82,9 +82,9 @@ class Vendor(ABC):
     """The folders in which users' own installations keep the libraries."""
 
     abbreviation = ""
-    """A short form of `backend` that stands before a version, such as the `cu` of `cu128`."""
+    """A short form of `sdk` that stands before a version, such as the `cu` of `cu128`."""
     synonyms: tuple[str, ...] = ()
-    """Other words that mean `backend` in the names of libraries."""
+    """Other words that mean `sdk` in the names of libraries."""
     related_words: tuple[str, ...] = ()
     """Further words that mark a library as built for this vendor, each as a back end of its own."""
 
@@ -92,7 +92,7 @@ class Vendor(ABC):
 
     def parse_version(self, text: str) -> str:
         """Return a version that the user wrote as major.minor."""
-        version = text.strip().lower().removeprefix(self.backend)
+        version = text.strip().lower().removeprefix(self.sdk)
         if not re.fullmatch(r"[0-9]+\.[0-9]+", version):
             raise InputError(
                 f"{text!r} is not a version of {self.title}",
@@ -102,7 +102,7 @@ class Vendor(ABC):
 
     def local_label(self, version: str) -> str:
         """Return the toolkit's name as it stands after the `+` of a wheel's version."""
-        return self.backend + version
+        return self.sdk + version
 
     # Recipes
 

@@ -12,7 +12,7 @@ from gpuwheel.toolkits.vendors.clang import wrap_clang
 
 class OneApi(Vendor):
     name = "intel"
-    backend = "oneapi"
+    sdk = "oneapi"
     title = "oneAPI"
     example_version = "2025.3"
     platforms = ("linux-x86_64", "windows-x86_64")

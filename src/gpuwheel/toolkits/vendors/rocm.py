@@ -20,7 +20,7 @@ _BITCODE_PLACES = ("amdgcn/bitcode", "lib/amdgcn/bitcode", "lib/llvm/lib/clang/*
 
 class Rocm(Vendor):
     name = "amd"
-    backend = "rocm"
+    sdk = "rocm"
     title = "ROCm"
     example_version = "6.4"
     platforms = ("linux-x86_64",)

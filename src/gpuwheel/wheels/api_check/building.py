@@ -31,7 +31,7 @@ _CACHE_LIMIT = 4 * 2**30
 
 
 @dataclass(frozen=True)
-class Likeness:
+class BaselineBuildSettings:
     """What a build should have in common with the wheels that it is compared with."""
 
     python: Python
@@ -43,7 +43,7 @@ def is_project(folder: Path) -> bool:
 
 
 def build_wheels(
-    project: Path, config: Config | None, like: Likeness, out: Path, labels: Collection[str] | None = None
+    project: Path, config: Config | None, like: BaselineBuildSettings, out: Path, labels: Collection[str] | None = None
 ) -> list[Path]:
     """Build one wheel of each package, or of those with these labels, for this machine."""
     if config is None or not config.toolkits:
@@ -56,7 +56,7 @@ def build_wheels(
     return plain + (_build_planned(plan.keeping(planned), out) if planned else [])
 
 
-def wheels_of_commit(project: Path, commit: Commit, today: Config | None, like: Likeness) -> list[Path]:
+def wheels_of_commit(project: Path, commit: Commit, today: Config | None, like: BaselineBuildSettings) -> list[Path]:
     """Return the wheels of a commit, from the cache if they are there. There are none before the project began."""
     subfolder = git(project, "rev-parse", "--show-prefix")
     # Accepting a break must not cost a build.
@@ -92,7 +92,9 @@ def _cached(home: Path) -> list[Path] | None:
     return wheels
 
 
-def _build_baseline(old: Path, commit: Commit, today: Config | None, like: Likeness, out: Path) -> list[Path]:
+def _build_baseline(
+    old: Path, commit: Commit, today: Config | None, like: BaselineBuildSettings, out: Path
+) -> list[Path]:
     try:
         config = _table_for(old, today)
         if not (config.packages if config and config.table.packages else is_project(old)):
@@ -123,7 +125,7 @@ def _table_for(old: Path, today: Config | None) -> Config | None:
     return replace(today, project=old, packages=read_packages(old, ()) if is_single else ())
 
 
-def _with_usable_lock(config: Config, old: Path, like: Likeness) -> Config:
+def _with_usable_lock(config: Config, old: Path, like: BaselineBuildSettings) -> Config:
     """A lock that does not cover this build cannot be updated in a past commit. These wheels are never shipped."""
     if not config.toolkits or not config.lock_file.exists():
         return config
@@ -135,7 +137,7 @@ def _with_usable_lock(config: Config, old: Path, like: Likeness) -> Config:
     return replace(config, file=old / "pyproject.toml")
 
 
-def _sample(config: Config, like: Likeness) -> Plan:
+def _sample(config: Config, like: BaselineBuildSettings) -> Plan:
     platform = this_platform()
     plan = make_plan(replace(config, platforms=(platform,)))
     if any(cell.python for cell in plan.wheels) and like.python not in config.pythons:
@@ -173,7 +175,7 @@ def _build_planned(plan: Plan, out: Path) -> list[Path]:
     return wheels
 
 
-def _build_plainly(project: Path, package: Package, like: Likeness, out: Path) -> Path:
+def _build_plainly(project: Path, package: Package, like: BaselineBuildSettings, out: Path) -> Path:
     """Have the package's own backend make a wheel, in a copy of the sources."""
     scratch = make_empty(out / "scratch")
     command: list[str | Path] = [uv_program(), "build", "--wheel", "--python", find_interpreter(like.python)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from gpuwheel.core.wording import some_of
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.api_check.inspection import Described
-from gpuwheel.wheels.api_check.report import Break, Finding, Unseen
+from gpuwheel.wheels.api_check.report import ApiBreak, Finding, UncheckedName
 from gpuwheel.wheels.api_check.wheels import Wheel
 from gpuwheel.wheels.formats.exports import Exports
 
@@ -24,7 +24,7 @@ _CYTHON_INTERNAL = re.compile(r"__[pP]yx_(?!fuse)")
 Libraries = dict[str, set[str]]
 
 
-def compare_capi(old: Mapping[str, Described], new: Mapping[str, Described]) -> Iterator[Break]:
+def compare_capi(old: Mapping[str, Described], new: Mapping[str, Described]) -> Iterator[ApiBreak]:
     """A module that `cimport`s one of these refuses to load unless the signature is the very same."""
     for module, before in old.items():
         if module in new and new[module].error:
@@ -34,9 +34,9 @@ def compare_capi(old: Mapping[str, Described], new: Mapping[str, Described]) -> 
             if _CYTHON_INTERNAL.match(name):
                 continue
             if name not in after:
-                yield Break("capi-removed", f"{module}.{name}", f"{signature} was removed from __pyx_capi__")
+                yield ApiBreak("capi-removed", f"{module}.{name}", f"{signature} was removed from __pyx_capi__")
             elif after[name].split() != signature.split():
-                yield Break("capi-changed", f"{module}.{name}", f"changed from {signature} to {after[name]}")
+                yield ApiBreak("capi-changed", f"{module}.{name}", f"changed from {signature} to {after[name]}")
 
 
 def compare_symbols(old: Wheel, new: Wheel) -> Iterator[Finding]:
@@ -46,10 +46,10 @@ def compare_symbols(old: Wheel, new: Wheel) -> Iterator[Finding]:
         for file, each in wheel.libraries.items()
         if not isinstance(each, Exports)
     }
-    yield from (Unseen(file, f"its symbols cannot be read: {why}") for file, why in unread.items())
+    yield from (UncheckedName(file, f"its symbols cannot be read: {why}") for file, why in unread.items())
     before, after = _own_symbols(old), _own_symbols(new)
     if before and after and _formats(old).isdisjoint(_formats(new)):
-        yield Unseen("exported symbols", "the two wheels are for different systems")
+        yield UncheckedName("exported symbols", "the two wheels are for different systems")
         return
     lost: dict[str, list[str]] = {}
     for family in dict.fromkeys(map(_family, before)):
@@ -57,12 +57,12 @@ def compare_symbols(old: Wheel, new: Wheel) -> Iterator[Finding]:
             continue
         was, now = ({file: each[file] for file in each if _family(file) == family} for each in (before, after))
         if not now and family[1] and any(_family(file)[0] == family[0] for file in after):
-            yield Unseen(some_of(was), "the new wheel has no library for this back end")
+            yield UncheckedName(some_of(was), "the new wheel has no library for this back end")
             continue
         for symbol, file in _lost(was, now, after):
             lost.setdefault(symbol, []).append(file)
         if not now and old.has_headers and not set(was) & set(old.extensions.values()):
-            yield Break("library-removed", min(was), "the library was removed or renamed")
+            yield ApiBreak("library-removed", min(was), "the library was removed or renamed")
     yield from _judged(lost, old)
 
 
@@ -85,9 +85,11 @@ def _judged(lost: Mapping[str, list[str]], old: Wheel) -> Iterator[Finding]:
         else:
             libraries = [file.rpartition("/")[2] for file in files]
             aliases = tuple(f"{library}:{symbol}" for library in libraries)
-            yield Break("symbol-removed", symbol, f"no longer exported by {some_of(libraries)}", aliases)
+            yield ApiBreak("symbol-removed", symbol, f"no longer exported by {some_of(libraries)}", aliases)
     for file, symbols in unjudged.items():
-        yield Unseen(file, f"C++ symbols are gone, but no header in the wheel makes them an API: {some_of(symbols, 3)}")
+        yield UncheckedName(
+            file, f"C++ symbols are gone, but no header in the wheel makes them an API: {some_of(symbols, 3)}"
+        )
 
 
 def _own_symbols(wheel: Wheel) -> Libraries:
@@ -120,22 +122,22 @@ def _family(file: str) -> tuple[str, str]:
     """Return what a library's builds for all toolkits have in common, and this one's back end."""
     pattern = _toolkit_pattern()
     words = pattern.findall(file)
-    backend = _backend_named(words[-1]) if words else ""
-    return _DECORATION.sub("", pattern.sub("", file)), backend
+    sdk = _sdk_named(words[-1]) if words else ""
+    return _DECORATION.sub("", pattern.sub("", file)), sdk
 
 
 def _toolkit_pattern() -> re.Pattern[str]:
     """Return the pattern of the part of a library's path that names its back end, such as `_cuda128` or `/hip`."""
     words = ["cpu", "mps"]
     for vendor in VENDORS.values():
-        words += [vendor.backend, *vendor.synonyms, *vendor.related_words]
+        words += [vendor.sdk, *vendor.synonyms, *vendor.related_words]
         if vendor.abbreviation:
             words.append(rf"{vendor.abbreviation}(?=[-_]?\d)")
     return re.compile(rf"[-_/]({'|'.join(words)})(?:[-_]?\d+(?:[._]\d+)*x?)?(?=[-_./])")
 
 
-def _backend_named(word: str) -> str:
+def _sdk_named(word: str) -> str:
     for vendor in VENDORS.values():
         if word == vendor.abbreviation or word in vendor.synonyms:
-            return vendor.backend
+            return vendor.sdk
     return word

@@ -6,7 +6,7 @@ from pathlib import Path
 from gpuwheel.wheels.api_check.c_api import compare_capi, compare_symbols
 from gpuwheel.wheels.api_check.inspection import Described, inspect_modules
 from gpuwheel.wheels.api_check.python_api import compare_python
-from gpuwheel.wheels.api_check.report import Break, Finding, PackageReport, Unseen
+from gpuwheel.wheels.api_check.report import ApiBreak, Finding, PackageReport, UncheckedName
 from gpuwheel.wheels.api_check.tree import Tree
 from gpuwheel.wheels.api_check.wheels import Wheel
 
@@ -35,11 +35,11 @@ def compare(
             *compare_symbols(baseline, wheel),
             *_not_imported([*modules, *wheel.extensions], before, after, by_stub),
         ]
-        breaks = tuple(each.judged(accept) for each in findings if isinstance(each, Break))
-        unseen = tuple(sorted({each for each in findings if isinstance(each, Unseen)}))
+        breaks = tuple(each.judged(accept) for each in findings if isinstance(each, ApiBreak))
+        unseen = tuple(sorted({each for each in findings if isinstance(each, UncheckedName)}))
         yield PackageReport(project, wheel.path.name, baseline.path.name, breaks, unseen)
     for project in sorted(old.keys() - new.keys()):
-        removal = Break("package-removed", project, "the package is no longer built")
+        removal = ApiBreak("package-removed", project, "the package is no longer built")
         yield PackageReport(project, None, old[project].path.name, (removal.judged(accept),))
 
 
@@ -56,11 +56,11 @@ def _stubbed(wheels: Mapping[str, Wheel]) -> set[str]:
 
 def _not_imported(
     modules: Sequence[str], before: Mapping[str, Described], after: Mapping[str, Described], by_stub: set[str]
-) -> Iterator[Unseen]:
+) -> Iterator[UncheckedName]:
     for name in modules:
         old_error, new_error = (side[name].error if name in side else "" for side in (before, after))
         if old_error or new_error:
             which = "either version" if old_error and new_error else "the baseline" if old_error else "the new wheel"
             instead = ", so only its stub was compared" if name in by_stub else ""
             cause = (new_error or old_error).strip().partition("\n")[0]
-            yield Unseen(name, f"cannot be imported from {which}{instead}: {cause}")
+            yield UncheckedName(name, f"cannot be imported from {which}{instead}: {cause}")

@@ -7,7 +7,7 @@ import griffe
 
 from gpuwheel.wheels.api_check import names, signatures
 from gpuwheel.wheels.api_check.names import Beyond
-from gpuwheel.wheels.api_check.report import Break, Finding, Unseen
+from gpuwheel.wheels.api_check.report import ApiBreak, Finding, UncheckedName
 from gpuwheel.wheels.api_check.signatures import Signature
 from gpuwheel.wheels.api_check.tree import Member, Tree, module_names
 from gpuwheel.wheels.api_check.wheels import Wheel
@@ -21,7 +21,7 @@ def compare_python(wheel: Wheel, old: Tree, new: Tree) -> Iterator[Finding]:
     for name in module_names(wheel):
         for tree in (old, new):
             if name in tree.opaque and name not in wheel.extensions and not _is_unused_source(wheel, name):
-                yield Unseen(name, tree.opaque[name])
+                yield UncheckedName(name, tree.opaque[name])
         if names.is_public_module(name):
             comparison.module(name)
     yield from comparison.findings()
@@ -42,9 +42,9 @@ class _Comparison:
     def findings(self) -> Iterator[Finding]:
         for (_, kind, message), paths in self._breaks.items():
             first, *others = sorted(set(paths), key=lambda path: (path.count("."), paths.index(path)))
-            yield Break(kind, first, message, tuple(others))
+            yield ApiBreak(kind, first, message, tuple(others))
         for (_, reason), paths in self._unseen.items():
-            yield Unseen(min(paths, key=lambda path: path.count(".")), reason)
+            yield UncheckedName(min(paths, key=lambda path: path.count(".")), reason)
 
     def module(self, name: str) -> None:
         found = self._new.modules.get(name) or self._new.find(name)

@@ -9,7 +9,7 @@ Conclusion = Literal["success", "partial", "failure", "no-baseline"]
 
 
 @dataclass(frozen=True)
-class Break:
+class ApiBreak:
     kind: str
     name: str
     message: str
@@ -20,17 +20,17 @@ class Break:
     def matches(self, glob: str) -> bool:
         return any(fnmatchcase(name, glob) for name in (self.name, *self.aliases))
 
-    def judged(self, accept: Sequence[str]) -> "Break":
+    def judged(self, accept: Sequence[str]) -> "ApiBreak":
         return replace(self, accepted_by=next(filter(self.matches, accept), None))
 
 
 @dataclass(frozen=True, order=True)
-class Unseen:
+class UncheckedName:
     name: str
     reason: str
 
 
-Finding = Break | Unseen
+Finding = ApiBreak | UncheckedName
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class PackageReport:
     """The file's name. None for a package that is gone."""
     baseline: str | None
     """The name of the baseline's wheel. None where there is nothing to compare with."""
-    breaks: tuple[Break, ...] = ()
-    unseen: tuple[Unseen, ...] = ()
+    breaks: tuple[ApiBreak, ...] = ()
+    unseen: tuple[UncheckedName, ...] = ()
 
     @property
-    def unaccepted(self) -> list[Break]:
+    def unaccepted(self) -> list[ApiBreak]:
         return [each for each in self.breaks if each.accepted_by is None]
 
     @property
@@ -61,7 +61,7 @@ class PackageReport:
 
 
 @dataclass(frozen=True)
-class Report:
+class ApiReport:
     against: str
     """As it was asked for."""
     baseline: str | None

@@ -10,10 +10,10 @@ from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import Python, this_platform
 from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.wheels.api_check import published
-from gpuwheel.wheels.api_check.building import Likeness, build_wheels, is_project, wheels_of_commit
+from gpuwheel.wheels.api_check.building import BaselineBuildSettings, build_wheels, is_project, wheels_of_commit
 from gpuwheel.wheels.api_check.compare import compare
 from gpuwheel.wheels.api_check.history import DEFAULT_TAG, Commit, NoBaseline, find_commit
-from gpuwheel.wheels.api_check.report import Report
+from gpuwheel.wheels.api_check.report import ApiReport
 from gpuwheel.wheels.api_check.wheels import Wheel, one_of_each
 from gpuwheel.wheels.config.api import ApiSettings
 from gpuwheel.wheels.config.load import Config
@@ -27,7 +27,7 @@ Source = Commit | Wheel | None
 
 
 @dataclass(frozen=True)
-class Request:
+class ApiCheckOptions:
     project: Path
     config: Config | None
     folder: Path
@@ -37,7 +37,7 @@ class Request:
     accept: tuple[str, ...] = ()
 
 
-def check_api(request: Request) -> Report:
+def check_api(request: ApiCheckOptions) -> ApiReport:
     config = request.config
     settings = config.table.api if config else ApiSettings()
     against = request.against or settings.against
@@ -57,23 +57,23 @@ def check_api(request: Request) -> Report:
 
 
 def _against_one_baseline(
-    request: Request, against: str, given: Wheels, accept: tuple[str, ...], scratch: Path
-) -> Report:
+    request: ApiCheckOptions, against: str, given: Wheels, accept: tuple[str, ...], scratch: Path
+) -> ApiReport:
     source = _find_baseline(request, against, scratch)
     if isinstance(source, NoBaseline):
-        return Report(against, None, reason=source.reason)
+        return ApiReport(against, None, reason=source.reason)
     new = given if request.wheels else _completed(request, given, scratch / "new")
     title, old = _baseline_wheels(request, source, new, scratch)
     commit = source.id if isinstance(source, Commit) else None
     if not old:
-        return Report(against, None, commit, f"{title} has no wheel of {', '.join(new)}")
+        return ApiReport(against, None, commit, f"{title} has no wheel of {', '.join(new)}")
     old, new = _paired(request, source, title, old, new)
-    return Report(against, title, commit, "", tuple(compare(old, new, accept, scratch)))
+    return ApiReport(against, title, commit, "", tuple(compare(old, new, accept, scratch)))
 
 
 def _against_own_releases(
-    request: Request, config: Config, given: Wheels, accept: tuple[str, ...], scratch: Path
-) -> Report:
+    request: ApiCheckOptions, config: Config, given: Wheels, accept: tuple[str, ...], scratch: Path
+) -> ApiReport:
     """Compare each package with the last release whose tag has that package's form."""
     assert config.table.release is not None
     projects_by_form: dict[str, list[str]] = {}
@@ -91,7 +91,7 @@ def _against_own_releases(
         else:
             baselines[form] = found
     if not baselines:
-        return Report("release", None, reason="; ".join(dict.fromkeys(reasons)))
+        return ApiReport("release", None, reason="; ".join(dict.fromkeys(reasons)))
     for reason in reasons:
         progress.say(f"Not every package is compared: {reason}")
 
@@ -104,10 +104,10 @@ def _against_own_releases(
         packages += [report for report in reports if report.name in projects_by_form[form]]
     commits = list(baselines.values())
     title = ", ".join(commit.title for commit in commits)
-    return Report("release", title, commits[0].id if len(commits) == 1 else None, "", tuple(packages))
+    return ApiReport("release", title, commits[0].id if len(commits) == 1 else None, "", tuple(packages))
 
 
-def _find_baseline(request: Request, against: str, scratch: Path) -> Source | NoBaseline:
+def _find_baseline(request: ApiCheckOptions, against: str, scratch: Path) -> Source | NoBaseline:
     if against == "index":
         return None
     if against.endswith(".whl"):
@@ -118,7 +118,7 @@ def _find_baseline(request: Request, against: str, scratch: Path) -> Source | No
     return find_commit(request.project, against, release.tag if release else DEFAULT_TAG)
 
 
-def _baseline_wheels(request: Request, source: Source, new: Wheels, scratch: Path) -> tuple[str, Wheels]:
+def _baseline_wheels(request: ApiCheckOptions, source: Source, new: Wheels, scratch: Path) -> tuple[str, Wheels]:
     if isinstance(source, Wheel):
         return source.path.name, {source.project: source}
     if source is None:
@@ -133,7 +133,7 @@ def _baseline_wheels(request: Request, source: Source, new: Wheels, scratch: Pat
     return source.title, one_of_each(map(Wheel.open, files))
 
 
-def _paired(request: Request, source: Source, title: str, old: Wheels, new: Wheels) -> tuple[Wheels, Wheels]:
+def _paired(request: ApiCheckOptions, source: Source, title: str, old: Wheels, new: Wheels) -> tuple[Wheels, Wheels]:
     """Keep the wheels of both sides that are to be compared."""
     is_commit, config = isinstance(source, Commit), request.config
     may_be_renamed = not (is_commit and config and config.table.packages)
@@ -149,7 +149,7 @@ def _paired(request: Request, source: Source, title: str, old: Wheels, new: Whee
     return {project: wheel for project, wheel in old.items() if project in new}, new
 
 
-def _given_wheels(request: Request) -> Wheels:
+def _given_wheels(request: ApiCheckOptions) -> Wheels:
     wheels = list(map(Wheel.open, request.wheels or sorted(request.folder.glob("*.whl"))))
     names = [package.name for package in request.config.packages] if request.config else []
     if request.wheels or not wheels or not names or None in names:
@@ -164,7 +164,7 @@ def _given_wheels(request: Request) -> Wheels:
     )
 
 
-def _completed(request: Request, given: Wheels, out: Path) -> Wheels:
+def _completed(request: ApiCheckOptions, given: Wheels, out: Path) -> Wheels:
     """Build the wheels that the folder lacks."""
     config = request.config
     packages = config.packages if config else ()
@@ -183,9 +183,9 @@ def _completed(request: Request, given: Wheels, out: Path) -> Wheels:
     return one_of_each(map(Wheel.open, built)) | given
 
 
-def _likeness(wheels: Mapping[str, Wheel], config: Config | None) -> Likeness:
+def _likeness(wheels: Mapping[str, Wheel], config: Config | None) -> BaselineBuildSettings:
     toolkits = {wheel.stamp.toolkit for wheel in wheels.values() if wheel.stamp and wheel.stamp.toolkit}
-    return Likeness(_python_for(wheels, config), tuple(sorted(toolkits)))
+    return BaselineBuildSettings(_python_for(wheels, config), tuple(sorted(toolkits)))
 
 
 def _python_for(wheels: Mapping[str, Wheel], config: Config | None) -> Python:

@@ -15,7 +15,7 @@ from gpuwheel.wheels.formats.model import Binary
 
 
 @dataclass(frozen=True)
-class Choice:
+class BestAlternative:
     """The member of a group of alternatives that fares best on a GPU."""
 
     binary: Binary
@@ -50,13 +50,13 @@ class Coverage:
             self._verdicts[key] = judge(binary, gpu, self.options.driver, is_strict=self.options.is_own_build)
         return self._verdicts[key]
 
-    def choices(self, gpu: Gpu) -> Iterator[Choice]:
+    def choices(self, gpu: Gpu) -> Iterator[BestAlternative]:
         """Yield the best member of each group that has, or may have, kernels for the GPU's vendor."""
         for group in self.groups:
             members = [binary for binary in group if gpu.vendor in binary.vendors or binary.problems]
             if members:
                 best = max(members, key=lambda binary: _merit(self.of_binary(binary, gpu), binary))
-                yield Choice(best, self.of_binary(best, gpu), len(members) - 1)
+                yield BestAlternative(best, self.of_binary(best, gpu), len(members) - 1)
 
     def of_file(self, gpu: Gpu) -> Verdict:
         """Return `none` only if nothing runs, and `partial` if a library that counts does not."""
@@ -64,7 +64,7 @@ class Coverage:
             self._of_file[gpu] = self._combine(list(self.choices(gpu)), gpu)
         return self._of_file[gpu]
 
-    def _combine(self, choices: Sequence[Choice], gpu: Gpu) -> Verdict:
+    def _combine(self, choices: Sequence[BestAlternative], gpu: Gpu) -> Verdict:
         if not choices:
             if not self.vendors and self.roles.compiler:
                 return Verdict("jit", "it compiles its kernels at run time, which an audit cannot follow")
@@ -86,7 +86,7 @@ class Coverage:
         reason += f": {worst.reason}" if names == culprit else f" ({culprit}: {worst.reason})"
         return replace(worst, status="partial", reason=reason, driver=max(drivers, default=None), cured_by_driver=None)
 
-    def _is_excused(self, choice: Choice, gpu: Gpu) -> bool:
+    def _is_excused(self, choice: BestAlternative, gpu: Gpu) -> bool:
         """Say whether a library that does not run leaves the verdict of the whole as it is."""
         code = "gpu-unsupported" if choice.verdict.status == "none" else "gpu-partial"
         return (
@@ -111,7 +111,7 @@ class Coverage:
         return max(higher, default=lowest)
 
 
-def _worst(choices: Sequence[Choice]) -> Verdict:
+def _worst(choices: Sequence[BestAlternative]) -> Verdict:
     verdicts = (choice.verdict for choice in choices)
     return min(verdicts, key=lambda verdict: (RANK[verdict.status], -(verdict.driver or 0)))
 

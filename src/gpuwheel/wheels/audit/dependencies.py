@@ -33,7 +33,7 @@ _PYTHON_MINORS = (12, 13, 11, 14, 10, 15, 9, 8)
 
 
 @dataclass
-class Brought:
+class DependencyContents:
     """What some dependencies install."""
 
     libraries: dict[str, list[str]] = field(default_factory=dict)
@@ -42,9 +42,9 @@ class Brought:
     """Whether every dependency could be looked into."""
 
 
-def look_into(requirements: Sequence[Requirement], wheel: WheelMetadata, folder: Path) -> Brought:
+def look_into(requirements: Sequence[Requirement], wheel: WheelMetadata, folder: Path) -> DependencyContents:
     """List the libraries of some requirements and of theirs in turn. Wheels in `folder` count as published."""
-    brought = Brought()
+    brought = DependencyContents()
     # A URL may lead to a source tree, which uv would have to build.
     texts = [str(each) for each in requirements if not each.url]
     with progress.task("Looking into the dependencies"), ThreadPoolExecutor(_THREADS) as pool:

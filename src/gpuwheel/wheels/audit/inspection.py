@@ -19,7 +19,7 @@ from gpuwheel.wheels.audit.promise import check_promise
 from gpuwheel.wheels.audit.pypi import check_pypi
 from gpuwheel.wheels.audit.report import BinaryReport, FileReport
 from gpuwheel.wheels.audit.roles import Role, Roles
-from gpuwheel.wheels.audit.supply import Supply
+from gpuwheel.wheels.audit.supply import AvailableLibraries
 from gpuwheel.wheels.audit.tags import check_tags
 from gpuwheel.wheels.audit.variants import check_variant
 from gpuwheel.wheels.audit.weighing import weigh
@@ -105,7 +105,7 @@ def _check_wheel(contents: Contents, roles: Roles, options: AuditOptions, *, is_
     yield from package.check_record(contents, wheel)
     yield from check_variant(contents, wheel, options)
     yield from check_frameworks(contents, wheel)
-    yield from Supply(contents, wheel, roles, options).check()
+    yield from AvailableLibraries(contents, wheel, roles, options).check()
     yield from check_data_files(contents, roles.code)
     if wheel.name:
         yield from check_tags(contents, wheel, wheel.name)

@@ -9,7 +9,7 @@ from gpuwheel.toolkits.hosts.repair import is_relative_rpath, is_stubs_rpath
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.formats.contents import Contents
-from gpuwheel.wheels.formats.model import Binary, Host
+from gpuwheel.wheels.formats.model import Binary, HostCode
 
 # Where the user's own system keeps libraries. Naming these is a choice, and no leftover of the build.
 _STANDARD_RPATH = re.compile(r"((/usr)?/lib(64)?|/usr/lib/swift|/usr/(local/)?lib/python3[.\d]*/.*)/?")
@@ -29,7 +29,7 @@ def _is_standard_rpath(entry: str) -> bool:
     return is_of_toolkit or bool(_STANDARD_RPATH.fullmatch(entry))
 
 
-def _check_rpaths(binary: Binary, host: Host) -> Iterator[Finding]:
+def _check_rpaths(binary: Binary, host: HostCode) -> Iterator[Finding]:
     if stubs := [entry for entry in host.rpaths if is_stubs_rpath(entry)]:
         message = f"searches {some_of(stubs)}, where a stub would be loaded in place of the real driver"
         yield Finding("rpath-stubs", "error", message, binary.path, "Remove it with patchelf --set-rpath.")
@@ -45,7 +45,7 @@ def _check_rpaths(binary: Binary, host: Host) -> Iterator[Finding]:
         )
 
 
-def _check_not_driver(binary: Binary, host: Host) -> Iterator[Finding]:
+def _check_not_driver(binary: Binary, host: HostCode) -> Iterator[Finding]:
     defines_driver = any(
         marks <= host.exports and 2 * sum(name.startswith(prefix) for name in host.exports) > len(host.exports)
         for prefix, marks in _DRIVER_SYMBOLS.items()

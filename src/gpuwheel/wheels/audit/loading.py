@@ -12,7 +12,7 @@ from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.audit.roles import Roles
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.demangling import demangle
-from gpuwheel.wheels.formats.model import Binary, Host
+from gpuwheel.wheels.formats.model import Binary, HostCode
 from gpuwheel.wheels.frameworks import FRAMEWORKS, is_framework_library
 
 # The page sizes that Linux is commonly built with. NVIDIA's Grace systems have the larger one.
@@ -46,7 +46,7 @@ def check_loading(contents: Contents, roles: Roles, *, is_own_build: bool) -> It
             yield from _check_symbols(binary, host, contents, roles)
 
 
-def _check_dlopen(binary: Binary, host: Host) -> Iterator[Finding]:
+def _check_dlopen(binary: Binary, host: HostCode) -> Iterator[Finding]:
     if host.has_executable_stack and host.needed + tuple(host.exports):
         yield Finding(
             "executable-stack",
@@ -68,7 +68,7 @@ def _check_dlopen(binary: Binary, host: Host) -> Iterator[Finding]:
         )
 
 
-def _check_pages(binary: Binary, host: Host) -> Iterator[Finding]:
+def _check_pages(binary: Binary, host: HostCode) -> Iterator[Finding]:
     wanted = _PAGE_SIZES.get(host.machines[0], _USUAL_PAGE_SIZE)
     if host.page_size and host.page_size < wanted:
         yield Finding(
@@ -82,7 +82,7 @@ def _check_pages(binary: Binary, host: Host) -> Iterator[Finding]:
         )
 
 
-def _check_instructions(binary: Binary, host: Host, *, is_own_build: bool) -> Iterator[Finding]:
+def _check_instructions(binary: Binary, host: HostCode, *, is_own_build: bool) -> Iterator[Finding]:
     if host.instructions and not _NAMED_FOR_PROCESSOR.search(binary.path):
         # Nearly every processor beside a GPU has AVX, and somebody else's wheel may count on that.
         is_common = host.instructions == "AVX" and not is_own_build
@@ -98,7 +98,7 @@ def _check_instructions(binary: Binary, host: Host, *, is_own_build: bool) -> It
         )
 
 
-def _check_symbols(binary: Binary, host: Host, contents: Contents, roles: Roles) -> Iterator[Finding]:
+def _check_symbols(binary: Binary, host: HostCode, contents: Contents, roles: Roles) -> Iterator[Finding]:
     """Report the symbols that nothing defines, as far as all that could define them is known."""
     wanted = [name for name, version in host.imports.items() if not version and not _PYTHON_SYMBOL.match(name)]
     hosts = [each.host for each in contents.binaries if each.host]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuwheel.gpus.models import Gpu
-from gpuwheel.wheels.audit.coverage import Choice, Coverage
+from gpuwheel.wheels.audit.coverage import BestAlternative, Coverage
 from gpuwheel.wheels.audit.drivers import driver_need
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.audit.verdicts import driver_in_effect
@@ -29,7 +29,7 @@ def check_promise(coverage: Coverage) -> Iterator[Finding]:
     yield from _check_driver(coverage)
 
 
-def _weighed(finding: Finding, choice: Choice, gpu: Gpu, coverage: Coverage) -> Finding:
+def _weighed(finding: Finding, choice: BestAlternative, gpu: Gpu, coverage: Coverage) -> Finding:
     """Lower a finding about a library that the package can do without, as long as some other library runs."""
     if coverage.of_file(gpu).status == "none":
         return finding
@@ -43,7 +43,7 @@ def _weighed(finding: Finding, choice: Choice, gpu: Gpu, coverage: Coverage) -> 
     return finding
 
 
-def _shortfall(choice: Choice, gpu: Gpu, coverage: Coverage) -> Finding:
+def _shortfall(choice: BestAlternative, gpu: Gpu, coverage: Coverage) -> Finding:
     verdict, path, driver = choice.verdict, choice.binary.path, coverage.options.driver
     reason = verdict.reason
     if choice.rivals:

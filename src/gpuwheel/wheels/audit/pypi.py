@@ -68,7 +68,7 @@ def _remedy_for_local(version: str) -> str:
 def _names_toolkit(part: str) -> bool:
     words = ["cpu"]
     for vendor in VENDORS.values():
-        words += [vendor.backend, vendor.abbreviation, *vendor.synonyms]
+        words += [vendor.sdk, vendor.abbreviation, *vendor.synonyms]
     return any(re.match(rf"{word}(\d|$)", part) for word in words if word)
 
 

@@ -197,7 +197,7 @@ def _variant_pattern() -> re.Pattern[str]:
     """Return the pattern of the part of a path that names a variant: _cuda128, /cu12/, _sm90a, _cuda118_nocublaslt."""
     words = ["cpu", "sm"]
     for vendor in VENDORS.values():
-        words += filter(None, [vendor.backend, vendor.abbreviation, *vendor.synonyms, *vendor.related_words])
+        words += filter(None, [vendor.sdk, vendor.abbreviation, *vendor.synonyms, *vendor.related_words])
     return re.compile(rf"(?<![a-z])({'|'.join(words)})([_-]?\d+([._]\d+)?[afx]?)?(_no(cu|avx)\w+)?(?![a-z])")
 
 

@@ -25,24 +25,24 @@ _RELEASE = re.compile(r"[A-Za-z0-9][\w.-]*\s*==\s*[\w.!+*-]+")
 
 
 @dataclass(frozen=True)
-class Source:
+class AuditInput:
     path: Path
     label: str
     is_published: bool = False
 
 
-def resolve(text: str, downloads: Path, match: str | None = None) -> list[Source]:
+def resolve(text: str, downloads: Path, match: str | None = None) -> list[AuditInput]:
     """`match` is a glob that chooses among a release's wheels. Downloads go below `downloads`."""
     if text.startswith(("http://", "https://")):
-        return [Source(_download(text, downloads), _without_secrets(text))]
+        return [AuditInput(_download(text, downloads), _without_secrets(text))]
     path = Path(text)
     if path.is_dir():
-        return [Source(each, str(each)) for each in _wheels_and_their_neighbours(path) or [path]]
+        return [AuditInput(each, str(each)) for each in _wheels_and_their_neighbours(path) or [path]]
     if path.exists():
-        return [Source(path, str(path))]
+        return [AuditInput(path, str(path))]
     if _RELEASE.fullmatch(text):
         files = [_from_index(url, downloads, sha256) for url, sha256 in _release_wheels(text, match)]
-        return [Source(file, file.name, is_published=True) for file in files]
+        return [AuditInput(file, file.name, is_published=True) for file in files]
     raise InputError(
         "there is no such file or folder",
         where=text,

@@ -27,7 +27,7 @@ from gpuwheel.wheels.frameworks import OPENMP_LIBRARY, is_framework_library, ope
 _DECLARE_SYSTEM_NEED = "To rely on the user's system, say so in Requires-External or wheel.system-libraries."
 
 
-class Supply:
+class AvailableLibraries:
     """The libraries that a wheel brings, declares or may count on."""
 
     def __init__(self, contents: Contents, wheel: WheelMetadata, roles: Roles, options: AuditOptions) -> None:

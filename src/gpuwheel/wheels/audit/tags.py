@@ -10,7 +10,7 @@ from gpuwheel.gpus.cuda import Version, dotted
 from gpuwheel.toolkits.hosts import HOSTS, manylinux
 from gpuwheel.wheels.audit.findings import Finding, FindingCode
 from gpuwheel.wheels.formats.contents import Contents
-from gpuwheel.wheels.formats.model import Binary, Host
+from gpuwheel.wheels.formats.model import Binary, HostCode
 from gpuwheel.wheels.formats.wheels import WheelMetadata, WheelName
 from gpuwheel.wheels.frameworks import is_framework_library
 
@@ -85,7 +85,7 @@ def _spelt(tags: Iterable[Tag]) -> set[str]:
     return {f"{tag.interpreter}-{tag.abi}-{manylinux.modern_tag(tag.platform)}" for tag in tags}
 
 
-def _check_machine(natives: list[tuple[Binary, Host]], platform: str) -> Iterator[Finding]:
+def _check_machine(natives: list[tuple[Binary, HostCode]], platform: str) -> Iterator[Finding]:
     libraries = [(binary, host) for binary, host in natives if _SHARED_LIBRARY.fullmatch(binary.name)]
     remedy = "Tag the wheel for the platform that it was built for."
     if platform == "any":
@@ -120,7 +120,7 @@ def _format_of_tag(tag_name: str) -> str | None:
     return None
 
 
-def _platform_of(binary: Binary, host: Host) -> str:
+def _platform_of(binary: Binary, host: HostCode) -> str:
     system = next(each for each in HOSTS.values() if each.binary_format == binary.format)
     return f"{system.title} on {' and '.join(host.machines)}"
 
@@ -129,7 +129,9 @@ def _is_extension(binary: Binary) -> bool:
     return bool(_EXTENSION.fullmatch(binary.name)) or binary.is_extension
 
 
-def _check_versions_of(binary: Binary, host: Host, policy: manylinux.Policy, bundled: set[str]) -> Iterator[Finding]:
+def _check_versions_of(
+    binary: Binary, host: HostCode, policy: manylinux.Policy, bundled: set[str]
+) -> Iterator[Finding]:
     needed = {
         version: library
         for library, versions in host.versions.items()
@@ -154,7 +156,7 @@ def _check_versions_of(binary: Binary, host: Host, policy: manylinux.Policy, bun
 
 
 def _check_missing_symbols(
-    binary: Binary, host: Host, policy: manylinux.Policy, bundled: set[str]
+    binary: Binary, host: HostCode, policy: manylinux.Policy, bundled: set[str]
 ) -> Iterator[Finding]:
     for library, missing in policy.missing_symbols.items():
         used = [symbol for symbol in missing if symbol in host.imports]
@@ -174,7 +176,7 @@ def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d{1,6}", version)]
 
 
-def _check_other_systems(binary: Binary, host: Host, platforms: list[str]) -> Iterator[Finding]:
+def _check_other_systems(binary: Binary, host: HostCode, platforms: list[str]) -> Iterator[Finding]:
     if all(platform.startswith("musllinux") for platform in platforms) and "libc.so.6" in host.needed:
         message = "needs glibc, but the wheel is tagged for musl"
         yield Finding("tag-glibc", "error", message, binary.path, "Tag it manylinux, or build against musl.")
@@ -183,7 +185,7 @@ def _check_other_systems(binary: Binary, host: Host, platforms: list[str]) -> It
             yield from _check_macos(binary, host, platform, (int(match[1]), int(match[2])))
 
 
-def _check_macos(binary: Binary, host: Host, platform: str, tagged: Version) -> Iterator[Finding]:
+def _check_macos(binary: Binary, host: HostCode, platform: str, tagged: Version) -> Iterator[Finding]:
     for machine, needed in host.macos_versions.items():
         # No Mac with Apple silicon runs anything before 11.
         promised = max(tagged, (11, 0)) if machine == "aarch64" else tagged
@@ -214,7 +216,7 @@ def _python_minor(tag: Tag) -> int:
     return int(match[1]) if match else 2
 
 
-def _check_abi3(binary: Binary, host: Host, oldest_minor: int) -> Iterator[Finding]:
+def _check_abi3(binary: Binary, host: HostCode, oldest_minor: int) -> Iterator[Finding]:
     used = [symbol for symbol in host.imports if symbol.startswith(("Py", "_Py"))]
     faults = list(filter(_VERSIONED_PYTHON_DLL.fullmatch, host.needed))
     if used:

@@ -11,7 +11,7 @@ from gpuwheel.gpus.targets import Kind, Target
 from gpuwheel.toolkits.vendors import Vendor, vendor_of_gpu
 from gpuwheel.wheels.audit.dispatch import general_kinds, picks_by_architecture
 from gpuwheel.wheels.audit.drivers import driver_need
-from gpuwheel.wheels.formats.model import AlikeContainers, Binary, Code
+from gpuwheel.wheels.formats.model import AlikeContainers, Binary, DeviceImage
 from gpuwheel.wheels.formats.sycl import UNKNOWN_DEVICE
 
 Status = Literal["native", "jit", "partial", "none"]
@@ -48,7 +48,7 @@ class _Outcome:
     """How the containers of one kind fare."""
 
     status: Status
-    code: tuple[Code, ...]
+    code: tuple[DeviceImage, ...]
     count: int
     ptx_driver: int = 0
     """The driver that its PTX needs, if PTX is the way to this GPU."""
@@ -152,7 +152,7 @@ def _outcomes(kinds: Sequence[AlikeContainers], capability: int, driver: int | N
     return plain + [replace(each, is_linked=True) for each in inputs]
 
 
-def _is_bare_lto(held: Sequence[Code]) -> bool:
+def _is_bare_lto(held: Sequence[DeviceImage]) -> bool:
     return bool(held) and all(code.target.kind == "lto" for code in held)
 
 

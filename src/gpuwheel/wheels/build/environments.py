@@ -9,9 +9,9 @@ from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.platforms import Platform, Python, builder_of, find_platform, this_platform
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.libraries import cuda_libraries, find_library
-from gpuwheel.toolkits.lockfile import Environment, Lock, LockedRequirements, read_lock, write_lock
-from gpuwheel.toolkits.recipes import Origin, Recipe, python_recipe, toolchain_recipe
-from gpuwheel.toolkits.store import Installed, identity, obtain, solve_once
+from gpuwheel.toolkits.lockfile import Lock, LockedEnvironment, LockedRequirements, read_lock, write_lock
+from gpuwheel.toolkits.recipes import Recipe, ToolkitOrigin, python_recipe, toolchain_recipe
+from gpuwheel.toolkits.store import InstalledEnvironment, identity, obtain, solve_once
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.build.build_requirements import BuildRequirements
 from gpuwheel.wheels.config.packages import Package, name_in
@@ -41,14 +41,14 @@ class Environments:
         python = python_recipe(toolchain.platform, cell.python or self._plan.config.pythons[0])
         return [toolchain, *([python] if cell.kind != "library" or cell.settings.build.requires else [])]
 
-    def install(self, recipe: Recipe) -> Installed:
+    def install(self, recipe: Recipe) -> InstalledEnvironment:
         return obtain(recipe, self.locked(recipe))
 
     def identity_of(self, recipe: Recipe) -> str:
         """This does not install it."""
         return identity(recipe, self.locked(recipe) or solve_once(recipe))
 
-    def locked(self, recipe: Recipe) -> Environment | None:
+    def locked(self, recipe: Recipe) -> LockedEnvironment | None:
         """Return what the lock pins for a recipe. A lock that is out of date is an error, never ignored."""
         if self._lock is None or not self._is_lockable(recipe):
             return None
@@ -100,7 +100,7 @@ class Environments:
             static_libstdcxx=settings.libstdcxx == "static",
             libraries=self._libraries_of(cell),
             packages=self._packages_of(cell),
-            origin=Origin(settings.providers, path, image),
+            origin=ToolkitOrigin(settings.providers, path, image),
         )
 
     def _packages_of(self, cell: BuildCell) -> Sequence[str]:
@@ -109,7 +109,7 @@ class Environments:
         needed = ["rust"] if facts.uses_rust else []
         if cell.code:
             scripts = "\n".join([*facts.files.scripts.values(), repr((cell.settings.library, cell.settings.build))])
-            needed += VENDORS[cell.code.toolkit.backend].tools_for(scripts, cell.platform)
+            needed += VENDORS[cell.code.toolkit.sdk].tools_for(scripts, cell.platform)
         return (*named, *(name for name in needed if name not in map(name_in, named)))
 
     def _libraries_of(self, cell: BuildCell) -> Sequence[str]:
@@ -127,7 +127,7 @@ class Environments:
         return recipe.kind == "toolchain" or bool(self._plan.config.table.python)
 
 
-def _with_more_libraries(lock: Lock, recipe: Recipe) -> Environment | None:
+def _with_more_libraries(lock: Lock, recipe: Recipe) -> LockedEnvironment | None:
     """Return a locked toolchain that differs from a recipe only by further CUDA libraries, which do a build no harm."""
     allowed = {*recipe.specs, *(library.entry.conda for library in cuda_libraries())}
     same_platform = (
@@ -149,7 +149,7 @@ def update_lock(plan: Plan, *, upgrade: bool = False) -> LockResult:
     from gpuwheel.toolkits import providers
 
     old = read_lock(plan.config.lock_file)
-    environments: list[Environment] = []
+    environments: list[LockedEnvironment] = []
     unlocked, failures = [], []
     for recipe in Environments(plan).lockable():
         kept = old.find(recipe) if old else None

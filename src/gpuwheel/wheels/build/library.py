@@ -12,7 +12,7 @@ from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import make_empty
 from gpuwheel.toolkits.hosts import host_of
-from gpuwheel.toolkits.lockfile import Environment
+from gpuwheel.toolkits.lockfile import LockedEnvironment
 from gpuwheel.toolkits.prefix import OWN_FOLDER
 from gpuwheel.toolkits.vendors import is_toolkit_library
 from gpuwheel.wheels.build.bundling import wheel_target
@@ -34,7 +34,7 @@ class BuiltLibraries:
 
     cell: BuildCell
     files: tuple[Path, ...]
-    toolchain: Environment
+    toolchain: LockedEnvironment
     runtime_folder: Path
     """Those of the toolchain's libraries that the files need."""
 
@@ -60,7 +60,7 @@ class BuiltLibraries:
 class _Manifest(msgspec.Struct):
     cell: str
     files: dict[str, str]
-    toolchain: Environment
+    toolchain: LockedEnvironment
 
 
 def build_libraries(workspace: Workspace, out: Path) -> None:

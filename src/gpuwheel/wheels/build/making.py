@@ -20,9 +20,9 @@ from gpuwheel.toolkits.pythons import resolve_versions
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.backend import run_backend
 from gpuwheel.wheels.build.build_requirements import is_url_or_path
-from gpuwheel.wheels.build.cache.cells import CellCache, Entry, Miss, settled_facts
+from gpuwheel.wheels.build.cache.cells import CachedBuild, CacheMiss, CellCache, settled_facts
 from gpuwheel.wheels.build.cache.compilers import toolchain_folders
-from gpuwheel.wheels.build.cache.inputs import SourceCopy, Sources, date_files
+from gpuwheel.wheels.build.cache.inputs import SourceCopy, SourceFiles, date_files
 from gpuwheel.wheels.build.cache.journal import Journal
 from gpuwheel.wheels.build.cache.notices import relaying_notices
 from gpuwheel.wheels.build.cache.outside import UncacheableError
@@ -31,16 +31,16 @@ from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.folders import building_in, folder_of
 from gpuwheel.wheels.build.library import BuiltLibraries, build_libraries
-from gpuwheel.wheels.build.origins import Origins, Output, read_outputs
+from gpuwheel.wheels.build.origins import BuiltBinary, Origins, read_outputs
 from gpuwheel.wheels.build.parallelism import usual_jobs, was_short_of_memory
-from gpuwheel.wheels.build.remedies import Failure
+from gpuwheel.wheels.build.remedies import BuildFailure
 from gpuwheel.wheels.build.repacking import repack
 from gpuwheel.wheels.build.sdist import leave_out_kept_wheel, unpack_sdist
 from gpuwheel.wheels.build.shared_requirements import foreseen_suppliers
 from gpuwheel.wheels.build.trace.session import HinderedError, Trace, session_in
 from gpuwheel.wheels.build.variables import declared_variables
 from gpuwheel.wheels.build.wheel import make_extras, make_wheel, named_pythons
-from gpuwheel.wheels.build.workspace import Site, Workspace, prepare
+from gpuwheel.wheels.build.workspace import BuildAttempt, Workspace, prepare
 from gpuwheel.wheels.config.packages import Package, name_in
 from gpuwheel.wheels.plan.cells import BuildCell, Plan
 from gpuwheel.wheels.siblings import Siblings
@@ -49,7 +49,7 @@ _ROOM_TO_BUILD = GIB // 2
 
 
 @dataclass(frozen=True)
-class Made:
+class BuildProduct:
     findings: Sequence[Finding]
     miss: str = ""
     """Why it was built. Empty if it came from the cache."""
@@ -59,7 +59,7 @@ class Made:
 
 
 @dataclass
-class Maker:
+class CellBuilder:
     plan: Plan
     environments: Environments
     store: CacheStore | None
@@ -70,20 +70,22 @@ class Maker:
 
     def make(
         self, cell: BuildCell, libraries: Sequence[BuiltLibraries], siblings: Siblings, out: Path, log: Path
-    ) -> Made:
+    ) -> BuildProduct:
         scratch = folder_of(cell)
         settings = cell.settings.build
         store = self.store if settings.cache else None
-        site = Site(cell, scratch, log, siblings, store, usual_jobs(settings), self.environments)
+        site = BuildAttempt(cell, scratch, log, siblings, store, usual_jobs(settings), self.environments)
         cache = self._cache_of(site, libraries)
         why_unused = "it is built from the sdist" if site.store else "the cache is off"
-        found = cache.restore(out) if cache else Miss(why_unused)
-        if isinstance(found, Entry):
-            return Made(found.findings, "", Journal(saved_seconds=found.seconds), self._sources.files_in(found.facts))
+        found = cache.restore(out) if cache else CacheMiss(why_unused)
+        if isinstance(found, CachedBuild):
+            return BuildProduct(
+                found.findings, "", Journal(saved_seconds=found.seconds), self._sources.files_in(found.facts)
+            )
         progress.say(f"{cell.id}: not cached; {found.reason}")
         if cache and found.nearly and (entry := repack(cache, found.nearly, out)):
             journal = Journal(saved_seconds=entry.seconds)
-            return Made(entry.findings, found.reason, journal, self._sources.files_in(entry.facts))
+            return BuildProduct(entry.findings, found.reason, journal, self._sources.files_in(entry.facts))
         room = cell.built_against.framework.disk_bytes if cell.built_against else _ROOM_TO_BUILD
         require_space(scratch, room, f"building {cell.id}")
         with building_in(scratch, cell):
@@ -91,8 +93,8 @@ class Maker:
         return replace(made, miss=found.reason)
 
     def _build_within_memory(
-        self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None
-    ) -> Made:
+        self, site: BuildAttempt, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None
+    ) -> BuildProduct:
         why_untraced = ""
         while True:
             try:
@@ -113,14 +115,19 @@ class Maker:
                 f"{site.cell.id}: a compiler was killed, probably for lack of memory; trying {site.jobs} at a time"
             )
 
-    def _failure_at(self, site: Site) -> Failure:
+    def _failure_at(self, site: BuildAttempt) -> BuildFailure:
         libraries = [name for recipe in self.environments.recipes_of(site.cell) for name in recipe.libraries]
         is_from_sdist = site.cell.package in self.sdists
-        return Failure(site.cell, site.scratch, self._sources.tree, libraries, is_from_sdist)
+        return BuildFailure(site.cell, site.scratch, self._sources.tree, libraries, is_from_sdist)
 
     def _build(
-        self, site: Site, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None, why_untraced: str
-    ) -> Made:
+        self,
+        site: BuildAttempt,
+        libraries: Sequence[BuiltLibraries],
+        out: Path,
+        cache: CellCache | None,
+        why_untraced: str,
+    ) -> BuildProduct:
         cell, config = site.cell, self.plan.config
         with session_in(site.scratch, why_untraced) as session, relaying_notices(site.scratch, cell.id):
             project = self._copy_sources(site, why_untraced)
@@ -146,7 +153,7 @@ class Maker:
                 _check_have_versions(workspace.requirements)
                 facts = copy.facts(trace, [out, *session.own_folders, *self._known_folders(site)])
                 used_files = self._sources.files_in(facts)
-                entry = Entry(facts, tuple(workspace.requirements), versions, "", tuple(findings), seconds)
+                entry = CachedBuild(facts, tuple(workspace.requirements), versions, "", tuple(findings), seconds)
                 if cell.kind != "library" and not cell.settings.build.extra_command:
                     packed = only_packed(site.scratch, trace.accesses, copy.originals, wheel)
                     by_fact = {self._sources.fact_of(file): member for file, member in packed.items()}
@@ -154,9 +161,9 @@ class Maker:
                 cache.save(entry, out, journal.entries)
             except (UncacheableError, OSError) as error:
                 progress.say(f"{cell.id}: not kept in the cache: {error}")
-        return Made(findings, journal=journal, used_files=used_files)
+        return BuildProduct(findings, journal=journal, used_files=used_files)
 
-    def _copy_sources(self, site: Site, why_untraced: str) -> Path:
+    def _copy_sources(self, site: BuildAttempt, why_untraced: str) -> Path:
         """Return the package's folder in the copy. An sdist takes the same place, so that its objects are the same."""
         package, tree = site.cell.package, self._sources.tree
         folder = site.scratch / "source" / package.folder.relative_to(tree.root)
@@ -178,10 +185,10 @@ class Maker:
         return folder
 
     @cached_property
-    def _sources(self) -> Sources:
-        return Sources(self.plan.config.project, [package.folder for package in self.plan.config.packages])
+    def _sources(self) -> SourceFiles:
+        return SourceFiles(self.plan.config.project, [package.folder for package in self.plan.config.packages])
 
-    def _cache_of(self, site: Site, libraries: Sequence[BuiltLibraries]) -> CellCache | None:
+    def _cache_of(self, site: BuildAttempt, libraries: Sequence[BuiltLibraries]) -> CellCache | None:
         if site.store is None or self.sdists_folder:
             return None
         cell, config = site.cell, self.plan.config
@@ -200,7 +207,7 @@ class Maker:
             facts["the release's other platforms"] = short_digest(repr(foreseen_suppliers(cell, self.environments)))
         return CellCache(site.store, self._sources, cell, facts, partial(self._resolve, site))
 
-    def _resolve(self, site: Site, requirements: Sequence[str]) -> dict[str, str]:
+    def _resolve(self, site: BuildAttempt, requirements: Sequence[str]) -> dict[str, str]:
         cell = site.cell
         python = Python.running() if cell.abi == "pure" else cell.python or self.plan.config.pythons[0]
         wanted = site.siblings.in_place_of(requirements)
@@ -210,7 +217,7 @@ class Maker:
             self._resolved[key] = _without(versions, site.siblings)
         return self._resolved[key]
 
-    def _known_folders(self, site: Site) -> list[Path]:
+    def _known_folders(self, site: BuildAttempt) -> list[Path]:
         """Return the folders that hold no input of a build but those which its settled facts cover."""
         assert site.store is not None
         folders = [site.scratch, *site.store.readable, cache_folder("slots")]
@@ -219,7 +226,7 @@ class Maker:
         return folders
 
 
-def _check_origins(workspace: Workspace, trace: Trace, copy: SourceCopy, outputs: list[Output]) -> list[Finding]:
+def _check_origins(workspace: Workspace, trace: Trace, copy: SourceCopy, outputs: list[BuiltBinary]) -> list[Finding]:
     cell = workspace.cell
     if trace.why_untraced:
         progress.say(

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gpuwheel.gpus.libraries import library_of, library_of_header
-from gpuwheel.toolkits.toolkit import Backend, Toolkit
+from gpuwheel.toolkits.toolkit import SdkName, Toolkit
 from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.build.trace.accesses import COMPILE, READ, as_prefixes, is_below
 from gpuwheel.wheels.build.trace.device_code import fingerprints
@@ -23,7 +23,7 @@ _DEEPEST = 4
 
 
 @dataclass(frozen=True)
-class Output:
+class BuiltBinary:
     """A shared library or program that a build made, or claims to have made."""
 
     binary: Binary
@@ -34,7 +34,7 @@ class Output:
         return self.binary.is_extension or bool(re.search(r"\.(cpython-|abi3)", self.binary.name))
 
 
-def read_outputs(files: Mapping[str, Path]) -> list[Output]:
+def read_outputs(files: Mapping[str, Path]) -> list[BuiltBinary]:
     """Return the outputs among some files, which are given by the names that findings use."""
     outputs = []
     for name, file in sorted(files.items()):
@@ -42,7 +42,7 @@ def read_outputs(files: Mapping[str, Path]) -> list[Output]:
         if binary and binary.host and not binary.is_nvidia_library:
             found = fingerprints(str(file))
             with_kernels = (each.offset for each in binary.containers if each.has_kernels and each.offset in found)
-            outputs.append(Output(binary, frozenset(found[offset] for offset in with_kernels)))
+            outputs.append(BuiltBinary(binary, frozenset(found[offset] for offset in with_kernels)))
     return outputs
 
 
@@ -56,7 +56,7 @@ class Origins:
     """The folder of its build requirements."""
     is_source: Callable[[str], bool]
 
-    def check(self, outputs: list[Output], *, has_libraries: bool) -> list[Finding]:
+    def check(self, outputs: list[BuiltBinary], *, has_libraries: bool) -> list[Finding]:
         """`has_libraries` says that other cells compile for this one, and are checked by themselves."""
         has_own_code = has_libraries or any(map(self._is_built_here, outputs))
         findings = list(self._other_toolkits())
@@ -82,7 +82,7 @@ class Origins:
 
     def _has_same_major_version(self, other: Toolkit) -> bool:
         toolkit = self.toolkit
-        return toolkit is None or (toolkit.backend, toolkit.numbers[0]) == (other.backend, other.numbers[0])
+        return toolkit is None or (toolkit.sdk, toolkit.numbers[0]) == (other.sdk, other.numbers[0])
 
     def _other_toolkit(self, path: str, other: Toolkit) -> Finding:
         remedy = (
@@ -97,12 +97,12 @@ class Origins:
         message = f"was used by the build, and is from {other.title}, but the cell {expected}"
         return Finding("toolkit-mismatch", "error", message, path, remedy)
 
-    def _is_built_here(self, output: Output) -> bool:
+    def _is_built_here(self, output: BuiltBinary) -> bool:
         if output.device_code:
             return not output.device_code.isdisjoint(self.trace.device_code)
         return output.is_extension and self.trace.has_compiled
 
-    def _check_output(self, output: Output, *, has_own_code: bool) -> Iterator[Finding]:
+    def _check_output(self, output: BuiltBinary, *, has_own_code: bool) -> Iterator[Finding]:
         binary = output.binary
         remedy = (
             "If the build takes a ready wheel or library where it finds one, switch that off in build.env. "
@@ -156,22 +156,22 @@ def _toolkit_holding(file: Path) -> Toolkit | None:
     """Return the toolkit that a file is a part of. A toolkit may share its folders with other files, as in /usr."""
     as_shared_library = _STATIC_SUFFIX.sub(".so", file.name)
     is_nvidias_header = file.suffix in (".h", ".hpp") and library_of_header(file.name)
-    backend: Backend
+    sdk: SdkName
     if _CUDA_FILE.fullmatch(file.name) or is_nvidias_header or library_of(as_shared_library):
-        backend = "cuda"
+        sdk = "cuda"
     elif _ROCM_FILE.fullmatch(file.name):
-        backend = "rocm"
+        sdk = "rocm"
     else:
         return None
     for folder in file.parents[:_DEEPEST]:
-        if version := _version_in(folder, backend) or _version_in(folder / "include", backend):
-            return Toolkit(backend, version)
+        if version := _version_in(folder, sdk) or _version_in(folder / "include", sdk):
+            return Toolkit(sdk, version)
     return None
 
 
-def _version_in(include: Path, backend: Backend) -> str:
+def _version_in(include: Path, sdk: SdkName) -> str:
     """Return the version that a folder of a toolkit's headers states."""
-    headers = ["hip/hip_version.h"] if backend == "rocm" else ["cuda.h", "cuda_runtime_api.h"]
+    headers = ["hip/hip_version.h"] if sdk == "rocm" else ["cuda.h", "cuda_runtime_api.h"]
     for header in (include / name for name in headers):
         text = header.read_text(encoding="utf-8", errors="replace") if header.is_file() else ""
         if found := re.search(r"define\s+CUDA(?:RT)?_VERSION\s+(\d+)", text):

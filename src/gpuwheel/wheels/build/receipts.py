@@ -8,7 +8,7 @@ from gpuwheel.core.source_tree import SourceTree
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.plan.cells import BuildCell
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME, Receipts, digests_of, write_receipt
-from gpuwheel.wheels.receipts.records import FORMAT, BuildReceipt, Source
+from gpuwheel.wheels.receipts.records import FORMAT, BuildReceipt, CheckoutState
 from gpuwheel.wheels.receipts.source import read_source, source_throughout
 from gpuwheel.wheels.results import TestResult
 from gpuwheel.wheels.test.receipts import receipts_of
@@ -20,7 +20,7 @@ class BuildRecorder:
 
     config: Config
     out: Path
-    _reused: dict[str, Source | None] = field(default_factory=dict)
+    _reused: dict[str, CheckoutState | None] = field(default_factory=dict)
     _used: dict[str, frozenset[Path] | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

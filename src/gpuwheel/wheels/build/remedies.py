@@ -33,7 +33,7 @@ _STALE_DAYS = 30
 
 
 @dataclass(frozen=True)
-class Failure:
+class BuildFailure:
     """The circumstances of a build that has failed."""
 
     cell: BuildCell

@@ -8,12 +8,12 @@ from msgspec import structs
 from gpuwheel.core import progress
 from gpuwheel.core.digests import file_digest
 from gpuwheel.core.scratch import scratch_folder
-from gpuwheel.wheels.build.cache.cells import CellCache, Entry
+from gpuwheel.wheels.build.cache.cells import CachedBuild, CellCache
 from gpuwheel.wheels.build.shipped_sources import MISSING_SOURCE, missing_sources
 from gpuwheel.wheels.formats.wheel_tree import WheelTree
 
 
-def repack(cache: CellCache, earlier: Entry, out: Path) -> Entry | None:
+def repack(cache: CellCache, earlier: CachedBuild, out: Path) -> CachedBuild | None:
     """Fill `out` as a new build would, and return its entry. Return None if the cell has to be built after all."""
     cell, sources = cache.cell, cache.sources
     if not cache.unpack(earlier, out):

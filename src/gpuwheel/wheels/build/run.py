@@ -24,7 +24,7 @@ from gpuwheel.wheels.build.backend import check_backend_can_read
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.library import BuiltLibraries
-from gpuwheel.wheels.build.making import Made, Maker
+from gpuwheel.wheels.build.making import BuildProduct, CellBuilder
 from gpuwheel.wheels.build.receipts import BuildRecorder
 from gpuwheel.wheels.build.variants import make_variants, write_index_files
 from gpuwheel.wheels.build.wheel import make_merged_wheel
@@ -72,7 +72,7 @@ def build_sdists(plan: Plan, out: Path, *, trial: Trial = "test", cache: bool = 
     return Outcome(tuple(cells), outcome.tests, (), tuple(made.values()))
 
 
-def _maker(plan: Plan, out: Path, *, cache: bool) -> Maker:
+def _maker(plan: Plan, out: Path, *, cache: bool) -> CellBuilder:
     """Find the mistakes that would show only after a long build."""
     environments = Environments(plan)
     for cell in plan.wheels:
@@ -87,13 +87,13 @@ def _maker(plan: Plan, out: Path, *, cache: bool) -> Maker:
         for recipe in environments.recipes_of(cell) if not _why_not_here(cell) else ():
             environments.locked(recipe)
         environments.locked_requirements(cell)
-    return Maker(plan, environments, CacheStore(plan.config.table.cache) if cache else None)
+    return CellBuilder(plan, environments, CacheStore(plan.config.table.cache) if cache else None)
 
 
 @dataclass
 class _Run:
     plan: Plan
-    maker: Maker
+    maker: CellBuilder
     recorder: BuildRecorder
     trial: Trial
     reuse: Path | None
@@ -172,11 +172,11 @@ class _Run:
         result = replace(result, saved_seconds=made.journal.saved_seconds, times=made.journal.times)
         return replace(result, status="cached") if result.is_good and not made.miss else result
 
-    def _make(self, cell: BuildCell, kept: Path, log: Path) -> Made:
+    def _make(self, cell: BuildCell, kept: Path, log: Path) -> BuildProduct:
         if cell.parts:
             make_merged_wheel(cell, [self.parts[part.id] for part in cell.parts], self.plan.config, kept)
             is_new = any(self.statuses[part.id] == "built" for part in cell.parts)
-            return Made((), miss="a part of it was built" if is_new else "", used_files=frozenset())
+            return BuildProduct((), miss="a part of it was built" if is_new else "", used_files=frozenset())
         libraries = [self.libraries[each.id] for each in cell.libraries]
         return self.maker.make(cell, libraries, self._siblings_to_build_with(cell), kept, log)
 
@@ -211,7 +211,7 @@ class _Run:
             return CellResult(cell.id, "cached", "taken from --reuse")
         return None
 
-    def _check_libraries(self, cell: BuildCell, kept: Path, made: Made) -> CellResult:
+    def _check_libraries(self, cell: BuildCell, kept: Path, made: BuildProduct) -> CellResult:
         built = BuiltLibraries.read(cell, kept)
         assert built is not None
         result = _audited(cell, kept, built.files, made.findings)
@@ -225,7 +225,7 @@ class _Run:
         self.recorder.record_files(cell.id, files, [cell])
         return replace(result, files=files)
 
-    def _check_wheel(self, cell: BuildCell, kept: Path, made: Made, log: Path) -> CellResult:
+    def _check_wheel(self, cell: BuildCell, kept: Path, made: BuildProduct, log: Path) -> CellResult:
         wheel = next(kept.glob("*.whl"))
         result = _audited(cell, wheel, (wheel,), made.findings)
         if not result.is_good:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from gpuwheel.core.wording import some_of
 from gpuwheel.gpus.libraries import CudaLibrary, find_library
-from gpuwheel.toolkits.lockfile import Environment
+from gpuwheel.toolkits.lockfile import LockedEnvironment
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.store import solve_once
 from gpuwheel.wheels.audit.findings import Finding
@@ -51,10 +51,10 @@ def check_foreseen(cell: BuildCell, used: Sequence[Supplier], foreseen: Sequence
         yield Finding("requirements-differ", "note", message, remedy=remedy)
 
 
-def _packages_of(recipe: Recipe, environments: Environments) -> Environment:
+def _packages_of(recipe: Recipe, environments: Environments) -> LockedEnvironment:
     """Return a toolchain's packages without installing it. The user's own toolkit has none, and may not be here."""
     if recipe.origin.path or recipe.origin.image:
-        return Environment(recipe.name, recipe.platform.name, recipe.specs, ())
+        return LockedEnvironment(recipe.name, recipe.platform.name, recipe.specs, ())
     return environments.locked(recipe) or solve_once(recipe)
 
 

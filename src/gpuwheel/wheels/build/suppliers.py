@@ -11,7 +11,7 @@ from packaging.version import Version
 from gpuwheel.core.platforms import Platform
 from gpuwheel.gpus.cuda import CudaRelease
 from gpuwheel.gpus.libraries import CudaLibrary, find_library, library_of
-from gpuwheel.toolkits.lockfile import Environment
+from gpuwheel.toolkits.lockfile import LockedEnvironment
 from gpuwheel.toolkits.store import library_version
 
 
@@ -44,7 +44,7 @@ class Supplier:
 
 
 def nvidia_suppliers(
-    library: CudaLibrary, cuda_major: int, toolchain: Environment, ceilings: Mapping[str, Version]
+    library: CudaLibrary, cuda_major: int, toolchain: LockedEnvironment, ceilings: Mapping[str, Version]
 ) -> Iterator[Supplier]:
     """Yield the wheel of a library, then those of what it loads itself. No floor is above its library's ceiling."""
     for each in (library, *library.needs()):

@@ -62,15 +62,15 @@ def description(cell: BuildCell) -> dict[str, str]:
     values = {"backend": "cpu", "version": "", "cuda": str(cell.cuda or ""), "architectures": "", "capabilities": ""}
     if cell.code:
         toolkit = cell.code.toolkit
-        values |= {"backend": toolkit.backend, "version": toolkit.version}
-        values |= VENDORS[toolkit.backend].target_placeholders(list(cell.code.reasons))
+        values |= {"backend": toolkit.sdk, "version": toolkit.version}
+        values |= VENDORS[toolkit.sdk].target_placeholders(list(cell.code.reasons))
     return values
 
 
 def architecture_variables(cell: BuildCell, system: BuildSystem) -> dict[str, str]:
     if not (cell.code and cell.code.reasons):
         return {}
-    return VENDORS[cell.code.toolkit.backend].target_variables(list(cell.code.reasons), system)
+    return VENDORS[cell.code.toolkit.sdk].target_variables(list(cell.code.reasons), system)
 
 
 def platform_variables(cell: BuildCell, *, is_cross: bool) -> dict[str, str]:

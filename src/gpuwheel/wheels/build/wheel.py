@@ -17,7 +17,7 @@ from gpuwheel.wheels.build.backend import run_backend
 from gpuwheel.wheels.build.cache.journal import Journal
 from gpuwheel.wheels.build.library import BuiltLibraries, assemble, platform_tag
 from gpuwheel.wheels.build.merging import merge_parts, move_into_own_folder
-from gpuwheel.wheels.build.origins import Output, read_outputs
+from gpuwheel.wheels.build.origins import BuiltBinary, read_outputs
 from gpuwheel.wheels.build.repair import repair
 from gpuwheel.wheels.build.requirements import declare_framework, declare_suppliers
 from gpuwheel.wheels.build.shared_requirements import check_foreseen, foreseen_suppliers
@@ -34,7 +34,7 @@ from gpuwheel.wheels.plan.cells import BuildCell
 
 def make_wheel(
     workspace: Workspace, libraries: Sequence[BuiltLibraries], pythons: tuple[str, ...], out: Path
-) -> tuple[Path, list[Finding], list[Output]]:
+) -> tuple[Path, list[Finding], list[BuiltBinary]]:
     """Return the wheel, what an audit could not find without the sources, and the binaries that the backend gave."""
     cell = workspace.cell
     with progress.task(f"{cell.id}: building"):
@@ -43,7 +43,7 @@ def make_wheel(
         tree.add_fields("METADATA", "Requires-Dist", cell.settings.wheel.requires)
     journal = Journal.read(workspace.scratch)
     findings = list(missing_sources(tree, cell.package.folder, {*journal.compiled, *journal.reused}))
-    outputs: list[Output] = []
+    outputs: list[BuiltBinary] = []
     with progress.task(f"{cell.id}: repairing"):
         if cell.abi == "pure":
             _check_pure(tree)
@@ -112,7 +112,7 @@ def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
             shutil.copy(file, out / file.name)
 
 
-def _note_what_may_be_bundled(workspace: Workspace, outputs: Sequence[Output]) -> None:
+def _note_what_may_be_bundled(workspace: Workspace, outputs: Sequence[BuiltBinary]) -> None:
     """Count the libraries that the repair can reach through an RPATH, and those that they need in turn."""
     hosts = [output.binary.host for output in outputs if output.binary.host]
     folders: list[Path] = []

@@ -11,7 +11,7 @@ from gpuwheel.toolkits import layout, toolchain
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter, interpreter_in
 from gpuwheel.toolkits.recipes import Recipe
-from gpuwheel.toolkits.store import Installed
+from gpuwheel.toolkits.store import InstalledEnvironment
 from gpuwheel.wheels.build import variables
 from gpuwheel.wheels.build.build_requirements import own_requirements
 from gpuwheel.wheels.build.cache.compilers import toolchain_folders, wrap_compilers
@@ -20,14 +20,14 @@ from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.parallelism import knobs
 from gpuwheel.wheels.build.promised_gpus import show_promised_gpus
-from gpuwheel.wheels.build.trace.session import Session
+from gpuwheel.wheels.build.trace.session import TraceSession
 from gpuwheel.wheels.config.project import BuildSystem, ProjectFacts
 from gpuwheel.wheels.plan.cells import BuildCell
 from gpuwheel.wheels.siblings import Siblings
 
 
 @dataclass(frozen=True)
-class Site:
+class BuildAttempt:
     """Where one attempt at a cell takes place, and with what."""
 
     cell: BuildCell
@@ -37,7 +37,7 @@ class Site:
     store: CacheStore | None
     jobs: int
     environments: Environments
-    session: Session | None = None
+    session: TraceSession | None = None
     """What observes the commands of the attempt, once it has begun."""
 
     @property
@@ -54,11 +54,11 @@ class Site:
 
 @dataclass(frozen=True)
 class Workspace:
-    site: Site
+    site: BuildAttempt
     project: Path
     """The package's folder in the copy."""
     recipe: Recipe | None
-    toolchain: Installed | None
+    toolchain: InstalledEnvironment | None
     """None for a pure wheel."""
     venv: VirtualEnv | None
     env: dict[str, str]
@@ -116,7 +116,7 @@ class Workspace:
         return sorted({files[file] for file in others})
 
     @property
-    def session(self) -> Session:
+    def session(self) -> TraceSession:
         assert self.site.session is not None
         return self.site.session
 
@@ -131,7 +131,7 @@ class Workspace:
         return process.fill(text, self.placeholders)
 
 
-def prepare(site: Site, project: Path) -> Workspace:
+def prepare(site: BuildAttempt, project: Path) -> Workspace:
     """`project` is the package's folder in a copy of the sources, below the site's scratch folder."""
     cell, scratch, settings, environments = site.cell, site.scratch, site.cell.settings.build, site.environments
     env = variables.base_variables(settings, scratch) | variables.version_variables(cell)

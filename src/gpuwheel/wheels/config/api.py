@@ -1,9 +1,9 @@
 """The keys of `[tool.gpuwheel.api]`."""
 
-from gpuwheel.wheels.config.section import Section
+from gpuwheel.wheels.config.section import ConfigSection
 
 
-class ApiSettings(Section, frozen=True):
+class ApiSettings(ConfigSection, frozen=True):
     """The [API check](api-check.md)."""
 
     check: bool = True

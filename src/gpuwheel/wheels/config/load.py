@@ -11,7 +11,7 @@ from typing import Any
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform, Python, find_platform, this_platform
 from gpuwheel.gpus.models import Gpu, find_gpu
-from gpuwheel.toolkits.toolkit import BACKENDS, Toolkit
+from gpuwheel.toolkits.toolkit import SDKS, Toolkit
 from gpuwheel.wheels.config.decode import convert, located, normalise, read_toml
 from gpuwheel.wheels.config.matrix import MatrixTable
 from gpuwheel.wheels.config.packages import Package, read_packages
@@ -128,7 +128,7 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
         with located(_where(file, "siblings")):
             check_are_packages(settings.get("siblings", {}), packages)
 
-    toolkits = (parse_each(table.versions(key), partial(Toolkit.parse, key), _where(file, key)) for key in BACKENDS)
+    toolkits = (parse_each(table.versions(key), partial(Toolkit.parse, key), _where(file, key)) for key in SDKS)
     config = Config(
         project=project,
         file=file,

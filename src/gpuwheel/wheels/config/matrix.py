@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, get_args
 
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Python, find_platform
-from gpuwheel.toolkits.toolkit import BACKENDS, Backend, Toolkit
+from gpuwheel.toolkits.toolkit import SDKS, SdkName, Toolkit
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.matrix_keys import DriverMode, SanitizerTool, Source
 from gpuwheel.wheels.frameworks import FRAMEWORKS
@@ -42,7 +42,7 @@ class MatrixTable:
         readers: dict[str, Callable[[str], object]] = {
             "platform": find_platform,
             "python": Python.parse,
-            **{backend: partial(_version_of, backend) for backend in BACKENDS},
+            **{sdk: partial(_version_of, sdk) for sdk in SDKS},
             "source": partial(_one_of, get_args(Source)),
             "gpu": lambda name: config.gpu(name).name,
             "gpu-count": _count,
@@ -95,8 +95,8 @@ def names_framework_releases(config: "Config") -> bool:
     return any(config.table.versions(name) or name in matrix.axes or name in in_rows for name in FRAMEWORKS)
 
 
-def _version_of(backend: Backend, text: str) -> str:
-    return Toolkit.parse(backend, text).version
+def _version_of(sdk: SdkName, text: str) -> str:
+    return Toolkit.parse(sdk, text).version
 
 
 def _release_of(framework: Framework, text: str) -> str:

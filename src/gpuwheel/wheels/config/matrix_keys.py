@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from gpuwheel.wheels.config.section import Positive, Section
+from gpuwheel.wheels.config.section import ConfigSection, Positive
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 Source = Literal["wheels", "local"]
@@ -20,10 +20,10 @@ FRAMEWORK_AXES = {
 """The key of each registered framework, with what it means."""
 
 if TYPE_CHECKING:
-    _WithFrameworks = Section
+    _WithFrameworks = ConfigSection
 else:
     _WithFrameworks = msgspec.defstruct(
-        "_WithFrameworks", [(name, tuple[str, ...], ()) for name in FRAMEWORK_AXES], bases=(Section,)
+        "_WithFrameworks", [(name, tuple[str, ...], ()) for name in FRAMEWORK_AXES], bases=(ConfigSection,)
     )
 
 

@@ -15,7 +15,7 @@ _NAME_AT_LINE_START = re.compile(r"(?m)^(?:\w+ *= *)?\s*([A-Za-z0-9][\w.-]*) *(?
 
 
 @dataclass(frozen=True)
-class Needs:
+class DeclaredDependencies:
     """Names of projects, normalised."""
 
     to_build: set[str]
@@ -27,7 +27,7 @@ class Needs:
     has_computed_dependencies: bool
 
 
-def read_needs(folder: Path, document: Mapping[str, Any]) -> Needs:
+def read_needs(folder: Path, document: Mapping[str, Any]) -> DeclaredDependencies:
     """`document` is the package's pyproject.toml."""
     setup = _python_source(folder / "setup.py")
     in_setup = set(map(name_in, _QUOTED_NAME.findall(setup)))
@@ -39,7 +39,7 @@ def read_needs(folder: Path, document: Mapping[str, Any]) -> Needs:
     for table in (value_at(document, "project", "optional-dependencies"), value_at(document, "dependency-groups")):
         for requirements in table.values() if isinstance(table, dict) else ():
             optional |= _names_in(requirements)
-    return Needs(
+    return DeclaredDependencies(
         to_build=_names_in(value_at(document, "build-system", "requires")),
         to_run=_names_in(value_at(document, "project", "dependencies")),
         perhaps_to_build=in_backend | (in_setup if "setup_requires" in setup else set()),

@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.source_tree import project_files
-from gpuwheel.wheels.config.needs import Needs, order_by_needs, read_needs
+from gpuwheel.wheels.config.needs import DeclaredDependencies, order_by_needs, read_needs
 from gpuwheel.wheels.config.pyproject import name_in as name_in
 from gpuwheel.wheels.config.pyproject import normalised as normalised
 from gpuwheel.wheels.config.pyproject import read_pyproject as read_pyproject
@@ -72,11 +72,11 @@ def _package(label: str, folder: Path, document: dict[str, Any]) -> Package:
     return Package(label, folder, str(name) if name else None, bool(stable))
 
 
-def _with_needs(packages: Mapping[str, Package], needs: Mapping[str, Needs]) -> tuple[Package, ...]:
+def _with_needs(packages: Mapping[str, Package], needs: Mapping[str, DeclaredDependencies]) -> tuple[Package, ...]:
     """Return the packages in the order in which they build, each with the labels of those that it may need."""
     labels = {normalised(package.name or ""): label for label, package in packages.items()}
 
-    def edges(names_of: Callable[[Needs], set[str]]) -> list[tuple[str, str]]:
+    def edges(names_of: Callable[[DeclaredDependencies], set[str]]) -> list[tuple[str, str]]:
         pairs = (
             (label, other) for label in packages for name, other in labels.items() if name in names_of(needs[label])
         )

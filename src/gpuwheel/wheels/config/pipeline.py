@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpuwheel.wheels.config.section import Positive, Section
+from gpuwheel.wheels.config.section import ConfigSection, Positive
 
 STEP_LISTS = ("first", "before", "after")
 """The keys of `workflow.jobs.NAME` that add steps to a generated job."""
@@ -14,7 +14,7 @@ def is_whole_job(job: Mapping[str, Any]) -> bool:
     return "steps" in job or "uses" in job
 
 
-class CheckSettings(Section, frozen=True):
+class CheckSettings(ConfigSection, frozen=True):
     """A [check or a benchmark](pipeline.md#checks-and-benchmarks) of your own."""
 
     command: str
@@ -43,7 +43,7 @@ class CheckSettings(Section, frozen=True):
     """Whether the default branch [deploys](pipeline.md#deploying-docs) the artifact to GitHub Pages."""
 
 
-class WorkflowSettings(Section, frozen=True):
+class WorkflowSettings(ConfigSection, frozen=True):
     """The generated [pipeline](pipeline.md)."""
 
     source: str | None = None

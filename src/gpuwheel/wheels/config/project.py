@@ -35,7 +35,7 @@ class BuildSystemTable:
 
 
 @dataclass(frozen=True)
-class FrameworkUse:
+class FrameworkRequirement:
     """What a project's files say about one framework."""
 
     is_built_against: bool
@@ -55,7 +55,7 @@ class ProjectFacts:
     rocm_libraries: tuple[str, ...]
     framework: Framework | None
     """The one that its extensions are built against."""
-    frameworks: dict[str, FrameworkUse]
+    frameworks: dict[str, FrameworkRequirement]
     uses_rust: bool
     files: BuildFiles
 
@@ -143,10 +143,10 @@ def check_is_python_project(folder: Path) -> None:
         )
 
 
-def _use_of(framework: Framework, scripts: str, table: BuildSystemTable, declarations: str) -> FrameworkUse:
+def _use_of(framework: Framework, scripts: str, table: BuildSystemTable, declarations: str) -> FrameworkRequirement:
     """`declarations` is the text of the files in which requirements stand, each in quotes."""
     pin = re.search(rf"""["']({framework.name} *[=~<>!]=?[\d.*,=~<>! ]+)["']""", declarations)
-    return FrameworkUse(
+    return FrameworkRequirement(
         is_built_against=framework.is_used_by(scripts),
         requirement=pin[1] if pin else framework.name,
         is_build_requirement=table.lists(framework.name),

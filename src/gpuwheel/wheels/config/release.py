@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from gpuwheel.wheels.config.section import Positive, Section
+from gpuwheel.wheels.config.section import ConfigSection, Positive
 
 PYPI = "pypi"
 """The value of `index` that stands for uv's default index."""
 
 
-class ReleaseSettings(Section, frozen=True):
+class ReleaseSettings(ConfigSection, frozen=True):
     """Where and how releases are [published](publishing.md)."""
 
     index: str | None = None

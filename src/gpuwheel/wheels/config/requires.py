@@ -16,7 +16,7 @@ class OwnExtras:
 
 
 @dataclass(frozen=True)
-class Group:
+class DependencyGroup:
     """`--group test`: a dependency group of the package's pyproject.toml."""
 
     name: str
@@ -29,12 +29,12 @@ class RequirementFile:
     path: str
 
 
-def parse_item(text: str) -> Requirement | OwnExtras | Group | RequirementFile:
+def parse_item(text: str) -> Requirement | OwnExtras | DependencyGroup | RequirementFile:
     text = text.strip()
     if extras := re.fullmatch(r"\.\[([\w., -]+)\]", text):
         return OwnExtras(tuple(re.findall(r"[\w.-]+", extras[1])))
     if group := re.fullmatch(r"--group[ =] *([\w.-]+)", text):
-        return Group(group[1])
+        return DependencyGroup(group[1])
     if file := re.fullmatch(r"(?:-r|--requirement[ =]) *(\S.*)", text):
         return RequirementFile(file[1])
     try:

@@ -13,11 +13,11 @@ from gpuwheel.wheels.config.api import ApiSettings
 from gpuwheel.wheels.config.matrix_keys import MatrixSettings, SanitizerTool
 from gpuwheel.wheels.config.pipeline import CheckSettings, WorkflowSettings
 from gpuwheel.wheels.config.release import ReleaseSettings
-from gpuwheel.wheels.config.section import Positive, Section
+from gpuwheel.wheels.config.section import ConfigSection, Positive
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 
-class ToolchainSettings(Section, frozen=True):
+class ToolchainSettings(ConfigSection, frozen=True):
     """The compilers and libraries to build with. See [toolkits](toolkits.md)."""
 
     libraries: tuple[str, ...] | None = None
@@ -49,7 +49,7 @@ class ToolchainSettings(Section, frozen=True):
     """A container image to take it from instead. It may have `{version}` too."""
 
 
-class BuildSettings(Section, frozen=True):
+class BuildSettings(ConfigSection, frozen=True):
     """What a build sees and does. See [building](building.md)."""
 
     env: dict[str, str] = {}
@@ -83,7 +83,7 @@ class BuildSettings(Section, frozen=True):
     """Globs of files to keep beside the wheel. Tests find them in `{extras}`."""
 
 
-class LibrarySettings(Section, frozen=True):
+class LibrarySettings(ConfigSection, frozen=True):
     """This table selects the [library shape](building.md#two-shapes)."""
 
     package: str
@@ -100,7 +100,7 @@ class LibrarySettings(Section, frozen=True):
     """Which of the files that the build wrote, in the project or in `{build}`, to take."""
 
 
-class MergeSettings(Section, frozen=True):
+class MergeSettings(ConfigSection, frozen=True):
     """This table makes [one wheel of several toolkits' builds](building.md#one-wheel-for-two-cuda-versions)."""
 
     folder: str | None = None
@@ -114,7 +114,7 @@ class MergeSettings(Section, frozen=True):
     """
 
 
-class WheelSettings(Section, frozen=True):
+class WheelSettings(ConfigSection, frozen=True):
     """The names, tags and dependencies of the wheels. See [building](building.md)."""
 
     abi: Literal["auto", "python", "stable", "pure"] = "auto"
@@ -159,7 +159,7 @@ class WheelSettings(Section, frozen=True):
     """Whether debug information is removed on Linux. Without this, nvcc's output differs each time."""
 
 
-class AuditSettings(Section, frozen=True):
+class AuditSettings(ConfigSection, frozen=True):
     """What the [audit](audit.md) accepts."""
 
     waive: tuple[str, ...] = ()
@@ -178,7 +178,7 @@ class AuditSettings(Section, frozen=True):
     """Globs of libraries that the package can do without, so that they need not run on every promised GPU."""
 
 
-class TestSettings(Section, frozen=True):
+class TestSettings(ConfigSection, frozen=True):
     """How a wheel is [tested](testing.md)."""
 
     command: str | None = None
@@ -215,7 +215,7 @@ class TestSettings(Section, frozen=True):
     """
 
 
-class CacheSettings(Section, frozen=True):
+class CacheSettings(ConfigSection, frozen=True):
     """The [build cache](caching.md)."""
 
     shared: str | None = None
@@ -224,7 +224,7 @@ class CacheSettings(Section, frozen=True):
     """The size of the build cache."""
 
 
-class Settings(Section, frozen=True):
+class Settings(ConfigSection, frozen=True):
     """What may differ from cell to cell."""
 
     gpus: tuple[str, ...] = ()

@@ -7,5 +7,5 @@ import msgspec
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
-class Section(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True, kw_only=True):
+class ConfigSection(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True, kw_only=True):
     pass

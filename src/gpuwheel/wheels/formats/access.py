@@ -49,7 +49,7 @@ def scratch_file(size: int) -> IO[bytes]:
     return io.BytesIO() if size <= 4 * limits.MIB else tempfile.TemporaryFile()
 
 
-class Window:
+class FileWindow:
     """A part of a file. Reading outside it is an error, never a short read."""
 
     def __init__(self, file: IO[bytes], size: int, start: int = 0) -> None:
@@ -58,15 +58,15 @@ class Window:
         self.start = start
 
     @classmethod
-    def of(cls, data: bytes) -> "Window":
+    def of(cls, data: bytes) -> "FileWindow":
         return cls(io.BytesIO(data), len(data))
 
-    def part(self, offset: int, size: int) -> "Window":
+    def part(self, offset: int, size: int) -> "FileWindow":
         if offset < 0 or size < 0 or offset + size > self.size:
             raise MalformedError(f"it is cut short or damaged: {size} bytes at {offset} lie past its end")
-        return Window(self.file, size, self.start + offset)
+        return FileWindow(self.file, size, self.start + offset)
 
-    def rest(self, offset: int) -> "Window":
+    def rest(self, offset: int) -> "FileWindow":
         return self.part(offset, self.size - offset)
 
     def read(self, offset: int, size: int) -> bytes:
@@ -101,7 +101,7 @@ class Window:
 class Inflation:
     """The decompressed bytes of one stream at the start of a window, a chunk at a time."""
 
-    def __init__(self, window: Window, decompressor: Decompressor, limit: int) -> None:
+    def __init__(self, window: FileWindow, decompressor: Decompressor, limit: int) -> None:
         self._input = window.chunks(CHUNK // 2)
         self._decompressor = decompressor
         self._limit = limit
@@ -173,7 +173,7 @@ class Cursor:
         self.keep(found - self._at)
         return True
 
-    def finish(self) -> Window:
+    def finish(self) -> FileWindow:
         """Copy the rest, and return the copy."""
         while self._waiting or self._fill():
             self.keep(self._waiting)
@@ -181,7 +181,7 @@ class Cursor:
             self._copy.seek(self.offset - 1)
             self._copy.write(b"\0")
         self._copy.flush()
-        return Window(self._copy, self.offset)
+        return FileWindow(self._copy, self.offset)
 
     @property
     def _waiting(self) -> int:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpuwheel.core import limits
-from gpuwheel.wheels.formats.access import Inflation, Window, deflate_decompressor, zstd_decompressor
+from gpuwheel.wheels.formats.access import FileWindow, Inflation, deflate_decompressor, zstd_decompressor
 from gpuwheel.wheels.formats.elf import Elf
 from gpuwheel.wheels.formats.model import MalformedError
 
@@ -26,7 +26,7 @@ _PROCESSORS = {
 }
 
 
-def read_bundles(section: Window) -> Iterator[dict[str, int]]:
+def read_bundles(section: FileWindow) -> Iterator[dict[str, int]]:
     """Yield each bundle's targets, with the bytes that they take in the file."""
     offset = count = 0
     while (offset := section.skip_zeros(offset)) < section.size:
@@ -46,7 +46,7 @@ def code_object_target(elf: Elf) -> str:
     return _PROCESSORS.get(elf.flags & 0xFF, f"unknown-{elf.flags & 0xFF:#x}")
 
 
-def _read_plain(bundle: Window) -> tuple[dict[str, int], int]:
+def _read_plain(bundle: FileWindow) -> tuple[dict[str, int], int]:
     magic, count = bundle.unpack("<24sQ", 0)
     if magic != PLAIN_MAGIC or count > _MAX_TARGETS:
         raise MalformedError("its AMD device code is no offload bundle")
@@ -65,7 +65,7 @@ def _read_plain(bundle: Window) -> tuple[dict[str, int], int]:
     return targets, end
 
 
-def _read_compressed(bundle: Window) -> tuple[dict[str, int], int]:
+def _read_compressed(bundle: FileWindow) -> tuple[dict[str, int], int]:
     version, method = bundle.unpack("<HH", 4)
     if version not in _COMPRESSED_HEADERS or method not in (0, 1):
         raise MalformedError(f"a compressed offload bundle has the unknown version {version} or method {method}")
@@ -80,7 +80,7 @@ def _read_compressed(bundle: Window) -> tuple[dict[str, int], int]:
     table = b""
     while len(table) < min(raw_size, 64 * 1024) and (chunk := next(chunks, b"")):
         table += chunk
-    targets, end = _read_plain(Window.of(table))
+    targets, end = _read_plain(FileWindow.of(table))
     if end > raw_size:
         raise MalformedError("a compressed offload bundle is shorter than its table says")
     if not stated_size:

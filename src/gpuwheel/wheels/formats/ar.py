@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from gpuwheel.core import limits
-from gpuwheel.wheels.formats.access import Window
+from gpuwheel.wheels.formats.access import FileWindow
 from gpuwheel.wheels.formats.model import MalformedError
 
 MAGIC = b"!<arch>\n"
 _HEADER_SIZE = 60
 
 
-def members(archive: Window, *, whole: bool = True) -> Iterator[tuple[str, Window]]:
+def members(archive: FileWindow, *, whole: bool = True) -> Iterator[tuple[str, FileWindow]]:
     """Yield names and contents. Unless the window is `whole`, other data may follow the last member."""
     offset = len(MAGIC)
     for _ in range(limits.ENTRIES):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gpuwheel.core import limits
 from gpuwheel.wheels.formats import cubin
-from gpuwheel.wheels.formats.access import CHUNK, Window
+from gpuwheel.wheels.formats.access import CHUNK, FileWindow
 from gpuwheel.wheels.formats.model import Container, MalformedError, Section
 
 _READ_ONLY = (".rodata", ".lrodata", ".rdata")
@@ -23,7 +23,7 @@ _LONGEST_PTX_HEADER = 512
 _PTX_KERNEL = re.compile(rb"\.entry\s+[\w$]+\s*\(")
 
 
-def library_names(sections: Sequence[Section], window: Window) -> frozenset[str]:
+def library_names(sections: Sequence[Section], window: FileWindow) -> frozenset[str]:
     """Return the names of shared libraries among a binary's strings, as it would give them to the loader."""
     names: set[str] = set()
     has_wide_names = any(section.name == ".rdata" for section in sections)
@@ -39,7 +39,7 @@ def library_names(sections: Sequence[Section], window: Window) -> frozenset[str]
     return frozenset(names)
 
 
-def ptx_texts(sections: Sequence[Section], window: Window) -> list[Container]:
+def ptx_texts(sections: Sequence[Section], window: FileWindow) -> list[Container]:
     """Return the PTX modules that a binary holds as strings, as bin2c and Rust's `include_str!` leave them."""
     starts: set[int] = set()
     for offset, data in _chunks(sections, window, (*_READ_ONLY, *_WRITABLE)):
@@ -55,13 +55,13 @@ def ptx_texts(sections: Sequence[Section], window: Window) -> list[Container]:
         text = _string_at(window.part(start, next_start - start))
         if _PTX_KERNEL.search(text):
             try:
-                found.append(Container(start, len(text), (cubin.read_ptx(Window.of(text)),), role="text"))
+                found.append(Container(start, len(text), (cubin.read_ptx(FileWindow.of(text)),), role="text"))
             except MalformedError:
                 continue  # It is a template, whose target is filled in at run time.
     return found
 
 
-def _chunks(sections: Sequence[Section], window: Window, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
+def _chunks(sections: Sequence[Section], window: FileWindow, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
     """Yield the bytes of some sections, with their offsets, in chunks that overlap by more than a name or a header."""
     for section in sections:
         if section.name in names:
@@ -70,7 +70,7 @@ def _chunks(sections: Sequence[Section], window: Window, names: Sequence[str]) -
                 yield offset, window.read(offset, min(CHUNK + 2 * _LONGEST_PTX_HEADER, end - offset))
 
 
-def _string_at(window: Window) -> bytes:
+def _string_at(window: FileWindow) -> bytes:
     """Return the bytes up to the first null. Rust's strings have none, and run on into the next."""
     parts = []
     for chunk in window.part(0, min(window.size, limits.TABLE_BYTES)).chunks(64 * 1024):

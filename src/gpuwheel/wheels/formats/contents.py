@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 from gpuwheel.core import limits
 from gpuwheel.core.resources import usable_cores
 from gpuwheel.wheels.formats import zips
-from gpuwheel.wheels.formats.access import CHUNK, Window, scratch_file
+from gpuwheel.wheels.formats.access import CHUNK, FileWindow, scratch_file
 from gpuwheel.wheels.formats.model import Binary, MalformedError
 from gpuwheel.wheels.formats.reader import read_binary, read_file
 from gpuwheel.wheels.formats.wheels import RecordEntry, WheelMetadata, encode_digest, is_wheel, read_metadata
@@ -63,19 +63,19 @@ def read_contents(path: Path) -> Contents:
     return Contents(path, "binary", binary.size, (binary,))
 
 
-def open_binaries(contents: Contents, binaries: Iterable[Binary]) -> Iterator[tuple[Binary, Window]]:
+def open_binaries(contents: Contents, binaries: Iterable[Binary]) -> Iterator[tuple[Binary, FileWindow]]:
     """Yield each binary with all its bytes, which can be read until the next one is asked for."""
     if contents.kind in ("folder", "binary"):
         for binary in binaries:
             path = contents.path / binary.path if contents.kind == "folder" else contents.path
             with path.open("rb") as file:
-                yield binary, Window(file, binary.size)
+                yield binary, FileWindow(file, binary.size)
         return
     members = {member.filename: member for member in zips.list_members(contents.path)}
     for binary in binaries:
         with scratch_file(binary.size) as copy:
             copy.writelines(zips.member_chunks(contents.path, members[binary.path]))
-            yield binary, Window(copy, binary.size)
+            yield binary, FileWindow(copy, binary.size)
 
 
 def read_members(contents: Contents, names: Iterable[str]) -> Iterator[tuple[str, bytes]]:

@@ -5,9 +5,9 @@ import struct
 
 from gpuwheel.gpus.cuda import Version, releases
 from gpuwheel.gpus.targets import Target
-from gpuwheel.wheels.formats.access import Window
+from gpuwheel.wheels.formats.access import FileWindow
 from gpuwheel.wheels.formats.elf import Elf
-from gpuwheel.wheels.formats.model import Code, Kernels, MalformedError
+from gpuwheel.wheels.formats.model import DeviceImage, Kernels, MalformedError
 
 KERNEL_SECTION = ".text."
 """How the name of every section with machine code begins."""
@@ -47,7 +47,7 @@ def has_kernels(cubin: Elf) -> bool:
     return any(section.name.startswith(KERNEL_SECTION) for section in cubin.sections)
 
 
-def cubin_kernels(window: Window) -> Kernels:
+def cubin_kernels(window: FileWindow) -> Kernels:
     """Return the kernels that a cubin defines. An empty one sets up its stack at most, and then ends."""
     image = Elf(window)
     sections = {section.name: section for section in image.sections}
@@ -61,7 +61,7 @@ def cubin_kernels(window: Window) -> Kernels:
     return kernels
 
 
-def ptx_kernels(window: Window) -> Kernels:
+def ptx_kernels(window: FileWindow) -> Kernels:
     """Return the kernels that PTX text defines."""
     text = re.sub(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", b" ", b"".join(window.chunks()), flags=re.DOTALL)
     return {
@@ -71,14 +71,14 @@ def ptx_kernels(window: Window) -> Kernels:
     }
 
 
-def read_ptx(window: Window) -> Code:
+def read_ptx(window: FileWindow) -> DeviceImage:
     text = window.head(256 * 1024)
     version = re.search(rb"^[ \t]*\.version\s+(\d{1,3})\.(\d{1,3})", text, re.MULTILINE)
     target = re.search(rb"^[ \t]*\.target\s+(?:sm|compute)_(\d{1,3})([af]?)", text, re.MULTILINE)
     if not version or not target:
         raise MalformedError("it has no .version and .target lines")
     isa = (int(version[1]), int(version[2]))
-    return Code(Target(int(target[1]), target[2].decode(), "compute"), window.size, isa)
+    return DeviceImage(Target(int(target[1]), target[2].decode(), "compute"), window.size, isa)
 
 
 def toolkit_of_ptx(isa: Version) -> Version | None:

@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpuwheel.core import limits
-from gpuwheel.wheels.formats.access import Window
-from gpuwheel.wheels.formats.model import Host, MalformedError, Section
+from gpuwheel.wheels.formats.access import FileWindow
+from gpuwheel.wheels.formats.model import HostCode, MalformedError, Section
 
 MAGIC = b"\x7fELF"
 EM_CUDA = 190
@@ -68,7 +68,7 @@ class _Segment(NamedTuple):
 class _Strings:
     """A string table. Entries may share their bytes, so the text handed out is bounded as well."""
 
-    def __init__(self, table: Window) -> None:
+    def __init__(self, table: FileWindow) -> None:
         self._table = table
         # The table of a very large library stays in its file.
         self._data = table.head(table.size) if table.size <= limits.TABLE_BYTES else None
@@ -89,7 +89,7 @@ class _Strings:
 
 
 class Elf:
-    def __init__(self, window: Window) -> None:
+    def __init__(self, window: FileWindow) -> None:
         self.window = window
         magic, word_size, byte_order, self.abi_version = window.unpack("4sBB2xB", 0)
         if magic != MAGIC or word_size not in _LAYOUTS or byte_order not in (1, 2):
@@ -124,9 +124,9 @@ class Elf:
         section = self._section(name)
         return section.read(0, section.size)
 
-    def _section(self, name: str) -> Window:
+    def _section(self, name: str) -> FileWindow:
         section = next((section for section in self.sections if section.name == name), None)
-        return self.window.part(section.offset, section.size) if section else Window.of(b"")
+        return self.window.part(section.offset, section.size) if section else FileWindow.of(b"")
 
     def check_complete(self) -> None:
         """Raise if the file ends before what a loader would map."""
@@ -134,7 +134,7 @@ class Elf:
             if segment.size:
                 self.window.part(segment.offset, segment.size)
 
-    def host(self) -> Host | None:
+    def host(self) -> HostCode | None:
         """Describe a shared library or program. An object file has no such side."""
         if self._type not in (_ET_EXEC, _ET_DYN):
             return None
@@ -143,7 +143,7 @@ class Elf:
         machines = (machine + "le" if machine == "ppc64" and self._order == "<" else machine,)
         entries = self._dynamic_entries()
         if not entries:
-            return Host(machines, is_program=self._type == _ET_EXEC)
+            return HostCode(machines, is_program=self._type == _ET_EXEC)
 
         tags = dict(entries)
         strings = _Strings(self.window.part(self._offset_of(tags.get(_DT_STRTAB)), tags.get(_DT_STRSZ, 0)))
@@ -153,7 +153,7 @@ class Elf:
         for library, version, _ in needs:
             versions[library] = (*versions.get(library, ()), version)
         imports, exports = self._symbols(strings, {index: version for _, version, index in needs})
-        return Host(
+        return HostCode(
             machines=machines,
             needed=tuple(strings[value] for tag, value in entries if tag == _DT_NEEDED),
             soname=strings[tags[_DT_SONAME]] if _DT_SONAME in tags else None,

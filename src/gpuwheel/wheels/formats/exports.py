@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpuwheel.wheels.formats import elf
-from gpuwheel.wheels.formats.access import CHUNK, Window, scratch_file
+from gpuwheel.wheels.formats.access import CHUNK, FileWindow, scratch_file
 from gpuwheel.wheels.formats.model import Format, MalformedError
 from gpuwheel.wheels.formats.reader import format_of
 
@@ -20,7 +20,7 @@ def read_exports(size: int, chunks: Iterable[bytes]) -> Exports:
     with scratch_file(size) as copy:
         copy.writelines(chunks)
         copy.flush()
-        window = Window(copy, size)
+        window = FileWindow(copy, size)
         kind = format_of("", window.head(CHUNK))
         if kind == "elf":
             return Exports("elf", elf.Elf(window).exports())

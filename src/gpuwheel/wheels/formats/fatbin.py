@@ -10,8 +10,8 @@ from gpuwheel.core import limits
 from gpuwheel.gpus.cuda import Version
 from gpuwheel.gpus.targets import Kind, Target
 from gpuwheel.wheels.formats import cubin, elf
-from gpuwheel.wheels.formats.access import Cursor, Inflation, Window, zstd_decompressor
-from gpuwheel.wheels.formats.model import Code, Container, Kernels, MalformedError, Section
+from gpuwheel.wheels.formats.access import Cursor, FileWindow, Inflation, zstd_decompressor
+from gpuwheel.wheels.formats.model import Container, DeviceImage, Kernels, MalformedError, Section
 
 MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 _CONTAINER = struct.Struct("<8sQ")
@@ -63,11 +63,11 @@ class _Entry(NamedTuple):
     def fits(self, room: int) -> bool:
         return self.mark == _ENTRY_MARK and _ENTRY.size <= self.header_size <= _MAX_ENTRY_HEADER and self.size <= room
 
-    def code(self) -> Code:
+    def code(self) -> DeviceImage:
         suffix = next((letter for flag, letter in _SUFFIXES.items() if self.flags & flag), "")
         kind = _KINDS[self.kind]
         isa = (self.major, self.minor) if kind == "compute" else None
-        return Code(Target(self.capability, suffix, kind), self.size, isa, bool(self.flags & _ZSTD))
+        return DeviceImage(Target(self.capability, suffix, kind), self.size, isa, bool(self.flags & _ZSTD))
 
 
 @dataclass
@@ -88,7 +88,7 @@ class Fatbins:
             else:
                 cursor.keep(len(MAGIC))  # A constant in code that handles fatbins, or damage.
 
-    def assign_roles(self, sections: list[Section], window: Window) -> None:
+    def assign_roles(self, sections: list[Section], window: FileWindow) -> None:
         """Mark the inputs and the results of device links."""
         inputs = [section for section in sections if section.name in _RELOCATABLE_SECTIONS]
         if not inputs:
@@ -102,12 +102,12 @@ class Fatbins:
         for span in map(self._span, inputs):
             self.containers[span] = [replace(container, role="relocatable") for container in self.containers[span]]
 
-    def check_sections(self, sections: list[Section], window: Window) -> None:
+    def check_sections(self, sections: list[Section], window: FileWindow) -> None:
         for section in sections:
             if is_section(section.name):
                 self.check_filled(section, window)
 
-    def check_filled(self, section: Section, window: Window) -> None:
+    def check_filled(self, section: Section, window: FileWindow) -> None:
         """Require that only padding lies between the containers of a section."""
         inside = self.containers[self._span(section)]
         gap_starts = [section.offset, *(container.offset + container.size for container in inside)]
@@ -160,7 +160,7 @@ class Fatbins:
             raise MalformedError("a cubin in it is damaged")
         if is_sample:
             self._samples += 1
-            if toolkit := cubin.cubin_toolkit(elf.Elf(Window.of(payload))):
+            if toolkit := cubin.cubin_toolkit(elf.Elf(FileWindow.of(payload))):
                 self.toolkit = max(self.toolkit or toolkit, toolkit)
                 self._sampled_formats.add(entry.format)
         return cubin.KERNEL_SECTION.encode() in payload
@@ -175,7 +175,7 @@ def is_section(name: str) -> bool:
     return name in _CODE_SECTIONS or name in _RELOCATABLE_SECTIONS
 
 
-def kernels_in(container: Window, targets: Collection[Target]) -> dict[Target, Kernels]:
+def kernels_in(container: FileWindow, targets: Collection[Target]) -> dict[Target, Kernels]:
     """Return the kernels that a container holds for some of its targets, leaving out those that cannot be read."""
     kernels: dict[Target, Kernels] = {}
     offset = _CONTAINER.size
@@ -202,10 +202,10 @@ def with_only(container: bytes, targets: Collection[Target]) -> bytes:
     return _CONTAINER.pack(MAGIC, sum(map(len, kept))) + b"".join(kept)
 
 
-def _kernels_of_entry(stored: Window, entry: _Entry) -> Kernels:
+def _kernels_of_entry(stored: FileWindow, entry: _Entry) -> Kernels:
     if entry.payload_size > limits.allowed_unpacked(entry.stored_size):
         raise MalformedError(f"{entry.stored_size} bytes of its device code would unpack to {entry.payload_size}")
-    payload = Window.of(_payload(b"".join(stored.chunks()), entry))
+    payload = FileWindow.of(_payload(b"".join(stored.chunks()), entry))
     return cubin.cubin_kernels(payload) if _KINDS[entry.kind] == "sm" else cubin.ptx_kernels(payload)
 
 
@@ -225,7 +225,7 @@ def _starts_container(cursor: Cursor) -> bool:
 
 def _payload(stored: bytes, entry: _Entry) -> bytes:
     if entry.flags & _ZSTD:
-        return b"".join(Inflation(Window.of(stored), zstd_decompressor(), entry.raw_size))
+        return b"".join(Inflation(FileWindow.of(stored), zstd_decompressor(), entry.raw_size))
     if entry.flags & _LZ4:
         import lz4.block
 
@@ -236,7 +236,7 @@ def _payload(stored: bytes, entry: _Entry) -> bytes:
     return stored
 
 
-def _linked_offsets(sections: list[Section], window: Window) -> set[int]:
+def _linked_offsets(sections: list[Section], window: FileWindow) -> set[int]:
     """Follow the registration records of device links. Some linkers leave their pointers to the loader."""
     offsets = set()
     home = next((section for section in sections if section.name in _CODE_SECTIONS), None)

@@ -12,7 +12,7 @@ from itertools import islice
 
 from gpuwheel.core import limits
 from gpuwheel.wheels.formats.elf import Elf
-from gpuwheel.wheels.formats.model import Host
+from gpuwheel.wheels.formats.model import HostCode
 
 _MOST_CODE = 32 * limits.MIB
 _MOST_CANDIDATES = 200
@@ -32,7 +32,7 @@ _ASKS_FOR_FEATURES = re.compile(r"cpuinfo|cpu_?(capab|feature|flags|has|model|su
 _FUNCTION_TABLE = b"\x01\x1b\x03\x3b"
 
 
-def untested_instructions(image: Elf, host: Host, *, has_cuda_runtime: bool) -> str | None:
+def untested_instructions(image: Elf, host: HostCode, *, has_cuda_runtime: bool) -> str | None:
     """Return the newest instruction set that a library needs beyond its processor's baseline, if that can be seen.
 
     A library that asks for the processor's features anywhere is taken to guard all such code.

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from gpuwheel.gpus.targets import Target
 from gpuwheel.wheels.formats import cubin, fatbin
-from gpuwheel.wheels.formats.access import Window
+from gpuwheel.wheels.formats.access import FileWindow
 from gpuwheel.wheels.formats.model import Binary, Container, Kernels
 
 # CUB puts this kernel into every source file that includes it, to ask which architecture was compiled for.
@@ -13,7 +13,7 @@ _CUB_PLACEHOLDER = re.compile(r"_ZN\w*3cub\w*11EmptyKernelIvEEvv")
 
 
 def read_kernels(
-    binary: Binary, window: Window, container: Container, targets: Collection[Target]
+    binary: Binary, window: FileWindow, container: Container, targets: Collection[Target]
 ) -> dict[Target, Kernels]:
     """Return the kernels that one container of a binary holds for some of its targets."""
     part = window.part(container.offset, container.size)

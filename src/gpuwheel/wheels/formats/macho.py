@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterator
 
 from gpuwheel.gpus.cuda import Version
-from gpuwheel.wheels.formats.access import Window
-from gpuwheel.wheels.formats.model import Host, MalformedError
+from gpuwheel.wheels.formats.access import FileWindow
+from gpuwheel.wheels.formats.model import HostCode, MalformedError
 
 # The names are those of Apple's headers: mach-o/fat.h, mach-o/loader.h and mach-o/nlist.h.
 _FAT_MAGIC = 0xCAFEBABE
@@ -35,7 +35,7 @@ _LOADS = (_LC_LOAD_DYLIB, _LC_LOAD_WEAK_DYLIB, _LC_REEXPORT_DYLIB)
 _MAX_COMMANDS = 10_000
 
 
-def read_macho(window: Window) -> Host:
+def read_macho(window: FileWindow) -> HostCode:
     machines: list[str] = []
     names: dict[int, list[str]] = {kind: [] for kind in (*_LOADS, _LC_RPATH, _LC_ID_DYLIB)}
     versions: dict[str, Version] = {}
@@ -51,7 +51,7 @@ def read_macho(window: Window) -> Host:
                 versions[machines[-1]] = (major, minor)
             elif kind in _SEGMENT_EXTENTS:
                 image.part(*command.unpack(*_SEGMENT_EXTENTS[kind]))  # Raises for a file that is cut short.
-    return Host(
+    return HostCode(
         machines=tuple(machines),
         needed=tuple(dict.fromkeys(name for kind in _LOADS for name in names[kind])),
         soname=next(iter(names[_LC_ID_DYLIB]), None),
@@ -60,7 +60,7 @@ def read_macho(window: Window) -> Host:
     )
 
 
-def macho_exports(window: Window) -> dict[str, bool]:
+def macho_exports(window: FileWindow) -> dict[str, bool]:
     """Names are as C spells them, without the linker's leading underscore."""
     exports = {}
     for image in _slices(window):
@@ -75,7 +75,7 @@ def macho_exports(window: Window) -> dict[str, bool]:
     return exports
 
 
-def _slices(window: Window) -> list[Window]:
+def _slices(window: FileWindow) -> list[FileWindow]:
     magic, count = window.unpack(">II", 0)
     if magic not in _FAT_SLICES:
         return [window]
@@ -83,7 +83,7 @@ def _slices(window: Window) -> list[Window]:
     return [window.part(*window.unpack(layout, 8 + index * size)) for index in range(count)]
 
 
-def _commands(image: Window) -> Iterator[tuple[int, Window]]:
+def _commands(image: FileWindow) -> Iterator[tuple[int, FileWindow]]:
     magic, count = image.unpack("<I12xI", 0)
     if magic not in _HEADER_SIZES or count > _MAX_COMMANDS:
         raise MalformedError("its Mach-O header is damaged")

@@ -32,7 +32,7 @@ class Section:
 
 
 @dataclass(frozen=True, slots=True)
-class Code:
+class DeviceImage:
     """One entry of a container."""
 
     target: Target
@@ -49,7 +49,7 @@ class Container:
 
     offset: int
     size: int
-    code: tuple[Code, ...]
+    code: tuple[DeviceImage, ...]
     has_kernels: bool = True
     role: Literal["plain", "relocatable", "linked", "text"] = "plain"
     """With separable compilation, the relocatable containers are the inputs of a linked one.
@@ -76,7 +76,7 @@ class SyclImage:
 
 
 @dataclass(frozen=True)
-class Host:
+class HostCode:
     """The CPU side of a shared library or program."""
 
     machines: tuple[str, ...]
@@ -108,7 +108,7 @@ class Binary:
     path: str
     size: int
     format: Format
-    host: Host | None = None
+    host: HostCode | None = None
     containers: tuple[Container, ...] = ()
     amd_bundles: tuple[Mapping[str, int], ...] = ()
     """Each bundle's targets, with the bytes that they take."""

@@ -8,14 +8,14 @@ from typing import Any
 
 import pefile
 
-from gpuwheel.wheels.formats.access import Window
-from gpuwheel.wheels.formats.model import Host, MalformedError, Section
+from gpuwheel.wheels.formats.access import FileWindow
+from gpuwheel.wheels.formats.model import HostCode, MalformedError, Section
 
 _MACHINES = {0x14C: "i686", 0x8664: "x86_64", 0xAA64: "aarch64"}
 _MAX_ORDINALS = 2**16
 
 
-def read_pe(window: Window) -> tuple[Host, list[Section]]:
+def read_pe(window: FileWindow) -> tuple[HostCode, list[Section]]:
     with _mapped(window) as data:
         image = _parse(data, ["IMPORT", "EXPORT"], most_exports=5000)
         if len(image.sections) != image.FILE_HEADER.NumberOfSections:
@@ -26,7 +26,7 @@ def read_pe(window: Window) -> tuple[Host, list[Section]]:
         return _host(image), [_section(section, base) for section in image.sections]
 
 
-def pe_exports(window: Window) -> dict[str, bool]:
+def pe_exports(window: FileWindow) -> dict[str, bool]:
     with _mapped(window) as data:
         return dict.fromkeys(_exported_names(_parse(data, ["EXPORT"], most_exports=_MAX_ORDINALS)), True)
 
@@ -45,11 +45,11 @@ def _exported_names(image: Any) -> list[str]:
     return [_text(symbol.name) for symbol in exported.symbols if symbol.name] if exported else []
 
 
-def _host(image: Any) -> Host:
+def _host(image: Any) -> HostCode:
     libraries = getattr(image, "DIRECTORY_ENTRY_IMPORT", [])
     exported = getattr(image, "DIRECTORY_ENTRY_EXPORT", None)
     machine = image.FILE_HEADER.Machine
-    return Host(
+    return HostCode(
         machines=(_MACHINES.get(machine, f"PE machine {machine:#x}"),),
         needed=tuple(_text(library.dll) for library in libraries),
         soname=_text(exported.name) if exported and exported.name else None,
@@ -73,7 +73,7 @@ def _text(name: bytes) -> str:
 
 
 @contextmanager
-def _mapped(window: Window) -> Iterator[bytes | mmap.mmap]:
+def _mapped(window: FileWindow) -> Iterator[bytes | mmap.mmap]:
     if isinstance(window.file, io.BytesIO):
         yield window.file.getvalue()
     else:

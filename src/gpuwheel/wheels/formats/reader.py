@@ -9,11 +9,11 @@ from pathlib import Path
 
 from gpuwheel.gpus.libraries import cuda_major_of
 from gpuwheel.wheels.formats import amd, ar, constants, cubin, elf, fatbin, sycl
-from gpuwheel.wheels.formats.access import CHUNK, Cursor, Window, scratch_file
+from gpuwheel.wheels.formats.access import CHUNK, Cursor, FileWindow, scratch_file
 from gpuwheel.wheels.formats.elf import Elf
 from gpuwheel.wheels.formats.fatbin import Fatbins
 from gpuwheel.wheels.formats.instructions import untested_instructions
-from gpuwheel.wheels.formats.model import Binary, Code, Container, Format, MalformedError, Section
+from gpuwheel.wheels.formats.model import Binary, Container, DeviceImage, Format, MalformedError, Section
 
 _BINARY_NAME = re.compile(r".*\.(so(\.\d+)*|dll|pyd|dylib|cubin|fatbin|hsaco)", re.IGNORECASE)
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT\b|GROUP\b|OUTPUT_FORMAT\b)")
@@ -76,7 +76,7 @@ def format_of(path: str, head: bytes) -> Format | None:
     return "unknown" if has_binary_name(path) and not _LINKER_SCRIPT.match(head) else None
 
 
-def _read_structure(binary: Binary, window: Window, found: Fatbins) -> Binary:
+def _read_structure(binary: Binary, window: FileWindow, found: Fatbins) -> Binary:
     match binary.format:
         case "elf":
             return _read_elf(binary, window, found)
@@ -104,7 +104,7 @@ def _read_structure(binary: Binary, window: Window, found: Fatbins) -> Binary:
             raise MalformedError("it is named like a binary, but has no known format")
 
 
-def _read_elf(binary: Binary, window: Window, found: Fatbins) -> Binary:
+def _read_elf(binary: Binary, window: FileWindow, found: Fatbins) -> Binary:
     image = Elf(window)
     host = image.host()
     if host and not binary.is_nvidia_library:
@@ -115,7 +115,7 @@ def _read_elf(binary: Binary, window: Window, found: Fatbins) -> Binary:
 
 def _read_cubin(binary: Binary, image: Elf) -> Binary:
     image.check_complete()
-    code = Code(cubin.cubin_target(image), binary.size)
+    code = DeviceImage(cubin.cubin_target(image), binary.size)
     return replace(
         binary,
         containers=(Container(0, binary.size, (code,), cubin.has_kernels(image)),),
@@ -124,13 +124,13 @@ def _read_cubin(binary: Binary, image: Elf) -> Binary:
     )
 
 
-def _read_loose_amd(window: Window) -> tuple[dict[str, int], ...]:
+def _read_loose_amd(window: FileWindow) -> tuple[dict[str, int], ...]:
     if window.head(len(elf.MAGIC)) == elf.MAGIC:
         return ({amd.code_object_target(Elf(window)): window.size},)
     return tuple(amd.read_bundles(window))
 
 
-def _archive_sections(window: Window) -> Iterator[Section]:
+def _archive_sections(window: FileWindow) -> Iterator[Section]:
     """Yield the sections of an archive's objects that could hold device code, at offsets in the archive."""
     for _, member in ar.members(window):
         if member.head(len(elf.MAGIC)) == elf.MAGIC:
@@ -139,7 +139,7 @@ def _archive_sections(window: Window) -> Iterator[Section]:
                     yield replace(section, offset=member.start + section.offset)
 
 
-def _with_sections(binary: Binary, sections: list[Section], window: Window, found: Fatbins) -> Binary:
+def _with_sections(binary: Binary, sections: list[Section], window: FileWindow, found: Fatbins) -> Binary:
     found.check_sections(sections, window)
     found.assign_roles(sections, window)
     amd_parts = [window.part(each.offset, each.size) for each in sections if each.name in amd.SECTIONS]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpuwheel.wheels.formats.fatbin import with_only
-from gpuwheel.wheels.formats.model import Binary, Code
+from gpuwheel.wheels.formats.model import Binary, DeviceImage
 
-Chooser = Callable[[Sequence[Code]], Sequence[Code]]
+Chooser = Callable[[Sequence[DeviceImage]], Sequence[DeviceImage]]
 """Says which entries of a container stay."""
 
 
@@ -24,7 +24,7 @@ def slim(file: Path, binary: Binary, choose: Chooser) -> None:
                 stream.write(kept.ljust(container.size, b"\0"))
 
 
-def code_for(capabilities: Sequence[int], held: Sequence[Code]) -> list[Code]:
+def code_for(capabilities: Sequence[int], held: Sequence[DeviceImage]) -> list[DeviceImage]:
     """Return the entries that some GPUs need: for the first the best there is, and for each other one that runs.
 
     Where nothing runs, the smallest entry stays, so that an audit still sees that these kernels are not for that GPU.

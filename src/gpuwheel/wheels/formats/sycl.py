@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gpuwheel.core import limits
 from gpuwheel.wheels.formats import ar, elf
-from gpuwheel.wheels.formats.access import ZSTD_MAGIC, Inflation, Window, zstd_decompressor
+from gpuwheel.wheels.formats.access import ZSTD_MAGIC, FileWindow, Inflation, zstd_decompressor
 from gpuwheel.wheels.formats.model import MalformedError, SyclImage
 
 SPIRV_MAGIC = b"\x03\x02\x23\x07"
@@ -28,7 +28,7 @@ def is_section(name: str) -> bool:
     return bool(_SECTION.fullmatch(name))
 
 
-def read_images(section: Window) -> Iterator[SyclImage]:
+def read_images(section: FileWindow) -> Iterator[SyclImage]:
     offset = 0
     budget = limits.allowed_unpacked(section.size)
     for _ in range(_MAX_IMAGES):
@@ -41,14 +41,14 @@ def read_images(section: Window) -> Iterator[SyclImage]:
         inflation = Inflation(rest, zstd_decompressor(), budget)
         with tempfile.TemporaryFile() as unpacked:
             unpacked.writelines(inflation)
-            image = _identify(Window(unpacked, inflation.produced))
+            image = _identify(FileWindow(unpacked, inflation.produced))
         yield replace(image, size=inflation.consumed)
         budget -= inflation.produced
         offset += inflation.consumed
     raise MalformedError(f"it holds more than {_MAX_IMAGES} SYCL images")
 
 
-def _read_uncompressed(images: Window) -> Iterator[SyclImage]:
+def _read_uncompressed(images: FileWindow) -> Iterator[SyclImage]:
     """SPIR-V states no length, so a run of such images counts as one, up to the first of another kind."""
     end = _find(images, ar.MAGIC) if images.head(len(SPIRV_MAGIC)) == SPIRV_MAGIC else images.size
     yield _identify(images.part(0, end))
@@ -56,7 +56,7 @@ def _read_uncompressed(images: Window) -> Iterator[SyclImage]:
         yield _identify(images.rest(end))
 
 
-def _identify(image: Window) -> SyclImage:
+def _identify(image: FileWindow) -> SyclImage:
     head = image.head(len(ar.MAGIC))
     if head.startswith(SPIRV_MAGIC):
         return SyclImage(image.size, None, _spirv_has_code(image))
@@ -69,7 +69,7 @@ def _identify(image: Window) -> SyclImage:
     return SyclImage(image.size, tuple(name[1] for name in names if name) or (UNKNOWN_DEVICE,))
 
 
-def _spirv_has_code(modules: Window) -> bool:
+def _spirv_has_code(modules: FileWindow) -> bool:
     if modules.size > _MAX_EMPTY_MODULES:
         return True
     words = struct.unpack_from(f"<{modules.size // 4}I", modules.head(modules.size))
@@ -83,7 +83,7 @@ def _spirv_has_code(modules: Window) -> bool:
     return False
 
 
-def _find(window: Window, magic: bytes) -> int:
+def _find(window: FileWindow, magic: bytes) -> int:
     offset, tail = 0, b""
     for chunk in window.chunks():
         if (found := (tail + chunk).find(magic)) >= 0:

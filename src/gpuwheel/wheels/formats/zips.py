@@ -9,7 +9,7 @@ from pathlib import Path
 from isal import isal_zlib
 
 from gpuwheel.core import limits
-from gpuwheel.wheels.formats.access import Inflation, Window, deflate_decompressor
+from gpuwheel.wheels.formats.access import FileWindow, Inflation, deflate_decompressor
 from gpuwheel.wheels.formats.model import MalformedError
 
 _LOCAL_HEADER = "<4s22xHH"
@@ -74,7 +74,7 @@ def member_chunks(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
     """Yield a member's bytes. Its length and checksum are verified at the end."""
     checksum = size = 0
     with path.open("rb", buffering=0) as file:
-        for chunk in _unverified_chunks(Window(file, os.fstat(file.fileno()).st_size), member):
+        for chunk in _unverified_chunks(FileWindow(file, os.fstat(file.fileno()).st_size), member):
             checksum = isal_zlib.crc32(chunk, checksum)
             size += len(chunk)
             yield chunk
@@ -82,7 +82,7 @@ def member_chunks(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
         raise MalformedError("its length or checksum in the zip is wrong")
 
 
-def _unverified_chunks(archive: Window, member: zipfile.ZipInfo) -> Iterator[bytes]:
+def _unverified_chunks(archive: FileWindow, member: zipfile.ZipInfo) -> Iterator[bytes]:
     magic, name_length, extra_length = archive.unpack(_LOCAL_HEADER, member.header_offset)
     name_at = member.header_offset + _LOCAL_HEADER_SIZE
     name = archive.read(name_at, name_length).decode("utf-8" if member.flag_bits & _UTF8_NAME else "cp437", "replace")

@@ -16,7 +16,7 @@ from gpuwheel.wheels.config.packages import value_at
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.frameworks.protocol import Framework
 from gpuwheel.wheels.init.cibuildwheel import selected_pythons
-from gpuwheel.wheels.init.survey import Survey
+from gpuwheel.wheels.init.survey import PackageSurvey
 
 _CUDA = ("12.8", "13.0")
 _GPUS = ("t4", "a100", "h100", "b200", "rtx5090")
@@ -24,7 +24,7 @@ _PYTHONS = tuple(Python(minor) for minor in range(9, 15))
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InitOptions:
     """What the user has named. `init` chooses what is empty."""
 
     cuda: Sequence[str] = ()
@@ -34,7 +34,7 @@ class Wishes:
     """Those of each framework, by its name."""
 
 
-def choose_pythons(wishes: Wishes, packages: Sequence[Survey]) -> list[str]:
+def choose_pythons(wishes: InitOptions, packages: Sequence[PackageSurvey]) -> list[str]:
     """Return those that are asked for, else those of cibuildwheel's settings, else the nearest to the running one."""
     ranges = [_allowed_pythons(package) for package in packages]
 
@@ -58,7 +58,7 @@ def choose_pythons(wishes: Wishes, packages: Sequence[Survey]) -> list[str]:
     return [str(python) for python in wanted or selected_pythons(packages[0].document, allowed) or [nearest]]
 
 
-def _allowed_pythons(package: Survey) -> SpecifierSet:
+def _allowed_pythons(package: PackageSurvey) -> SpecifierSet:
     scripts = text_of(package.folder / "setup.py") + text_of(package.folder / "setup.cfg")
     in_script = re.search(r"""python_requires\s*=\s*["']?([<>=!~][\d.*,<>=!~ ]+)""", scripts)
     text = value_at(package.document, "project", "requires-python") or (in_script[1] if in_script else "")
@@ -68,7 +68,7 @@ def _allowed_pythons(package: Survey) -> SpecifierSet:
         return SpecifierSet()  # The backend will say what is wrong with it.
 
 
-def choose_releases(wishes: Wishes, packages: Sequence[Survey]) -> dict[str, list[str]]:
+def choose_releases(wishes: InitOptions, packages: Sequence[PackageSurvey]) -> dict[str, list[str]]:
     """Return the releases to name for each framework: the newest that the project allows and the toolkits suit."""
     chosen = {}
     for name, framework in FRAMEWORKS.items():
@@ -90,7 +90,7 @@ def choose_releases(wishes: Wishes, packages: Sequence[Survey]) -> dict[str, lis
     return {name: versions for name, versions in chosen.items() if versions}
 
 
-def _links(package: Survey, framework: Framework) -> bool:
+def _links(package: PackageSurvey, framework: Framework) -> bool:
     """Say whether a package's wheel is tied to one release. The library shape cannot have a wheel for each."""
     return package.facts.framework is framework and package.kind != "pure" and not package.library_package
 
@@ -107,12 +107,14 @@ def _newest_for(framework: Framework, allowed: Sequence[str], cuda: str) -> str 
     return next(iter(on_usual_index or [version for version in allowed if major in majors[version]]), None)
 
 
-def _fixed_cuda(wishes: Wishes, packages: Sequence[Survey]) -> Sequence[str]:
+def _fixed_cuda(wishes: InitOptions, packages: Sequence[PackageSurvey]) -> Sequence[str]:
     """Return the toolkits that the user or the project's code leaves no choice about."""
     return wishes.cuda or (_CUDA[:1] if any(package.needs_cuda_12 for package in packages) else ())
 
 
-def choose_cuda(wishes: Wishes, packages: Sequence[Survey], releases: Mapping[str, Sequence[str]]) -> list[str]:
+def choose_cuda(
+    wishes: InitOptions, packages: Sequence[PackageSurvey], releases: Mapping[str, Sequence[str]]
+) -> list[str]:
     if fixed := _fixed_cuda(wishes, packages):
         return list(fixed)
     compiled = [package for package in packages if package.kind != "pure"]
@@ -128,14 +130,14 @@ def choose_cuda(wishes: Wishes, packages: Sequence[Survey], releases: Mapping[st
     return [cuda for cuda in _CUDA if parse_version(cuda)[0] in majors] or [_CUDA[0]]
 
 
-def _uses(package: Survey, framework: Framework) -> bool:
+def _uses(package: PackageSurvey, framework: Framework) -> bool:
     declarations = text_of(package.folder / "pyproject.toml") + text_of(package.folder / "setup.py")
     return package.facts.framework is framework or bool(
         re.search(rf"""["']{framework.name}["'\[<>=~ ]""", declarations)
     )
 
 
-def choose_gpus(wishes: Wishes, packages: Sequence[Survey], cuda: Sequence[str]) -> list[str]:
+def choose_gpus(wishes: InitOptions, packages: Sequence[PackageSurvey], cuda: Sequence[str]) -> list[str]:
     """Return those that are asked for, or else the usual ones that the toolkits and the project's kernels support."""
     if wishes.gpus:
         return list(wishes.gpus)

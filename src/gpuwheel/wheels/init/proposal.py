@@ -15,8 +15,8 @@ from gpuwheel.wheels.config.load import load_config, load_config_if_any
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.init import choices, cibuildwheel
-from gpuwheel.wheels.init.choices import Wishes
-from gpuwheel.wheels.init.survey import Survey, package_folders
+from gpuwheel.wheels.init.choices import InitOptions
+from gpuwheel.wheels.init.survey import PackageSurvey, package_folders
 from gpuwheel.wheels.init.test_settings import command_for_tests, requirements_of_tests
 from gpuwheel.wheels.init.undeclared import undeclared_to_build, undeclared_to_run
 from gpuwheel.wheels.plan.planner import make_plan
@@ -27,7 +27,7 @@ Releases = Mapping[str, Sequence[str]]
 @dataclass(frozen=True)
 class Proposal:
     file: Path
-    packages: Sequence[Survey]
+    packages: Sequence[PackageSurvey]
     table: str
 
     def to_json(self) -> dict[str, Any]:
@@ -36,12 +36,12 @@ class Proposal:
         return {"table": self.table, **described[0], "packages": described}
 
 
-def propose(project: Path, wishes: Wishes) -> Proposal:
+def propose(project: Path, wishes: InitOptions) -> Proposal:
     """Return a table that can be planned. Every key is written with dots, so that one more can go on any line."""
     file = project / "pyproject.toml"
     if file.is_file() and load_config_if_any(project):
         raise InputError("already has a [tool.gpuwheel] table", where=str(file), remedy="See `gpuwheel plan`.")
-    packages = [Survey(folder) for folder in package_folders(project)]
+    packages = [PackageSurvey(folder) for folder in package_folders(project)]
     if not packages:
         raise InputError(
             "has neither a pyproject.toml nor a setup.py",
@@ -83,7 +83,7 @@ def apply(proposal: Proposal) -> None:
             shutil.copymode(file, scratch)
 
 
-def _matrix_lines(wishes: Wishes, packages: Sequence[Survey], releases: Releases) -> Iterator[str]:
+def _matrix_lines(wishes: InitOptions, packages: Sequence[PackageSurvey], releases: Releases) -> Iterator[str]:
     cuda = choices.choose_cuda(wishes, packages, releases)
     yield _line("python", choices.choose_pythons(wishes, packages))
     for name, versions in releases.items():
@@ -101,7 +101,7 @@ def _matrix_lines(wishes: Wishes, packages: Sequence[Survey], releases: Releases
     yield "workflow.gpu-runners = false"
 
 
-def _override_lines(packages: Sequence[Survey], releases: Releases) -> Iterator[str]:
+def _override_lines(packages: Sequence[PackageSurvey], releases: Releases) -> Iterator[str]:
     # The glob for `core` also matches `core-tools`, whose own override therefore comes later and says all.
     for package in sorted(packages, key=lambda each: len(each.folder.name)):
         yield from ("", "[[tool.gpuwheel.overrides]]", _line("select", f"*-{normalised(package.folder.name)}-*"))
@@ -110,7 +110,7 @@ def _override_lines(packages: Sequence[Survey], releases: Releases) -> Iterator[
         yield from _package_lines(package, releases)
 
 
-def _package_lines(package: Survey, releases: Releases) -> Iterator[str]:
+def _package_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
     if package.kind != "kernels":
         yield "# No kernels are compiled into the wheel. It may compile or load them at run time."
         yield "kernels = false"
@@ -136,7 +136,7 @@ def _package_lines(package: Survey, releases: Releases) -> Iterator[str]:
     yield from _test_lines(package, releases)
 
 
-def _test_lines(package: Survey, releases: Releases) -> Iterator[str]:
+def _test_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
     if command := command_for_tests(package):
         framework = package.facts.framework
         for_gpu = framework.gpu_requirements("{cuda-major}") if framework and framework.name not in releases else []
@@ -146,7 +146,7 @@ def _test_lines(package: Survey, releases: Releases) -> Iterator[str]:
         yield "test.needs-gpu = true"
 
 
-def _build_requirements(package: Survey, releases: Releases) -> list[str]:
+def _build_requirements(package: PackageSurvey, releases: Releases) -> list[str]:
     undeclared, requires = undeclared_to_build(package), []
     for name, framework in FRAMEWORKS.items():
         use = package.facts.frameworks[name]

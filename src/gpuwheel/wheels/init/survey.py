@@ -45,7 +45,7 @@ _NEEDS_AMPERE = re.compile(r"cp\.async|mma\.sync\.aligned\.m16n8k16")
 
 
 @dataclass
-class Survey:
+class PackageSurvey:
     """What `init` has found out about one package."""
 
     folder: Path

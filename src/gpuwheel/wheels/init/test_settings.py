@@ -7,7 +7,7 @@ from gpuwheel.core.source_tree import project_files
 from gpuwheel.wheels.config.build_files import text_of
 from gpuwheel.wheels.config.packages import name_in, value_at
 from gpuwheel.wheels.init import cibuildwheel
-from gpuwheel.wheels.init.survey import Survey
+from gpuwheel.wheels.init.survey import PackageSurvey
 
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _TEST = re.compile(r"^\s*(async )?def test|^class Test|\bunittest\b", re.MULTILINE)
@@ -27,7 +27,7 @@ _PLUGINS = {
 }
 
 
-def command_for_tests(package: Survey) -> str | None:
+def command_for_tests(package: PackageSurvey) -> str | None:
     """Return cibuildwheel's test command, or else one that runs pytest on the folder of tests, if there are any."""
     if command := cibuildwheel.setting(package.document, "test-command"):
         text = " && ".join(map(str, command)) if isinstance(command, list) else str(command)
@@ -42,7 +42,7 @@ def command_for_tests(package: Survey) -> str | None:
     return None
 
 
-def requirements_of_tests(package: Survey, command: str) -> list[str]:
+def requirements_of_tests(package: PackageSurvey, command: str) -> list[str]:
     """Return items for `test.requires`: the project's own lists, and what pytest needs in order to start."""
     items, listed = _from_cibuildwheel(package), ""
     if not items:
@@ -55,7 +55,7 @@ def requirements_of_tests(package: Survey, command: str) -> list[str]:
     return [*items, *(name for name in needed if name not in have)]
 
 
-def _from_cibuildwheel(package: Survey) -> list[str]:
+def _from_cibuildwheel(package: PackageSurvey) -> list[str]:
     extras = [
         name for word in cibuildwheel.words_of(package.document, "test-extras") for name in word.split(",") if name
     ]
@@ -68,7 +68,7 @@ def _from_cibuildwheel(package: Survey) -> list[str]:
     return items
 
 
-def _own_list(package: Survey) -> tuple[list[str], str]:
+def _own_list(package: PackageSurvey) -> tuple[list[str], str]:
     """Return the item for the project's list of test requirements, and the text of that list.
 
     A list for developers counts only if it has pytest.
@@ -97,7 +97,7 @@ def _own_list(package: Survey) -> tuple[list[str], str]:
     return [], ""
 
 
-def _pytest_settings(package: Survey) -> str:
+def _pytest_settings(package: PackageSurvey) -> str:
     in_table = value_at(package.document, "tool", "pytest") or ""
     ini_files = (text_of(package.folder / Path(name)) for name in ("pytest.ini", "tox.ini", "setup.cfg"))
     sections = (re.search(r"^\[(tool:)?pytest\]((?:\n(?!\[).*)*)", text, re.MULTILINE) for text in ini_files)

@@ -8,7 +8,7 @@ from gpuwheel.core.source_tree import project_files
 from gpuwheel.wheels.config.build_files import imports_in, is_built, is_own, text_of
 from gpuwheel.wheels.config.packages import name_in, value_at
 from gpuwheel.wheels.config.project import read_build_system
-from gpuwheel.wheels.init.survey import Survey
+from gpuwheel.wheels.init.survey import PackageSurvey
 
 # The project behind each module. No other name is guessed, since anyone may own it on an index.
 _NAMESAKES = (
@@ -37,7 +37,7 @@ _NUMPY_C_API = re.compile(
 )
 
 
-def undeclared_to_build(package: Survey) -> list[str]:
+def undeclared_to_build(package: PackageSurvey) -> list[str]:
     """Return what setup.py imports, and [build-system] does not list."""
     setup, table = package.folder / "setup.py", read_build_system(package.folder)
     modules = [name.partition(".")[0] for name in imports_in(setup, only_certain=True)]
@@ -50,7 +50,7 @@ def undeclared_to_build(package: Survey) -> list[str]:
     return [project for project in projects if project == _PROJECTS["pkg_resources"] or not table.lists(project)]
 
 
-def undeclared_to_run(package: Survey) -> list[str]:
+def undeclared_to_run(package: PackageSurvey) -> list[str]:
     """Return what importing the package imports, and its dependencies do not list."""
     folder = package.folder
     tops = (file for file in project_files(folder) if file.name == "__init__.py" and is_built(file.parent))
@@ -86,7 +86,7 @@ def _imported_from(init: Path) -> Iterator[str]:
                 yield module.partition(".")[0]
 
 
-def _declared_dependencies(package: Survey) -> set[str]:
+def _declared_dependencies(package: PackageSurvey) -> set[str]:
     """Return the names that may be dependencies. Where a script computes them, that is any which it or a list names."""
     project = value_at(package.document, "project") or {}
     if project and "dependencies" not in project.get("dynamic", ()):

@@ -16,7 +16,7 @@ Choice = tuple[DeviceCode, Settings]
 
 
 def device_code(config: Config, toolkit: Toolkit, settings: Settings) -> DeviceCode:
-    vendor = VENDORS[toolkit.backend]
+    vendor = VENDORS[toolkit.sdk]
     gpus = tuple(gpu for gpu in _promised_gpus(config, settings) if gpu.vendor == vendor.name)
     gcc, newest_gcc = settings.toolchain.gcc, vendor.newest_gcc(toolkit.version)
     if gcc and newest_gcc and int(gcc.partition(".")[0]) > newest_gcc:
@@ -48,7 +48,7 @@ def check_promise(choices: Sequence[Choice]) -> None:
             toolkit = code.toolkit
             raise InputError(
                 f"{toolkit.title} serves none of the promised GPUs",
-                remedy=f'Remove "{toolkit.version}" from `{toolkit.backend}`, or promise a GPU that it compiles for.',
+                remedy=f'Remove "{toolkit.version}" from `{toolkit.sdk}`, or promise a GPU that it compiles for.',
             )
 
 
@@ -63,10 +63,10 @@ def _promised_gpus(config: Config, settings: Settings) -> tuple[Gpu, ...]:
     with located(config.where("gpus")):
         for gpu in gpus:
             vendor = vendor_of_gpu(gpu)
-            if all(toolkit.backend != vendor.backend for toolkit in config.toolkits):
+            if all(toolkit.sdk != vendor.sdk for toolkit in config.toolkits):
                 raise InputError(
                     f"no listed toolkit serves {gpu}: that takes {vendor.title}",
-                    remedy=f"Add a version to `{vendor.backend}`, or take {gpu.name} out of `gpus`.",
+                    remedy=f"Add a version to `{vendor.sdk}`, or take {gpu.name} out of `gpus`.",
                 )
     return gpus
 
@@ -81,7 +81,7 @@ def _listed_targets(vendor: Vendor, settings: Settings) -> tuple[str, ...] | Non
 def _unserved(gpu: Gpu, choices: Sequence[Choice]) -> InputError:
     vendor = vendor_of_gpu(gpu)
     causes = "; ".join(dict.fromkeys(code.left_out[gpu] for code, _ in choices if gpu in code.left_out))
-    versions = [code.toolkit.version for code, _ in choices if code.toolkit.backend == vendor.backend]
+    versions = [code.toolkit.version for code, _ in choices if code.toolkit.sdk == vendor.sdk]
     has_list = any(settings.architectures is not None for _, settings in choices)
     remedy = vendor.remedy_for_unserved(gpu, versions, has_list=has_list)
     return InputError(f"no listed toolkit serves {gpu}: {causes}", remedy=remedy)

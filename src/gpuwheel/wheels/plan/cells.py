@@ -157,7 +157,7 @@ class BuildCell:
         if self.code is None:
             return "cpu"
         toolkit = self.code.toolkit
-        return f"{VENDORS[toolkit.backend].abbreviation or toolkit.backend}{toolkit.numbers[0]}"
+        return f"{VENDORS[toolkit.sdk].abbreviation or toolkit.sdk}{toolkit.numbers[0]}"
 
     @property
     def outside_siblings(self) -> OutsideSiblings:
@@ -189,7 +189,7 @@ class BuildCell:
 
 
 @dataclass(frozen=True)
-class Environment:
+class TestEnvironment:
     """Where a test runs: one row of the test matrix."""
 
     platform: Platform
@@ -267,7 +267,7 @@ class Environment:
 class TestCell:
     build: BuildCell
     """The cell that makes the wheel."""
-    environment: Environment
+    environment: TestEnvironment
     settings: TestSettings
     on_pull_requests: bool = True
     on_pushes: bool = True
@@ -320,14 +320,14 @@ class Plan:
 
         for cell in self.wheels:
             if cell.suits(platform, python, None) and cell.package.label not in chosen:
-                newest = {each.code and each.code.toolkit.backend: each for each in cell.libraries}
+                newest = {each.code and each.code.toolkit.sdk: each for each in cell.libraries}
                 parts = tuple(map(with_chosen_siblings, cell.parts[-1:]))
                 chosen[cell.package.label] = replace(
                     with_chosen_siblings(cell), libraries=tuple(newest.values()), parts=parts
                 )
         return self.keeping(chosen.values())
 
-    def companions(self, cell: BuildCell, environment: Environment) -> list[BuildCell]:
+    def companions(self, cell: BuildCell, environment: TestEnvironment) -> list[BuildCell]:
         """Return the wheels of the repository's other packages that a wheel may need in order to run."""
         found = []
         for label in self.config.with_run_needs(cell.package.run_needs):

@@ -6,7 +6,7 @@ from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Platform, Python, find_platform
 from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.wheels.config.pipeline import CheckSettings
-from gpuwheel.wheels.plan.cells import BuildCell, Environment, Plan
+from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestEnvironment
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Check:
     name: str
     is_benchmark: bool
     settings: CheckSettings
-    environment: Environment
+    environment: TestEnvironment
     wheels: tuple[BuildCell, ...]
     """One of each package, if it wants them installed."""
 
@@ -68,4 +68,4 @@ def _check(plan: Plan, name: str, settings: CheckSettings) -> Check:
             )
         wheels[package.label] = able[0]
         toolkit = toolkit or (able[0].toolkit if able[0].code else None)
-    return Check(name, is_benchmark, settings, Environment(platform, python, toolkit, gpu), tuple(wheels.values()))
+    return Check(name, is_benchmark, settings, TestEnvironment(platform, python, toolkit, gpu), tuple(wheels.values()))

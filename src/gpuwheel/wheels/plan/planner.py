@@ -242,14 +242,14 @@ def _toolkit_mark(config: Config, cell: BuildCell) -> str:
             raise InputError(
                 f"no installer can choose a variant for {toolkit.title}",
                 where=config.where("wheel.naming"),
-                remedy=f'In an override for "*-{toolkit.backend}*", set wheel.naming = "suffix" or "local".',
+                remedy=f'In an override for "*-{toolkit.sdk}*", set wheel.naming = "suffix" or "local".',
             )
         return ""
-    vendor = VENDORS[toolkit.backend]
-    (major, minor), stem = toolkit.numbers, vendor.abbreviation or vendor.backend
+    vendor = VENDORS[toolkit.sdk]
+    (major, minor), stem = toolkit.numbers, vendor.abbreviation or vendor.sdk
     if naming == "local":
         return f"+{vendor.local_label(toolkit.version)}"
-    sharing_major = [each for each in config.toolkits if (each.backend, each.numbers[0]) == (toolkit.backend, major)]
+    sharing_major = [each for each in config.toolkits if (each.sdk, each.numbers[0]) == (toolkit.sdk, major)]
     return f"-{stem}{major}{minor}" if len(sharing_major) > 1 else f"-{stem}{major}"
 
 

@@ -13,7 +13,7 @@ from gpuwheel.core import limits
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.gpus.cuda import parse_version
-from gpuwheel.toolkits.toolkit import BACKENDS, Toolkit
+from gpuwheel.toolkits.toolkit import SDKS, Toolkit
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix import Axes, MatrixTable
 from gpuwheel.wheels.config.matrix_keys import SanitizerTool
@@ -21,7 +21,7 @@ from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.config.siblings import outside_siblings
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
-from gpuwheel.wheels.plan.cells import BuildCell, DeviceCode, Environment, PairCoverage, TestCell
+from gpuwheel.wheels.plan.cells import BuildCell, DeviceCode, PairCoverage, TestCell, TestEnvironment
 from gpuwheel.wheels.plan.cover import Row, combinations_in, cover, varying_axes
 
 _STRENGTHS = {"each": 1, "pairwise": 2}
@@ -67,7 +67,7 @@ def settings_of_test(config: Config, wheel_id: str, test_id: str) -> TestSetting
     return config.settings_for(wheel_id, test_id).test
 
 
-def is_worth_running(settings: TestSettings, environment: Environment) -> bool:
+def is_worth_running(settings: TestSettings, environment: TestEnvironment) -> bool:
     """Say whether there is a command, and a device if the command needs one."""
     has_device = environment.gpu is not None or environment.is_on_cpu_device
     return bool(settings.command) and (has_device or not settings.needs_gpu)
@@ -85,7 +85,7 @@ class _Matrix:
         first_values = tuple((axis, values[0]) for axis, values in self._table.own_axes.items())
         written = self._config.table.test_matrix
         for cell, python in itertools.product(self._wheels, self._config.pythons):
-            plain = Environment(self._platform, python, cell.toolkit, framework=cell.framework, axes=first_values)
+            plain = TestEnvironment(self._platform, python, cell.toolkit, framework=cell.framework, axes=first_values)
             with_each_toolkit = [replace(plain, toolkit=str(code.toolkit)) for code in cell.shipped_code]
             on_cpu_devices = [each for each in with_each_toolkit if each.is_on_cpu_device]
             for environment in dict.fromkeys([*self._with_releases(cell, plain), *on_cpu_devices]):
@@ -96,7 +96,7 @@ class _Matrix:
                         on_pushes=not _takes_out(written.push, test.id),
                     )
 
-    def _with_releases(self, cell: BuildCell, on_cpu: Environment) -> list[Environment]:
+    def _with_releases(self, cell: BuildCell, on_cpu: TestEnvironment) -> list[TestEnvironment]:
         """Return an environment on the CPU for each release of a framework that is to be tested and is not excluded."""
         releases = [
             FrameworkRelease(framework, version)
@@ -116,9 +116,9 @@ class _Matrix:
         refusal = "the platform has no wheel for its toolkit"
         if "driver-mode" in given and self._platform.system != "windows":
             return "only Windows has driver modes"
-        named = [backend for backend in BACKENDS if backend in given]
+        named = [sdk for sdk in SDKS if sdk in given]
         for axes in self._axes(()):
-            if all(backend in axes for backend in named):
+            if all(sdk in axes for sdk in named):
                 narrowed = axes | {axis: (value,) for axis, value in given.items() if axis != "platform"}
                 for row in self._product(narrowed):
                     if not (refusal := self._refusal(row)):
@@ -175,17 +175,17 @@ class _Matrix:
     def _axes(self, rows: Sequence[Row]) -> Iterator[Axes]:
         """Yield the axes of each back end. One that the table does not list has the values of `rows`, if any."""
         table, codes = self._table, [code for each in self._code.values() for code in each]
-        for backend in dict.fromkeys(code.toolkit.backend for code in codes):
-            own = [code for code in codes if code.toolkit.backend == backend]
-            usual: Axes = {"python": self._pythons(), backend: tuple(code.toolkit.version for code in own)}
+        for sdk in dict.fromkeys(code.toolkit.sdk for code in codes):
+            own = [code for code in codes if code.toolkit.sdk == sdk]
+            usual: Axes = {"python": self._pythons(), sdk: tuple(code.toolkit.version for code in own)}
             for release in (cell.framework for cell in self._wheels if cell.framework):
                 usual[release.name] = (*usual.get(release.name, ()), release.version)
             for name in FRAMEWORKS:
                 usual.setdefault(name, self._releases_on_axis(name) or ("",))
-            usual |= {"source": ("wheels",)} if backend == "cuda" else {}
+            usual |= {"source": ("wheels",)} if sdk == "cuda" else {}
             usual |= {"gpu": tuple(gpu.name for code in own for gpu in code.gpus), "gpu-count": ("1",)}
-            usual |= {"driver-mode": ("",)} if (backend, self._platform.system) == ("cuda", "windows") else {}
-            usual |= {"sanitizer": ("none",)} if backend == "cuda" else {}
+            usual |= {"driver-mode": ("",)} if (sdk, self._platform.system) == ("cuda", "windows") else {}
+            usual |= {"sanitizer": ("none",)} if sdk == "cuda" else {}
             axes = {}
             for axis, values in (usual | table.own_axes).items():
                 in_rows = [value for row in rows for name, value in row if name == axis]
@@ -206,7 +206,7 @@ class _Matrix:
         values = {*row, ("platform", self._platform.name)}
         return any(values.issuperset(excluded.items()) for excluded in self._table.exclude)
 
-    def _test(self, cell: BuildCell, environment: Environment) -> TestCell:
+    def _test(self, cell: BuildCell, environment: TestEnvironment) -> TestCell:
         test_id = cell.package.id_of("test", environment.name)
         settings = settings_of_test(self._config, cell.id, test_id)
         if environment.sanitizer:
@@ -226,7 +226,7 @@ class _Matrix:
         """Say why a row cannot run. If it can, remember its test."""
         values = dict(row)
         python, gpu = Python.parse(values["python"]), self._config.gpu(values["gpu"])
-        runtime = next(Toolkit(backend, values[backend]) for backend in BACKENDS if backend in values)
+        runtime = next(Toolkit(sdk, values[sdk]) for sdk in SDKS if sdk in values)
         if gpu.vendor != runtime.vendor or (runtime.cuda and gpu.capability < min(runtime.cuda.capabilities)):
             return f"{runtime.title} does not run on {gpu.name}"
         sanitizer = self._sanitizer_in(values)
@@ -255,7 +255,7 @@ class _Matrix:
                 return f"{release.framework.title} {release.version} has no build for {runtime.title}"
             release = replace(release, index=index)
         is_named = "cuda" in self._table.axes or any("cuda" in each for each in self._table.rows)
-        environment = Environment(
+        environment = TestEnvironment(
             self._platform,
             python,
             str(code.toolkit),

@@ -6,14 +6,14 @@ from pathlib import Path
 import msgspec
 from packaging.version import InvalidVersion, Version
 
-from gpuwheel.wheels.publish.offers import Choice
+from gpuwheel.wheels.publish.offers import InstallChoice
 
 CHOICES = "choices.json"
 """Keeps the page's rows, so that the release of one package leaves those of the others."""
 SITE_PLACEHOLDER = "INDEX_URL/"
 """Stands for the site's address where that is not known. The page's script replaces it."""
 
-Choices = dict[str, list[Choice]]
+Choices = dict[str, list[InstallChoice]]
 """The rows of the latest release of each package."""
 
 
@@ -24,7 +24,7 @@ def read_choices(text: bytes) -> Choices:
         return {}  # The next release of each package brings its rows back.
 
 
-def with_latest(*sources: Mapping[str, list[Choice]]) -> Choices:
+def with_latest(*sources: Mapping[str, list[InstallChoice]]) -> Choices:
     """Return each package's rows of the highest version. Among equals, the later source wins."""
     latest: Choices = {}
     for source in sources:
@@ -53,7 +53,7 @@ def render_front_page(choices: Choices, folders: Sequence[str], site: str | None
     return template.render(values, site=site or SITE_PLACEHOLDER)
 
 
-def _version_of(rows: Sequence[Choice]) -> Version:
+def _version_of(rows: Sequence[InstallChoice]) -> Version:
     try:
         return Version(Version(rows[0].version).public)
     except (IndexError, InvalidVersion):

@@ -15,7 +15,7 @@ from gpuwheel.core.wording import size_text, some_of
 from gpuwheel.wheels.publish.destination import Destination, conflict
 from gpuwheel.wheels.publish.file_set import FileSet
 from gpuwheel.wheels.publish.files import ReleaseFile
-from gpuwheel.wheels.publish.github_api import Asset, Release, Repository
+from gpuwheel.wheels.publish.github_api import Asset, GithubRelease, Repository
 from gpuwheel.wheels.publish.release_notes import SUMS, checksums, with_notes
 
 ASSET_LIMIT = 2 * 2**30
@@ -51,7 +51,7 @@ class GitHubRelease(Destination):
         self._project, self._untested_gpus = found.plan.config.project, found.untested_gpus
         self._tag, self._commit, self._others = tag, commit, others
         self._is_rolling, self._is_prerelease = is_rolling, is_prerelease
-        self._release: Release | None = None
+        self._release: GithubRelease | None = None
         self._assets: dict[str, Asset] = {}
         self._digests: dict[int, str] = {}
 
@@ -129,7 +129,7 @@ class GitHubRelease(Destination):
     def _repository(self) -> Repository:
         return Repository.of(self._project)
 
-    def _create(self) -> Release:
+    def _create(self) -> GithubRelease:
         fields = {"tag_name": self._tag, "name": self._tag, "draft": True, "prerelease": self._is_prerelease}
         # GitHub refuses a workflow's token a commit whose workflows differ from the default branch's, but not a tag.
         if not self._repository.has_tag(self._tag):
@@ -144,7 +144,7 @@ class GitHubRelease(Destination):
             self._digests[asset.id] = self._repository.sha256_of(asset)
         return self._digests[asset.id] == upload.sha256
 
-    def _put(self, release: Release, upload: _Upload) -> None:
+    def _put(self, release: GithubRelease, upload: _Upload) -> None:
         tries = count()
 
         def attempt() -> None:
@@ -155,7 +155,7 @@ class GitHubRelease(Destination):
 
         web.retrying(attempt)
 
-    def _replace(self, release: Release, upload: _Upload) -> None:
+    def _replace(self, release: GithubRelease, upload: _Upload) -> None:
         if old := self._assets.get(upload.name):
             self._repository.delete(old)
         with progress.task(f"Attaching {upload.name}"), upload.open() as content:
@@ -165,7 +165,7 @@ class GitHubRelease(Destination):
             message = f"GitHub renames it to {asset.name}, under which pip cannot install it"
             raise GpuwheelError(message, where=upload.name, remedy="Use a version without special characters.")
 
-    def _verify(self, release: Release, uploads: Sequence[_Upload]) -> None:
+    def _verify(self, release: GithubRelease, uploads: Sequence[_Upload]) -> None:
         self._assets = self._repository.assets_of(release)
         if wrong := [upload.name for upload in uploads if not self._has(upload)]:
             self.statuses |= {name: "failed" for name in wrong if name in self.statuses}

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _PAGE = 100
 
 
-class Release(msgspec.Struct, frozen=True):
+class GithubRelease(msgspec.Struct, frozen=True):
     id: int
     tag_name: str
     html_url: str
@@ -100,22 +100,22 @@ class Repository:
         parse_each([api] if api else [], check_url, "GITHUB_API_URL")
         return cls(f"{(api or 'https://api.github.com').rstrip('/')}/repos/{name}", token)
 
-    def release_of(self, tag: str) -> Release | None:
+    def release_of(self, tag: str) -> GithubRelease | None:
         """A draft cannot be looked up by its tag, so it has to be found in the list."""
-        if published := self._get_if_any(f"releases/tags/{quote(tag, safe='')}", Release):
+        if published := self._get_if_any(f"releases/tags/{quote(tag, safe='')}", GithubRelease):
             return published
-        return next((each for each in self._pages("releases", list[Release]) if each.tag_name == tag), None)
+        return next((each for each in self._pages("releases", list[GithubRelease]) if each.tag_name == tag), None)
 
-    def create_release(self, **fields: Any) -> Release:
-        return self._decoded(self._change("POST", "releases", fields), Release)
+    def create_release(self, **fields: Any) -> GithubRelease:
+        return self._decoded(self._change("POST", "releases", fields), GithubRelease)
 
-    def update_release(self, release: Release, **fields: Any) -> Release:
-        return self._decoded(self._change("PATCH", f"releases/{release.id}", fields), Release)
+    def update_release(self, release: GithubRelease, **fields: Any) -> GithubRelease:
+        return self._decoded(self._change("PATCH", f"releases/{release.id}", fields), GithubRelease)
 
-    def assets_of(self, release: Release) -> dict[str, Asset]:
+    def assets_of(self, release: GithubRelease) -> dict[str, Asset]:
         return {asset.name: asset for asset in self._pages(f"releases/{release.id}/assets", list[Asset])}
 
-    def upload(self, release: Release, name: str, content: IO[bytes], size: int) -> Asset:
+    def upload(self, release: GithubRelease, name: str, content: IO[bytes], size: int) -> Asset:
         url = f"{release.upload_url.partition('{')[0]}?name={quote(name, safe='')}"
         headers = self._headers | {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
         with web.opened(url, headers, method="POST", body=content) as response:

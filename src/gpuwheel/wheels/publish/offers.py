@@ -23,7 +23,7 @@ VARIANTS_PAGE = "variants"
 
 
 @dataclass(frozen=True)
-class Setting:
+class UserSetup:
     """What a user has. None stands for any."""
 
     toolkit: Toolkit | None
@@ -35,7 +35,7 @@ class Setting:
         """The name of its folder, such as `cu128-torch2.9-sm90`."""
         if self.toolkit is None:
             return VARIANTS_PAGE
-        parts = [VENDORS[self.toolkit.backend].local_label(self.toolkit.version), self.release]
+        parts = [VENDORS[self.toolkit.sdk].local_label(self.toolkit.version), self.release]
         return "-".join(map(str, filter(None, [*parts, self.capability and f"sm{self.capability}"])))
 
 
@@ -43,7 +43,7 @@ class Setting:
 class Offer:
     """A file on a page."""
 
-    setting: Setting
+    setting: UserSetup
     file: ReleaseFile
     is_for_pip: bool = False
     """Whether this is a copy of a variant under a name without a label."""
@@ -58,7 +58,7 @@ class Offer:
         return "-".join([project, version, f"1{label}", *rest[-3:]])
 
 
-class Choice(msgspec.Struct, frozen=True):
+class InstallChoice(msgspec.Struct, frozen=True):
     """One row of the table from which a user takes the command to install a package."""
 
     project: str
@@ -107,9 +107,9 @@ class Offers:
             for offer in self._offers_of(cell, own, setting)
         ]
 
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[InstallChoice]:
         """Return a row for each project and the narrowest pages on which it has a wheel of its own."""
-        rows: dict[tuple[str, str], Choice] = {}
+        rows: dict[tuple[str, str], InstallChoice] = {}
         for cell, files in self._cells.values():
             for setting, file in self._narrowest(cell, files):
                 row = _choice(cell, file, setting)
@@ -126,26 +126,26 @@ class Offers:
         """A wheel without device code goes with every toolkit, so that each page is enough to install from."""
         return [code.toolkit for code in cell.shipped_code] or self._toolkits
 
-    def _settings_of(self, cell: BuildCell, files: Sequence[ReleaseFile]) -> Iterator[Setting]:
+    def _settings_of(self, cell: BuildCell, files: Sequence[ReleaseFile]) -> Iterator[UserSetup]:
         for toolkit in self._toolkits_of(cell):
-            yield Setting(toolkit)
-            yield Setting(toolkit, cell.framework)
+            yield UserSetup(toolkit)
+            yield UserSetup(toolkit, cell.framework)
         yield from (setting for setting, _ in self._narrowest(cell, files))
         if cell.is_variant and not cell.framework:
-            yield Setting(None)
+            yield UserSetup(None)
 
-    def _narrowest(self, cell: BuildCell, files: Sequence[ReleaseFile]) -> Iterator[tuple[Setting, ReleaseFile]]:
+    def _narrowest(self, cell: BuildCell, files: Sequence[ReleaseFile]) -> Iterator[tuple[UserSetup, ReleaseFile]]:
         """Yield the pages that pip is sent to for a cell, each with the file that it gets there."""
         toolkits = self._toolkits_of(cell)
         parts = [(gpu.capability, file) for file in files if file.is_split for gpu in file.gpus]
         # A wheel for several toolkits is the same on each of their pages.
         for toolkit in toolkits if not cell.shipped_code else toolkits[:1]:
             for capability, file in parts:
-                yield Setting(toolkit, cell.framework, capability), file
+                yield UserSetup(toolkit, cell.framework, capability), file
             if not parts:
-                yield Setting(toolkit, cell.framework), _best(files, None)
+                yield UserSetup(toolkit, cell.framework), _best(files, None)
 
-    def _offers_of(self, cell: BuildCell, files: Sequence[ReleaseFile], setting: Setting) -> list[Offer]:
+    def _offers_of(self, cell: BuildCell, files: Sequence[ReleaseFile], setting: UserSetup) -> list[Offer]:
         if setting.toolkit and setting.toolkit not in self._toolkits_of(cell):
             return []
         if cell.framework and setting.release and str(setting.release) != str(cell.framework):
@@ -166,19 +166,19 @@ def _best(files: Sequence[ReleaseFile], capability: int | None) -> ReleaseFile:
     return next(file for file in files if file.path == path)
 
 
-def _choice(cell: BuildCell, file: ReleaseFile, setting: Setting) -> Choice:
+def _choice(cell: BuildCell, file: ReleaseFile, setting: UserSetup) -> InstallChoice:
     assert setting.toolkit is not None
     gpus: Sequence[Gpu] = file.gpus
     if setting.capability:
         gpus = [gpu for gpu in gpus if gpu.capability == setting.capability]
     for_uv = setting
     if cell.is_variant:
-        for_uv = replace(setting, capability=None) if cell.framework else Setting(None)
+        for_uv = replace(setting, capability=None) if cell.framework else UserSetup(None)
     framework = ""
     if release := cell.framework:
         built_for = f" for CUDA {cell.cuda.major}" if cell.cuda and release.framework.pins_cuda_wheels else ""
         framework = f"{release.framework.title} {release.version}{built_for}"
-    return Choice(
+    return InstallChoice(
         project=file.project,
         version=str(file.version),
         page=setting.page,

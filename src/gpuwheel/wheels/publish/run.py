@@ -18,14 +18,14 @@ from gpuwheel.wheels.publish.index import Index, TrialIndex
 from gpuwheel.wheels.publish.ref import Ref, find_ref, is_behind, is_rehearsal, refuse_pull_requests
 from gpuwheel.wheels.publish.report import Conclusion, PublishReport
 from gpuwheel.wheels.publish.selection import in_tier
-from gpuwheel.wheels.publish.settings import Request, release_settings
+from gpuwheel.wheels.publish.settings import PublishOptions, release_settings
 from gpuwheel.wheels.publish.static_index import StaticIndex
 from gpuwheel.wheels.publish.versions import check_versions, fits
 from gpuwheel.wheels.receipts.evidence import Evidence, weigh
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME
 
 
-def publish(config: Config, request: Request) -> PublishReport:
+def publish(config: Config, request: PublishOptions) -> PublishReport:
     ref = find_ref(config, request.tag)
     refuse_pull_requests(config, ref)
     settings = release_settings(config, request)
@@ -78,7 +78,7 @@ def _weigh_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool)
     return weigh(plan, found.wheels, sdists, folder, ref.commit)
 
 
-def _objections(evidence: Evidence, request: Request, config: Config) -> tuple[list[GpuwheelError], list[str]]:
+def _objections(evidence: Evidence, request: PublishOptions, config: Config) -> tuple[list[GpuwheelError], list[str]]:
     """Return what in the receipts stops the release, and what is only worth a note."""
     problems, notes = list(evidence.refusals), []
     if request.allow_dirty or is_rehearsal():
@@ -144,7 +144,7 @@ def _for_tag(found: FileSet, settings: ReleaseSettings, tag: str, ref: Ref) -> l
     return [*trial, *index, github, *static]
 
 
-def _why_not_send(request: Request) -> str:
+def _why_not_send(request: PublishOptions) -> str:
     if request.dry_run:
         return "this is a dry run"
     return "a job of `gpuwheel run` publishes only if GPUWHEEL_ALLOW_PUBLISH is true" if is_rehearsal() else ""

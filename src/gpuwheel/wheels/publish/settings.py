@@ -13,7 +13,7 @@ from gpuwheel.wheels.config.release_values import check_release, check_tag_name
 
 
 @dataclass(frozen=True)
-class Request:
+class PublishOptions:
     """What the command line asks for."""
 
     folder: Path
@@ -29,7 +29,7 @@ class Request:
     trial_only: bool = False
 
 
-def release_settings(config: Config, request: Request) -> ReleaseSettings:
+def release_settings(config: Config, request: PublishOptions) -> ReleaseSettings:
     """A destination on the command line replaces all of the table's, so that a test goes nowhere else.
 
     The table's own index keeps its trial index in front of it.
@@ -62,7 +62,7 @@ def release_settings(config: Config, request: Request) -> ReleaseSettings:
     return msgspec.structs.replace(settings, check_url=request.check_url or settings.check_url)
 
 
-def _check_options(request: Request, tag_pattern: str) -> None:
+def _check_options(request: PublishOptions, tag_pattern: str) -> None:
     """Hold the options to the rules of the table's keys."""
     given = ReleaseSettings(
         index=request.index,

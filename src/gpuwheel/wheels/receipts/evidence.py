@@ -10,7 +10,7 @@ from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
 from gpuwheel.wheels.products import best_for
 from gpuwheel.wheels.receipts.folder import Receipts, digests_of
-from gpuwheel.wheels.receipts.records import Source, TestReceipt
+from gpuwheel.wheels.receipts.records import CheckoutState, TestReceipt
 
 
 @dataclass
@@ -93,7 +93,7 @@ class _Comparison:
             else:
                 self._check_source(f"{cell_id}, which went into {name}", source)
 
-    def _check_source(self, what: str, source: Source) -> None:
+    def _check_source(self, what: str, source: CheckoutState) -> None:
         if source.commit == self._commit:
             if not source.clean:
                 message = f"was built with changes that are not in the commit: {some_of(source.changed)}"

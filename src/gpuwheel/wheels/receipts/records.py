@@ -10,7 +10,7 @@ from gpuwheel.wheels.config.schema import TestSettings
 FORMAT = 1
 
 
-class Source(msgspec.Struct, frozen=True):
+class CheckoutState(msgspec.Struct, frozen=True):
     """The state of the git checkout that a build or a test took its files from."""
 
     commit: str | None
@@ -27,8 +27,8 @@ class BuildReceipt(msgspec.Struct, frozen=True, tag="build", tag_field="receipt"
     id: str
     files: dict[str, str]
     """The sha256 of each, by name."""
-    source: Source
-    reused: dict[str, Source | None] = {}
+    source: CheckoutState
+    reused: dict[str, CheckoutState | None] = {}
     """The cells that went into it from an earlier build, by id, with their source if they came with a receipt."""
 
 
@@ -90,7 +90,7 @@ class FilesRead(msgspec.Struct, frozen=True):
     """None if it may have read anything."""
 
 
-class Origin(msgspec.Struct, frozen=True):
+class ResultOrigin(msgspec.Struct, frozen=True):
     """The run in which a test really ran."""
 
     run: str
@@ -109,7 +109,7 @@ class TestInputs(msgspec.Struct, frozen=True):
     set_up: str
     """A digest of the wheels, the settings, the resolved environment and gpuwheel itself."""
     files: FilesRead
-    origin: Origin
+    origin: ResultOrigin
 
 
 class TestReceipt(msgspec.Struct, frozen=True, tag="test", tag_field="receipt"):
@@ -122,7 +122,7 @@ class TestReceipt(msgspec.Struct, frozen=True, tag="test", tag_field="receipt"):
     status: Literal["passed", "failed", "not-run"]
     reason: str
     conditions: Conditions
-    source: Source | None
+    source: CheckoutState | None
     """Where the tests came from. None on a machine without the project's checkout."""
     cases: dict[str, int] | None = None
     """How many tests passed, failed and were skipped, if the command left a report."""

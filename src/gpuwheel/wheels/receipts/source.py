@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpuwheel.core.git import commit_of, git, repository_of
-from gpuwheel.wheels.receipts.records import Source
+from gpuwheel.wheels.receipts.records import CheckoutState
 
 _MOST_NAMED = 20
 
 
-def read_source(project: Path, untracked: Iterable[Path] = ()) -> Source:
+def read_source(project: Path, untracked: Iterable[Path] = ()) -> CheckoutState:
     """Return the checkout's commit, with the tracked files that differ from it.
 
     A file that git does not track counts as a change only if it is among `untracked`, which are those that were used.
@@ -17,7 +17,7 @@ def read_source(project: Path, untracked: Iterable[Path] = ()) -> Source:
     root = repository_of(project)
     commit = commit_of(root, "HEAD") if root else None
     if root is None or commit is None:
-        return Source(None)
+        return CheckoutState(None)
     options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=untracked"]
     used = set(untracked)
     changed = []
@@ -25,12 +25,12 @@ def read_source(project: Path, untracked: Iterable[Path] = ()) -> Source:
         state, name = entry[:2], entry[3:]
         if state != "??" or root / name in used:
             changed.append(name.encode(errors="replace").decode())
-    return Source(commit, not changed, tuple(changed[:_MOST_NAMED]))
+    return CheckoutState(commit, not changed, tuple(changed[:_MOST_NAMED]))
 
 
-def source_throughout(before: Source, after: Source) -> Source:
+def source_throughout(before: CheckoutState, after: CheckoutState) -> CheckoutState:
     """Return the source of work during which the checkout may have changed. It is clean only if it stayed so."""
     changed = [*before.changed, *after.changed]
     if before.commit != after.commit:
         changed.append("HEAD")
-    return Source(before.commit, not changed, tuple(dict.fromkeys(changed)))
+    return CheckoutState(before.commit, not changed, tuple(dict.fromkeys(changed)))

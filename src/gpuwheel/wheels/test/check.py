@@ -22,7 +22,7 @@ from gpuwheel.wheels.plan.checks import Check
 from gpuwheel.wheels.products import find_wheels
 from gpuwheel.wheels.results import Outcome, TestResult
 from gpuwheel.wheels.siblings import Siblings
-from gpuwheel.wheels.test.installation import Installation, Sources
+from gpuwheel.wheels.test.installation import Installation, PackageSources
 from gpuwheel.wheels.test.isolation import check_still_installed, hide_sources
 from gpuwheel.wheels.test.reports import judged, with_report
 from gpuwheel.wheels.test.requirements import read_wanted
@@ -52,7 +52,7 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
         failure = None
         try:
             with progress.task(f"{check.id}: running"):
-                installation = Installation.create(scratch, environment, Sources(), log)
+                installation = Installation.create(scratch, environment, PackageSources(), log)
                 venv, wheels = installation.venv, [read_contents(wheel) for wheel in found.values()]
                 if wheels:
                     installation.add_wheels(wheels, Siblings(), _cuda_major_of(check))

@@ -21,7 +21,7 @@ from gpuwheel.wheels.config.siblings import outside_siblings
 from gpuwheel.wheels.formats.contents import Contents, read_contents
 from gpuwheel.wheels.formats.model import MalformedError
 from gpuwheel.wheels.formats.wheels import WheelName
-from gpuwheel.wheels.plan.cells import BuildCell, Environment, TestCell
+from gpuwheel.wheels.plan.cells import BuildCell, TestCell, TestEnvironment
 from gpuwheel.wheels.plan.test_matrix import is_worth_running, settings_of_test
 from gpuwheel.wheels.siblings import Siblings, WheelsAtHand
 from gpuwheel.wheels.stamp import Stamp, read_stamp
@@ -66,7 +66,7 @@ class WheelUnderTest:
         by_age = sorted((toolkit for toolkit in toolkits if toolkit.cuda), key=lambda toolkit: toolkit.numbers)
         return {toolkit.numbers[0]: str(toolkit) for toolkit in by_age}
 
-    def cuda_major_in(self, environment: Environment) -> int | None:
+    def cuda_major_in(self, environment: TestEnvironment) -> int | None:
         """Return the major version of CUDA that it runs with: that of the environment, or else its own newest."""
         if environment.cuda:
             return parse_version(environment.cuda)[0]
@@ -85,7 +85,7 @@ class WheelUnderTest:
 @dataclass(frozen=True)
 class Test:
     id: str
-    environment: Environment
+    environment: TestEnvironment
     settings: TestSettings
 
 
@@ -94,7 +94,7 @@ class TestGroup:
     """One installation of a wheel, and the tests to run in it. Without tests, the wheel is only loaded."""
 
     wheel: WheelUnderTest
-    environment: Environment
+    environment: TestEnvironment
     """Decides the Python and the CUDA runtime that are installed."""
     settings: TestSettings
     """Those of the load check."""
@@ -152,7 +152,7 @@ def groups_of_promise(
     """Yield, for each Python, the tests of a wheel on the CPU and on each GPU that it promises."""
     stamp = wheel.stamp
     for python in wheel.pythons:
-        on_cpu = Environment(platform, python, None)
+        on_cpu = TestEnvironment(platform, python, None)
         if stamp:
             on_cpu = replace(on_cpu, toolkit=stamp.toolkit, framework=stamp.release)
         on_gpus = _on_gpus(on_cpu, stamp, hardware, promised_only=selection.promised_only)
@@ -175,7 +175,7 @@ def groups_of_promise(
 
 
 def _group(
-    wheel: WheelUnderTest, environment: Environment, places: Sequence[Environment], selection: TestSelection
+    wheel: WheelUnderTest, environment: TestEnvironment, places: Sequence[TestEnvironment], selection: TestSelection
 ) -> TestGroup:
     tests = []
     for place in () if selection.load_only else places:
@@ -191,7 +191,7 @@ def _group(
     return TestGroup(wheel, environment, loading.settings, tuple(tests), siblings)
 
 
-def _test(wheel: WheelUnderTest, environment: Environment, config: Config | None) -> Test:
+def _test(wheel: WheelUnderTest, environment: TestEnvironment, config: Config | None) -> Test:
     test_id, stamp = wheel.id_of("test", environment.name), wheel.stamp
     if config and (stamp is None or wheel.package):
         settings = settings_of_test(config, stamp.cell if stamp else test_id, test_id)
@@ -200,7 +200,9 @@ def _test(wheel: WheelUnderTest, environment: Environment, config: Config | None
     return Test(test_id, environment, settings)
 
 
-def _on_gpus(on_cpu: Environment, stamp: Stamp | None, hardware: Hardware, *, promised_only: bool) -> list[Environment]:
+def _on_gpus(
+    on_cpu: TestEnvironment, stamp: Stamp | None, hardware: Hardware, *, promised_only: bool
+) -> list[TestEnvironment]:
     """Return an environment for each promised GPU and toolkit, and then for this machine's other GPUs."""
     vendors_here = {device.architecture: device.vendor for device in hardware.devices}
     if stamp is None:

@@ -25,18 +25,18 @@ from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.packages import normalised
 from gpuwheel.wheels.formats.contents import Contents, read_contents
-from gpuwheel.wheels.plan.cells import Environment
+from gpuwheel.wheels.plan.cells import TestEnvironment
 from gpuwheel.wheels.products import installable, project_of
 from gpuwheel.wheels.siblings import Siblings
 from gpuwheel.wheels.test.offline import pack_installed
-from gpuwheel.wheels.test.requirements import Wanted
+from gpuwheel.wheels.test.requirements import TestRequirements
 
 # Libraries with versions of their own, which NVIDIA's cuda-toolkit package does not pin.
 _NOT_IN_THE_TOOLKIT = ("cudnn", "nccl", "cusparselt")
 
 
 @dataclass(frozen=True)
-class Sources:
+class PackageSources:
     """Where packages come from."""
 
     offline: bool = False
@@ -48,8 +48,8 @@ class Sources:
 @dataclass
 class Installation:
     venv: VirtualEnv
-    environment: Environment
-    sources: Sources
+    environment: TestEnvironment
+    sources: PackageSources
     local_toolkit: Path | None = None
     env: dict[str, str] = field(default_factory=dict)
     """What makes the local toolkit the one in use."""
@@ -62,7 +62,7 @@ class Installation:
     _constraints: list[str] = field(default_factory=list)
 
     @classmethod
-    def create(cls, folder: Path, environment: Environment, sources: Sources, log: Path) -> "Installation":
+    def create(cls, folder: Path, environment: TestEnvironment, sources: PackageSources, log: Path) -> "Installation":
         if environment.platform != this_platform():
             venv = emulated_environment(folder / "venv", environment.platform, environment.python, log)
         else:
@@ -94,7 +94,7 @@ class Installation:
         self._constraints += [*_ranges(_requirements_of(wheels)), *_ranges(pins)]
         self._install([*items, *map(str, pins)], [*required, *pins], extras, self.venv.log)
 
-    def add(self, wanted: Wanted, log: Path) -> None:
+    def add(self, wanted: TestRequirements, log: Path) -> None:
         """Install what tests need, without replacing the wheels under test or moving their dependencies out of range.
 
         A requirement on one of those wheels, such as `package[test]`, brings the extras of the wheel itself.
@@ -159,7 +159,7 @@ class Installation:
 
     def _use_local_toolkit(self, toolkit: Toolkit, used: Sequence[CudaLibrary]) -> None:
         """Stand for a user who has installed the toolkit."""
-        if self.sources.offline and VENDORS[toolkit.backend].runs_on_cpu:
+        if self.sources.offline and VENDORS[toolkit.sdk].runs_on_cpu:
             raise UnavailableError(f"needs {toolkit.title} for its CPU device, which is not fetched offline")
         recipe = toolchain_recipe(self.environment.platform, toolkit, libraries=[library.name for library in used])
         self.local_toolkit = obtain(recipe).prefix

@@ -39,7 +39,7 @@ _MODULE = re.compile(
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadResult:
     lacking: tuple[str, ...]
     """What only the user's system can supply, and this one has not: libraries such as the driver, or a GPU."""
     imported: bool
@@ -71,11 +71,11 @@ class LoadCheck:
     settings: TestSettings
     has_gpu: bool
 
-    def run(self, env: Mapping[str, str]) -> Loaded:
+    def run(self, env: Mapping[str, str]) -> LoadResult:
         venv, is_offline = self.installation.venv, self.installation.sources.offline
         prober = Prober(venv, env, 60 * self.settings.timeout_minutes)
         errors = self._errors(prober)
-        loaded = Loaded(self._lacking(errors), imported=all(item.kind == "library" for item in errors))
+        loaded = LoadResult(self._lacking(errors), imported=all(item.kind == "library" for item in errors))
 
         is_native = self.installation.environment.platform == this_platform()
         stubs_folder = venv.root / "driver-stubs"

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from gpuwheel.core.junit import tally
-from gpuwheel.wheels.receipts.records import FORMAT, KernelReport, Source, TestReceipt
+from gpuwheel.wheels.receipts.records import FORMAT, CheckoutState, KernelReport, TestReceipt
 from gpuwheel.wheels.results import TestResult
 
 _MOST_NAMES = 2000
 _LONGEST_NAME = 2000
 
 
-def receipts_of(results: Sequence[TestResult], source: Source | None) -> Iterator[TestReceipt]:
+def receipts_of(results: Sequence[TestResult], source: CheckoutState | None) -> Iterator[TestReceipt]:
     """Yield a receipt for each load check, and for each test that ran.
 
     A row of the test matrix gets one receipt, the test's, which also answers for the load check before it.
@@ -34,7 +34,7 @@ def receipts_of(results: Sequence[TestResult], source: Source | None) -> Iterato
             yield _receipt(result, result, source)
 
 
-def _receipt(result: TestResult, ending: TestResult, source: Source | None) -> TestReceipt:
+def _receipt(result: TestResult, ending: TestResult, source: CheckoutState | None) -> TestReceipt:
     """`ending` is the result that decides the status: the same one, or a load check that failed."""
     assert result.conditions is not None
     assert result.kind != "check"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
-from gpuwheel.core.junit import Case, read_report, tally
+from gpuwheel.core.junit import JunitCase, read_report, tally
 from gpuwheel.wheels.results import TestResult
 
 _UNITTEST_END = re.compile(r"^Ran (\d+) tests? in \S+\s+(?:OK|FAILED|NO TESTS RAN)(.*)", re.MULTILINE)
@@ -64,7 +64,7 @@ def _fault_in_report(counts: Mapping[str, int], *, is_on_gpu: bool) -> GpuwheelE
     return None
 
 
-def _reported_cases(report: Path, folder: Path, output: str) -> tuple[Case, ...] | None:
+def _reported_cases(report: Path, folder: Path, output: str) -> tuple[JunitCase, ...] | None:
     """Read the report that was asked for, others in the command's folder, or unittest's summary. None without any."""
     reports = [read_report(report)] if report.is_file() else []
     for file in sorted(folder.glob("*.xml")):
@@ -76,7 +76,9 @@ def _reported_cases(report: Path, folder: Path, output: str) -> tuple[Case, ...]
     summaries = _UNITTEST_END.findall(output)
     if not summaries:
         return None
-    failed = [Case(name, "failed", "failed") for name in dict.fromkeys(n for _, n in _UNITTEST_FAILURE.findall(output))]
+    failed = [
+        JunitCase(name, "failed", "failed") for name in dict.fromkeys(n for _, n in _UNITTEST_FAILURE.findall(output))
+    ]
     skipped = sum(int(count) for _, ending in summaries for count in re.findall(r"skipped=(\d+)", ending))
     passed = sum(int(count) for count, _ in summaries) - skipped - len(failed)
-    return (*failed, *[Case("unittest", "passed")] * max(passed, 0), *[Case("unittest", "skipped")] * skipped)
+    return (*failed, *[JunitCase("unittest", "passed")] * max(passed, 0), *[JunitCase("unittest", "skipped")] * skipped)

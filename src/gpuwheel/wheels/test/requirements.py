@@ -9,14 +9,14 @@ from packaging.requirements import Requirement
 
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.wheels.config.pyproject import read_pyproject
-from gpuwheel.wheels.config.requires import Group, OwnExtras, RequirementFile, parse_item
+from gpuwheel.wheels.config.requires import DependencyGroup, OwnExtras, RequirementFile, parse_item
 from gpuwheel.wheels.formats.wheels import parse_requirement
 
 _NEEDS_THE_PROJECT = "Run this in the project's folder, since a wheel does not hold that file."
 
 
 @dataclass
-class Wanted:
+class TestRequirements:
     requirements: list[Requirement] = field(default_factory=list)
     own_extras: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
@@ -29,13 +29,13 @@ class Wanted:
         return [*self.requirements, *filter(None, in_files)]
 
 
-def read_wanted(items: Sequence[str], folder: Path) -> Wanted:
+def read_wanted(items: Sequence[str], folder: Path) -> TestRequirements:
     """Resolve the items of a `requires` key. `folder` is the package's."""
-    wanted = Wanted()
+    wanted = TestRequirements()
     for item in map(parse_item, items):
         if isinstance(item, OwnExtras):
             wanted.own_extras += item.names
-        elif isinstance(item, Group):
+        elif isinstance(item, DependencyGroup):
             wanted.requirements += _group(item.name, folder)
         elif isinstance(item, RequirementFile):
             if not (folder / item.path).is_file():

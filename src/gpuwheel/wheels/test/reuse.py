@@ -17,10 +17,10 @@ from gpuwheel.core.source_tree import SourceTree
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.products import installable
 from gpuwheel.wheels.receipts.folder import Receipts
-from gpuwheel.wheels.receipts.records import GpuInUse, Origin, TestInputs, TestReceipt
+from gpuwheel.wheels.receipts.records import GpuInUse, ResultOrigin, TestInputs, TestReceipt
 from gpuwheel.wheels.results import TestResult
 from gpuwheel.wheels.test.read_files import ProjectFiles
-from gpuwheel.wheels.test.session import Session
+from gpuwheel.wheels.test.session import WheelTester
 
 
 class EarlierResults:
@@ -30,7 +30,7 @@ class EarlierResults:
         self._receipts = Receipts.beside(folder).tests
         self._config = config
 
-    def set_up_of(self, session: Session) -> str:
+    def set_up_of(self, session: WheelTester) -> str:
         """Return a digest of all that a row would run with, but for its GPU and the project's files.
 
         Return nothing if that cannot be told without running it.
@@ -67,7 +67,9 @@ class EarlierResults:
 
     def with_inputs(self, results: Sequence[TestResult], set_up: str, touched: list[str] | None) -> list[TestResult]:
         """Return a row's results with the record by which a later run can tell whether they still hold."""
-        origin = Origin(os.environ.get("GITHUB_RUN_ID", ""), commit_of(self._config.project, "HEAD"), trust_scope())
+        origin = ResultOrigin(
+            os.environ.get("GITHUB_RUN_ID", ""), commit_of(self._config.project, "HEAD"), trust_scope()
+        )
         inputs = TestInputs(set_up, self._files.describe(touched), origin)
         return [replace(each, inputs=inputs) if each.kind != "load" else each for each in results]
 

@@ -26,7 +26,7 @@ from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestCell
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.products import best_for, find_files
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME, write_receipt
-from gpuwheel.wheels.receipts.records import Conditions, GpuInUse, Source
+from gpuwheel.wheels.receipts.records import CheckoutState, Conditions, GpuInUse
 from gpuwheel.wheels.receipts.source import read_source
 from gpuwheel.wheels.results import Outcome, TestResult
 from gpuwheel.wheels.siblings import WheelsAtHand
@@ -34,7 +34,7 @@ from gpuwheel.wheels.test.groups import TestGroup, TestSelection, WheelUnderTest
 from gpuwheel.wheels.test.receipts import receipts_of
 from gpuwheel.wheels.test.reuse import EarlierResults
 from gpuwheel.wheels.test.schedule import place, schedule
-from gpuwheel.wheels.test.session import Session, TestOptions, gpu_in_use
+from gpuwheel.wheels.test.session import TestOptions, WheelTester, gpu_in_use
 
 
 def run_tests(files: Sequence[Path], pythons: tuple[Python, ...], options: TestOptions) -> Outcome:
@@ -101,7 +101,7 @@ def reuse_without_gpus(
             continue
         group = _group_for(row, wheels[row.build.id], files, config)
         with scratch_folder() as scratch:
-            set_up = receipts.set_up_of(Session(group, options, _hardware(), scratch, scratch))
+            set_up = receipts.set_up_of(WheelTester(group, options, _hardware(), scratch, scratch))
         if result := receipts.find(row.id, set_up, has_stated_driver):
             _keep_receipts([result], group.wheel.path, source, options, has_stamp=True)
             results.append(result)
@@ -176,7 +176,7 @@ def _cannot_run_here(row: TestCell) -> TestResult | None:
 
 def _run_group(group: TestGroup, options: TestOptions, logs: Path) -> list[TestResult]:
     with scratch_folder() as scratch:
-        session = Session(group, options, _hardware(), scratch, logs)
+        session = WheelTester(group, options, _hardware(), scratch, logs)
         return list(session.run(schedule(group.tests, _hardware())))
 
 
@@ -186,7 +186,7 @@ def _reuse_or_run(group: TestGroup, options: TestOptions, logs: Path, earlier: E
     ((test, placement),) = placed
     gpu = gpu_in_use(_hardware(), placement.devices)
     with scratch_folder() as scratch:
-        session = Session(group, options, _hardware(), scratch, logs)
+        session = WheelTester(group, options, _hardware(), scratch, logs)
         set_up = earlier.set_up_of(session)
         if result := earlier.find(test.id, set_up, lambda then: then == gpu):
             return [result]
@@ -200,7 +200,7 @@ def _hardware() -> Hardware:
 
 
 def _keep_receipts(
-    results: Sequence[TestResult], wheel: Path, source: Source | None, options: TestOptions, *, has_stamp: bool
+    results: Sequence[TestResult], wheel: Path, source: CheckoutState | None, options: TestOptions, *, has_stamp: bool
 ) -> None:
     """Write receipts for a wheel that gpuwheel built. No other can be part of a release."""
     if not (has_stamp or options.receipts):

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 from gpuwheel.core.platforms import this_platform, why_not_here
 from gpuwheel.gpus.detect import Device, Hardware
-from gpuwheel.wheels.plan.cells import Environment
+from gpuwheel.wheels.plan.cells import TestEnvironment
 from gpuwheel.wheels.test.groups import ANY_GPU, Test
 
 
 @dataclass(frozen=True)
-class Placement:
+class GpuAssignment:
     devices: tuple[Device, ...] = ()
     obstacle: str = ""
     """Why the test cannot run here."""
 
 
-def schedule(tests: Sequence[Test], hardware: Hardware) -> list[tuple[Test, Placement]]:
+def schedule(tests: Sequence[Test], hardware: Hardware) -> list[tuple[Test, GpuAssignment]]:
     """Place the tests that share an installation, so that none repeats another.
 
     A device runs the command once for each toolkit, under the promised name that is closest to its own. If the command
@@ -26,20 +26,20 @@ def schedule(tests: Sequence[Test], hardware: Hardware) -> list[tuple[Test, Plac
     for test in tests:
         placement = place(test.environment, hardware)
         if placement.devices and test is not _closest_to(placement.devices[0], _alike(test, tests)):
-            placement = Placement(obstacle="no such GPU here")
+            placement = GpuAssignment(obstacle="no such GPU here")
         placed.append((test, placement))
     if any(placement.devices for _, placement in placed):
         return [(test, placement) for test, placement in placed if test.environment.gpu]
     return placed
 
 
-def place(environment: Environment, hardware: Hardware) -> Placement:
+def place(environment: TestEnvironment, hardware: Hardware) -> GpuAssignment:
     """Find the devices for one environment. A device stands for any GPU of its own architecture."""
     gpu, count, mode = environment.gpu, environment.gpu_count, environment.driver_mode
     if gpu is None:
-        return Placement(obstacle=why_not_here(environment.platform))
+        return GpuAssignment(obstacle=why_not_here(environment.platform))
     if gpu == ANY_GPU:
-        return Placement(obstacle=hardware.absence)
+        return GpuAssignment(obstacle=hardware.absence)
     devices = [device for device in hardware.devices if device.architecture == gpu.architecture.partition(":")[0]]
     in_mode = [device for device in devices if mode in (None, device.driver_mode)]
     needed = environment.oldest_driver
@@ -52,8 +52,8 @@ def place(environment: Environment, hardware: Hardware) -> Placement:
     elif gpu.vendor == "nvidia" and hardware.driver and hardware.driver < needed:
         obstacle = f"needs driver {needed}, and this machine has {hardware.driver}"
     else:
-        return Placement(tuple(in_mode[:count]))
-    return Placement(obstacle=obstacle)
+        return GpuAssignment(tuple(in_mode[:count]))
+    return GpuAssignment(obstacle=obstacle)
 
 
 def _alike(test: Test, tests: Sequence[Test]) -> list[Test]:

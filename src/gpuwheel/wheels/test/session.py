@@ -20,19 +20,19 @@ from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.formats.contents import read_contents
 from gpuwheel.wheels.frameworks import versions_by_framework
-from gpuwheel.wheels.plan.cells import Environment
+from gpuwheel.wheels.plan.cells import TestEnvironment
 from gpuwheel.wheels.receipts.folder import digests_of
 from gpuwheel.wheels.receipts.records import Conditions, GpuInUse
 from gpuwheel.wheels.results import TestResult
 from gpuwheel.wheels.siblings import MissingSiblingError
 from gpuwheel.wheels.test.command import TestCommand, run_test_command
 from gpuwheel.wheels.test.groups import SettingChanges, Test, TestGroup
-from gpuwheel.wheels.test.installation import Installation, Sources
+from gpuwheel.wheels.test.installation import Installation, PackageSources
 from gpuwheel.wheels.test.isolation import check_still_installed, hide_sources
-from gpuwheel.wheels.test.load import LoadCheck, Loaded, libraries_to_load
+from gpuwheel.wheels.test.load import LoadCheck, LoadResult, libraries_to_load
 from gpuwheel.wheels.test.read_files import ReadWatch
-from gpuwheel.wheels.test.requirements import Wanted, read_wanted
-from gpuwheel.wheels.test.schedule import Placement
+from gpuwheel.wheels.test.requirements import TestRequirements, read_wanted
+from gpuwheel.wheels.test.schedule import GpuAssignment
 from gpuwheel.wheels.test.system_packages import with_system_packages
 
 _WITH_STUBS = "against a stub of NVIDIA's driver"
@@ -45,7 +45,7 @@ class TestOptions:
     changes: SettingChanges = field(default_factory=SettingChanges)
     requires: tuple[str, ...] = ()
     """Requirements to install besides those in the settings."""
-    sources: Sources = field(default_factory=Sources)
+    sources: PackageSources = field(default_factory=PackageSources)
     receipts: Path | None = None
     """The folder in which the receipts' folder goes, if not the wheel's own."""
     earlier: Path | None = None
@@ -53,7 +53,7 @@ class TestOptions:
 
 
 @dataclass
-class Session:
+class WheelTester:
     group: TestGroup
     options: TestOptions
     hardware: Hardware
@@ -71,7 +71,7 @@ class Session:
             is_matrix_row=self.group.is_matrix_row,
         )
 
-    def run(self, tests: Sequence[tuple[Test, Placement]]) -> Iterator[TestResult]:
+    def run(self, tests: Sequence[tuple[Test, GpuAssignment]]) -> Iterator[TestResult]:
         """Yield the result of the load check, and then that of each test."""
         loading, installation = self._install_and_load()
         yield loading
@@ -94,12 +94,12 @@ class Session:
         assert installation.resolved is not None
         return installation.resolved
 
-    def _sources(self) -> Sources:
+    def _sources(self) -> PackageSources:
         values = self._values(self.group.environment) | {"project": str(self.options.project)}
         index = self.group.settings.index
         return replace(self.options.sources, index=index and process.fill(index, values))
 
-    def _wanted_by(self, test: Test) -> Wanted:
+    def _wanted_by(self, test: Test) -> TestRequirements:
         requires = (*self.options.changes.applied_to(test.settings).requires, *self.options.requires)
         return read_wanted([process.fill(each, self._all_values(test)) for each in requires], self._project)
 
@@ -147,14 +147,14 @@ class Session:
                 result = replace(result, status="not-run", reason=reason)
         return result, installation if loaded.imported else None
 
-    def _can_do_without(self, loaded: Loaded) -> bool:
+    def _can_do_without(self, loaded: LoadResult) -> bool:
         """A row of the test matrix answers only for the libraries of its own GPU's vendor."""
         gpu = self.group.environment.gpu
         lacks_own = gpu is not None and vendor_of_gpu(gpu) in map(vendor_of_library, loaded.lacking)
         is_one_row = self.group.is_matrix_row or self.group.environment.is_on_cpu_device
         return is_one_row and loaded.imported and not lacks_own
 
-    def _values(self, environment: Environment) -> dict[str, str]:
+    def _values(self, environment: TestEnvironment) -> dict[str, str]:
         """Return the placeholders that the row gives. Outside the matrix, the user's axes have their first values."""
         config = self.options.config
         firsts = {name: values[0] for name, values in config.table.test_matrix.axes.items() if values} if config else {}
@@ -245,7 +245,7 @@ def gpu_in_use(hardware: Hardware, devices: Sequence[Device]) -> GpuInUse | None
     return GpuInUse(devices[0].name, devices[0].architecture, len(devices), driver)
 
 
-def _where(environment: Environment, devices: Sequence[Device]) -> str:
+def _where(environment: TestEnvironment, devices: Sequence[Device]) -> str:
     if devices:
         return f"on {devices[0].name}"
     return "under qemu" if environment.platform != this_platform() else ""

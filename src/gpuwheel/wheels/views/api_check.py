@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuwheel.core import ci_output as ci
 from gpuwheel.core.terminal import Span, bold, one_line, show, status
 from gpuwheel.core.wording import counted, some_of
-from gpuwheel.wheels.api_check.report import Break, PackageReport, Report
+from gpuwheel.wheels.api_check.report import ApiBreak, ApiReport, PackageReport
 
 _MOST_NAMES = 8
 # GitHub refuses a summary of more than 1 MiB.
@@ -13,7 +13,7 @@ _MOST_ROWS = 200
 _REMEDY = "Restore what is broken. If a break is intended, add its name to api.accept, or give --accept."
 
 
-def show_report(report: Report, *, everything: bool) -> None:
+def show_report(report: ApiReport, *, everything: bool) -> None:
     for package in report.packages:
         show(bold(package.name), ": ", one_line(_subject(package, report)))
         for each in package.breaks:
@@ -28,7 +28,7 @@ def show_report(report: Report, *, everything: bool) -> None:
         show("  ", _REMEDY)
 
 
-def tell_ci(report: Report) -> None:
+def tell_ci(report: ApiReport) -> None:
     for package in report.packages:
         for each in package.unaccepted:
             ci.annotate("error", f"API break in {package.name}", f"{each.name}: {each.message}")
@@ -42,7 +42,7 @@ def tell_ci(report: Report) -> None:
     ci.add_summary("\n".join(_summary(report)) + "\n")
 
 
-def _summary(report: Report) -> Iterator[str]:
+def _summary(report: ApiReport) -> Iterator[str]:
     yield f"## API check: {report.conclusion}\n\n{ci.markdown_text(_verdict(report))}"
     for package in report.packages:
         yield f"\n### {ci.markdown_text(package.name)}\n\n{ci.markdown_text(_subject(package, report))}"
@@ -59,11 +59,11 @@ def _summary(report: Report) -> Iterator[str]:
         yield f"\n{_REMEDY}"
 
 
-def _label(found: Break) -> str:
+def _label(found: ApiBreak) -> str:
     return "break" if found.accepted_by is None else "accepted"
 
 
-def _subject(package: PackageReport, report: Report) -> str:
+def _subject(package: PackageReport, report: ApiReport) -> str:
     if package.baseline is None:
         return f"not in {report.baseline}, so there is nothing to compare"
     return f"{package.wheel or 'no wheel'} against {package.baseline}"
@@ -81,7 +81,7 @@ def _unused(glob: str) -> str:
     return f"the accept entry {glob!r} matches nothing"
 
 
-def _verdict(report: Report) -> str:
+def _verdict(report: ApiReport) -> str:
     if report.conclusion == "no-baseline":
         return f"nothing was compared, since {report.reason or f'every package is new since {report.baseline}'}"
     broken = sum(len(package.unaccepted) for package in report.packages)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuwheel.core.ci_output import add_summary, annotate, markdown_table, report_file
-from gpuwheel.core.junit import Case, tally_text, write_report
+from gpuwheel.core.junit import JunitCase, tally_text, write_report
 from gpuwheel.core.terminal import bold, show, status
 from gpuwheel.wheels.results import TestResult
 
@@ -63,7 +63,7 @@ def _annotate(test: TestResult) -> None:
         annotate("warning", test.id, "The command left no JUnit report, so nothing shows that a test ran.")
 
 
-def _summary(tests: Sequence[TestResult], failures: Sequence[Case]) -> str:
+def _summary(tests: Sequence[TestResult], failures: Sequence[JunitCase]) -> str:
     rows = []
     for test in tests:
         cases = tally_text(test.cases) if test.cases else test.reason
@@ -79,7 +79,7 @@ def _summary(tests: Sequence[TestResult], failures: Sequence[Case]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _failed_cases(test: TestResult) -> list[Case]:
+def _failed_cases(test: TestResult) -> list[JunitCase]:
     return [case for case in test.cases or () if case.verdict == "failed"]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpuwheel.core import limits
-from gpuwheel.runner.language.expressions.syntax import Node
+from gpuwheel.runner.language.expressions.syntax import SyntaxNode
 from gpuwheel.runner.language.expressions.values import (
     ExpressionError,
     compare,
@@ -29,7 +29,7 @@ class _Filtered(list[Any]):
     """The result of `*`. Indexing it indexes each item."""
 
 
-def evaluate(node: Node, scope: Scope) -> Any:
+def evaluate(node: SyntaxNode, scope: Scope) -> Any:
     match node.kind:
         case "literal":
             return node.value
@@ -52,7 +52,7 @@ def evaluate(node: Node, scope: Scope) -> Any:
             return _call(node, scope)
 
 
-def _binary(node: Node, scope: Scope) -> Any:
+def _binary(node: SyntaxNode, scope: Scope) -> Any:
     if node.value not in ("&&", "||"):
         return compare(node.value, *(evaluate(operand, scope) for operand in node.operands))
     for operand in node.operands:
@@ -76,7 +76,7 @@ def _entry(value: Any, key: Any) -> list[Any]:
     return []
 
 
-def _call(node: Node, scope: Scope) -> Any:
+def _call(node: SyntaxNode, scope: Scope) -> Any:
     if node.value == "case":
         *pairs, default = node.operands
         for condition, result in zip(pairs[::2], pairs[1::2], strict=True):

@@ -24,11 +24,11 @@ _WORD = re.compile(r"[^\s()\[\],.!<>=&|]+")
 _NUMBER = re.compile(r"[^\s()\[\],!<>=&|]+")
 
 
-class Node(Struct, frozen=True):
+class SyntaxNode(Struct, frozen=True):
     kind: Literal["literal", "context", "call", "index", "every", "not", "binary"]
     value: Any = None
     """The literal, or the name of the context, function or operator."""
-    operands: tuple["Node", ...] = ()
+    operands: tuple["SyntaxNode", ...] = ()
 
     def calls(self, functions: Collection[str]) -> bool:
         return (self.kind == "call" and self.value in functions) or any(each.calls(functions) for each in self.operands)
@@ -43,7 +43,7 @@ class _Token(NamedTuple):
     position: int
 
 
-def parse(text: str, names: Collection[str]) -> Node:
+def parse(text: str, names: Collection[str]) -> SyntaxNode:
     """`names` are the contexts and restricted functions that are available, in lower case."""
     if len(text) > limits.EXPRESSION_LENGTH:
         raise ExpressionError("parsing", f"the expression is longer than {limits.EXPRESSION_LENGTH} characters")
@@ -93,8 +93,8 @@ class _Parser:
         self._names = names
         self._tokens = list(_tokens(text))[::-1]
 
-    def whole(self) -> Node:
-        tree = Node("literal") if len(self._tokens) == 1 else self._binary(0)
+    def whole(self) -> SyntaxNode:
+        tree = SyntaxNode("literal") if len(self._tokens) == 1 else self._binary(0)
         if self._tokens[-1].kind != "end":
             raise self._unexpected(self._tokens[-1])
         return tree
@@ -113,32 +113,32 @@ class _Parser:
             "parsing", f"unexpected {what} at position {token.position + 1} of: {self._text.strip()}"
         )
 
-    def _binary(self, level: int) -> Node:
+    def _binary(self, level: int) -> SyntaxNode:
         if level == len(_PRECEDENCE):
-            return Node("not", None, (self._binary(level),)) if self._take("!") else self._postfix()
+            return SyntaxNode("not", None, (self._binary(level),)) if self._take("!") else self._postfix()
         left = self._binary(level + 1)
         while operator := self._take(*_PRECEDENCE[level]):
             # A chain of && or || is one node, however long.
             is_chain = operator in ("&&", "||") and (left.kind, left.value) == ("binary", operator)
-            left = Node("binary", operator, (*(left.operands if is_chain else [left]), self._binary(level + 1)))
+            left = SyntaxNode("binary", operator, (*(left.operands if is_chain else [left]), self._binary(level + 1)))
         return left
 
-    def _postfix(self) -> Node:
+    def _postfix(self) -> SyntaxNode:
         node = self._primary()
         while operator := self._take(".", "["):
             if self._take("*"):
-                node = Node("every", None, (node,))
+                node = SyntaxNode("every", None, (node,))
             elif operator == "[":
-                node = Node("index", None, (node, self._binary(0)))
+                node = SyntaxNode("index", None, (node, self._binary(0)))
             elif self._tokens[-1].kind == "name":
-                node = Node("index", None, (node, Node("literal", self._tokens.pop().value)))
+                node = SyntaxNode("index", None, (node, SyntaxNode("literal", self._tokens.pop().value)))
             else:
                 raise self._unexpected(self._tokens[-1])
             if operator == "[":
                 self._expect("]")
         return node
 
-    def _primary(self) -> Node:
+    def _primary(self) -> SyntaxNode:
         if self._take("("):
             inner = self._binary(0)
             self._expect(")")
@@ -147,24 +147,24 @@ class _Parser:
             raise self._unexpected(self._tokens[-1])
         token = self._tokens.pop()
         if token.kind == "literal":
-            return Node("literal", token.value)
+            return SyntaxNode("literal", token.value)
         name = token.value.lower()
         if self._take("("):
             return self._call(name, token.value)
         if name not in self._names or name in _RESTRICTED_FUNCTIONS:
             contexts = ", ".join(sorted(set(self._names) - _RESTRICTED_FUNCTIONS.keys()))
             raise ExpressionError("parsing", f"the context {token.value!r} is not available here, only {contexts}")
-        return Node("context", name)
+        return SyntaxNode("context", name)
 
-    def _call(self, name: str, spelt: str) -> Node:
+    def _call(self, name: str, spelt: str) -> SyntaxNode:
         limits = _FUNCTIONS.get(name) or (_RESTRICTED_FUNCTIONS.get(name) if name in self._names else None)
         if limits is None:
             raise ExpressionError("parsing", f"the function {spelt!r} is not available here")
-        arguments: list[Node] = []
+        arguments: list[SyntaxNode] = []
         while not self._take(")"):
             if arguments:
                 self._expect(",")
             arguments.append(self._binary(0))
         if not limits[0] <= len(arguments) <= limits[1] or (name == "case" and len(arguments) % 2 == 0):
             raise ExpressionError("parsing", f"{spelt} cannot take {len(arguments)} arguments")
-        return Node("call", name, tuple(arguments))
+        return SyntaxNode("call", name, tuple(arguments))

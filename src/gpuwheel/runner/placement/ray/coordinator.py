@@ -20,17 +20,17 @@ from gpuwheel.core.git import git, repositories_in
 from gpuwheel.core.locations import cache_folder, data_dir
 from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
-from gpuwheel.runner.events import JobChanged, Output, StepStarted
+from gpuwheel.runner.events import JobChanged, JobOutput, StepStarted
 from gpuwheel.runner.github import untrusted_scope
 from gpuwheel.runner.job.execution import SECRET_OUTPUT
-from gpuwheel.runner.machine.capacity import Pool, Share
+from gpuwheel.runner.machine.capacity import Pool, Reservation
 from gpuwheel.runner.machine.isolation import Isolation, passed_variables
 from gpuwheel.runner.placement.ray.hub import Hub
 from gpuwheel.runner.placement.ray.job_traits import may_publish, with_own_secrets
 from gpuwheel.runner.placement.ray.nodes import NODE_ID, NodePool
-from gpuwheel.runner.placement.ray.worker import BEAT_SECONDS, Batch, Order, run_order
-from gpuwheel.runner.request import Request
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.placement.ray.worker import BEAT_SECONDS, Batch, JobAssignment, run_order
+from gpuwheel.runner.request import RunRequest
+from gpuwheel.runner.sources import RunSources
 from gpuwheel.runner.store.records import Annotation, JobRecord, StoredFile
 from gpuwheel.runner.store.runs import Store
 
@@ -45,7 +45,7 @@ class _LostError(Exception):
 
 
 @contextmanager
-def fleet_placement(request: Request) -> Iterator["Fleet"]:
+def fleet_placement(request: RunRequest) -> Iterator["Fleet"]:
     fleet, stopped = Fleet(request), threading.Event()
     watcher = threading.Thread(target=fleet.nodes.keep_fresh, args=[stopped], daemon=True)
     watcher.start()
@@ -57,7 +57,7 @@ def fleet_placement(request: Request) -> Iterator["Fleet"]:
 
 
 class Fleet:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: RunRequest) -> None:
         self._request = request
         self.nodes = NodePool(request.labels, waits=request.waits_for_nodes)
         # Ray would run a task three more times, and nobody would know.
@@ -67,7 +67,7 @@ class Fleet:
     def pool(self) -> Pool:
         return self.nodes
 
-    def prepare(self, sources: Sources, _isolation: Isolation, _event: object, /) -> list[str]:
+    def prepare(self, sources: RunSources, _isolation: Isolation, _event: object, /) -> list[str]:
         here = {NODE_ID: ray.get_runtime_context().get_node_id()}
         self._hub = ray.remote(num_cpus=0, max_concurrency=16, label_selector=here)(Hub).remote(data_dir())
         tree = sources.working_tree()
@@ -81,7 +81,7 @@ class Fleet:
             f"The node {node.name} gets no jobs: {node.problem}." for node in self.nodes.nodes.values() if node.problem
         ]
 
-    def run(self, spec: JobSpec, context: RunContext, share: Share, cancellation: Cancellation) -> JobRecord:
+    def run(self, spec: JobSpec, context: RunContext, share: Reservation, cancellation: Cancellation) -> JobRecord:
         record = spec.record
         if not share.node and not self._request.waits_for_nodes:
             if self._losses[record.key]:
@@ -102,14 +102,14 @@ class Fleet:
         ended = replace(last.ended, started=attempt.record.started, node=attempt.record.node)
         return _without_secret_outputs(ended, context)
 
-    def _order(self, ticket: str, spec: JobSpec, context: RunContext) -> Order:
+    def _order(self, ticket: str, spec: JobSpec, context: RunContext) -> JobAssignment:
         variables = passed_variables(self._request.pass_env)
         cache: list[StoredFile] = []
         for file in dict.fromkeys([_cache_list(spec, for_writing=False), _cache_list(spec, for_writing=True)]):
             with suppress(OSError, msgspec.DecodeError):
                 cache += msgspec.json.decode(file.read_bytes(), type=list[StoredFile])
         own = with_own_secrets(spec)
-        return Order(
+        return JobAssignment(
             ticket, own, context.request, context.record, self._tree, self._replacements, variables, tuple(cache)
         )
 
@@ -124,13 +124,19 @@ class Fleet:
             return _failed(record, f"{reason}. It may have published something, so it is not run again")
         if self._losses[record.key] == _MOST_LOSSES:
             return _failed(record, f"{reason}. That has happened {_MOST_LOSSES} times")
-        attempt.context.emit(Output(record, f"Warning: {reason}. The job starts again.\n".encode()))
+        attempt.context.emit(JobOutput(record, f"Warning: {reason}. The job starts again.\n".encode()))
         return replace(record, conclusion="queued", started=None, node="", reason=reason)
 
 
 class _Attempt:
     def __init__(
-        self, spec: JobSpec, context: RunContext, share: Share, cancellation: Cancellation, nodes: NodePool, hub: Any
+        self,
+        spec: JobSpec,
+        context: RunContext,
+        share: Reservation,
+        cancellation: Cancellation,
+        nodes: NodePool,
+        hub: Any,
     ) -> None:
         self.spec, self.context, self.cancellation = spec, context, cancellation
         self.record, self.ticket = spec.record, os.urandom(8).hex()
@@ -183,7 +189,9 @@ class _Attempt:
             masker.learn_from(batch.masker)
         for event in batch.events:
             emit(
-                Output(self.record, masker.mask(event)) if isinstance(event, bytes) else StepStarted(self.record, event)
+                JobOutput(self.record, masker.mask(event))
+                if isinstance(event, bytes)
+                else StepStarted(self.record, event)
             )
 
 
@@ -195,7 +203,7 @@ def _without_secret_outputs(record: JobRecord, context: RunContext) -> JobRecord
             outputs[name] = value
             continue
         warning = context.masker.mask_text(SECRET_OUTPUT.format(name))
-        context.emit(Output(record, f"Warning: {warning}\n".encode()))
+        context.emit(JobOutput(record, f"Warning: {warning}\n".encode()))
         annotations.append(Annotation("warning", record.name, warning))
     return replace(record, outputs=outputs, annotations=tuple(annotations))
 

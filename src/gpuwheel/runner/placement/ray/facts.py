@@ -13,12 +13,12 @@ from gpuwheel.core.digests import file_digest, short_digest
 from gpuwheel.core.platforms import Platform
 from gpuwheel.gpus.detect import Hardware
 from gpuwheel.runner.machine.capacity import Machine
-from gpuwheel.runner.machine.labels import Wish
+from gpuwheel.runner.machine.labels import RunnerRequirements
 
 PREFIX = "gpuwheel/"
 
 
-class Facts(Struct, frozen=True):
+class NodeFacts(Struct, frozen=True):
     host: str
     platform: Platform
     memory: int
@@ -26,7 +26,7 @@ class Facts(Struct, frozen=True):
     has_containers: bool
 
     @classmethod
-    def of_this_machine(cls) -> "Facts":
+    def of_this_machine(cls) -> "NodeFacts":
         here = Machine(None, {})
         return cls(socket.gethostname(), here.platform, here.memory, here.hardware, here.has_containers)
 
@@ -42,7 +42,7 @@ class Facts(Struct, frozen=True):
         }
 
 
-def selector_for(wish: Wish) -> dict[str, str]:
+def selector_for(wish: RunnerRequirements) -> dict[str, str]:
     wanted = {"os": wish.system.lower()}
     wanted |= {} if wish.is_arm is None else {"machine": "aarch64" if wish.is_arm else "x86_64"}
     wanted |= {"gpu": wish.architecture} if wish.architecture else {}

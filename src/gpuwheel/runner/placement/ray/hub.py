@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
-from gpuwheel.core.junit import Case
+from gpuwheel.core.junit import JunitCase
 from gpuwheel.runner.store.records import Artifact, JobRecord
 from gpuwheel.runner.store.runs import Store
 
@@ -53,7 +53,7 @@ class Hub:
         self._check(ticket)
         self._store.artifacts.remove(number)
 
-    def save_cases(self, ticket: str, job: JobRecord, cases: Sequence[Case]) -> None:
+    def save_cases(self, ticket: str, job: JobRecord, cases: Sequence[JunitCase]) -> None:
         self._check(ticket)
         self._store.save_cases(job, cases)
 

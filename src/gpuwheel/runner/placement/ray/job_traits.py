@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpuwheel.runner import actions
 from gpuwheel.runner.context import JobSpec
 from gpuwheel.runner.language.templates import Template, source_of
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.request import RunRequest
 
 _SECRET = re.compile(r"\bsecrets\b(?:\s*\.\s*([\w-]+)|\s*\[\s*'([\w-]+)'\s*\])?", re.IGNORECASE)
 _PUBLISHING = re.compile(r"\b(publish|deploy|twine\s+upload|gh\s+release|(git|docker|podman)\s+push)\b")
@@ -24,7 +24,7 @@ def with_own_secrets(spec: JobSpec) -> JobSpec:
     return replace(spec, scope=spec.scope | {"secrets": secrets})
 
 
-def may_publish(spec: JobSpec, request: Request) -> bool:
+def may_publish(spec: JobSpec, request: RunRequest) -> bool:
     steps = spec.job["steps"]
     by_action = request.allow_publish and any(actions.publishes(step.get("uses", "")) for step in steps)
     return (

@@ -18,8 +18,8 @@ from gpuwheel.core.locks import is_locked, lock_open_file
 from gpuwheel.core.resources import usable_cores
 from gpuwheel.runner.machine.isolation import Isolation
 from gpuwheel.runner.placement.ray.connection import fleet_folder, ray_settings, reachable, require_ray, token_file
-from gpuwheel.runner.placement.ray.facts import Facts
-from gpuwheel.runner.request import Request
+from gpuwheel.runner.placement.ray.facts import NodeFacts
+from gpuwheel.runner.request import RunRequest
 
 _READY = "Ray runtime started"
 _PATIENCE_SECONDS = 120
@@ -67,7 +67,7 @@ def _launch(arguments: Sequence[str], ip: str | None, cores: int | None, labels:
             raise InputError(f"{label!r} cannot be a label", remedy="Use letters, digits and hyphens.")
     if cores != 0:
         _require_sandbox()
-    facts, log = Facts.of_this_machine(), _log_file()
+    facts, log = NodeFacts.of_this_machine(), _log_file()
     cores = usable_cores() if cores is None else cores
     command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
     command += [*arguments, f"--num-cpus={cores}", f"--num-gpus={len(facts.hardware.devices)}"]
@@ -97,7 +97,7 @@ def _require_sandbox() -> None:
     """Otherwise the node would take jobs, and fail each."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            Isolation(Request(scratch, ""), [], untrusted_scope="").prepare(Path(scratch, "bin"))
+            Isolation(RunRequest(scratch, ""), [], untrusted_scope="").prepare(Path(scratch, "bin"))
         except UnavailableError as error:
             error.remedy = "A node's jobs need one. Install bubblewrap, and allow it user namespaces."
             raise

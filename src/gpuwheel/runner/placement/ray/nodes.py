@@ -10,9 +10,9 @@ from typing import Any
 import ray
 from msgspec.structs import replace
 
-from gpuwheel.runner.machine.capacity import Demand, Machine, Share
-from gpuwheel.runner.machine.labels import parse_own, wish_of
-from gpuwheel.runner.placement.ray.facts import Facts, own_labels, selector_for, version
+from gpuwheel.runner.machine.capacity import Machine, Reservation, ResourceRequest
+from gpuwheel.runner.machine.labels import parse_own, requirements_of_labels
+from gpuwheel.runner.placement.ray.facts import NodeFacts, own_labels, selector_for, version
 
 NODE_ID = "ray.io/node-id"
 
@@ -22,17 +22,17 @@ _MOST_REASONS = 3
 
 
 @dataclass(frozen=True)
-class Node:
+class FleetNode:
     id: str
     name: str
     cores: int
     labels: Mapping[str, str]
-    facts: Facts | None
+    facts: NodeFacts | None
     problem: str = ""
     """Why it gets no jobs."""
 
 
-def survey(known: Mapping[str, Node]) -> dict[str, Node]:
+def survey(known: Mapping[str, FleetNode]) -> dict[str, FleetNode]:
     """Return the nodes that are alive. New ones are asked what they are, so any Ray node will do."""
     alive = {each["NodeID"]: each for each in ray.nodes() if each["Alive"]}
 
@@ -40,7 +40,7 @@ def survey(known: Mapping[str, Node]) -> dict[str, Node]:
         """It travels by value, so that a node with another gpuwheel can still run it."""
         from gpuwheel.runner.placement.ray import facts
 
-        return facts.version(), facts.Facts.of_this_machine() if facts.version() == ours else None
+        return facts.version(), facts.NodeFacts.of_this_machine() if facts.version() == ours else None
 
     ours, task = version(), ray.remote(num_cpus=0, max_retries=0)(describe)
     asked = {key: task.options(label_selector={NODE_ID: key}).remote() for key in alive.keys() - known.keys()}
@@ -58,14 +58,16 @@ def survey(known: Mapping[str, Node]) -> dict[str, Node]:
         except ray.exceptions.RayError:
             problem = "it does not answer"
         name = f"{alive[key]['NodeManagerHostname']}-{key[:6]}"
-        nodes[key] = Node(key, name, int(alive[key]["Resources"].get("CPU", 0)), alive[key]["Labels"], facts, problem)
+        nodes[key] = FleetNode(
+            key, name, int(alive[key]["Resources"].get("CPU", 0)), alive[key]["Labels"], facts, problem
+        )
     return nodes
 
 
 class _NodeMachine(Machine):
     called = "a node"
 
-    def __init__(self, node: Node, facts: Facts, labels: Mapping[str, str]) -> None:
+    def __init__(self, node: FleetNode, facts: NodeFacts, labels: Mapping[str, str]) -> None:
         self.platform, self.memory, self.hardware = facts.platform, facts.memory, facts.hardware
         self.has_containers = facts.has_containers
         super().__init__(node.cores, {**dict.fromkeys(own_labels(node.labels), ""), **labels})
@@ -76,7 +78,7 @@ class NodePool:
 
     def __init__(self, labels: Mapping[str, str], *, waits: bool) -> None:
         self._labels, self._waits = labels, waits
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, FleetNode] = {}
         self._machines: dict[str, Machine] = {}
         self._lost: set[str] = set()
         self._lock = threading.RLock()
@@ -110,7 +112,7 @@ class NodePool:
             working = self._working()
             return not self._waits and bool(working) and all(each.is_full for each in working.values())
 
-    def demand(self, labels: Sequence[str], *, in_container: bool = False) -> Demand:
+    def demand(self, labels: Sequence[str], *, in_container: bool = False) -> ResourceRequest:
         with self._lock:
             demands = [each.demand(labels, in_container=in_container) for each in self._working().values()]
         demands = demands or [
@@ -122,7 +124,7 @@ class NodePool:
         reasons = "; ".join(list(dict.fromkeys(each.obstacle for each in demands))[:_MOST_REASONS])
         return replace(demands[0], obstacle=f"no node can take it: {reasons}")
 
-    def able(self, demand: Demand) -> dict[str, Demand]:
+    def able(self, demand: ResourceRequest) -> dict[str, ResourceRequest]:
         """Ray picks a node's GPUs, so all of them have to suit."""
         with self._lock:
             machines = self._working()
@@ -133,7 +135,7 @@ class NodePool:
             if not each.obstacle and (not each.gpus or len(each.devices) == len(machines[key].hardware.devices))
         }
 
-    def take(self, demand: Demand) -> Share | None:
+    def take(self, demand: ResourceRequest) -> Reservation | None:
         """A share without a node is for a job that none can take."""
         with self._lock:
             able = self.able(demand)
@@ -141,9 +143,9 @@ class NodePool:
                 if share := self._machines[key].take(own):
                     share.node = key
                     return share
-            return None if able else Share(demand)
+            return None if able else Reservation(demand)
 
-    def move(self, share: Share, node: str) -> None:
+    def move(self, share: Reservation, node: str) -> None:
         """Note where Ray has put a job."""
         with self._lock:
             if node != share.node and node in self._machines:
@@ -152,15 +154,15 @@ class NodePool:
                 booked = machine.book(machine.demand(share.demand.labels))
                 share.demand, share.devices, share.node = booked.demand, booked.devices, node
 
-    def give_back(self, share: Share) -> None:
+    def give_back(self, share: Reservation) -> None:
         with self._lock:
             if share.node:
                 self._machines[share.node].give_back(share)
 
-    def selector(self, demand: Demand) -> dict[str, str]:
+    def selector(self, demand: ResourceRequest) -> dict[str, str]:
         """With no node for it yet, labels alone tell an autoscaler what is wanted."""
         able = self.able(demand)
-        labels = selector_for(wish_of(demand.labels, parse_own(self._labels)))
+        labels = selector_for(requirements_of_labels(demand.labels, parse_own(self._labels)))
         if not able:
             return labels
         # A node that did not join through gpuwheel has none of our labels, and one with unlike GPUs only the first's.

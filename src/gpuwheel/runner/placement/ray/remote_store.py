@@ -9,7 +9,7 @@ import ray
 from gpuwheel.core.digests import file_digest
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import evict, replacing
-from gpuwheel.core.junit import Case
+from gpuwheel.core.junit import JunitCase
 from gpuwheel.core.locks import exclusive
 from gpuwheel.runner.placement.ray.connection import fleet_folder
 from gpuwheel.runner.placement.ray.hub import PIECE
@@ -48,7 +48,7 @@ class RemoteStore(Artifacts):
     def remove(self, number: int) -> None:
         self.ask("remove", self._ticket, number)
 
-    def save_cases(self, job: JobRecord, cases: Sequence[Case]) -> None:
+    def save_cases(self, job: JobRecord, cases: Sequence[JunitCase]) -> None:
         self.ask("save_cases", self._ticket, job, cases)
 
     def verified(self, artifact: Artifact, file: StoredFile) -> Path:

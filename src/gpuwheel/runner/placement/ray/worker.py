@@ -19,15 +19,15 @@ from gpuwheel.core.files import unpack_tar
 from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.gpus.detect import Device, detect_hardware
 from gpuwheel.runner.context import Cancellation, JobSpec, RunContext
-from gpuwheel.runner.events import Event, Output, StepStarted
+from gpuwheel.runner.events import Event, JobOutput, StepStarted
 from gpuwheel.runner.github import untrusted_scope
 from gpuwheel.runner.logs.masking import Masker
-from gpuwheel.runner.machine.capacity import Share
+from gpuwheel.runner.machine.capacity import Reservation
 from gpuwheel.runner.machine.isolation import Isolation
 from gpuwheel.runner.placement.local import ThisMachine
 from gpuwheel.runner.placement.ray.remote_store import RemoteStore
-from gpuwheel.runner.request import Request
-from gpuwheel.runner.sources import Sources
+from gpuwheel.runner.request import RunRequest
+from gpuwheel.runner.sources import RunSources
 from gpuwheel.runner.store.records import Annotation, JobRecord, RunRecord, StoredFile
 
 BEAT_SECONDS = 0.25
@@ -38,12 +38,12 @@ _EVENTS_IN_WAITING = 64
 _SILENCE_SECONDS = 30
 
 
-class Order(Struct, frozen=True):
+class JobAssignment(Struct, frozen=True):
     """All that a node is told. It has no secret but those that the job names."""
 
     ticket: str
     spec: JobSpec
-    request: Request
+    request: RunRequest
     run: RunRecord
     tree: str
     """The digest of the sources."""
@@ -66,7 +66,7 @@ class Batch(Struct, frozen=True):
     cache: tuple[StoredFile, ...] = ()
 
 
-def run_order(order: Order, hub: Any) -> Iterator[Batch]:
+def run_order(order: JobAssignment, hub: Any) -> Iterator[Batch]:
     node = ray.get_runtime_context().get_node_id()
     yield Batch(node)
     job = _Job(order, RemoteStore(hub, order.ticket), _own_gpus() if order.spec.demand.gpus else ())
@@ -87,7 +87,7 @@ def run_order(order: Order, hub: Any) -> Iterator[Batch]:
 
 
 class _Job:
-    def __init__(self, order: Order, store: RemoteStore, devices: tuple[Device, ...]) -> None:
+    def __init__(self, order: JobAssignment, store: RemoteStore, devices: tuple[Device, ...]) -> None:
         self._order, self._store, self._devices = order, store, devices
         # Bounded, so that a job that prints faster than the network carries has to wait.
         self._events: queue.Queue[bytes | str | None] = queue.Queue(_EVENTS_IN_WAITING)
@@ -139,7 +139,7 @@ class _Job:
             name: str(self._unpacked(digest, scratch / digest)) for name, digest in order.replacements.items()
         }
         request = replace(order.request, folder=str(scratch / "tree"), replace_actions=replacements, pass_env=())
-        sources = Sources(request, scratch, lambda tree: self._unpacked(order.tree, tree))
+        sources = RunSources(request, scratch, lambda tree: self._unpacked(order.tree, tree))
         isolation = Isolation(request, [sources.shared], untrusted_scope(spec.scope["github"]))
         isolation.variables |= order.variables
         carried = None
@@ -150,15 +150,15 @@ class _Job:
         here = ThisMachine(request)
         here.prepare(sources, isolation, spec.scope["github"]["event"])
         context = RunContext(request, order.run, self._store, sources, isolation, self.masker, scratch, self._tell)
-        ended = here.run(spec, context, Share(spec.demand, self._devices), self.cancellation)
+        ended = here.run(spec, context, Reservation(spec.demand, self._devices), self.cancellation)
         if carried:
             with suppress(GpuwheelError, OSError):  # A job does not fail for its cache.
                 self.cache = self._send_cache(carried)
         return ended
 
     def _tell(self, event: Event) -> None:
-        if isinstance(event, Output | StepStarted):
-            self._events.put(event.lines if isinstance(event, Output) else event.step)
+        if isinstance(event, JobOutput | StepStarted):
+            self._events.put(event.lines if isinstance(event, JobOutput) else event.step)
 
     def _unpacked(self, digest: str, folder: Path) -> Path:
         unpack_tar(self._store.fetch(digest), folder, rules="tar")

@@ -24,7 +24,7 @@ _FLAG_VARIABLES = {"meson": "CUFLAGS", "plain": "NVCC_APPEND_FLAGS"}
 
 class Cuda(Vendor):
     name = "nvidia"
-    backend = "cuda"
+    sdk = "cuda"
     title = "CUDA"
     example_version = "12.8"
     platforms = ("linux-x86_64", "linux-aarch64", "windows-x86_64")

@@ -17,7 +17,7 @@ from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.core.wording import some_of
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.wheels.audit.findings import Finding
-from gpuwheel.wheels.build.cache.inputs import FILE, OBSERVED, Sources
+from gpuwheel.wheels.build.cache.inputs import FILE, OBSERVED, SourceFiles
 from gpuwheel.wheels.build.cache.project_key import project_key
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.wrapper.sealed import unseal, write_sealed
@@ -27,7 +27,7 @@ _BUILDS_KEPT = 20
 _REQUIREMENT = "the build requirement "
 
 
-class Entry(msgspec.Struct, frozen=True):
+class CachedBuild(msgspec.Struct, frozen=True):
     facts: dict[str, str]
     requirements: tuple[str, ...]
     """As they were asked for."""
@@ -46,25 +46,25 @@ class Entry(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Miss:
+class CacheMiss:
     reason: str
-    nearly: Entry | None = None
+    nearly: CachedBuild | None = None
     """An earlier build that holds but for some Python files which it only packed."""
 
 
 @dataclass(frozen=True)
 class CellCache:
     store: CacheStore
-    sources: Sources
+    sources: SourceFiles
     cell: BuildCell
     settled: Mapping[str, str]
     """The facts that are known before the build."""
     resolve: Callable[[Sequence[str]], dict[str, str]]
     """Returns the versions that requirements come to today."""
 
-    def restore(self, out: Path) -> Entry | Miss:
+    def restore(self, out: Path) -> CachedBuild | CacheMiss:
         """Fill `out` from an earlier build that still holds, or else say why there is none."""
-        misses: list[tuple[int, Miss]] = []
+        misses: list[tuple[int, CacheMiss]] = []
         for shared in (False, True):
             entries = [entry for note in self.store.notes(self._name, shared=shared) for entry in _decoded(note)]
             for entry in entries:
@@ -76,20 +76,20 @@ class CellCache:
                 names = [fact.removeprefix(FILE) for fact in changed]
                 reason = f"changed: {some_of(names, 3)}" if changed else "its entry is damaged or gone"
                 if changed and entry.packed.keys() >= set(changed):
-                    misses.append((0, Miss(reason, entry)))
+                    misses.append((0, CacheMiss(reason, entry)))
                 else:
-                    misses.append((len(changed) + 1, Miss(reason)))
+                    misses.append((len(changed) + 1, CacheMiss(reason)))
             if shared and entries and not any(miss.nearly for _, miss in misses):
                 self._fetch_objects(entries[0].objects)
         # The build that differs least explains it best.
-        _, miss = min(misses, key=lambda each: each[0], default=(0, Miss("it has not been built before")))
+        _, miss = min(misses, key=lambda each: each[0], default=(0, CacheMiss("it has not been built before")))
         return miss
 
-    def unpack(self, entry: Entry, out: Path) -> bool:
+    def unpack(self, entry: CachedBuild, out: Path) -> bool:
         """Fill `out` with the files of an earlier build. Return whether they were still there."""
         return _unpack(self.store.blob(entry.output), out)
 
-    def save(self, entry: Entry, out: Path, objects: Sequence[str]) -> None:
+    def save(self, entry: CachedBuild, out: Path, objects: Sequence[str]) -> None:
         files = {file.relative_to(out).as_posix(): file for file in sorted(out.rglob("*")) if file.is_file()}
         entry = msgspec.structs.replace(entry, facts={**self.settled, **entry.facts}, output=self._pack(files))
         self._add(entry, shared=False)
@@ -103,7 +103,7 @@ class CellCache:
     def _name(self) -> str:
         return f"cells/{short_digest(project_key(self.cell.package), self.cell.id)}"
 
-    def _changes_since(self, entry: Entry) -> list[str]:
+    def _changes_since(self, entry: CachedBuild) -> list[str]:
         """Return the facts that no longer hold. Requirements are resolved only if the entry may still serve."""
         tracked = {fact for fact in entry.facts if fact.startswith(OBSERVED)}
         fixed = sorted(entry.facts.keys() - tracked | self.settled.keys())
@@ -118,7 +118,7 @@ class CellCache:
             if today.get(name) != entry.versions.get(name)
         ]
 
-    def _add(self, entry: Entry, *, shared: bool) -> None:
+    def _add(self, entry: CachedBuild, *, shared: bool) -> None:
         others = _decoded(self.store.own_note(self._name, shared=shared) or b"[]")
         kept = [each for each in others if (each.facts, each.versions) != (entry.facts, entry.versions)]
         self.store.put_note(self._name, msgspec.json.encode([entry, *kept][:_BUILDS_KEPT]), shared=shared)
@@ -168,9 +168,9 @@ def settled_facts(
     return facts | {f"the variable {name}": short_digest(value) for name, value in variables.items()}
 
 
-def _decoded(note: bytes) -> list[Entry]:
+def _decoded(note: bytes) -> list[CachedBuild]:
     try:
-        entries = msgspec.json.decode(note, type=list[Entry])
+        entries = msgspec.json.decode(note, type=list[CachedBuild])
     except msgspec.DecodeError:
         return []
     return [each for each in entries if re.fullmatch("[0-9a-f]{64}([0-9a-f]{64})?", each.output + each.objects)]

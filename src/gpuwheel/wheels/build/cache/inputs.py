@@ -31,7 +31,7 @@ _AGES = {
 }
 
 
-class Sources:
+class SourceFiles:
     """The state of the user's own files."""
 
     def __init__(self, project: Path, packages: Iterable[Path] = ()) -> None:
@@ -111,7 +111,7 @@ class Sources:
 class SourceCopy:
     """A fresh copy of the sources, which turns what a build was seen to do into facts about the originals."""
 
-    def __init__(self, sources: Sources, folder: Path) -> None:
+    def __init__(self, sources: SourceFiles, folder: Path) -> None:
         self._sources = sources
         self._folder = folder.resolve()
         self._copies = {file: self._folder / file.relative_to(sources.tree.root) for file in sources.tree.files}

@@ -64,7 +64,7 @@ _NUMBER_OFFSET, _MACHINE_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
 _X32_CALL, _AT_EMPTY_PATH, _CLONE_UNTRACED = 0x40000000, 0x1000, 0x800000
 
 
-class Machine:
+class SyscallConvention:
     """How one kind of processor makes system calls. `number` and `arguments` are places among its registers."""
 
     def __init__(
@@ -87,11 +87,11 @@ class Machine:
         return self.names.get(registers[self._number], ""), list(self._arguments(registers))
 
 
-def find_machine(name: str) -> Machine:
+def find_machine(name: str) -> SyscallConvention:
     if name == "x86_64":
-        return Machine(0, 0xC000003E, registers=27, number=15, arguments=(14, 13, 12, 7))
+        return SyscallConvention(0, 0xC000003E, registers=27, number=15, arguments=(14, 13, 12, 7))
     if name == "aarch64":
-        return Machine(1, 0xC00000B7, registers=34, number=8, arguments=(0, 1, 2, 3))
+        return SyscallConvention(1, 0xC00000B7, registers=34, number=8, arguments=(0, 1, 2, 3))
     raise OSError(errno.ENOSYS, f"{name} processors are not supported")
 
 
@@ -100,7 +100,7 @@ def allow_tracer(tracer: int) -> None:
     _libc().prctl(_SET_PTRACER, tracer, 0, 0, 0)
 
 
-def stop_at_file_calls(machine: Machine) -> None:
+def stop_at_file_calls(machine: SyscallConvention) -> None:
     """Make this process and its descendants stop for the tracer at the calls that matter, and at no others."""
     instructions = _filter(machine)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in instructions))
@@ -134,7 +134,7 @@ def id_before_exec(thread: int) -> int:
     return message.value
 
 
-def _filter(machine: Machine) -> list[tuple[int, int, int, int]]:
+def _filter(machine: SyscallConvention) -> list[tuple[int, int, int, int]]:
     """Return a BPF program. An instruction is its code, the jumps for true and false, and its operand."""
     stop, allow = (_RETURN, 0, 0, _STOP), (_RETURN, 0, 0, _ALLOW)
     special = {

@@ -23,7 +23,7 @@ from gpuwheel.wheels.build.trace.accesses import (
     is_below,
 )
 from gpuwheel.wheels.build.trace.device_code import fingerprints
-from gpuwheel.wheels.build.trace.processes import AT_WORKING_FOLDER, Observation, Process
+from gpuwheel.wheels.build.trace.processes import AT_WORKING_FOLDER, AccessLog, Process
 
 # The calls that take their path from the working folder, with the newer calls that take a folder before each path.
 _OLDER_CALLS = {
@@ -54,7 +54,7 @@ class Observer:
         """What the build did that does not work under a tracer."""
         self.is_changing_links = False
         """Set by a call after whose return `forget_links` has to be called."""
-        self._whole = Observation()
+        self._whole = AccessLog()
         self._device_code: set[str] = set()
         self._has_compiled = False
         self._resolver = Resolver()
@@ -244,14 +244,14 @@ class Observer:
             # The objects that it takes from the cache are a compiler's work.
             process.is_paused, process.is_compiler = False, True
         elif verb == accesses.BEGIN:
-            process.part_of_children = Observation()
+            process.part_of_children = AccessLog()
         elif verb == accesses.END and process.part_of_children:
             if not self.gaps and not process.part_of_children.has_used_network:
                 with open(f"/{rest}", "w", encoding="utf-8") as file:
                     json.dump(vars(process.part_of_children.accesses), file)
             process.part_of_children = process.part
 
-    def _observations_of(self, process: Process) -> tuple[Observation, ...]:
+    def _observations_of(self, process: Process) -> tuple[AccessLog, ...]:
         if process.is_paused:
             return ()
         return (self._whole, process.part) if process.part else (self._whole,)

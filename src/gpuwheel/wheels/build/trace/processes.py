@@ -21,7 +21,7 @@ _USUAL_PATH, _LONGEST_PATH = 320, 4096
 _THROUGH_PROC = re.compile(r"/(?:proc/(self|thread-self|\d+)|dev(?=/fd/))/(cwd|root|fd/\d+)(/.*|$)")
 
 
-class Observation:
+class AccessLog:
     """Accesses that are still being added to."""
 
     def __init__(self) -> None:
@@ -35,9 +35,9 @@ class Process:
     def __init__(self, pid: int, parent: Process | None) -> None:
         self.pid = pid
         self.is_paused = False
-        self.part: Observation | None = parent.part_of_children if parent else None
+        self.part: AccessLog | None = parent.part_of_children if parent else None
         """The part of the build that it belongs to, if the compiler wrapper has asked for a record of that."""
-        self.part_of_children: Observation | None = self.part
+        self.part_of_children: AccessLog | None = self.part
         self.written: set[str] = set()
         """The files that it wrote as a compiler."""
         self.questions: set[bytes] = set()

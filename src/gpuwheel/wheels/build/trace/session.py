@@ -35,7 +35,7 @@ class HinderedError(Exception):
     """The build does something that does not work under a tracer. The message says what."""
 
 
-class Session:
+class TraceSession:
     """One attempt at a build. No process that it starts outlives it, even if gpuwheel is killed."""
 
     def __init__(self, scratch: Path, why_untraced: str = "") -> None:
@@ -101,10 +101,10 @@ class Session:
 
 
 @contextmanager
-def session_in(scratch: Path, why_untraced: str = "") -> Iterator[Session]:
+def session_in(scratch: Path, why_untraced: str = "") -> Iterator[TraceSession]:
     """Yield a session for a folder that the caller has locked, after ending what a killed build has left running."""
     end_earlier_sessions(scratch)
-    session = Session(scratch, why_untraced)
+    session = TraceSession(scratch, why_untraced)
     try:
         yield session
     finally:

@@ -88,7 +88,7 @@ if sys.platform == "linux":
         os.rename(f"{record}.part", record)
 
     class _Tracer:
-        def __init__(self, machine: linux.Machine, command: int, observer: Observer) -> None:
+        def __init__(self, machine: linux.SyscallConvention, command: int, observer: Observer) -> None:
             self.command, self.observer = command, observer
             self._machine = machine
             self._threads = {command}

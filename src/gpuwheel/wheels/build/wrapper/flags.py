@@ -8,7 +8,7 @@ import sys
 
 from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand, expand_option_files
 from gpuwheel.wheels.build.wrapper.nvcc_targets import FLAG_VARIABLES, Retargeted
-from gpuwheel.wheels.build.wrapper.settings import TRIAL, TRIAL_HEADER, Settings
+from gpuwheel.wheels.build.wrapper.settings import TRIAL, TRIAL_HEADER, WrapperSettings
 from gpuwheel.wheels.build.wrapper.trials import is_about_the_compiler
 
 UNRESOLVED_HEADERS = "-fno-canonical-system-headers"
@@ -17,7 +17,7 @@ GCC_NAMES = ("cc", "c++", "gcc", "g++")
 _RPATH = re.compile(r"-(?:rpath|R)[=, ]+(?:-Wl,|-Xlinker[ =])?([^,\s]+)")
 
 
-def for_nvcc(settings: Settings, program: str, arguments: list[str]) -> list[str]:
+def for_nvcc(settings: WrapperSettings, program: str, arguments: list[str]) -> list[str]:
     """Return nvcc's arguments with the cell's architectures, and with a seed. Set its variables to match."""
     is_trial = TRIAL in os.environ
     if settings.targets:
@@ -32,7 +32,7 @@ def for_nvcc(settings: Settings, program: str, arguments: list[str]) -> list[str
     return arguments
 
 
-def for_the_same_bytes(settings: Settings, program: str, arguments: list[str]) -> list[str]:
+def for_the_same_bytes(settings: WrapperSettings, program: str, arguments: list[str]) -> list[str]:
     """Return a compiler's arguments with the flags that keep this machine's folders out of what it makes."""
     name, flags = os.path.basename(program), settings.paths.compiler_flags()
     rpaths = set(_RPATH.findall(" ".join(expand_option_files(arguments))))
@@ -51,7 +51,7 @@ def _with_variables(arguments: list[str]) -> str:
     return " ".join([*arguments, *(os.environ.get(name, "") for name in FLAG_VARIABLES)])
 
 
-def _with_targets(settings: Settings, arguments: list[str]) -> list[str]:
+def _with_targets(settings: WrapperSettings, arguments: list[str]) -> list[str]:
     is_trial = TRIAL in os.environ
     command = Retargeted(arguments, os.environ, settings.targets, replace=settings.replaces_targets)
     if is_trial and not command.asked:

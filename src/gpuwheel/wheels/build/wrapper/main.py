@@ -12,20 +12,20 @@ from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand
 from gpuwheel.wheels.build.wrapper.flags import for_nvcc, for_the_same_bytes
 from gpuwheel.wheels.build.wrapper.nvcc_script import UnknownScriptError
 from gpuwheel.wheels.build.wrapper.nvcc_stages import StagedNvcc
-from gpuwheel.wheels.build.wrapper.object_inputs import UncacheableError, ask_tracer
+from gpuwheel.wheels.build.wrapper.object_inputs import UncacheableCommandError, ask_tracer
 from gpuwheel.wheels.build.wrapper.objects import CachedObject
-from gpuwheel.wheels.build.wrapper.settings import TRIAL, Settings, compiler_environment
+from gpuwheel.wheels.build.wrapper.settings import TRIAL, WrapperSettings, compiler_environment
 from gpuwheel.wheels.build.wrapper.slots import Slots
 from gpuwheel.wheels.build.wrapper.trials import Trial
 from gpuwheel.wheels.build.wrapper.whole_compiler import WholeCompiler
 from gpuwheel.wheels.build.wrapper.work import Work
 
-_FAULTS_OF_THE_CACHE = (UncacheableError, UnknownScriptError, OSError, ValueError, zlib.error)
+_FAULTS_OF_THE_CACHE = (UncacheableCommandError, UnknownScriptError, OSError, ValueError, zlib.error)
 _KILLED = (-9, 137)
 
 
 class Wrapper:
-    def __init__(self, settings: Settings, command: CompileCommand) -> None:
+    def __init__(self, settings: WrapperSettings, command: CompileCommand) -> None:
         self._settings, self._command = settings, command
         self._slots = Slots(settings)
         self._work = Work()
@@ -90,7 +90,7 @@ class Wrapper:
         return compiler.run_as_given()
 
 
-def _is_cache_usable(settings: Settings) -> bool:
+def _is_cache_usable(settings: WrapperSettings) -> bool:
     """Say whether whole commands can be cached, which takes the tracer."""
     return bool(settings.writable) and UNTRACED not in os.environ
 
@@ -101,7 +101,7 @@ def main() -> None:
         __import__(module)
     ask_tracer(RESUME)
     settings_file, program, *arguments = sys.argv[1:]
-    settings = Settings(settings_file)
+    settings = WrapperSettings(settings_file)
     job: Wrapper | Trial | None = None
     try:
         if os.path.basename(program) == "nvcc":

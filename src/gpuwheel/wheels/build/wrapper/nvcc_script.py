@@ -76,7 +76,7 @@ class Stage:
         return self.words[self.words.index(option) + 1] if option in self.words[:-1] else ""
 
 
-class Script:
+class NvccScript:
     """All that nvcc would do for one command."""
 
     def __init__(self, text: str, work: str) -> None:

@@ -15,8 +15,14 @@ from itertools import pairwise
 
 from gpuwheel.wheels.build.wrapper import nvcc_script
 from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand
-from gpuwheel.wheels.build.wrapper.nvcc_script import MAKE_MODULE_ID, MODULE_ID, Script, Stage, UnknownScriptError
-from gpuwheel.wheels.build.wrapper.settings import Settings, compiler_environment, digest_of, read_file, write_file
+from gpuwheel.wheels.build.wrapper.nvcc_script import MAKE_MODULE_ID, MODULE_ID, NvccScript, Stage, UnknownScriptError
+from gpuwheel.wheels.build.wrapper.settings import (
+    WrapperSettings,
+    compiler_environment,
+    digest_of,
+    read_file,
+    write_file,
+)
 from gpuwheel.wheels.build.wrapper.slots import Slots
 from gpuwheel.wheels.build.wrapper.work import Work
 
@@ -29,14 +35,14 @@ _RANDOM_END = re.compile(rb"_[0-9a-f]{8}_\d+$")
 class StagedNvcc:
     """Carries out one nvcc command. A stage that fails raises CalledProcessError."""
 
-    def __init__(self, settings: Settings, command: CompileCommand, slots: Slots) -> None:
+    def __init__(self, settings: WrapperSettings, command: CompileCommand, slots: Slots) -> None:
         self.work = Work()
         self._settings, self._command, self._slots = settings, command, slots
         self._paths = settings.paths
         # Debug information holds this folder's name, so it has to be the same each time.
         named = [os.path.abspath(path) for path in (*command.sources, command.values.get("output", ""))]
         self._folder = os.path.join(settings.home, "stages", settings.key(list(map(self._paths.stable, named)))[:12])
-        self._script: Script | None = None
+        self._script: NvccScript | None = None
         self._messages: dict[Stage, bytes] = {}
         """Those of the stages that have ended."""
         self._listed: dict[Stage, list[str]] = {}
@@ -61,7 +67,7 @@ class StagedNvcc:
                 os.unlink(os.path.join(self._folder, name))
             os.rmdir(self._folder)
 
-    def _read_script(self) -> Script:
+    def _read_script(self) -> NvccScript:
         if self._script is None:
             try:
                 os.mkdir(self._folder)
@@ -70,7 +76,7 @@ class StagedNvcc:
             self._owns_folder = True
             words = [*self._command.without_extras(), "--dryrun", "--keep", "--keep-dir", self._folder]
             done = subprocess.run(words, env=compiler_environment(), capture_output=True, check=True)
-            self._script = Script(os.fsdecode(done.stderr), self._folder)
+            self._script = NvccScript(os.fsdecode(done.stderr), self._folder)
         return self._script
 
     def _run_all(self, stages: list[Stage]) -> None:

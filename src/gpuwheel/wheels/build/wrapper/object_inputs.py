@@ -15,7 +15,7 @@ from contextlib import contextmanager
 
 from gpuwheel.wheels.build.trace import accesses
 from gpuwheel.wheels.build.trace.accesses import LOOK, READ, WRITE, Accesses, is_below, listing_of, state_of
-from gpuwheel.wheels.build.wrapper.settings import Settings
+from gpuwheel.wheels.build.wrapper.settings import WrapperSettings
 
 # What any program needs in order to start. Counting it would tie every object to one machine.
 _SYSTEM = re.compile(
@@ -25,7 +25,7 @@ _SYSTEM = re.compile(
 )
 
 
-class UncacheableError(Exception):
+class UncacheableCommandError(Exception):
     pass
 
 
@@ -34,7 +34,7 @@ def ask_tracer(request: str) -> None:
 
 
 @contextmanager
-def observed(settings: Settings) -> Iterator[Accesses]:
+def observed(settings: WrapperSettings) -> Iterator[Accesses]:
     """Yield what the children that are started in the block use. It is filled in afterwards, through a file."""
     seen, record = Accesses(), os.path.join(settings.home, f"observed-{os.getpid()}.json")
     ask_tracer(accesses.BEGIN)
@@ -52,7 +52,7 @@ class UnlistedInputs:
     """Finds and checks the unlisted inputs of one command."""
 
     def __init__(
-        self, settings: Settings, portable: Callable[[str], str], local: Callable[[str], str], search: str
+        self, settings: WrapperSettings, portable: Callable[[str], str], local: Callable[[str], str], search: str
     ) -> None:
         """`portable` gives a path the name under which it is recorded, and `local` undoes that.
 
@@ -68,7 +68,7 @@ class UnlistedInputs:
         for path, state in self._inputs(seen, listed):
             paths[self._portable(path)] = state if state == accesses.ABSENT else self._value(path)
             if state != accesses.ABSENT and state_of(path) != state:
-                raise UncacheableError(f"{path} was changed while it was compiled")
+                raise UncacheableCommandError(f"{path} was changed while it was compiled")
         folders = {}
         for path, listing in seen.listings.items():
             if self._counts(path) and not is_below(path, self._temp):  # nvcc lists that folder as it tidies up.
@@ -98,13 +98,13 @@ class UnlistedInputs:
 
     def _inputs(self, seen: Accesses, listed: set[str]) -> Iterator[tuple[str, str]]:
         if not seen.uses:
-            raise UncacheableError("what the compiler reads cannot be observed")
+            raise UncacheableCommandError("what the compiler reads cannot be observed")
         for path, use in seen.uses.items():
             state = seen.states[path]
             if use & WRITE or not use & (LOOK | READ) or state in listed or state in (accesses.FOLDER, accesses.DEVICE):
                 continue
             if state == accesses.SPECIAL:
-                raise UncacheableError(f"{path} is a pipe or a socket")
+                raise UncacheableCommandError(f"{path} is a pipe or a socket")
             is_unused_temporary_name = state == accesses.ABSENT and is_below(path, self._temp)
             if self._counts(path) and not is_unused_temporary_name:
                 yield path, state

@@ -15,8 +15,8 @@ import sys
 from gpuwheel.wheels.build.trace.accesses import Accesses, is_below, state_from
 from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand, relevant_variables
 from gpuwheel.wheels.build.wrapper.nvcc_stages import StagedNvcc
-from gpuwheel.wheels.build.wrapper.object_inputs import UncacheableError, UnlistedInputs, observed
-from gpuwheel.wheels.build.wrapper.settings import Settings, digest_of, read_file, write_file
+from gpuwheel.wheels.build.wrapper.object_inputs import UncacheableCommandError, UnlistedInputs, observed
+from gpuwheel.wheels.build.wrapper.settings import WrapperSettings, digest_of, read_file, write_file
 from gpuwheel.wheels.build.wrapper.whole_compiler import WholeCompiler
 
 
@@ -27,7 +27,9 @@ class CachedObject:
     and a shortcut for each list of include folders, which says what the last compile with those folders read.
     """
 
-    def __init__(self, settings: Settings, command: CompileCommand, compiler: StagedNvcc | WholeCompiler) -> None:
+    def __init__(
+        self, settings: WrapperSettings, command: CompileCommand, compiler: StagedNvcc | WholeCompiler
+    ) -> None:
         self._settings, self._command, self._compiler = settings, command, compiler
         self._paths = settings.paths
         self._output = command.values["output"]
@@ -55,7 +57,7 @@ class CachedObject:
         self._finish(files, warnings)
         try:
             self._keep(files, warnings, seen)
-        except (UncacheableError, OSError) as error:
+        except (UncacheableCommandError, OSError) as error:
             print(f"gpuwheel: warning: {self._command.sources[0]} is not cached: {error}", file=sys.stderr)
         return False
 
@@ -88,7 +90,7 @@ class CachedObject:
         work = self._compiler.work
         name, listed = self._name_for(files)
         if others := set(self._unlisted.written(seen)) - {os.path.realpath(self._output)}:
-            raise UncacheableError(f"the compiler also writes {min(others)}")
+            raise UncacheableCommandError(f"the compiler also writes {min(others)}")
         seconds = b"%.2f" % (work.seconds_run + sum(work.saved))
         warnings = os.fsencode(self._paths.stable(os.fsdecode(warnings)))
         inputs, stages = self._unlisted.describe(seen, listed), json.dumps(work.entries).encode()

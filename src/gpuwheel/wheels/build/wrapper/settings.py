@@ -21,7 +21,7 @@ _FORMAT = "3"
 """Part of the name of each entry. Change it with their layout."""
 
 
-class Settings:
+class WrapperSettings:
     def __init__(self, file: str) -> None:
         values = json.loads(read_file(file))
         self.home = os.path.dirname(file)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuwheel.wheels.build.wrapper.settings import Settings
+from gpuwheel.wheels.build.wrapper.settings import WrapperSettings
 
 _PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.03
@@ -19,7 +19,7 @@ _WAITING = "waiting for a compiler slot, since other builds on this machine hold
 class Slots:
     """The machine's slots, as one process and its threads see them."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WrapperSettings) -> None:
         self._settings = settings
         self._name = os.fsencode(settings.home)
         self._unheld: list[int] | None = None

@@ -11,8 +11,14 @@ import time
 
 from gpuwheel.wheels.build.trace.accesses import Accesses
 from gpuwheel.wheels.build.wrapper.compile_command import relevant_variables
-from gpuwheel.wheels.build.wrapper.object_inputs import UncacheableError, UnlistedInputs, observed
-from gpuwheel.wheels.build.wrapper.settings import Settings, compiler_environment, digest_of, read_file, write_file
+from gpuwheel.wheels.build.wrapper.object_inputs import UncacheableCommandError, UnlistedInputs, observed
+from gpuwheel.wheels.build.wrapper.settings import (
+    WrapperSettings,
+    compiler_environment,
+    digest_of,
+    read_file,
+    write_file,
+)
 
 _RANDOM_NAME = re.compile(r"cmTC_[0-9a-f]{5}\b|TryCompile-\w{6}\b|meson-private/tmp\w{8}\b")
 _ABOUT_THE_COMPILER = re.compile(r"CMakeCUDACompiler(Id|ABI)\.cu")
@@ -26,7 +32,7 @@ def is_about_the_compiler(arguments: list[str]) -> bool:
 class Trial:
     """One call of nvcc in a trial. It is replayed for as long as all that it was seen to use is as it was."""
 
-    def __init__(self, settings: Settings, words: list[str]) -> None:
+    def __init__(self, settings: WrapperSettings, words: list[str]) -> None:
         self._settings, self._words = settings, words
         self._random_names = list(dict.fromkeys(_RANDOM_NAME.findall(" ".join([os.getcwd(), *words]))))
         self._inputs = UnlistedInputs(settings, self._with_placeholders, self._with_random_names, search="")
@@ -46,7 +52,7 @@ class Trial:
         if done.returncode == 0:
             try:
                 self._keep(seen, [done.stdout, done.stderr], time.monotonic() - started)
-            except (UncacheableError, OSError):
+            except (UncacheableCommandError, OSError):
                 return 0  # It runs again next time.
         return done.returncode
 

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand, read_dependencies
-from gpuwheel.wheels.build.wrapper.object_inputs import UncacheableError
-from gpuwheel.wheels.build.wrapper.settings import Settings, compiler_environment, read_file
+from gpuwheel.wheels.build.wrapper.object_inputs import UncacheableCommandError
+from gpuwheel.wheels.build.wrapper.settings import WrapperSettings, compiler_environment, read_file
 from gpuwheel.wheels.build.wrapper.slots import Slots
 from gpuwheel.wheels.build.wrapper.work import Work
 
 
 class WholeCompiler:
-    def __init__(self, settings: Settings, command: CompileCommand, slots: Slots) -> None:
+    def __init__(self, settings: WrapperSettings, command: CompileCommand, slots: Slots) -> None:
         self.work = Work()
         self._settings, self._command, self._slots = settings, command, slots
         self._files: list[str] | None = None
@@ -34,7 +34,7 @@ class WholeCompiler:
             words = [self._command.program, *arguments, "-M"]
             done = subprocess.run(words, env=compiler_environment(), capture_output=True, check=False)
             if done.returncode:
-                raise UncacheableError("the preprocessor failed")
+                raise UncacheableCommandError("the preprocessor failed")
             files += read_dependencies(os.fsdecode(done.stdout))
         self._files = self._checked(files)
         return self._files
@@ -61,7 +61,7 @@ class WholeCompiler:
         temp = self._settings.temp
         kept = [name for name in dict.fromkeys(files) if not name.startswith(temp) or os.path.exists(name)]
         if not set(map(os.path.abspath, self._command.sources)) <= set(map(os.path.abspath, kept)):
-            raise UncacheableError("the compiler's list of files cannot be read")
+            raise UncacheableCommandError("the compiler's list of files cannot be read")
         return kept
 
     @contextmanager

@@ -2,6 +2,6 @@
 
 from gpuwheel.wheels.formats.demangling import demangle
 from gpuwheel.wheels.test.witness.kernels import kernels_of
-from gpuwheel.wheels.test.witness.observing import Observation, Witness, why_unavailable
+from gpuwheel.wheels.test.witness.observing import ObservedLaunches, Witness, why_unavailable
 
-__all__ = ["Observation", "Witness", "demangle", "kernels_of", "why_unavailable"]
+__all__ = ["ObservedLaunches", "Witness", "demangle", "kernels_of", "why_unavailable"]

@@ -25,7 +25,7 @@ _PROBLEM_MARK = "!"
 
 
 @dataclass(frozen=True)
-class Observation:
+class ObservedLaunches:
     launched: frozenset[str]
     """The mangled names of all kernels that launched with success, in any process, whoever owns them."""
     problem: str
@@ -73,16 +73,16 @@ class Witness:
         observing.setdefault("CUDA_INJECTION64_PATH", str(library))
         return observing
 
-    def observed(self) -> Observation:
+    def observed(self) -> ObservedLaunches:
         """Return what was launched, once the command has ended."""
         try:
             text = self._record.read_text(encoding="utf-8", errors="replace")
         except OSError as error:
-            return Observation(frozenset(), f"the record of launches cannot be read: {error.strerror}")
+            return ObservedLaunches(frozenset(), f"the record of launches cannot be read: {error.strerror}")
         lines = set(text.splitlines())
         problems = {line for line in lines if line.startswith(_PROBLEM_MARK)}
         reasons = sorted(line.removeprefix(_PROBLEM_MARK) for line in problems)
-        return Observation(frozenset(lines - problems), "; ".join(reasons))
+        return ObservedLaunches(frozenset(lines - problems), "; ".join(reasons))
 
     def _give_up(self, env: Mapping[str, str], problem: str) -> dict[str, str]:
         """Record why nothing can be observed, and let the test run as it would without a witness."""
