@@ -49,10 +49,10 @@ def audit(
     A wrong argument raises InputError. A damaged file does not: it gets a finding.
     """
     options = AuditOptions(
-        driver=parse_driver(str(driver)) if driver is not None else None,
+        driver=None if driver is None else parse_driver(str(driver)),
         alternatives=None if alternatives is None else _names(alternatives),
         waivers=_names(waive),
-        max_size=parse_size(str(max_size)) if max_size is not None else None,
+        max_size=None if max_size is None else parse_size(str(max_size)),
         system_libraries=_names(system_libraries),
         optional=_names(optional),
         looks_into_dependencies=not offline,
@@ -70,4 +70,7 @@ def audit(
 
 
 def _names(given: Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
+    """Return names as a tuple. A single string counts as one name, and not as its characters."""
+    if isinstance(given, str):
+        return (given,)
+    return tuple(given)

@@ -30,4 +30,5 @@ def test_bash_completes(typed, offered):
     env = environment(PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
     command = ["bash", "-c", SCRIPT, "bash", *typed.split()]
     done = subprocess.run(command, cwd=REPOSITORY, env=env, capture_output=True, text=True)
-    assert (done.stdout.strip(), done.stderr) == (offered, "")
+    assert done.stdout.strip() == offered
+    assert done.stderr == ""

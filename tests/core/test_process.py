@@ -19,7 +19,8 @@ def test_other_braces_belong_to_the_shell():
 def test_a_failure_carries_status_and_output(tmp_path):
     with pytest.raises(process.CommandError) as caught:
         process.run(["/bin/sh", "-c", r"printf 'caf\351\n'; echo bad >&2; exit 7"], env={}, log=tmp_path / "log")
-    assert (caught.value.status, caught.value.detail) == (7, "caf\ufffd\nbad")
+    assert caught.value.status == 7
+    assert caught.value.detail == "caf\ufffd\nbad"
     assert (tmp_path / "log").read_text().endswith("bad\n")
 
 

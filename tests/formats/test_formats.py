@@ -20,8 +20,12 @@ def test_a_stored_run_opens(repo, version):
     restore(repo, version)
     run = repo.gpuwheel("runs", "show", 1, "--json").json
     make, use = run["jobs"]
-    assert (make["outputs"], make["summary"], make["tests"]["passed"]) == ({"word": "hello"}, "# Made\n", 1)
-    assert (use["matrix"], use["conclusion"], run["annotations"][0]["file"]) == ({"n": 1}, "failure", "a.cu")
+    assert make["outputs"] == {"word": "hello"}
+    assert make["summary"] == "# Made\n"
+    assert make["tests"]["passed"] == 1
+    assert use["matrix"] == {"n": 1}
+    assert use["conclusion"] == "failure"
+    assert run["annotations"][0]["file"] == "a.cu"
     assert [artifact["name"] for artifact in run["artifacts"]] == ["thing"]
     assert "hello made" in repo.gpuwheel("runs", "logs", 1).out
 
@@ -31,14 +35,16 @@ def test_a_stored_run_resumes(repo, version):
     restore(repo, version)
     resumed = repo.gpuwheel("runs", "rerun", 1, "--failed", "--json")
     assert resumed.json["conclusion"] == "success"
-    assert ("hello made" in resumed.err, "Uploaded" in resumed.err) == (True, False)
+    assert "hello made" in resumed.err
+    assert "Uploaded" not in resumed.err
 
 
 def test_a_run_of_version_1_runs_again_in_full_since_its_source_is_unknown(repo):
     restore(repo, "1")
     again = repo.gpuwheel("runs", "rerun", 1, "--failed", "--json")
     assert again.json["conclusion"] == "success"
-    assert ("hello made" in again.err, "Uploaded" in again.err) == (True, True)
+    assert "hello made" in again.err
+    assert "Uploaded" in again.err
     assert "does not record its source" in again.err
 
 

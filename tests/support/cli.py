@@ -28,7 +28,7 @@ class Result:
 
 def environment(**changes):
     """The tests behave the same with a GPU, under GitHub Actions, and in a job of `gpuwheel run`."""
-    of_a_job = ("GPUWHEEL", "GPUWHEEL_REPORTS", "GPUWHEEL_ALLOW_PUBLISH")
+    of_a_job = ("GPUWHEEL", "GPUWHEEL_REPORTS", "GPUWHEEL_ALLOW_PUBLISH", "GPUWHEEL_DEBUG")
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith("GITHUB_") and name not in of_a_job
     }

@@ -25,6 +25,7 @@ from gpuwheel.cli import (
     toolkit,
 )
 from gpuwheel.cli.context import Context, print_json
+from gpuwheel.core import debug
 from gpuwheel.core.errors import GpuwheelError
 
 
@@ -35,8 +36,9 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = [(name, command.get_short_help_str(limit=200)) for name, command in self.commands.items()]
         with formatter.section("Commands"):
-            formatter.write_dl([(name, each.get_short_help_str(limit=200)) for name, each in self.commands.items()])
+            formatter.write_dl(rows)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -53,13 +55,29 @@ class _Commands(click.Group):
     metavar="FILE",
     help="Read [tool.gpuwheel] from FILE, not from pyproject.toml.",
 )
+@click.option(
+    "--debug",
+    "is_debug",
+    is_flag=True,
+    envvar=debug.VARIABLE,
+    help="Print each command that gpuwheel starts, on standard error.",
+)
 @click.version_option(__version__, prog_name="gpuwheel")
 @click.pass_obj
-def gpuwheel(context: Context, folder: Path | None, config: Path | None) -> None:
+def gpuwheel(context: Context, folder: Path | None, config: Path | None, is_debug: bool) -> None:
     """Build, audit and test wheels for the GPUs that you promise."""
     context.config_file = config
+    context.debug = is_debug
+    if is_debug:
+        debug.send_commands_to(_print_command)
     if folder:
         os.chdir(folder)
+
+
+def _print_command(line: str) -> None:
+    from gpuwheel.core.terminal import one_line
+
+    click.echo(f"+ {one_line(line)}", err=True)
 
 
 for command in (
@@ -89,6 +107,7 @@ for command in (
 
 
 def main() -> None:
+    """Run the command that the process's arguments name, and exit with its status."""
     # A cancelled CI job gets SIGTERM, and a closed terminal SIGHUP. Both must end our children too.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
@@ -109,6 +128,7 @@ def main() -> None:
 
 
 def _run() -> int:
+    """Run the command, turn expected failures into messages, and return the exit status."""
     context = Context()
     try:
         return gpuwheel.main(prog_name="gpuwheel", standalone_mode=False, obj=context) or 0
@@ -125,6 +145,7 @@ def _run() -> int:
 
 
 def _report(error: GpuwheelError, context: Context) -> int:
+    """Print an error, also as JSON if that was asked for, and return its exit status."""
     from gpuwheel.core.terminal import show_error
 
     show_error(error)

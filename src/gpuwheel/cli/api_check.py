@@ -1,4 +1,4 @@
-"""`api-check`."""
+"""The `api-check` command."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`audit`."""
+"""The `audit` command."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -70,6 +70,9 @@ def audit(
 
     if markdown and context.json:
         raise click.UsageError("Choose one of --json and --markdown.")
+    alternative_globs = alternatives or None  # With None, the audit detects alternatives by their names.
+    if no_alternatives:
+        alternative_globs = ()
     with context.reporting():
         report = api.audit(
             *(files or built_wheels()),
@@ -77,7 +80,7 @@ def audit(
             driver=driver,
             against=against,
             waive=waive,
-            alternatives=() if no_alternatives else alternatives or None,
+            alternatives=alternative_globs,
             system_libraries=system_library,
             max_size=max_size,
             match=match,
@@ -92,6 +95,7 @@ def audit(
 
 
 def _render(report: "AuditReport", *, as_json: bool, as_markdown: bool) -> None:
+    """Print a report in the chosen form, and pass its findings on to the CI system."""
     from gpuwheel.wheels.views.audit import show_audit
     from gpuwheel.wheels.views.audit_markdown import audit_markdown, tell_ci
 

@@ -1,4 +1,4 @@
-"""`build` and `test`."""
+"""The `build` and `test` commands."""
 
 import os
 import sys
@@ -75,18 +75,25 @@ def build(
     if sdist and reuse:
         raise click.UsageError("--sdist builds everything from the sdist, so it does not go with --reuse.")
     plan = context.plan().only(only)
-    trial: run.Trial = "load" if load_only else "test"
+    trial: run.Trial = "test"
     if no_test:
         trial = "none"
-    ending = _start_of_job() + 60 * time_limit if time_limit else None
+    elif load_only:
+        trial = "load"
+    ending = None
+    if time_limit:
+        ending = _start_of_job() + 60 * time_limit
+
     with context.reporting(), deadline(ending):
         if sdist:
             outcome = run.build_sdists(plan, out, trial=trial, cache=not no_cache)
         else:
             outcome = run.build(plan, out, trial=trial, reuse=reuse, cache=not no_cache)
-    # A library that only a machine with a GPU can load is left to the tests, like they are.
-    all_built = all(cell.status != "not-run" for cell in outcome.cells)
-    return finish(context, outcome, strict=strict and not (load_only and all_built))
+
+    # With --load-only, a library that needs a GPU in order to load is left for the tests, and does not fail --strict.
+    if load_only and all(cell.status != "not-run" for cell in outcome.cells):
+        strict = False
+    return finish(context, outcome, strict=strict)
 
 
 @click.command()
@@ -187,11 +194,15 @@ def test(
 
 
 def _start_of_job() -> float:
+    """Return when the CI job started, as GPUWHEEL_STARTED says, or else the present time."""
     started = os.environ.get("GPUWHEEL_STARTED", "")
-    return int(started) if started.isdigit() else time.time()
+    if started.isdigit():
+        return int(started)
+    return time.time()
 
 
 def finish(context: Context, outcome: "Outcome", *, strict: bool) -> int:
+    """Print the outcome of builds or tests, prune the cache, and return the exit status."""
     from gpuwheel.wheels.disk import tidy
     from gpuwheel.wheels.views.outcome import show_outcome
 

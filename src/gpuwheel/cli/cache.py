@@ -1,4 +1,4 @@
-"""`cache`."""
+"""The `cache` commands."""
 
 import click
 
@@ -39,6 +39,7 @@ def prune(context: Context, older_than: float) -> None:
 
 
 def _show_sizes(context: Context, bytes_before: int | None = None) -> None:
+    """Print the size of each part of the cache, and how much was freed if `bytes_before` is given."""
     from gpuwheel.core import terminal
     from gpuwheel.core.locations import cache_dir
     from gpuwheel.core.wording import size_text
@@ -46,11 +47,15 @@ def _show_sizes(context: Context, bytes_before: int | None = None) -> None:
 
     parts = disk.measure()
     total = sum(part.bytes for part in parts)
-    freed = {} if bytes_before is None else {"freed_bytes": max(0, bytes_before - total)}
+    fields = {"folder": cache_dir(), "bytes": total, "parts": {part.name: part.bytes for part in parts}}
+    summary = f"{cache_dir()} holds {size_text(total)}."
+    if bytes_before is not None:
+        freed = max(0, bytes_before - total)
+        fields["freed_bytes"] = freed
+        summary += f" Freed {size_text(freed)}."
+
     if context.json:
-        print_json({"folder": cache_dir(), "bytes": total, "parts": {part.name: part.bytes for part in parts}, **freed})
+        print_json(fields)
         return
     terminal.show_table(["", ""], ([part.description, size_text(part.bytes)] for part in parts))
-    terminal.show(
-        f"\n{cache_dir()} holds {size_text(total)}.", *(f" Freed {size_text(each)}." for each in freed.values())
-    )
+    terminal.show(f"\n{summary}")

@@ -1,4 +1,4 @@
-"""`completion`, and the values that a shell can complete."""
+"""The `completion` command, and the functions that complete values in a shell."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -24,12 +24,14 @@ def completion(context: click.Context, shell: str) -> None:
 
 
 def gpu_names(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    """Complete the name of a GPU."""
     from gpuwheel.gpus.catalogue import catalogue
 
     return [name for name in catalogue().gpus if name.startswith(start)]
 
 
 def cell_ids(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    """Complete the id of one of the plan's builds or, for `gpuwheel test`, of one of its tests."""
     from gpuwheel.wheels.config.load import load_config
     from gpuwheel.wheels.plan.planner import make_plan
 
@@ -41,10 +43,11 @@ def cell_ids(context: click.Context, _parameter: click.Parameter, start: str) ->
 
 
 def workflow_names(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    """Complete the name of one of the project's workflows."""
     files = (_project(context) / ".github" / "workflows").glob("*.y*ml")
     return sorted(file.stem for file in files if file.stem.startswith(start))
 
 
 def _project(context: click.Context) -> Path:
-    """While a shell completes, no command runs, so -C has not changed the folder."""
+    """Return the project's folder. While a shell completes, no command runs, so -C has not changed the folder."""
     return context.find_root().params.get("folder") or Path()

@@ -1,4 +1,4 @@
-"""What all commands share."""
+"""The state, options and helpers that all commands share."""
 
 import json
 from contextlib import AbstractContextManager
@@ -19,23 +19,29 @@ WHEELHOUSE = Path("wheelhouse")
 
 @dataclass
 class Context:
+    """The values of the options that many commands share."""
+
     config_file: Path | None = None
     json: bool = False
     verbose: bool = False
+    debug: bool = False
 
     def plan(self) -> "Plan":
+        """Load the configuration of the project in the current folder, and return its plan."""
         from gpuwheel.wheels.config.load import load_config
         from gpuwheel.wheels.plan.planner import make_plan
 
         return make_plan(load_config(Path(), self.config_file))
 
     def reporting(self) -> AbstractContextManager[None]:
+        """Return a context manager that shows progress on the terminal."""
         from gpuwheel.core.terminal import TerminalReporter
 
         return progress.reporting_to(TerminalReporter(verbose=self.verbose))
 
 
 def _remember(click_context: click.Context, parameter: click.Parameter, value: bool) -> None:
+    """Store an option's value in the `Context`, instead of passing it to the command."""
     setattr(click_context.ensure_object(Context), str(parameter.name), value)
 
 
@@ -69,12 +75,15 @@ strict_option = click.option("--strict", is_flag=True, help="Exit with 3 if anyt
 
 
 def print_json(fields: dict[str, Any]) -> None:
+    """Print a command's result as one JSON object, with the version of its schema."""
     click.echo(json.dumps({"schema": 1, **fields}, indent=2, default=str))
 
 
 def built_wheels(folder: Path = WHEELHOUSE) -> list[Path]:
+    """Return the wheels in a folder, for a command that was given no file. Raises InputError if there are none."""
     from gpuwheel.core.errors import InputError
 
-    if wheels := sorted(file for file in folder.glob("*") if file.suffix.lower() == ".whl"):
+    wheels = sorted(file for file in folder.glob("*") if file.suffix.lower() == ".whl")
+    if wheels:
         return wheels
     raise InputError(f"no file was named, and {folder}/ holds no wheel", remedy="Name one, or run `gpuwheel build`.")

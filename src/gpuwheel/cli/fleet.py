@@ -1,4 +1,4 @@
-"""`fleet`."""
+"""The `fleet` commands."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +12,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _node_options(command: Command) -> Command:
+    """Add the options that `fleet start` and `fleet join` share to a command."""
     options = (
         click.option(
             "--label", "labels", multiple=True, metavar="NAME", help="A runner label of your own for this node."
@@ -86,4 +87,7 @@ def stop() -> None:
     """End this machine's node, and its jobs."""
     from gpuwheel.runner.placement.ray import membership
 
-    click.echo("The node has stopped." if membership.stop() else "This machine is no node.")
+    if membership.stop():
+        click.echo("The node has stopped.")
+    else:
+        click.echo("This machine is no node.")

@@ -1,4 +1,4 @@
-"""`generate`, `check`, and the commands that hold the generated workflow together."""
+"""The `generate`, `receipts` and `check` commands, and the `ci` commands that the generated workflow calls."""
 
 import os
 from pathlib import Path
@@ -27,31 +27,40 @@ def generate(context: Context, check: bool, stdout: bool) -> int:
     from gpuwheel.pipeline.views import show_idle_runners, show_what_github_lacks
 
     plan = context.plan()
-    made = workflow.generate(plan)
-    installing.check_source_is_there(plan.config, made.root)
+    generated = workflow.generate(plan)
+    installing.check_source_is_there(plan.config, generated.root)
     show_idle_runners(plan)
     show_what_github_lacks(plan)
-    drift = made.drift()
-    if drift and not (check or stdout):
-        made.write()
-    is_wheel_stale = made.keeps_wheel and installing.keep_wheel(made.root, only_check=check or stdout)
-    stale = [*([made.file] if drift else []), *([installing.KEPT_WHEEL] if is_wheel_stale else [])]
+
+    changes_nothing = check or stdout
+    drift = generated.drift()
+    if drift and not changes_nothing:
+        generated.write()
+    kept_wheel = None
+    is_wheel_stale = False
+    if generated.keeps_wheel:
+        kept_wheel = generated.root / installing.KEPT_WHEEL
+        is_wheel_stale = installing.keep_wheel(generated.root, only_check=changes_nothing)
+    is_stale = bool(drift) or is_wheel_stale
+
     if context.json:
-        wheel = made.root / installing.KEPT_WHEEL if made.keeps_wheel else None
-        fields = {"file": made.root / made.file, "changed": bool(stale), "diff": drift, "text": made.text}
-        print_json(fields | {"wheel": wheel})
+        file = generated.root / generated.file
+        print_json({"file": file, "changed": is_stale, "diff": drift, "text": generated.text, "wheel": kept_wheel})
     elif stdout:
-        click.echo(made.text, nl=False)
-    elif check and stale:
-        show(drift, f"{stale[0]} is out of date. Run `gpuwheel generate`.")
+        click.echo(generated.text, nl=False)
+    elif check and is_stale:
+        stale_file = generated.file if drift else installing.KEPT_WHEEL
+        show(drift, f"{stale_file} is out of date. Run `gpuwheel generate`.")
+    elif drift:
+        show(f"Wrote {generated.file}")
     else:
-        show(f"{'Wrote' if drift else 'Up to date:'} {made.file}")
+        show(f"Up to date: {generated.file}")
+
     if is_wheel_stale and not check:
-        where = "Without --stdout, it is written to" if stdout else "Commit"
-        show(
-            f"The jobs install gpuwheel from the repository. {where} {Path(installing.KEPT_WHEEL).parent}.", stderr=True
-        )
-    return 1 if check and stale else 0
+        advice = "Without --stdout, it is written to" if stdout else "Commit"
+        folder = Path(installing.KEPT_WHEEL).parent
+        show(f"The jobs install gpuwheel from the repository. {advice} {folder}.", stderr=True)
+    return 1 if check and is_stale else 0
 
 
 @click.command()
@@ -115,7 +124,9 @@ def plan_jobs(context: Context) -> None:
         set_outputs({"reuses": "true"})
     runs = look_up_runs(planned)
     if context.json:
-        matrices = {job: [entry.to_json() for entry in entries] for job, entries in planned.matrices.items()}
+        matrices = {}
+        for job, entries in planned.matrices.items():
+            matrices[job] = [entry.to_json() for entry in entries]
         print_json({"jobs": matrices, "skipped": planned.skipped, "withheld": planned.withheld, **runs})
     else:
         show_jobs(plan, planned, runs)
@@ -181,7 +192,8 @@ def judge(context: Context, folder: Path | None, earlier: Path | None) -> int:
     from gpuwheel.pipeline.views import show_verdict, tell_ci_of_promise
     from gpuwheel.wheels.config.load import load_config_if_any
 
-    planned, takes_reused = None, False
+    planned = None
+    takes_reused = False
     if folder or load_config_if_any(Path(), context.config_file):
         plan, change, planned = _plan_for_event(context)
         takes_reused = may_reuse_results(plan.config, change)

@@ -1,4 +1,4 @@
-"""`init`, `plan` and `lock`."""
+"""The `init`, `plan` and `lock` commands."""
 
 from pathlib import Path
 
@@ -71,14 +71,18 @@ def lock(context: Context, upgrade: bool, check: bool) -> None:
 
     whole = context.plan()
     with context.reporting():
-        result = check_lock(whole) if check else update_lock(whole, upgrade=upgrade)
-    names = [f"{each.name} for {each.platform}" for each in result.lock.environments]
+        if check:
+            result = check_lock(whole)
+        else:
+            result = update_lock(whole, upgrade=upgrade)
+    names = [f"{environment.name} for {environment.platform}" for environment in result.lock.environments]
     file = whole.config.lock_file
     if context.json:
         print_json(
             {"file": file.resolve(), "changed": result.changed, "environments": names, "unlocked": result.unlocked}
         )
         return
-    show(f"{'Wrote' if result.changed else 'Up to date:'} {file}, with {counted(len(names), 'environment')}.")
+    verb = "Wrote" if result.changed else "Up to date:"
+    show(f"{verb} {file}, with {counted(len(names), 'environment')}.")
     for reason in result.unlocked:
         show(f"Not locked: {reason}")

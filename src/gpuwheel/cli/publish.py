@@ -1,4 +1,4 @@
-"""`publish`."""
+"""The `publish` command."""
 
 import sys
 from contextlib import redirect_stdout

@@ -1,4 +1,4 @@
-"""`run`, and what `runs rerun` shares with it."""
+"""The `run` command, and the parts of it that `runs rerun` also uses."""
 
 import json
 import os
@@ -12,6 +12,7 @@ import click
 
 from gpuwheel.cli.completion import workflow_names
 from gpuwheel.cli.context import Context, json_option, print_json, strict_option, verbose_option
+from gpuwheel.core import debug
 from gpuwheel.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def secret_options(command: Command) -> Command:
+    """Add --secret and --secret-file to a command."""
     command = click.option("--secret-file", type=_FILE, help="A file of NAME=VALUE secrets.")(command)
     return click.option(
         "--secret", multiple=True, metavar="NAME[=VALUE]", help="A secret; without a value, from the environment."
@@ -76,11 +78,25 @@ def secret_options(command: Command) -> Command:
 @click.pass_obj
 def run(context: Context, /, workflow: str | None, **options: Any) -> int:
     """Run the table's whole pipeline here, or a GitHub Actions WORKFLOW: a path, or a name in .github/workflows."""
-    from msgspec.structs import replace
+    from gpuwheel.runner.request import request_for
 
-    from gpuwheel.runner.machine.labels import split_label
-    from gpuwheel.runner.request import parse_pairs, request_for
+    _refuse_conflicting_options(options)
+    if context.debug:  # A gpuwheel that runs inside a job then shows its commands too, in the job's log.
+        options["env"] = (f"{debug.VARIABLE}=1", *options["env"])
 
+    own_pipeline = _own_pipeline(context, workflow, options)
+    if own_pipeline:
+        from gpuwheel.pipeline.local import prepared
+
+        plan, request = own_pipeline
+        request = prepared(plan, _with_options(request, options))
+    else:
+        request = _with_options(request_for(workflow), options)
+    return watch_run(context, request, options, dry=options["dry_run"])
+
+
+def _refuse_conflicting_options(options: dict[str, Any]) -> None:
+    """Raise a usage error for options of `run` that do not go together."""
     if options["output"] and not options["dry_run"]:
         raise click.UsageError("--output goes with --dry-run.")
     if options["ray"] and (options["host"] or options["cores"]):
@@ -93,23 +109,38 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         raise click.UsageError("--root needs the sandbox, so it does not go with --host.")
     if options["wait_for_nodes"] and not options["ray"]:
         raise click.UsageError("--wait-for-nodes goes with --ray.")
-    plan, request = _own_pipeline(context, workflow, options) or (None, request_for(workflow))
+
+
+def _with_options(request: "RunRequest", options: dict[str, Any]) -> "RunRequest":
+    """Return a copy of a request with the values of `run`'s options in it."""
+    from msgspec.structs import replace
+
+    from gpuwheel.runner.machine.labels import split_label
+    from gpuwheel.runner.request import parse_pairs
+
     replacements = parse_pairs(options["replace_action"], "--replace-action")
     for path in replacements.values():
         if not Path(path).is_dir():
             raise InputError(f"{path} is not a folder", where="--replace-action", remedy="Name the action's folder.")
-    request = replace(
+    payload = {}
+    if options["payload"]:
+        payload = _read_payload(options["payload"])
+    matrix: list[tuple[str, str]] = []
+    for text in options["matrix"]:  # A key may be given several times, so each pair is parsed alone.
+        matrix += parse_pairs((text,), "--matrix").items()
+
+    return replace(
         request,
         event=options["event"] or request.event,
         ref=options["ref"],
         repository=options["repository"],
-        payload=_read_payload(options["payload"]) if options["payload"] else {},
+        payload=payload,
         inputs=parse_pairs(options["inputs"], "--input"),
         vars=parse_pairs(options["var"], "--var"),
         env=parse_pairs(options["env"], "--env"),
         ignore_filters=options["ignore_filters"],
         jobs=options["job"],
-        matrix=tuple(pair for text in options["matrix"] for pair in parse_pairs((text,), "--matrix").items()),
+        matrix=tuple(matrix),
         outputs=request.outputs | parse_pairs(options["output"], "--output"),
         cores=options["cores"],
         labels=request.labels | dict(map(split_label, options["label"])),
@@ -124,11 +155,6 @@ def run(context: Context, /, workflow: str | None, **options: Any) -> int:
         fleet=options["ray"],
         waits_for_nodes=options["wait_for_nodes"],
     )
-    if plan:
-        from gpuwheel.pipeline.local import prepared
-
-        request = prepared(plan, request)
-    return watch_run(context, request, options, dry=options["dry_run"])
 
 
 def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any]) -> "tuple[Plan, RunRequest] | None":
@@ -143,25 +169,20 @@ def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any
     if load_config_if_any(Path(), context.config_file) is None:
         return None
     plan = context.plan()
-    made = generate(plan)
-    if workflow and (Path(workflow).stem != Path(made.file).stem or made.drift()):
+    generated = generate(plan)
+    if workflow and (Path(workflow).stem != Path(generated.file).stem or generated.drift()):
         return None
-    if made.on_disk and made.drift() and not options["like_github"]:
-        show(status("warning"), f": {made.file} is out of date, and is not what runs here.", stderr=True)
-    return plan, local_request(plan, made, options["event"])
+    if generated.on_disk and generated.drift() and not options["like_github"]:
+        show(status("warning"), f": {generated.file} is out of date, and is not what runs here.", stderr=True)
+    return plan, local_request(plan, generated, options["event"])
 
 
 def watch_run(context: Context, request: "RunRequest", options: dict[str, Any], **how: Any) -> int:
-    from gpuwheel.runner.request import read_pairs
-    from gpuwheel.runner.run import INTERRUPTED, run_workflow
+    """Run a workflow while showing its progress, print its result, and return the exit status."""
+    from gpuwheel.runner.run import run_workflow
     from gpuwheel.runner.views.live import watching
 
-    secrets = read_pairs(options["secret_file"]) if options["secret_file"] else {}
-    for name, equals, value in (text.partition("=") for text in options["secret"]):
-        if not equals and name not in os.environ:
-            raise InputError(f"the variable {name} is not set", where="--secret", remedy="Set it, or give NAME=VALUE.")
-        secrets[name] = value if equals else os.environ[name]
-
+    secrets = _read_secrets(options["secret_file"], options["secret"])
     stream = sys.stderr if context.json else sys.stdout
     is_own_pipeline = request.workflow_text is not None
     with (
@@ -173,15 +194,44 @@ def watch_run(context: Context, request: "RunRequest", options: dict[str, Any], 
     # The promise stands for the lists of jobs and artifacts. A run that did not reach its gate has none.
     has_promise = any(job.promise for job in record.jobs)
     render_run(context, record, brief=is_own_pipeline and has_promise and not context.verbose)
+    return _exit_status(record, strict=options["strict"])
+
+
+def _read_secrets(file: Path | None, texts: tuple[str, ...]) -> dict[str, str]:
+    """Return the secrets of --secret-file and --secret. A name without a value is looked up in the environment."""
+    from gpuwheel.runner.request import read_pairs
+
+    secrets = {}
+    if file:
+        secrets = read_pairs(file)
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if equals:
+            secrets[name] = value
+        elif name in os.environ:
+            secrets[name] = os.environ[name]
+        else:
+            raise InputError(f"the variable {name} is not set", where="--secret", remedy="Set it, or give NAME=VALUE.")
+    return secrets
+
+
+def _exit_status(record: "RunRecord", *, strict: bool) -> int:
+    """Return the exit status for a finished run. A partial run fails only with --strict, or if no job could start."""
+    from gpuwheel.runner.run import INTERRUPTED
+
     if record.reason == INTERRUPTED:
         return 130
-    if record.conclusion == "partial":
-        return 3 if options["strict"] or not any(job.started for job in record.jobs) else 0
-    return 1 if record.conclusion in ("failure", "cancelled") else 0
+    if record.conclusion in ("failure", "cancelled"):
+        return 1
+    nothing_started = not any(job.started for job in record.jobs)
+    if record.conclusion == "partial" and (strict or nothing_started):
+        return 3
+    return 0
 
 
 @contextmanager
 def _placement(request: "RunRequest") -> Iterator["Placement | None"]:
+    """Connect to the fleet that a request names, and yield its placement. Without a fleet, yield None."""
     if request.fleet is None:
         yield None
         return
@@ -195,6 +245,7 @@ def _placement(request: "RunRequest") -> Iterator["Placement | None"]:
 
 
 def render_run(context: Context, record: "RunRecord", *, brief: bool = False) -> None:
+    """Print a run's record, as JSON or as text."""
     from gpuwheel.runner.views.runs import run_json, show_run
 
     if context.json:
@@ -204,13 +255,17 @@ def render_run(context: Context, record: "RunRecord", *, brief: bool = False) ->
 
 
 def _read_payload(path: Path) -> dict[str, Any]:
+    """Read the JSON file of --payload, and check the types of the fields that the runner uses."""
     try:
         payload = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"is not JSON: {error}", where=str(path), remedy="Correct it, and save it as UTF-8."
         ) from error
-    kinds = {"ref": str, "inputs": dict, "repository": dict}
-    if not isinstance(payload, dict) or not all(isinstance(payload[key], kinds[key]) for key in kinds.keys() & payload):
-        raise InputError("is not an event's payload", where=str(path), remedy="Give an object like a webhook's.")
+    not_a_payload = InputError("is not an event's payload", where=str(path), remedy="Give an object like a webhook's.")
+    if not isinstance(payload, dict):
+        raise not_a_payload
+    for key, kind in (("ref", str), ("inputs", dict), ("repository", dict)):
+        if key in payload and not isinstance(payload[key], kind):
+            raise not_a_payload
     return payload

@@ -1,4 +1,4 @@
-"""`runs` and `serve`."""
+"""The `runs` and `serve` commands."""
 
 import sys
 from fnmatch import fnmatchcase
@@ -27,6 +27,7 @@ _rate_option = click.option(
 
 
 def _store(*, alone: bool = False) -> "Store":
+    """Open the user's run store."""
     from gpuwheel.core.locations import data_dir
     from gpuwheel.runner.store.runs import Store
 
@@ -79,13 +80,15 @@ def logs(run_id: int, job: str, failed: bool, attempt: int | None) -> None:
     from gpuwheel.runner.views.live import print_log
 
     store = _store()
-    jobs = store.run(run_id, attempt).jobs
-    chosen = [each for each in jobs if job == each.name or fnmatchcase(each.id, job) or fnmatchcase(each.name, job)]
+    chosen = []
+    for record in store.run(run_id, attempt).jobs:
+        if job == record.name or fnmatchcase(record.id, job) or fnmatchcase(record.name, job):
+            chosen.append(record)
     if not chosen:
         raise InputError(f"run {run_id} has no job {job!r}", remedy=f"See `gpuwheel runs show {run_id}`.")
-    for each in chosen:
-        if each.log and (each.conclusion == "failure" or not failed):
-            print_log(each, store.root / each.log, sys.stdout.buffer)
+    for record in chosen:
+        if record.log and (record.conclusion == "failure" or not failed):
+            print_log(record, store.root / record.log, sys.stdout.buffer)
 
 
 @runs.command()
@@ -126,11 +129,12 @@ def usage(context: Context, run_id: int, attempt: int | None, rates: tuple[str, 
 
     store = _store()
     run = store.run(run_id, attempt)
-    found = usage_of(run, parse_rates(rates)), trend_of(store, run)
+    run_usage = usage_of(run, parse_rates(rates))
+    trend = trend_of(store, run)
     if context.json:
-        print_json(usage_json(*found))
+        print_json(usage_json(run_usage, trend))
     else:
-        show_usage(*found)
+        show_usage(run_usage, trend)
 
 
 @runs.command()
@@ -145,10 +149,16 @@ def report(run_id: int, attempt: int | None, rates: tuple[str, ...], markdown: b
     from gpuwheel.runner.pages import render
     from gpuwheel.runner.views.run_markdown import run_markdown
 
-    store, prices = _store(), parse_rates(rates)
+    store = _store()
+    prices = parse_rates(rates)
     run = store.with_all_failures(store.run(run_id, attempt))
-    out = out or f"run-{run_id}.{'md' if markdown else 'html'}"
-    text = run_markdown(usage_of(run, prices)) if markdown or out.endswith(".md") else render.report(store, run, prices)
+    if not out:
+        suffix = "md" if markdown else "html"
+        out = f"run-{run_id}.{suffix}"
+    if markdown or out.endswith(".md"):
+        text = run_markdown(usage_of(run, prices))
+    else:
+        text = render.report(store, run, prices)
     with click.open_file(out, "w", encoding="utf-8") as file:
         file.write(text)
     if out != "-":

@@ -1,4 +1,4 @@
-"""`toolkit`, `engine` and `doctor`."""
+"""The `toolkit`, `engine` and `doctor` commands."""
 
 import click
 
@@ -23,7 +23,7 @@ def list_toolkits(context: Context) -> None:
     from gpuwheel.toolkits.views import show_toolkits, toolkit_json
 
     if context.json:
-        print_json({"toolkits": [toolkit_json(each) for each in installed_environments()]})
+        print_json({"toolkits": [toolkit_json(environment) for environment in installed_environments()]})
     else:
         show_toolkits(installed_environments())
 
@@ -54,13 +54,14 @@ def install(context: Context, name: str, libraries: tuple[str, ...]) -> None:
 @click.pass_obj
 def execute(context: Context, libraries: tuple[str, ...], name: str, command: tuple[str, ...]) -> int:
     """Run COMMAND with the toolkit NAME, as in: gpuwheel toolkit exec 12.8 nvcc --version"""
-    from gpuwheel.toolkits import standalone as stage
+    from gpuwheel.toolkits import standalone
 
-    words = command[1:] if command[0] == "--" else command
-    if not words:
+    if command[0] == "--":
+        command = command[1:]
+    if not command:
         raise click.UsageError("Missing a command after --.")
     with context.reporting():
-        return stage.execute(stage.recipe_named(name, libraries), words)
+        return standalone.execute(standalone.recipe_named(name, libraries), command)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

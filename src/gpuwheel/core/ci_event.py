@@ -1,4 +1,4 @@
-"""What GitHub Actions, or gpuwheel's own engine, tells a job about its run."""
+"""Reads what GitHub Actions, or gpuwheel's own runner, tells a job about its run."""
 
 import json
 import os
@@ -14,6 +14,7 @@ LIKE_GITHUB = "GPUWHEEL_LIKE_GITHUB"
 
 
 def in_actions() -> bool:
+    """Say whether this is a job of a workflow, on GitHub or under `gpuwheel run`."""
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
@@ -23,7 +24,10 @@ def in_own_engine() -> bool:
 
 
 def on_own_runners() -> bool:
-    """Say whether this is a job of `gpuwheel run` that is matched to hardware, and not to the runners of the table."""
+    """Say whether this is a job of `gpuwheel run` without `--like-github`.
+
+    Such a job is placed by the hardware that it needs, and not by the runner labels in the configuration.
+    """
     return os.environ.get("GPUWHEEL") == "true"
 
 
@@ -33,11 +37,15 @@ def on_hosted_runner() -> bool:
 
 
 def is_marked_untrusted() -> bool:
+    """Say whether the workflow has declared that this run's code has not been merged."""
     return os.environ.get(UNTRUSTED) == "true"
 
 
 def trust_scope() -> str:
-    """Return the name of the pull request that this runs for, or `TRUSTED`. What one leaves, no other run may use."""
+    """Return a name for the pull request that this job runs for, or `TRUSTED` if it runs merged code.
+
+    Caches and test results are kept apart by this name, so that no other run uses what a pull request has left.
+    """
     event = os.environ.get("GITHUB_EVENT_NAME", "")
     if event.startswith("pull_request") or event == "merge_group" or is_marked_untrusted():
         names = (os.environ.get(f"GITHUB_{name}", "") for name in ("REPOSITORY", "REF", "HEAD_REF"))
@@ -46,7 +54,7 @@ def trust_scope() -> str:
 
 
 def event_field(path: str) -> str:
-    """Return a value of the event's payload, such as `pull_request.head.sha`. One that is not there is empty."""
+    """Return a value of the event's payload, such as `pull_request.head.sha`, or an empty string if it is absent."""
     try:
         value = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
         for key in path.split("."):

@@ -18,14 +18,16 @@ class GpuwheelError(Exception):
         """Another program's own words, such as a compiler's error."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It crosses to another process as the base class, whose arguments are known."""
+        """Pickle any subclass as the base class, since subclasses take other constructor arguments."""
         return GpuwheelError, (self.message,), {"where": self.where, "remedy": self.remedy, "detail": self.detail}
 
     def to_json(self) -> dict[str, str]:
         return {"message": self.message, "where": self.where, "detail": self.detail, "remedy": self.remedy}
 
     def __str__(self) -> str:
-        headline = f"{self.where}: {self.message}" if self.where else self.message
+        headline = self.message
+        if self.where:
+            headline = f"{self.where}: {self.message}"
         return "\n".join(part for part in (headline, self.detail, self.remedy) if part)
 
 
@@ -42,8 +44,10 @@ class UnavailableError(GpuwheelError):
 
 
 def suggest(word: str, choices: Iterable[str], *, otherwise: str = "") -> str:
-    """Return a remedy that names the choice nearest to a misspelt word."""
+    """Return a remedy that names the choice nearest to a misspelt word, or `otherwise` if none is near."""
     import difflib
 
     matches = difflib.get_close_matches(word.lower().replace("_", "-"), list(choices), n=1)
-    return f"Did you mean {matches[0]!r}?" if matches else otherwise
+    if not matches:
+        return otherwise
+    return f"Did you mean {matches[0]!r}?"

@@ -1,4 +1,4 @@
-"""What gpuwheel refuses to go past, so that a damaged or hostile file ends in a message.
+"""The largest inputs that gpuwheel accepts, so that a damaged or hostile file ends in a message.
 
 scripts/reference.py makes the table in docs/security.md from these. Names that end in `_BYTES` are sizes.
 """
@@ -13,9 +13,9 @@ TEST_COMBINATIONS = 100_000
 YAML_BYTES = MIB
 """A workflow or an `action.yml`."""
 YAML_DEPTH = 100
-"""Levels in such a file."""
+"""Levels of nesting in a workflow or an `action.yml`."""
 YAML_VALUES = 200_000
-"""Values in it, once its aliases are expanded."""
+"""Values in a workflow, once its aliases are expanded."""
 EXPRESSION_LENGTH = 21_000
 """Characters in an expression, as on GitHub."""
 EXPRESSION_DEPTH = 50
@@ -25,11 +25,11 @@ EXPRESSION_TEXT = MIB // 2
 MATRIX_CELLS = 256
 """Cells of a workflow's matrix, as on GitHub. The generated workflow puts several in a job where it has more."""
 MATRIX_PRODUCT = 100_000
-"""Combinations of such a matrix, before `exclude`."""
+"""Combinations of a workflow's matrix, before `exclude`."""
 CALL_DEPTH = 10
 """Levels of workflows that call workflows, and of composite actions."""
 STEP_FILE_BYTES = 16 * MIB
-"""What a step writes to `GITHUB_OUTPUT`, `GITHUB_ENV` or one of their like."""
+"""What a step writes to `GITHUB_OUTPUT`, `GITHUB_ENV` or a similar file."""
 RECEIPT_BYTES = 16 * MIB
 """A receipt. A larger file counts as unreadable."""
 JUNIT_BYTES = 64 * MIB
@@ -42,11 +42,11 @@ MEMBERS = 200_000
 ZIP_DIRECTORY_BYTES = 48 * MIB
 """A zip's list of members."""
 EXPANSION = 100
-"""Times its own size that a zip or a compressed image of device code unpacks to."""
+"""The factor by which a zip or compressed device code grows when unpacked."""
 EXPANSION_ALLOWANCE_BYTES = 256 * MIB
-"""What it may unpack to even so."""
+"""What such a file may unpack to, however small it is."""
 UNPACKED_BYTES = 64 * 1024 * MIB
-"""What it unpacks to, however large it is."""
+"""What such a file may unpack to, however large it is."""
 TABLE_BYTES = 64 * MIB
 """A symbol table, a string table or a metadata file, since it is held in memory."""
 ENTRIES = 500_000
@@ -54,4 +54,5 @@ ENTRIES = 500_000
 
 
 def allowed_unpacked(packed: int) -> int:
+    """Return how many bytes an archive or a compressed image of `packed` bytes may unpack to."""
     return min(UNPACKED_BYTES, max(EXPANSION_ALLOWANCE_BYTES, packed * EXPANSION))

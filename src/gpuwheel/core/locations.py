@@ -19,6 +19,7 @@ def cache_dir() -> Path:
 
 
 def cache_path_advice() -> str:
+    """Return a remedy if the cache's path has a space in it, which breaks CMake builds. Otherwise return ""."""
     if not any(character.isspace() for character in str(cache_dir())):
         return ""
     return f"{cache_dir()} has a space in it, with which CMake misses the compiler's libraries. Set GPUWHEEL_CACHE_DIR."
@@ -34,15 +35,25 @@ def data_dir() -> Path:
 
 
 def cache_folder(name: str) -> Path:
-    """Create a folder in the cache. Its tag keeps backups out, and source copies where the cache is in a project."""
+    """Return a folder in the cache, and create it if need be.
+
+    Its CACHEDIR.TAG keeps it out of backups, and out of source copies if the cache is inside a project.
+    """
     folder = cache_dir() / name
     folder.mkdir(parents=True, exist_ok=True)
-    if not (tag := folder / "CACHEDIR.TAG").exists():
+    tag = folder / "CACHEDIR.TAG"
+    if not tag.exists():
         tag.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
     return folder
 
 
 def log_folder(name: str, subject: Path) -> Path:
-    """Return where work on a file or folder is logged. In CI, whose paths never recur, that goes with the job."""
-    temp = os.environ.get("RUNNER_TEMP")
-    return (Path(temp, "gpuwheel", name) if temp else cache_folder(name)) / short_digest(str(subject))
+    """Return the folder for the logs of work on a file or folder.
+
+    In CI, paths never recur, so the logs go to the job's temporary folder instead of the cache.
+    """
+    if job_temp := os.environ.get("RUNNER_TEMP"):
+        parent = Path(job_temp, "gpuwheel", name)
+    else:
+        parent = cache_folder(name)
+    return parent / short_digest(str(subject))

@@ -30,7 +30,7 @@ def exclusive(folder: Path, activity: str) -> Iterator[None]:
 
 @contextmanager
 def exclusive_if_free(folder: Path) -> Iterator[bool]:
-    """Do as `exclusive` does, but never wait. Yield whether the folder is ours."""
+    """Lock a folder as `exclusive` does, but never wait. Yield whether the lock was obtained."""
     import filelock
 
     lock = filelock.FileLock(folder.with_name(f"{folder.name}.lock"))
@@ -44,11 +44,14 @@ def exclusive_if_free(folder: Path) -> Iterator[bool]:
 
 @cache
 def mark_in_use(file: Path) -> None:
-    """Show others that a file is in use until this process ends, and note the time in it. Several may use one file."""
+    """Mark a file as in use until this process ends, and update its modification time.
+
+    Several processes may mark one file. Pruning leaves a marked file's toolkit alone.
+    """
     descriptor = os.open(file, os.O_RDONLY)  # On Windows, that alone keeps it from being deleted.
     with suppress(OSError):  # It may be read-only.
         if sys.platform != "win32":
-            lock_open_file(descriptor, only_to_ask=True)
+            lock_open_file(descriptor, shared=True)
         os.utime(file)
 
 
@@ -88,7 +91,8 @@ def is_locked(file: Path) -> bool:
     """Say whether a process holds a file's lock. Where that cannot be found out, it counts as held."""
     try:
         with file.open("rb") as stream:
-            lock_open_file(stream.fileno(), only_to_ask=True)
+            # The lock is shared, so that two processes that only ask do not take each other for the owner.
+            lock_open_file(stream.fileno(), shared=True)
     except FileNotFoundError:
         return False
     except OSError:
@@ -96,17 +100,23 @@ def is_locked(file: Path) -> bool:
     return False
 
 
-def lock_open_file(descriptor: int, *, only_to_ask: bool = False) -> None:
-    """Lock a file until its last descriptor is closed. `only_to_ask` raises OSError where it would have to wait.
+def lock_open_file(descriptor: int, *, shared: bool = False) -> None:
+    """Lock a file until its last descriptor is closed.
 
-    Every run takes such locks, and importing filelock would add a third to the time in which a run starts.
+    An exclusive lock is waited for. A `shared` one is not: it raises OSError if the file is locked exclusively.
+
+    This does without filelock because every run takes such locks, and that import would add a third to its start-up
+    time.
     """
     if sys.platform == "win32":
         import msvcrt
 
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK if only_to_ask else msvcrt.LK_LOCK, 1)
+        mode = msvcrt.LK_NBLCK if shared else msvcrt.LK_LOCK
+        msvcrt.locking(descriptor, mode, 1)
     else:
         import fcntl
 
-        # Those who ask share the lock, so that they do not take each other for its holder.
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB if only_to_ask else fcntl.LOCK_EX)
+        if shared:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)

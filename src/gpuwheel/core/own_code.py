@@ -1,4 +1,4 @@
-"""Tells one commit of gpuwheel from the next, which its version number does not."""
+"""Identifies the exact code of the running gpuwheel, since many commits share one version number."""
 
 from functools import cache
 from pathlib import Path
@@ -8,6 +8,7 @@ from gpuwheel.core.digests import file_digest, short_digest
 
 @cache
 def own_code_digest() -> str:
+    """Return a digest of gpuwheel's own Python and TOML files."""
     root = Path(__file__).parents[1]
-    files = sorted(file for pattern in ("*.py", "*.toml") for file in root.rglob(pattern))
+    files = sorted([*root.rglob("*.py"), *root.rglob("*.toml")])
     return short_digest(*map(file_digest, files))

@@ -11,6 +11,8 @@ from gpuwheel.core.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Platform:
+    """An operating system and a processor architecture, named like `linux-x86_64`."""
+
     name: str
     conda_subdir: str
 
@@ -24,26 +26,26 @@ class Platform:
 
     @property
     def marker(self) -> str:
-        """The condition by which a requirement holds on this platform alone."""
+        """The environment marker that restricts a requirement to this platform."""
         system = {"windows": "win32", "macos": "darwin"}.get(self.system, self.system)
-        machine = self.machine.replace("x86_64", "amd64").upper() if self.system == "windows" else self.machine
+        machine = self.machine
+        if self.system == "windows":
+            machine = machine.replace("x86_64", "amd64").upper()
         return f'sys_platform == "{system}" and platform_machine == "{machine}"'
 
     def __str__(self) -> str:
         return self.name
 
 
-PLATFORMS = {
-    entry.name: entry
-    for entry in (
-        Platform("linux-x86_64", "linux-64"),
-        Platform("linux-aarch64", "linux-aarch64"),
-        Platform("windows-x86_64", "win-64"),
-        Platform("windows-arm64", "win-arm64"),
-        Platform("macos-x86_64", "osx-64"),
-        Platform("macos-arm64", "osx-arm64"),
-    )
-}
+_ALL_PLATFORMS = (
+    Platform("linux-x86_64", "linux-64"),
+    Platform("linux-aarch64", "linux-aarch64"),
+    Platform("windows-x86_64", "win-64"),
+    Platform("windows-arm64", "win-arm64"),
+    Platform("macos-x86_64", "osx-64"),
+    Platform("macos-arm64", "osx-arm64"),
+)
+PLATFORMS = {entry.name: entry for entry in _ALL_PLATFORMS}
 
 _OTHER_SYSTEM_NAMES = {"darwin": "macos", "osx": "macos", "win": "windows"}
 
@@ -52,6 +54,7 @@ MANYLINUX_TARGETS = ("2_17", "2_28", "2_34", "2_39")
 
 
 def find_platform(name: str) -> Platform:
+    """Return the platform of a name in any usual spelling, such as `win-amd64`. Raises InputError if there is none."""
     system, _, machine = name.strip().lower().partition("-")
     system = _OTHER_SYSTEM_NAMES.get(system, system)
     if machine in ("amd64", "x64"):
@@ -75,14 +78,21 @@ def this_platform() -> Platform:
 
 
 def builder_of(target: Platform, machine: Platform | None = None) -> Platform:
-    """Return the platform whose compilers make code for `target`: a machine's own if it can, by default this one's."""
+    """Return the platform on which wheels for `target` are compiled.
+
+    That is `target` itself, unless `machine`, by default this one, can cross-compile for it.
+    """
     machine = machine or this_platform()
-    return machine if (machine.name, target.name) == ("linux-x86_64", "linux-aarch64") else target
+    if machine.name == "linux-x86_64" and target.name == "linux-aarch64":
+        return machine
+    return target
 
 
 def why_not_here(target: Platform) -> str:
-    """Say why this machine can neither build nor test for a platform, or return nothing if it can."""
-    return "" if builder_of(target) == this_platform() else f"needs a {target} machine"
+    """Return the reason why this machine cannot build for a platform, or an empty string if it can."""
+    if builder_of(target) == this_platform():
+        return ""
+    return f"needs a {target} machine"
 
 
 @dataclass(frozen=True, order=True)
@@ -94,6 +104,7 @@ class Python:
 
     @classmethod
     def parse(cls, text: str) -> "Python":
+        """Parse a version such as `3.12`, `3.14t` or `cp312`. Raises InputError if wheels cannot be built for it."""
         match = re.fullmatch(r"(?:3\.|cp3)(\d{1,2})(t?)", text.strip().lower())
         if not match or int(match[1]) < 8:
             raise InputError(

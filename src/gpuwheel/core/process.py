@@ -1,4 +1,4 @@
-"""The one place that starts processes: explicit environment, logged output, whole-tree cancellation."""
+"""Starts and ends processes. Each gets an explicit environment, and cancelling one ends all its descendants."""
 
 import fnmatch
 import os
@@ -17,14 +17,14 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from gpuwheel.core import progress
+from gpuwheel.core import debug, progress
 from gpuwheel.core.errors import GpuwheelError
 
 Command = Sequence[str | Path]
 
 _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
-# `${name}` is the shell's own.
+# Matches `{name}`, but not the shell's own `${name}`.
 _SCRIPT_PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z-]+)\}")
 
 # What a child needs in order to find its user's folders and to reach package mirrors.
@@ -47,26 +47,29 @@ _INHERITED = (
     *("USERNAME", "USERDOMAIN", "HOMEDRIVE", "HOMEPATH", "OS"),
 )
 PUBLISHING_CREDENTIALS = ("UV_PUBLISH_TOKEN", "UV_PUBLISH_USERNAME", "UV_PUBLISH_PASSWORD")
-"""Only a child that is to have these gets them."""
+"""The variables that no child inherits unless its caller asks for them by name."""
 
 
 class CommandError(GpuwheelError):
-    """A program ended badly. `output` is what it printed."""
+    """A program failed or could not be started. `output` is what it printed."""
 
     def __init__(self, command: Command, status: int, output: str) -> None:
-        ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        if status < 0:
+            ending = f"was killed by signal {-status}"
+        else:
+            ending = f"exited with status {status}"
         super().__init__(f"{Path(command[0]).name} {ending}", detail=last_lines(output))
         self.status = status
         self.output = output
 
 
 class OutOfTimeError(GpuwheelError):
-    pass
+    """The time that `deadline` has set is past."""
 
 
 @contextmanager
 def deadline(moment: float | None) -> Iterator[None]:
-    """Within this, `run` ends its program at a time since the epoch."""
+    """Set a time, in seconds since the epoch, at which `run` ends any program started inside the `with` block."""
     token = _deadline.set(moment)
     try:
         yield
@@ -75,7 +78,9 @@ def deadline(moment: float | None) -> Iterator[None]:
 
 
 def check_time() -> None:
-    if (moment := _deadline.get()) and time.time() >= moment:
+    """Raise OutOfTimeError if the time that `deadline` has set is past."""
+    moment = _deadline.get()
+    if moment and time.time() >= moment:
         raise OutOfTimeError(
             "stopped at the time limit", remedy="Run it again: what has been compiled is kept, and is not repeated."
         )
@@ -83,23 +88,29 @@ def check_time() -> None:
 
 @contextmanager
 def _ended_at_deadline(pid: int) -> Iterator[None]:
+    """Kill a process and its descendants if the deadline comes before the `with` block ends."""
     moment = _deadline.get()
-    timer = threading.Timer(max(0, moment - time.time()) + 0.01, kill_tree, [pid]) if moment else None
-    if timer:
-        timer.start()
+    if not moment:
+        yield
+        return
+    timer = threading.Timer(max(0, moment - time.time()) + 0.01, kill_tree, [pid])
+    timer.start()
     try:
         yield
     finally:
-        if timer:
-            timer.cancel()
+        timer.cancel()
 
 
 def last_lines(output: str, count: int = 20) -> str:
+    """Return the end of a program's output, for an error message."""
     return "\n".join(output.strip().splitlines()[-count:])
 
 
 def clean_environment(also: Sequence[str] = ()) -> dict[str, str]:
-    """Return the caller's environment without anything that could change what a compiler or Python does."""
+    """Return our environment without the variables that could change what a compiler or Python does.
+
+    `also` has globs of further variables to keep.
+    """
     inherited = variables_matching(_INHERITED)
     for name in PUBLISHING_CREDENTIALS:
         inherited.pop(name, None)
@@ -119,7 +130,11 @@ def _matcher_of(globs: tuple[str, ...]) -> Callable[[str], object]:
 
 
 def prepend_path(env: Mapping[str, str], folder: Path) -> dict[str, str]:
-    return {**env, "PATH": os.pathsep.join(filter(None, [str(folder), env.get("PATH")]))}
+    """Return a copy of an environment with a folder at the start of PATH."""
+    path = str(folder)
+    if env.get("PATH"):
+        path += os.pathsep + env["PATH"]
+    return {**env, "PATH": path}
 
 
 def run(command: Command, *, env: Mapping[str, str], cwd: Path | None = None, log: Path | None = None) -> str:
@@ -142,7 +157,7 @@ def run(command: Command, *, env: Mapping[str, str], cwd: Path | None = None, lo
 
 
 def capture(command: Command, *, env: Mapping[str, str], cwd: Path | None = None) -> str:
-    """Run a program for its standard output alone."""
+    """Run a program, and return its standard output. Raises CommandError, with its standard error, if it fails."""
     with _started(command, env, cwd, stderr=subprocess.PIPE) as child:
         answer, complaints = child.communicate()
     if child.returncode != 0:
@@ -159,6 +174,7 @@ def start_detached(
     cwd: Path | None = None,
 ) -> "subprocess.Popen[bytes]":
     """Start a program that may outlive this one."""
+    debug.show_command(command, cwd)
     words = _command_line(command, env)
     with _naming_missing_program(command):
         child = subprocess.Popen(
@@ -170,9 +186,12 @@ def start_detached(
 
 def hand_over(command: Command, *, env: Mapping[str, str]) -> int:
     """Run a program on this process's own terminal, and return its status as a shell would."""
+    debug.show_command(command, None)
     with _naming_missing_program(command):
         status = subprocess.call(_command_line(command, env), env=env)
-    return 128 - status if status < 0 else status
+    if status < 0:  # It was killed by a signal.
+        return 128 - status
+    return status
 
 
 def sh_command(script: str, placeholders: Mapping[str, str]) -> list[str]:
@@ -201,11 +220,14 @@ def fill(text: str, placeholders: Mapping[str, str]) -> str:
 def _open_quote(script: str) -> str:
     """Return the quote character that is still open at the end of some shell text, if any."""
     unclosed = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(['"]).*""", r"\1", script, flags=re.DOTALL)
-    return unclosed[-1] if unclosed.endswith(("'", '"')) else ""
+    if unclosed.endswith(("'", '"')):
+        return unclosed[-1]
+    return ""
 
 
 @contextmanager
 def _naming_missing_program(command: Command) -> Iterator[None]:
+    """Turn the OSError of a program that cannot be started into a CommandError with a shell's status, 127."""
     try:
         yield
     except OSError as error:
@@ -216,6 +238,8 @@ def _naming_missing_program(command: Command) -> Iterator[None]:
 def _started(
     command: Command, env: Mapping[str, str], cwd: Path | None, *, stderr: int, stdin: int = subprocess.DEVNULL
 ) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start a program in a session of its own. If the `with` block raises, kill it and its descendants."""
+    debug.show_command(command, cwd)
     with _naming_missing_program(command):
         child = subprocess.Popen(
             _command_line(command, env),
@@ -235,7 +259,10 @@ def _started(
 
 
 def _command_line(command: Command, env: Mapping[str, str]) -> list[str] | str:
-    """Windows looks for a program on the parent's PATH, and cmd does not understand escaped quotes."""
+    """Return a command in the form that Popen needs on this system.
+
+    Windows would look for the program on the parent's PATH, and its cmd does not understand escaped quotes.
+    """
     words = [str(part) for part in command]
     if sys.platform != "win32":
         return words
@@ -247,7 +274,10 @@ def _command_line(command: Command, env: Mapping[str, str]) -> list[str] | str:
 
 
 def kill_tree(pid: int) -> None:
-    """End a child and its descendants. Ninja gives each compiler a process group of its own."""
+    """Kill a child and its descendants.
+
+    Killing its process group is not enough, since Ninja gives each compiler a group of its own.
+    """
     import psutil
 
     with suppress(psutil.NoSuchProcess):
@@ -287,7 +317,7 @@ class InteractiveProcess:
 
 @contextmanager
 def conversation(command: Command, *, env: Mapping[str, str]) -> Iterator[InteractiveProcess]:
-    """Start a program that ends when its input does."""
+    """Start a program, such as a shell, that reads commands from us and ends when its input is closed."""
     with (
         suppress(BrokenPipeError),
         _started(command, env, None, stdin=subprocess.PIPE, stderr=subprocess.STDOUT) as child,
@@ -302,19 +332,25 @@ def conversation(command: Command, *, env: Mapping[str, str]) -> Iterator[Intera
 
 
 def end_marked(variable: str, prefix: str, *, grace: float, interrupts_first: bool = False) -> None:
-    """End the processes whose environment has a mark, and their descendants. They get `grace` seconds to tidy up."""
+    """End the processes in whose environment `variable` starts with `prefix`, and their descendants.
+
+    They get SIGINT if `interrupts_first` is set, then SIGTERM, then SIGKILL, with `grace` seconds between them.
+    """
     import psutil
 
-    doomed = set()
+    marked = set()
     for candidate in psutil.process_iter():
         with suppress(psutil.Error):
             if candidate.environ().get(variable, "").startswith(prefix):
-                doomed.update([candidate, *candidate.children(recursive=True)])
-    endings: list[tuple[Callable[[psutil.Process], None], float]] = []
-    if interrupts_first:
-        endings.append((lambda member: member.send_signal(signal.SIGINT), grace))
-    for ending, patience in (*endings, (psutil.Process.terminate, grace), (psutil.Process.kill, 0)):
-        for member in doomed:
+                marked.update([candidate, *candidate.children(recursive=True)])
+
+    def signal_all(send: Callable[[psutil.Process], None], seconds_to_wait: float) -> None:
+        for member in marked:
             with suppress(psutil.Error):
-                ending(member)
-        psutil.wait_procs(doomed, timeout=patience)
+                send(member)
+        psutil.wait_procs(marked, timeout=seconds_to_wait)
+
+    if interrupts_first:
+        signal_all(lambda member: member.send_signal(signal.SIGINT), grace)
+    signal_all(psutil.Process.terminate, grace)
+    signal_all(psutil.Process.kill, 0)

@@ -8,7 +8,7 @@ Advance = Callable[[int], None]
 
 
 class Reporter:
-    """Reports nothing. Views override what they show."""
+    """Receives progress messages. This base class discards them, and views override the methods that they show."""
 
     def say(self, text: str) -> None:
         """Report one line of progress."""
@@ -27,6 +27,7 @@ _reporter: ContextVar[Reporter] = ContextVar("reporter", default=_SILENT)
 
 @contextmanager
 def reporting_to(reporter: Reporter) -> Iterator[None]:
+    """Send the progress of the code inside the `with` block to a reporter."""
     token = _reporter.set(reporter)
     try:
         yield

@@ -1,4 +1,7 @@
-"""How far a run has proven each wheel on each promised GPU. The gate works it out, and the runner stores it."""
+"""The promise table: how far a run has proven each wheel on each promised GPU.
+
+The pipeline's gate works it out, and the runner stores it with the run and shows it.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, Protocol
@@ -16,6 +19,8 @@ TESTED_LEVELS = ("tested", "kernels launched")
 
 
 class JobAnnotation(Protocol):
+    """An error, warning or notice that a job has reported."""
+
     @property
     def level(self) -> str: ...
     @property
@@ -25,7 +30,7 @@ class JobAnnotation(Protocol):
 
 
 class FinishedJob(Protocol):
-    """What the runner knows of a job, and the gate does not."""
+    """The runner's record of a job, which has reasons for failures that the gate cannot see."""
 
     @property
     def name(self) -> str: ...
@@ -80,7 +85,7 @@ class Proof(msgspec.Struct, frozen=True):
         return f"{self.level}, in part" if self.is_incomplete else self.level
 
     def remarks(self) -> list[str]:
-        """Return all that there is to say besides the level, for a view that has only footnotes."""
+        """Return the footnotes of this table cell: the GPUs that ran, the kernels, reused results and notes."""
         remarks = []
         if self.models:
             remarks.append(f"Ran on {', '.join(self.models)}")
@@ -91,7 +96,7 @@ class Proof(msgspec.Struct, frozen=True):
         return remarks + [str(note) for note in self.notes]
 
     def explained_by(self, jobs: Mapping[str, FinishedJob]) -> "Proof":
-        """Return a copy with what the runner knows of the jobs, which are given by name."""
+        """Return a copy whose notes give the runner's reasons for jobs that failed or did not run."""
         notes = []
         for note in self.notes:
             job = jobs.get(note.job)
@@ -109,6 +114,7 @@ class Proof(msgspec.Struct, frozen=True):
 
 
 def _first_error(job: FinishedJob) -> str:
+    """Return the first line of a job's first error annotation, or an empty string if it has none."""
     for annotation in job.annotations:
         if annotation.level == "error":
             first_line = annotation.message.partition("\n")[0]
@@ -117,7 +123,7 @@ def _first_error(job: FinishedJob) -> str:
 
 
 class WheelProofs(msgspec.Struct, frozen=True):
-    """One row of the table."""
+    """One row of the promise table: a wheel, and how far it got on the CPU and on each GPU."""
 
     name: str
     """The file's name, or the id of the cell that made no file."""
@@ -130,6 +136,8 @@ class WheelProofs(msgspec.Struct, frozen=True):
 
 
 class Promise(msgspec.Struct, frozen=True):
+    """The promise table of a run, with the reasons that keep its wheels from being released."""
+
     gpus: tuple[str, ...]
     wheels: tuple[WheelProofs, ...]
     obstacles: tuple[str, ...] = ()

@@ -14,28 +14,44 @@ _ROOT = Path("/")
 
 
 def usable_cores(root: Path = _ROOT) -> int:
+    """Return the number of cores that this process may use, given its CPU affinity and any cgroup quota."""
     cores = os.cpu_count() or 1
     if sys.platform == "linux":
         cores = len(os.sched_getaffinity(0))
     quotas = [text.split() for text in _cgroup_values(root, "cpu", "cpu.max")]
-    old = (_cgroup_values(root, "cpu", name) for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
-    quotas += [list(pair) for pair in zip(*old, strict=False)]
-    return min([cores, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
+    # Version 1 of cgroups keeps the quota and its period in two files.
+    old_quotas = _cgroup_values(root, "cpu", "cpu.cfs_quota_us")
+    old_periods = _cgroup_values(root, "cpu", "cpu.cfs_period_us")
+    for quota, period in zip(old_quotas, old_periods, strict=False):
+        quotas.append([quota, period])
+
+    for quota, period in quotas:
+        if quota.isdigit():  # No limit is written as "max" or -1.
+            cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
 
 
 def usable_memory(root: Path = _ROOT) -> int:
-    """In a container, the machine's own figure is far too large."""
+    """Return the bytes of memory that this process may use. In a container, its cgroup limit counts."""
     if sys.platform == "win32":
         import psutil
 
         return psutil.virtual_memory().total
-    limits = [*_cgroup_values(root, "memory", "memory.max"), *_cgroup_values(root, "memory", "memory.limit_in_bytes")]
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdigit, limits))])
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name in ("memory.max", "memory.limit_in_bytes"):
+        for limit in _cgroup_values(root, "memory", name):
+            if limit.isdigit():
+                memory = min(memory, int(limit))
+    return memory
 
 
 def require_space(folder: Path, size: int, purpose: str) -> None:
-    existing = next(each for each in (folder, *folder.parents) if each.exists())
-    if (free := shutil.disk_usage(existing).free) < size:
+    """Raise an error that names the purpose if a folder's disk has less than `size` bytes free."""
+    existing = folder
+    while not existing.exists():
+        existing = existing.parent
+    free = shutil.disk_usage(existing).free
+    if free < size:
         raise GpuwheelError(
             f"{purpose} needs about {size / GIB:.1f} GiB, and only {free / GIB:.1f} are free",
             where=str(folder),
@@ -46,10 +62,14 @@ def require_space(folder: Path, size: int, purpose: str) -> None:
 def _cgroup_values(root: Path, controller: str, name: str) -> Iterator[str]:
     """Yield a setting of this process's control group and of those above it, in version 1 or 2."""
     membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            top = root / "sys/fs/cgroup" / controllers
-            for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-                if (top / folder / name).is_file():
-                    yield (top / folder / name).read_text().strip()
+    if not membership.exists():
+        return
+    for line in membership.read_text().splitlines():
+        _, controllers, group_name = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        group = Path(group_name.lstrip("/"))
+        for folder in (group, *group.parents):
+            setting = root / "sys/fs/cgroup" / controllers / folder / name
+            if setting.is_file():
+                yield setting.read_text().strip()

@@ -40,6 +40,7 @@ def remove_abandoned(kind: str) -> None:
 
 
 def _is_abandoned(folder: Path) -> bool:
+    """Say whether the process that made a scratch folder has ended."""
     if _lock_of(folder).exists():
         return not is_locked(_lock_of(folder))
     # An older gpuwheel takes no lock, and may still be at work.

@@ -1,4 +1,4 @@
-"""What belongs to a project's sources, and copies of them, so that nothing that runs can touch the original."""
+"""Lists a project's source files and copies them, so that builds and jobs never touch the originals."""
 
 import os
 import shutil
@@ -19,10 +19,13 @@ def _is_generated(folder: Path) -> bool:
     """Say whether a folder is a tool's output or state, and no part of the sources."""
     if folder.name in (".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "wheelhouse"):
         return True
-    # setuptools would put whatever an earlier build left in these into the wheel.
-    leftovers = ("lib", "lib.*", "temp.*", "bdist.*") if folder.name == "build" else ()
-    if folder.name.endswith(".egg-info") or any(any(folder.glob(pattern)) for pattern in leftovers):
+    if folder.name.endswith(".egg-info"):
         return True
+    if folder.name == "build":
+        # setuptools would put whatever an earlier build left in these into the wheel.
+        for pattern in ("lib", "lib.*", "temp.*", "bdist.*"):
+            if any(folder.glob(pattern)):
+                return True
     marks = ("pyvenv.cfg", "conda-meta", "CMakeCache.txt", "meson-private", "CACHEDIR.TAG")
     return any(os.path.lexists(folder / mark) for mark in marks)
 
@@ -41,6 +44,7 @@ class SourceTree:
 
     @classmethod
     def of(cls, project: Path) -> "SourceTree":
+        """List the source files of the project in a folder."""
         root = repository_of(project)
         if root is None:
             return cls(project, None, tuple(_walk(project)))
@@ -54,8 +58,12 @@ class SourceTree:
         return empty_submodules(self.root) if self.repository else []
 
     def names_digest(self, folder: Path, without: Sequence[Path] = ()) -> str:
-        """Return a digest of the name and the kind of each file below a folder, except below some others."""
-        inside, outside = f"{folder}{os.sep}", tuple(f"{each}{os.sep}" for each in without)
+        """Return a digest of which files are below a folder, and of whether each is a link or is executable.
+
+        Their contents do not count, nor do the files below the folders in `without`.
+        """
+        inside = f"{folder}{os.sep}"
+        outside = tuple(f"{excluded}{os.sep}" for excluded in without)
         parts = [str(bool(self.repository)), self.project.relative_to(self.root).as_posix()]
         for file in self.files:
             if str(file).startswith(inside) and not str(file).startswith(outside):
@@ -64,7 +72,10 @@ class SourceTree:
         return short_digest(*parts)
 
     def copy(self, destination: Path) -> Path:
-        """Return the project's folder in the copy. It has the history, from which many packages take their version."""
+        """Copy the sources to `destination`, and return the project's folder in the copy.
+
+        The copy has the git history, from which many packages take their version.
+        """
         repositories = repositories_in(self.root) if self.repository else []
         copies = {original: destination / original.relative_to(self.root) for original in repositories}
         for original, copy in copies.items():
@@ -90,7 +101,8 @@ def project_files(project: Path) -> list[Path]:
 
 def _register_submodules(copy: Path) -> None:
     """Mark the submodules that are checked out as initialised, so that `git submodule update` has nothing to do."""
-    if names := [name for name in submodules(copy) if (copy / name / ".git").exists()]:
+    names = [name for name in submodules(copy) if (copy / name / ".git").exists()]
+    if names:
         git_succeeds(copy, "submodule", "init", "--quiet", "--", *names)  # It fails if .gitmodules lacks one.
 
 
@@ -136,10 +148,11 @@ def _checkout_files(root: Path, project: Path) -> Iterator[Path]:
 
 
 def _untracked_sources(folder: Path) -> list[Path]:
+    """Return the untracked files below a folder that git does not ignore, except those in generated folders."""
     sources = []
     for path in _listed(folder, "--others", "--exclude-standard"):
         folders_between = path.relative_to(folder).parents[:-1]
-        if not any(_is_generated(folder / each) for each in folders_between):
+        if not any(_is_generated(folder / parent) for parent in folders_between):
             sources.append(path)
     return sources
 
@@ -154,10 +167,12 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _listed(folder: Path, *options: str) -> list[Path]:
+    """Return the paths that `git ls-files` prints in a folder with some options."""
     return [folder / name for name in git(folder, "ls-files", "-z", *options).split("\0") if name]
 
 
 def _copy(root: Path, destination: Path, files: Iterable[Path]) -> None:
+    """Copy files below `root` to the same places below `destination`. Symbolic links keep leading to the right file."""
     destination.mkdir(parents=True, exist_ok=True)
     for file in files:
         target = destination / file.relative_to(root)

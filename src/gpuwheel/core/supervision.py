@@ -1,5 +1,6 @@
 """Runs a user's command within a time limit, and ends whatever it leaves running."""
 
+import math
 import os
 import queue
 import shlex
@@ -26,9 +27,9 @@ def run_supervised(
     command: process.Command, *, env: Mapping[str, str], cwd: Path, log: Path, seconds: float | None
 ) -> str:
     """Run a program as `process.run` does, but return when it ends, even if it has left processes in the background."""
-    # Its descendants are known by a variable. Each run has its own, so that one inside another keeps both.
+    # The command's descendants are recognised by this variable. Its name is unique, so nested calls do not clash.
     mark = "GPUWHEEL_SUPERVISED_" + os.urandom(8).hex().upper()
-    ending = time.monotonic() + seconds if seconds else float("inf")
+    deadline = time.monotonic() + (seconds or math.inf)
     with log.open("a", encoding="utf-8", buffering=1) as stream:
         stream.write(f"$ {shlex.join(map(str, command))}\n")
         reading, writing = os.pipe()
@@ -37,7 +38,7 @@ def run_supervised(
             child = process.start_detached(command, env={**env, mark: "1"}, cwd=cwd, output=pipe, errors=pipe)
         status = None
         try:
-            while status is None and time.monotonic() < ending:
+            while status is None and time.monotonic() < deadline:
                 process.check_time()
                 with suppress(subprocess.TimeoutExpired):
                     status = child.wait(_POLL_SECONDS)
@@ -58,7 +59,10 @@ def run_supervised(
 
 
 class _Output:
-    """Reads a pipe in a thread of its own, so that nothing has to wait until every writer has closed it."""
+    """Collects a command's output from a pipe.
+
+    It reads in a thread of its own, so that the caller need not wait for background processes to close the pipe.
+    """
 
     def __init__(self, descriptor: int, log: TextIO) -> None:
         self._log = log

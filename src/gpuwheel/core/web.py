@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PAUSES = (0.5, 2.0)
-"""The seconds between tries, after a fault that may pass."""
+"""The seconds between tries, after a transient failure."""
 _LONGEST_WAIT = 300
 """A server that asks for more seconds than this is not waited for."""
 _UNSTATED_PAUSE = 60
+"""The seconds to wait after a rate limit whose end the server does not state."""
 _TIMEOUT = 120
 _CHUNK_BYTES = 2**20
 
@@ -42,6 +43,7 @@ class WebError(GpuwheelError):
 
     @property
     def may_pass(self) -> bool:
+        """Whether the same request may succeed if it is tried again soon."""
         if self.retry_after is not None:  # GitHub's rate limit may come as a 403.
             return self.retry_after <= _LONGEST_WAIT
         return self.status is None or self.status == 429 or self.status >= 500
@@ -92,7 +94,7 @@ def opened(
 
 
 def retrying(attempt: Callable[[], T]) -> T:
-    """Call a function, and call it again after a fault that may pass. It must be safe to repeat."""
+    """Call a function that makes requests, and call it again after a transient failure. It must be safe to repeat."""
     import tenacity
 
     retry = tenacity.Retrying(
@@ -133,7 +135,10 @@ def download(url: str, headers: Mapping[str, str], into: IO[bytes] | None = None
 
 
 def chunks_of(response: "Response") -> Iterator[bytes]:
-    """Yield a body as it was sent. Some servers call a `.tar.gz` an encoding, and it must not be unpacked."""
+    """Yield a response's body exactly as it was sent.
+
+    Some servers declare a `.tar.gz` as gzip-encoded, and it must not be unpacked on the way.
+    """
     yield from response.raw.stream(_CHUNK_BYTES, decode_content=False)
 
 
@@ -144,6 +149,7 @@ def length_of(response: "Response") -> int | None:
 
 
 def _pause_after(state: "RetryCallState") -> float:
+    """Return the seconds to wait before the next try: the usual pause, or a longer one that the server asked for."""
     usual = _PAUSES[min(state.attempt_number, len(_PAUSES)) - 1]
     error = state.outcome and state.outcome.exception()
     assert isinstance(error, WebError)
@@ -151,6 +157,7 @@ def _pause_after(state: "RetryCallState") -> float:
 
 
 def _refusal(response: "Response") -> WebError:
+    """Make the error for a response whose status is not a success."""
     status = response.status_code
     if response.is_redirect:
         target = urljoin(response.url, response.headers["Location"])
@@ -164,21 +171,26 @@ def _refusal(response: "Response") -> WebError:
 
 def _pause_asked_for(response: "Response", text: str) -> int | None:
     """Return the seconds that a refusal says to wait. GitHub tells of a rate limit in any of three ways."""
-    pause, reset = (response.headers.get(name, "") for name in ("Retry-After", "X-RateLimit-Reset"))
+    pause = response.headers.get("Retry-After", "")
+    reset = response.headers.get("X-RateLimit-Reset", "")
     if pause.isdecimal():
         return int(pause)
     if response.status_code not in (403, 429):
         return None
     if response.headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
         return max(0, int(reset) - int(time.time()))
-    return _UNSTATED_PAUSE if "rate limit" in text.lower() else None
+    if "rate limit" in text.lower():
+        return _UNSTATED_PAUSE
+    return None
 
 
 def _first_cause(error: BaseException) -> BaseException:
     """Return the error that began a chain. Those that wrap it quote the URL's query, which may be a signature."""
-    while isinstance(cause := error.__cause__ or error.__context__, Exception) and not isinstance(cause, GpuwheelError):
+    while True:
+        cause = error.__cause__ or error.__context__
+        if not isinstance(cause, Exception) or isinstance(cause, GpuwheelError):
+            return error
         error = cause
-    return error
 
 
 def _printable(url: str) -> str:

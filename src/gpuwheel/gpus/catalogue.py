@@ -1,4 +1,4 @@
-"""Loads the catalogue: the shipped file, and the user's additions."""
+"""Loads the catalogue of GPUs, CUDA releases, drivers and libraries: the shipped file, and the user's additions."""
 
 import os
 import re
@@ -15,10 +15,12 @@ _RENAMED_TABLES = {"intel-devices": "pci-devices"}
 
 
 class _Table(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
-    pass
+    """A TOML table whose keys have hyphens. Unknown keys are refused."""
 
 
 class ReleaseEntry(_Table, frozen=True):
+    """A CUDA release: its PTX version, its newest GCC, and the compute capabilities that it adds and drops."""
+
     ptx: _Version
     max_gcc: int
     adds: tuple[int, ...] = ()
@@ -26,6 +28,8 @@ class ReleaseEntry(_Table, frozen=True):
 
 
 class LibraryEntry(_Table, frozen=True):
+    """One of NVIDIA's libraries: its conda-forge package, its wheel, and the names of its files."""
+
     conda: str
     wheel: str = ""
     always_suffixed: bool = False
@@ -38,11 +42,15 @@ class LibraryEntry(_Table, frozen=True):
 
 
 class RocmLibraryEntry(_Table, frozen=True):
+    """One of ROCm's libraries, by the names of the packages that supply it."""
+
     package: str
     core_sdk: str
 
 
 class VendorEntry(_Table, frozen=True):
+    """A GPU vendor: how its architectures are spelt, and how its GPUs are found and hidden."""
+
     title: str
     architectures: re.Pattern[str]
     visible_devices: str
@@ -51,6 +59,8 @@ class VendorEntry(_Table, frozen=True):
 
 
 class Catalogue(_Table, frozen=True):
+    """All tables of the catalogue. The comments in catalogue.toml describe each one."""
+
     common: tuple[str, ...]
     tegra: frozenset[int]
     zstd_driver: int
@@ -73,13 +83,12 @@ class Catalogue(_Table, frozen=True):
 
 @cache
 def catalogue() -> Catalogue:
+    """Return the shipped catalogue, merged with the file that GPUWHEEL_CATALOGUE names, if any."""
     data = _read(Path(__file__).with_name("catalogue.toml"))
     additions = os.environ.get("GPUWHEEL_CATALOGUE", "")
     try:
-        for key, value in (_read(Path(additions).expanduser()) if additions else {}).items():
-            key = _RENAMED_TABLES.get(key, key)
-            both_tables = isinstance(value, dict) and isinstance(data.get(key), dict)
-            data[key] = data[key] | value if both_tables else value
+        if additions:
+            _merge(data, _read(Path(additions).expanduser()))
         return msgspec.convert(data, Catalogue, str_keys=True, dec_hook=_compile)
     except (OSError, ValueError) as error:
         raise InputError(
@@ -90,8 +99,18 @@ def catalogue() -> Catalogue:
         ) from error
 
 
+def _merge(data: dict[str, Any], additions: dict[str, Any]) -> None:
+    """Add the user's entries to the catalogue's tables. Any value that is not a table replaces the shipped one."""
+    for key, value in additions.items():
+        key = _RENAMED_TABLES.get(key, key)
+        if isinstance(value, dict) and isinstance(data.get(key), dict):
+            data[key] = data[key] | value
+        else:
+            data[key] = value
+
+
 def _compile(_type: type, text: str) -> re.Pattern[str]:
-    """Read a regular expression, which is the catalogue's only type that msgspec does not know."""
+    """Compile a regular expression, which is the catalogue's only type that msgspec does not know."""
     try:
         return re.compile(text)
     except re.error as error:

@@ -20,6 +20,8 @@ REMOVED_IN_CUDA_13 = re.compile(
 
 @dataclass(frozen=True, order=True)
 class CudaRelease:
+    """A minor release of the CUDA toolkit, with the compute capabilities that its nvcc compiles for."""
+
     version: Version
     ptx_isa: Version
     max_gcc: int
@@ -34,12 +36,14 @@ class CudaRelease:
         return driver_for_cuda(self.major)
 
     def compiles(self, target: Target) -> bool:
-        first_capability, first_release = {"a": (90, (12, 0)), "f": (100, (12, 9))}.get(target.suffix, (0, (0, 0)))
-        return (
-            target.capability in self.capabilities
-            and target.capability >= first_capability
-            and self.version >= first_release
-        )
+        """Say whether this release's nvcc can compile for a target."""
+        if target.capability not in self.capabilities:
+            return False
+        if target.suffix == "a":
+            return target.capability >= 90 and self.version >= (12, 0)
+        if target.suffix == "f":
+            return target.capability >= 100 and self.version >= (12, 9)
+        return True
 
     def target_for(self, capability: int) -> Target | None:
         """Return the closest machine code that this release can make for a GPU."""
@@ -55,6 +59,7 @@ def dotted(version: Version) -> str:
 
 
 def parse_version(text: str) -> Version:
+    """Parse `major.minor`. Raises InputError for anything else."""
     major, _, minor = text.partition(".")
     if not (major.isdecimal() and minor.isdecimal()):
         raise InputError(f"{text!r} is not a version", remedy='Write major.minor, such as "12.8".')
@@ -73,6 +78,7 @@ def releases() -> tuple[CudaRelease, ...]:
 
 
 def find_release(text: str) -> CudaRelease:
+    """Return the release of a name such as `12.8` or `cuda-12.8`. Raises InputError if it is unknown."""
     name = re.sub(r"^cuda[ =-]?", "", text.strip().lower())
     if match := re.fullmatch(r"(\d+\.\d+)\.\d+", name):
         raise InputError(
@@ -101,32 +107,40 @@ def parse_driver(text: str) -> int:
 
 def driver_for_cuda(major: int) -> int:
     """Return the oldest driver that runs a program of a CUDA major version."""
-    return _look_up_driver({(known, 0): driver for known, driver in catalogue().oldest_driver.items()}, (major, 0))
+    table = {(known, 0): driver for known, driver in catalogue().oldest_driver.items()}
+    return _look_up_driver(table, (major, 0))
 
 
 @cache
 def driver_for_ptx(isa: Version) -> int:
     """Return the oldest driver that can compile PTX of an ISA version."""
-    return _look_up_driver({parse_version(name): driver for name, driver in catalogue().ptx_driver.items()}, isa)
+    table = {parse_version(name): driver for name, driver in catalogue().ptx_driver.items()}
+    return _look_up_driver(table, isa)
 
 
 @cache
 def driver_for_function(symbol: str) -> int:
     """Return the oldest driver that has a function of the driver API, or 0 if every driver of CUDA 11 has it."""
     name = symbol.removesuffix("_ptsz").removesuffix("_ptds")
-    table = catalogue().driver_functions
-    return max((driver for driver in table if any(fnmatchcase(name, glob) for glob in table[driver])), default=0)
+    needed = 0
+    for driver, globs in catalogue().driver_functions.items():
+        if any(fnmatchcase(name, glob) for glob in globs):
+            needed = max(needed, driver)
+    return needed
 
 
 def driver_for_gpu(capability: int) -> int:
-    """Return a driver that every such GPU has at least, or 0 for one older than the known releases."""
+    """Return the oldest driver that supports a compute capability, or 0 if it is older than the known releases."""
     for release in releases():
         if any(Target(known, "a").runs_on(capability) for known in release.capabilities):
-            return 0 if release is releases()[0] else driver_for_ptx(release.ptx_isa)
+            if release is releases()[0]:
+                return 0
+            return driver_for_ptx(release.ptx_isa)
     return 0
 
 
 def _look_up_driver(table: dict[Version, int], version: Version) -> int:
+    """Return the oldest driver in a table that supports a version, or any later one."""
     later = [driver for known, driver in table.items() if known >= version]
     # All that is known of a version past the table's end is that no listed driver will do.
     return min(later, default=max(catalogue().ptx_driver.values()) + 1)

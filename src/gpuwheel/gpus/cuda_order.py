@@ -1,4 +1,7 @@
-"""A script that prints the ids of the GPUs that CUDA sees, in CUDA's order. It loads the driver, so it runs apart."""
+"""A script that prints the ids of the GPUs that CUDA sees, in CUDA's order.
+
+It runs as a process of its own, so that gpuwheel itself never loads the driver.
+"""
 
 import ctypes
 import sys

@@ -1,4 +1,4 @@
-"""Which GPUs and driver this machine has."""
+"""Detects this machine's GPUs and driver."""
 
 import os
 import re
@@ -13,10 +13,12 @@ from gpuwheel.gpus.sysfs import amd_gpus, pci_gpus
 
 @dataclass(frozen=True)
 class Device:
+    """A GPU of this machine."""
+
     name: str
     architecture: str
     uuid: str
-    """What its vendor's runtime knows it by."""
+    """The id by which its vendor's runtime knows it: a UUID for NVIDIA, and a number for the others."""
     driver_mode: str | None = None
     """On Windows: wddm, tcc or mcdm."""
 
@@ -27,10 +29,12 @@ class Device:
 
 @dataclass(frozen=True)
 class Hardware:
+    """This machine's visible GPUs, and the version of its NVIDIA driver."""
+
     devices: tuple[Device, ...] = ()
     driver_version: str | None = None
     absence: str = ""
-    """Why there are none of NVIDIA's."""
+    """The reason why no NVIDIA GPU was found, if none was."""
 
     @property
     def driver(self) -> int | None:
@@ -40,6 +44,7 @@ class Hardware:
 
 
 def detect_hardware(sysfs: Path = Path("/sys")) -> Hardware:
+    """Find the GPUs of all vendors, without those that variables such as CUDA_VISIBLE_DEVICES hide."""
     from gpuwheel.gpus import nvml
 
     vendors = catalogue().vendors
@@ -53,7 +58,7 @@ def detect_hardware(sysfs: Path = Path("/sys")) -> Hardware:
 
 
 def only_these(devices: Sequence[Device]) -> dict[str, str]:
-    """Return the variables that hide all other GPUs."""
+    """Return the environment variables under which a process sees these GPUs and no others."""
     env = {}
     for vendor, entry in catalogue().vendors.items():
         env[entry.visible_devices] = ",".join(device.uuid for device in devices if device.vendor == vendor)
@@ -65,14 +70,25 @@ def only_these(devices: Sequence[Device]) -> dict[str, str]:
 
 
 def driver_search_path() -> dict[str, str]:
-    """Return what is needed of LD_LIBRARY_PATH: some machines find the driver, or Python's library, only there."""
-    folders = [Path(each) for each in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if each]
-    kept = [str(each) for each in folders if any(each.glob("libcuda.so.1")) or any(each.glob("libpython3*"))]
-    return {"LD_LIBRARY_PATH": os.pathsep.join(kept)} if kept else {}
+    """Return LD_LIBRARY_PATH, cut down to the folders that hold NVIDIA's driver or Python's own library.
+
+    Some machines find those nowhere else. If there is no such folder, the result is empty.
+    """
+    kept = []
+    for name in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep):
+        folder = Path(name)
+        if name and (any(folder.glob("libcuda.so.1")) or any(folder.glob("libpython3*"))):
+            kept.append(str(folder))
+    if not kept:
+        return {}
+    return {"LD_LIBRARY_PATH": os.pathsep.join(kept)}
 
 
 def _visible(devices: list[Device], variable: str) -> list[Device]:
-    """Apply a list of numbers that only the vendor's runtime obeys. Intel's `0.1` is a part of GPU 0."""
+    """Keep the GPUs whose numbers are in a variable such as ROCR_VISIBLE_DEVICES, or all of them if it is unset.
+
+    Intel's `0.1` names a part of GPU 0.
+    """
     setting = os.environ.get(variable)
     if setting is None:
         return devices

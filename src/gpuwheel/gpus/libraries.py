@@ -1,4 +1,4 @@
-"""NVIDIA's shared libraries: which is which, and which wheel supplies it."""
+"""Recognises NVIDIA's shared libraries by name, and knows which wheel supplies each."""
 
 import re
 from dataclasses import dataclass
@@ -17,17 +17,22 @@ _OTHER_STEMS = re.compile(r"nv(infer|onnxparser|comp|imgcodec|pl_).*|cu(tensor|d
 
 @dataclass(frozen=True)
 class CudaLibrary:
+    """One of NVIDIA's libraries, such as cuBLAS, with its entry in the catalogue."""
+
     name: str
     entry: LibraryEntry
 
     def project(self, cuda_major: int) -> str:
-        """Return the name of NVIDIA's wheel."""
-        return self.entry.wheel + (f"-cu{cuda_major}" if self._is_suffixed(cuda_major) else "")
+        """Return the name of the wheel in which NVIDIA ships this library for a major version of CUDA."""
+        if self._is_suffixed(cuda_major):
+            return f"{self.entry.wheel}-cu{cuda_major}"
+        return self.entry.wheel
 
     def folder(self, cuda_major: int) -> str:
-        """Return where that wheel puts its libraries, under site-packages."""
-        name = self.entry.folder if self._is_suffixed(cuda_major) else f"cu{cuda_major}"
-        return f"nvidia/{name}/lib"
+        """Return the folder under site-packages into which NVIDIA's wheel installs this library."""
+        if self._is_suffixed(cuda_major):
+            return f"nvidia/{self.entry.folder}/lib"
+        return f"nvidia/cu{cuda_major}/lib"
 
     @property
     def static_package(self) -> str:
@@ -41,6 +46,7 @@ class CudaLibrary:
         return not self.entry.systems or system in self.entry.systems
 
     def _is_suffixed(self, cuda_major: int) -> bool:
+        """Say whether the wheel's name ends in the CUDA version, as all did before CUDA 13."""
         return cuda_major < 13 or self.entry.always_suffixed
 
 
@@ -49,6 +55,7 @@ def cuda_libraries() -> list[CudaLibrary]:
 
 
 def find_library(name: str) -> CudaLibrary:
+    """Return the library of a name such as `cublas` or `libcublasLt`. Raises InputError if it is unknown."""
     wanted = name.lower().removeprefix("lib")
     for library in cuda_libraries():
         if wanted == library.name or wanted in map(str.lower, library.entry.stems):
@@ -78,18 +85,30 @@ def library_of(file_name: str) -> CudaLibrary | None:
 
 
 def library_of_header(header: str) -> CudaLibrary | None:
-    return next((found for found in cuda_libraries() if header.startswith(found.entry.headers)), None)
+    """Return the CUDA library that a header belongs to, or None."""
+    for library in cuda_libraries():
+        if header.startswith(library.entry.headers):
+            return library
+    return None
 
 
 def linked_statically(text: str) -> list[CudaLibrary]:
-    """Return the libraries whose static archives a build script or a linker names. The toolchain has cudart's."""
-    stems = re.findall(r"(?:CUDA::|-l|[\"'])(\w+?)_static", text)
-    return [each for each in cuda_libraries() if each.name != "cudart" and set(each.entry.stems).intersection(stems)]
+    """Return the libraries whose static archives are named in a build script or in a linker's output.
+
+    The CUDA runtime is left out, since every toolchain has its archive.
+    """
+    stems = set(re.findall(r"(?:CUDA::|-l|[\"'])(\w+?)_static", text))
+    libraries = []
+    for library in cuda_libraries():
+        if library.name != "cudart" and stems.intersection(library.entry.stems):
+            libraries.append(library)
+    return libraries
 
 
 def cuda_major_of(file_name: str) -> int | None:
     """Return the CUDA major version that a library's name implies, where it implies one."""
-    library, match = library_of(file_name), _match(file_name)
+    library = library_of(file_name)
+    match = _match(file_name)
     if not library or not match or not match["number"] or library.entry.offset is None:
         return None
     if library.name == "cufft" and match["number"] == "10":
@@ -111,7 +130,11 @@ def is_driver(file_name: str) -> bool:
 
 @cache
 def _libraries_by_stem() -> dict[str, CudaLibrary]:
-    return {stem.lower(): library for library in cuda_libraries() for stem in library.entry.stems}
+    libraries = {}
+    for library in cuda_libraries():
+        for stem in library.entry.stems:
+            libraries[stem.lower()] = library
+    return libraries
 
 
 def _match(file_name: str) -> re.Match[str] | None:
@@ -121,4 +144,6 @@ def _match(file_name: str) -> re.Match[str] | None:
 def library_stem(file_name: str) -> str:
     """Return a shared library's name without its prefix, version, hash and suffix: `cublas` for libcublas.so.12."""
     match = _match(file_name)
-    return match["stem"].lower().removesuffix("64") if match else ""
+    if not match:
+        return ""
+    return match["stem"].lower().removesuffix("64")

@@ -1,4 +1,4 @@
-"""GPUs by name."""
+"""Resolves the names that people give to GPUs, such as `H100` or `sm_90`."""
 
 import re
 from collections.abc import Mapping
@@ -24,6 +24,8 @@ _TRIM = re.compile(
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU model, or a bare architecture, that a package can promise to run on."""
+
     name: str
     vendor: Vendor
     architecture: str
@@ -55,6 +57,7 @@ def find_gpu(text: str, extra: Mapping[str, str] | None = None) -> Gpu:
 
 
 def common_gpus() -> list[Gpu]:
+    """Return the GPUs that an audit reports on when none are named."""
     return [find_gpu(name) for name in catalogue().common]
 
 
@@ -63,10 +66,12 @@ def _words(text: str) -> list[str]:
 
 
 def _squash(text: str) -> str:
+    """Reduce a name to its letters and digits, in lower case."""
     return "".join(_words(text))
 
 
 def _model_name(text: str, known: Mapping[str, str]) -> str | None:
+    """Return the known model that a product name stands for, ignoring its brand, memory size and form factor."""
     unbranded = "".join(word for word in _words(text) if word not in _BRANDS)
     for spelling in (_squash(text), unbranded, "rtx" + unbranded):
         for name in sorted(known, key=len, reverse=True):
@@ -76,6 +81,7 @@ def _model_name(text: str, known: Mapping[str, str]) -> str | None:
 
 
 def gpu_of_architecture(text: str) -> Gpu | None:
+    """Return a GPU for an architecture such as `sm_90`, `9.0` or `gfx90a`, or None if the text is none."""
     text = text.strip().lower()
     if match := re.fullmatch(r"(?:sm|cc|compute)?[ _-]?([3-9]|1\d)\.?(\d)[af]?", text):
         capability = int(match[1] + match[2])
@@ -88,6 +94,7 @@ def gpu_of_architecture(text: str) -> Gpu | None:
 
 
 def vendor_of_architecture(architecture: str) -> Vendor | None:
+    """Return the vendor who spells architectures in this way, or None."""
     for vendor, entry in catalogue().vendors.items():
         if entry.architectures.fullmatch(architecture):
             return vendor

@@ -18,6 +18,8 @@ _DRIVER_MODES = {0: "wddm", 1: "tcc", 2: "mcdm"}
 
 @dataclass(frozen=True)
 class Card:
+    """An NVIDIA GPU as NVML describes it."""
+
     name: str
     architecture: str
     uuid: str
@@ -27,12 +29,16 @@ class Card:
 
     @property
     def cuda_id(self) -> str:
-        """What to hand to CUDA. A divided GPU counts once, because its slices cannot work together."""
-        return self.uuid if self.slices is None else next(iter(self.slices), "")
+        """The id to put in CUDA_VISIBLE_DEVICES. For a MIG GPU it is one slice's, since slices cannot work together."""
+        if self.slices is None:
+            return self.uuid
+        return self.slices[0] if self.slices else ""
 
 
 @dataclass(frozen=True)
 class NvidiaInventory:
+    """The usable NVIDIA GPUs of this machine, and its driver."""
+
     cards: tuple[Card, ...] = ()
     driver_version: str | None = None
     absence: str = ""
@@ -58,15 +64,22 @@ def survey(visible_devices: str | None) -> NvidiaInventory:
 
     if not cards:
         return NvidiaInventory((), version, absence)
-    visible = cards if visible_devices is None else _select(cards, _without_numbers(visible_devices, cards))
+    visible = cards
+    if visible_devices is not None:
+        visible = _select(cards, _without_numbers(visible_devices, cards))
     if not visible:
         return NvidiaInventory((), version, "CUDA_VISIBLE_DEVICES hides every GPU")
     usable = tuple(card for card in visible if card.cuda_id)
-    return NvidiaInventory(usable, version, "" if usable else "the GPU is in MIG mode, and has no instance")
+    if not usable:
+        return NvidiaInventory((), version, "the GPU is in MIG mode, and has no instance")
+    return NvidiaInventory(usable, version)
 
 
 def _reachable_cards() -> tuple[list[Card], str]:
-    """NVML also counts GPUs that have fallen off the bus, or that a scheduler keeps from this process."""
+    """Return the GPUs that answer, and a reason to give if there are none.
+
+    NVML also counts GPUs that have fallen off the bus, or that a scheduler keeps from this process.
+    """
     cards, absence = [], "no NVIDIA GPU here"
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
@@ -77,6 +90,7 @@ def _reachable_cards() -> tuple[list[Card], str]:
 
 
 def _describe(handle: Any) -> Card:
+    """Ask NVML about one GPU."""
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
     return Card(
         name=pynvml.nvmlDeviceGetName(handle),
@@ -88,6 +102,7 @@ def _describe(handle: Any) -> Card:
 
 
 def _driver_mode(handle: Any) -> str | None:
+    """Return a GPU's driver model on Windows: wddm, tcc or mcdm. Elsewhere, return None."""
     if sys.platform == "win32":
         # nvidia-ml-py asks through a function that older drivers lack.
         with suppress(pynvml.NVMLError):
@@ -96,6 +111,7 @@ def _driver_mode(handle: Any) -> str | None:
 
 
 def _slices(handle: Any) -> tuple[str, ...] | None:
+    """Return the ids of a GPU's MIG instances, or None if it is not in MIG mode."""
     try:
         current_mode, _pending_mode = pynvml.nvmlDeviceGetMigMode(handle)
     except pynvml.NVMLError:
@@ -110,16 +126,13 @@ def _slices(handle: Any) -> tuple[str, ...] | None:
 
 
 def _without_numbers(visible_devices: str, cards: Sequence[Card]) -> str:
-    """Return a list of GPUs with ids in place of numbers, where those may mean other GPUs to CUDA than to NVML.
+    """Return a value of CUDA_VISIBLE_DEVICES with UUIDs in place of numbers, if the numbers could be ambiguous.
 
-    NVML counts along the PCI bus. By default CUDA starts with the fastest, and only its driver knows which that is.
+    NVML counts along the PCI bus. By default CUDA starts with the fastest GPU, and only its driver knows which that is.
     """
     has_numbers = any(word.strip().isdecimal() for word in visible_devices.split(","))
-    if (
-        not has_numbers
-        or len({card.name for card in cards}) == 1
-        or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-    ):
+    are_alike = len({card.name for card in cards}) == 1
+    if not has_numbers or are_alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
         return visible_devices
     script = Path(__file__).with_name("cuda_order.py")
     try:
@@ -130,7 +143,10 @@ def _without_numbers(visible_devices: str, cards: Sequence[Card]) -> str:
 
 
 def _select(cards: Sequence[Card], visible_devices: str) -> list[Card]:
-    """Like CUDA, keep the order of the list, and stop at the first word that names no one GPU."""
+    """Return the GPUs that CUDA_VISIBLE_DEVICES names, in its order.
+
+    Like CUDA, this stops at the first word that does not name exactly one GPU.
+    """
     chosen: dict[str, Card] = {}
     for word in visible_devices.split(","):
         matches = _named_by(word.strip(), cards)
@@ -141,13 +157,17 @@ def _select(cards: Sequence[Card], visible_devices: str) -> list[Card]:
 
 
 def _named_by(word: str, cards: Sequence[Card]) -> list[Card]:
-    """A word is a number, or the start of the id of a GPU or a slice."""
+    """Return the GPUs that match a word of CUDA_VISIBLE_DEVICES: a number, or the start of a GPU's or slice's id."""
     if word.isdecimal():
         return [card for index, card in enumerate(cards) if str(index) == word]
     if word.startswith("GPU-"):
         return [card for card in cards if card.uuid.startswith(word)]
     if word.startswith("MIG-GPU-"):  # The older form of a slice's id: MIG-<the GPU's id>/<number>/<number>.
         return [replace(card, slices=(word,)) for card in cards if word.startswith(f"MIG-{card.uuid}/")]
+    matches = []
     if word.startswith("MIG-"):
-        return [replace(card, slices=(each,)) for card in cards for each in card.slices or () if each.startswith(word)]
-    return []
+        for card in cards:
+            for slice_id in card.slices or ():
+                if slice_id.startswith(word):
+                    matches.append(replace(card, slices=(slice_id,)))
+    return matches

@@ -8,13 +8,13 @@ from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.models import Vendor, vendor_of_architecture
 
 Found = tuple[str, str]
-"""A name, and an architecture."""
+"""A GPU's name and its architecture."""
 
 
 def amd_gpus(root: Path) -> Iterator[Found]:
-    """They come in the order in which ROCm numbers them."""
+    """Yield AMD's GPUs, in the order in which ROCm numbers them."""
     nodes = root.glob("class/kfd/kfd/topology/nodes/[0-9]*")
-    for node in sorted(nodes, key=lambda each: int(each.name)):
+    for node in sorted(nodes, key=lambda path: int(path.name)):
         with suppress(OSError):  # A container is not allowed to read those that it was not given.
             properties = dict(line.partition(" ")[::2] for line in (node / "properties").read_text().splitlines())
             if version := int(properties.get("gfx_target_version", 0)):

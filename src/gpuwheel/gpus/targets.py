@@ -28,6 +28,7 @@ class Target:
 
     @classmethod
     def parse(cls, text: str) -> "Target":
+        """Parse a target such as `sm_90a`, `compute_90` or `9.0`. Raises InputError for anything else."""
         match = _TARGET.fullmatch(text.strip().lower())
         if not match:
             raise InputError(
@@ -72,15 +73,21 @@ class Target:
 
 
 def amd_warp_width(target: str) -> int:
-    """Return the lanes of a wavefront, as HIP compiles for it."""
+    """Return the number of threads in a wavefront, AMD's warp, when HIP compiles for a target."""
     return 32 if re.match(r"gfx1[0-2]", target) else 64
 
 
 def amd_target_runs_on(target: str, gpu: str) -> bool:
-    """Compare target ids such as `gfx90a:xnack-`. A feature that either side leaves out matches both ways."""
+    """Say whether code for an AMD target id, such as `gfx90a:xnack-`, runs on a GPU.
+
+    A feature that either side leaves out matches whether it is on or off.
+    """
     processor, *features = target.split(":")
     gpu_processor, *gpu_features = gpu.split(":")
     if gpu_processor != processor and gpu_processor not in catalogue().amd_generic.get(processor, ()):
         return False
-    opposites = {feature[:-1] + ("-" if feature.endswith("+") else "+") for feature in features}
-    return opposites.isdisjoint(gpu_features)
+    for feature in features:
+        opposite_sign = "-" if feature.endswith("+") else "+"
+        if feature[:-1] + opposite_sign in gpu_features:
+            return False
+    return True

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuwheel.core.ci_event import UNTRUSTED
+from gpuwheel.core import debug
 from gpuwheel.core.errors import GpuwheelError, InputError, suggest
 from gpuwheel.core.git import commit_of, history_folders
 from gpuwheel.core.locations import data_dir
@@ -100,6 +101,7 @@ class _Run:
             request, event=about["event_name"], ref=self.trigger.source_ref, secret_names=tuple(secrets)
         )
         self._masker = Masker()
+        debug.hide_secrets_with(self._masker.mask_text)
         for secret in secrets.values():
             self._masker.add(secret)
         named = render_text(self.workflow.document.get("run-name"), self._contexts)

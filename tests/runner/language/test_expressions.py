@@ -1,4 +1,6 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
 
@@ -25,8 +27,12 @@ def conforms(case):
     return value == expected.get("value") and isinstance(value, bool) == (expected["kind"] == "Boolean")
 
 
-def test_githubs_own_cases(reference):
-    files = (reference / "conformance" / "expressions").glob("*.json")
+@pytest.mark.skipif(
+    not os.environ.get("GPUWHEEL_EXPRESSION_CASES"),
+    reason="clone actions/languageservices from GitHub, and set GPUWHEEL_EXPRESSION_CASES to its expressions/testdata",
+)
+def test_githubs_own_cases():
+    files = Path(os.environ["GPUWHEEL_EXPRESSION_CASES"]).glob("*.json")
     cases = [case for file in files for group in json.loads(file.read_text()).values() for case in group]
     assert len(cases) > 1000
     assert [case["expr"][:80] for case in cases if not conforms(case)] == []
