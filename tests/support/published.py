@@ -12,14 +12,16 @@ WINDOWS = ("bcrypt==4.2.0", "bcrypt-4.2.0-cp39-abi3-win_amd64.whl")
 MACOS = ("bcrypt==4.2.0", "bcrypt-4.2.0-cp39-abi3-macosx_10_12_universal2.whl")
 
 
-def published(requirement, file_name):
-    folder = cache_folder("published-wheels")
-    if not (folder / file_name).exists():
+def published(requirement, file_glob):
+    """Return the one wheel of a release whose name matches."""
+    folder = cache_folder(f"published-wheels/{requirement}")
+    if not any(folder.glob(file_glob)):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            (source,) = resolve(requirement, Path(scratch), file_name)
+            (source,) = resolve(requirement, Path(scratch), file_glob)
             # It may lie in an index that is a folder of this machine, which has to keep it.
-            Path(shutil.copy(source.path, Path(scratch, "whole"))).replace(folder / file_name)
-    return folder / file_name
+            Path(shutil.copy(source.path, Path(scratch, "whole"))).replace(folder / source.path.name)
+    (wheel,) = folder.glob(file_glob)
+    return wheel
 
 
 def module_of(release):

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gpuwheel.core.ci_event import UNTRUSTED
 from gpuwheel.core import debug
+from gpuwheel.core.ci_event import UNTRUSTED
 from gpuwheel.core.errors import GpuwheelError, InputError, suggest
 from gpuwheel.core.git import commit_of, history_folders
 from gpuwheel.core.locations import data_dir
