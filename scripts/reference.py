@@ -105,8 +105,8 @@ def configuration():
     per_cell = list(keys_of(Settings))
     whole = [key for key in keys_of(Table) if key not in per_cell]
     sections = [
-        key_section("The matrix", "What is built.", whole),
-        key_section("The promise", "Where it has to run.", per_cell),
+        key_section("The matrix", "These keys say what is built.", whole),
+        key_section("The promise", "These keys say where the wheels must run.", per_cell),
     ]
     for key in filter(is_table, per_cell + whole):
         sections += table_sections(key, key.name)
@@ -177,18 +177,25 @@ def json_schema():
     return json.dumps(head | schema | {"definitions": {"override": override}}, indent=2) + "\n"
 
 
-def commands(context=None):
-    context = context or click.Context(cli.gpuwheel, info_name="gpuwheel", **cli.gpuwheel.context_settings)
+def command_rows(context):
+    """Yield a row for a command and for each command below it. A group without options of its own gets none."""
     command = context.command
     is_group = isinstance(command, click.Group)
-    records = [each.get_help_record(context) for each in command.params if isinstance(each, click.Option)]
-    rows = [[f"`{names}`", " ".join(text.split())] for names, text in filter(None, records)]
-    usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
-    text = f"## {context.command_path}\n\n`{usage}`\n\n{inspect.cleandoc(command.help).replace(chr(8), '')}\n"
-    sections = [text + "\n" + table(["Option", "Meaning"], rows) if rows else text]
-    for name in command.list_commands(context) if is_group else ():
-        sections.append(commands(click.Context(command.commands[name], context, name)))
-    return "\n".join(sections)
+    options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
+    if options or not is_group:
+        arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
+        usage = " ".join([context.command_path, *arguments])
+        first_sentence = re.split(r"(?<=\.) ", " ".join(command.help.split()))[0]
+        names = ", ".join(f"`{max(option.opts, key=len)}`" for option in options)
+        yield [f"`{usage}`", first_sentence, names]
+    if is_group:
+        for name in command.list_commands(context):
+            yield from command_rows(click.Context(command.commands[name], context, name))
+
+
+def commands():
+    context = click.Context(cli.gpuwheel, info_name="gpuwheel", **cli.gpuwheel.context_settings)
+    return table(["Command", "Purpose", "Options"], command_rows(context))
 
 
 def limits_table():

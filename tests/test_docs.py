@@ -20,7 +20,7 @@ from support.cli import REPOSITORY, write_files
 from support.compilers import cuda_library
 from support.wheels import make_wheel
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
 def page(name):

@@ -1,4 +1,4 @@
-"""The tables of docs/patterns.md, which tests use as they stand."""
+"""The manual's example tables, which tests use as they stand."""
 
 import re
 
@@ -7,5 +7,7 @@ from support.cli import REPOSITORY
 
 def pattern(heading):
     """Return the TOML below a heading, without a first line of [tool.gpuwheel]."""
-    section = (REPOSITORY / "docs/patterns.md").read_text().partition(f"## {heading}\n")[2]
+    pages = [page.read_text() for page in (REPOSITORY / "docs").glob("*.md")]
+    (page,) = [text for text in pages if f"## {heading}\n" in text]
+    section = page.partition(f"## {heading}\n")[2]
     return re.search(r"```toml\n(?:\[tool.gpuwheel\]\n)?(.*?)```", section, re.DOTALL)[1]
