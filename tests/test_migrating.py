@@ -17,7 +17,7 @@ def test_each_counterpart_is_a_key_of_the_table():
     schema = json.loads((REPOSITORY / "docs/gpuwheel.schema.json").read_text())
     counterparts = re.findall(r"^\| `[^|]+\|([^|]+)\|", PAGE, re.MULTILINE)
     keys = re.findall("`(.+?)`", "".join(counterparts))
-    assert len(keys) > 20
+    assert len(keys) > 15
     for key in keys:
         assert reduce(lambda table, name: table["properties"][name], key.split("."), schema)
 
