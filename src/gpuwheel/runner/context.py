@@ -11,7 +11,7 @@ from msgspec import Struct
 from gpuwheel.core.errors import InputError
 from gpuwheel.core.junit import JunitCase
 from gpuwheel.runner.events import Listener
-from gpuwheel.runner.language.model import Job, Workflow
+from gpuwheel.runner.language.model import Job, TextMapping, Workflow
 from gpuwheel.runner.logs.job_log import JobLog
 from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.machine.capacity import ResourceRequest
@@ -42,6 +42,16 @@ class RunContext(Struct, frozen=True):
     emit: Listener
 
 
+class ContainerSpec(Struct, frozen=True):
+    """A job's container, with its expressions rendered."""
+
+    image: str
+    options: str
+    volumes: Sequence[str]
+    env: TextMapping
+    """Not rendered yet, since it may use contexts that exist only once the job has started."""
+
+
 class JobSpec(Struct, frozen=True):
     """One cell, ready to run."""
 
@@ -50,7 +60,7 @@ class JobSpec(Struct, frozen=True):
     workflow: Workflow
     scope: dict[str, Any]
     demand: ResourceRequest
-    container: dict[str, Any] | None
+    container: ContainerSpec | None
     as_root: bool = False
     """Whether it is to be root in a throwaway system."""
 

@@ -102,7 +102,7 @@ class _Run:
         self._masker = Masker()
         for secret in secrets.values():
             self._masker.add(secret)
-        named = render_text(self.workflow.document.get("run-name"), self._contexts)
+        named = render_text(self.workflow.run_name, self._contexts)
         title = self._masker.mask_text(named or self.trigger.title or self.workflow.name)
         facts = (title, self.workflow.file, about["event_name"], about["ref"], about["sha"])
         graph = {job: tuple(needs) for job, needs in self.workflow.needs.items()}
@@ -221,7 +221,7 @@ def _contexts(
     if declared:
         about["event"] = about["event"] | {"inputs": {name: to_text(value) for name, value in inputs.items()}}
     contexts["inputs"] = inputs
-    variables = workflow.document.get("env")
+    variables = workflow.env
     if isinstance(variables, dict) and render_text(variables.get(UNTRUSTED), contexts) == "true":
         about[github.MARKED_UNTRUSTED] = True
     return contexts
@@ -271,7 +271,7 @@ def _hides_a_matrix(cell: JobCell) -> bool:
     """Say whether a cell of a dry run stands for a matrix, or for a called workflow, that could not be worked out."""
     if not cell.record.waits_on or cell.called:
         return False
-    return "uses" in cell.node.job or ("strategy" in cell.node.job and not cell.record.matrix)
+    return bool(cell.node.job.uses) or (cell.node.job.strategy is not None and not cell.record.matrix)
 
 
 def _failed_if_matrix_selected_nothing(record: RunRecord, expander: Expander) -> RunRecord:

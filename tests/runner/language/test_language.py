@@ -1,5 +1,6 @@
 """What is accepted, what is refused and where, matrices, and triggers."""
 
+import pickle
 import textwrap
 
 import pytest
@@ -68,8 +69,8 @@ def test_yaml_that_would_exhaust_the_reader(load):
 
 def test_anchors_yaml_1_2_a_bom_and_crlf(load):
     text = "\ufeff" + STEPS + "    - &s {run: x, env: {A: yes, B: 3.10, C: '3.10', D: ~, E: 010}}\n    - *s\n"
-    first, second = load(text.replace("\n", "\r\n")).jobs["a"]["steps"]
-    assert first["env"] == second["env"] == {"A": "yes", "B": "3.1", "C": "3.10", "D": "", "E": "10"}
+    first, second = load(text.replace("\n", "\r\n")).jobs["a"].steps
+    assert first.env == second.env == {"A": "yes", "B": "3.1", "C": "3.10", "D": "", "E": "10"}
 
 
 @pytest.mark.parametrize(
@@ -129,9 +130,20 @@ def test_what_github_passes_over_gets_a_remark(load):
     ]
 
 
+def test_a_job_keeps_its_settings_and_places_when_it_is_sent_to_a_node(load):
+    settings = "\n    container: {image: y, env: {A: '${{ secrets.A }}'}}\n    strategy: {matrix: {a: [1]}}"
+    workflow = load(STEPS + "    - run: x" + settings)
+    job = pickle.loads(pickle.dumps(workflow)).jobs["a"]
+    assert job == workflow.jobs["a"]
+    assert job.steps[0].where == "w.yml:6:7"
+    assert job.places["container"] == "w.yml:7:5"
+
+
 def test_encodings():
     text = STEPS + "    - run: !!str 3.10\n      name: café"
-    assert parse_workflow(text.encode("utf-16"), "w.yml").jobs["a"]["steps"] == [{"run": "3.10", "name": "café"}]
+    [step] = parse_workflow(text.encode("utf-16"), "w.yml").jobs["a"].steps
+    assert step.run == "3.10"
+    assert step.name == "café"
     with pytest.raises(InputError, match="not UTF-8"):
         parse_workflow(text.encode("cp1252"), "w.yml")
 

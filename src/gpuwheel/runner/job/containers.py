@@ -1,14 +1,13 @@
 """Starts the shell of a `container:` job, on podman or docker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from gpuwheel.core import process
 from gpuwheel.core.files import remove_tree
 from gpuwheel.gpus.detect import Device
-from gpuwheel.runner.context import JobContext
+from gpuwheel.runner.context import ContainerSpec, JobContext
 from gpuwheel.runner.job.container_settings import container_options, container_volumes
 from gpuwheel.runner.machine.container_gpus import gpu_options
 from gpuwheel.runner.machine.engine import obtain_engine
@@ -16,16 +15,16 @@ from gpuwheel.runner.machine.isolation import SHELL, Launch
 
 
 def launch_container(
-    job: JobContext, devices: Sequence[Device], container: Mapping[str, Any], sockets: Sequence[Path]
+    job: JobContext, devices: Sequence[Device], container: ContainerSpec, sockets: Sequence[Path]
 ) -> Launch:
     """Get the job's image, and return the command that starts a shell in it."""
     folder, isolation = job.folder, job.run.isolation
     is_trusted = isolation.on_host or job.run.request.allow_docker
-    own_options = container_options(container.get("options", ""), is_trusted=is_trusted)
-    own_volumes = container_volumes(container.get("volumes", ()), isolation.untrusted_scope, is_trusted=is_trusted)
+    own_options = container_options(container.options, is_trusted=is_trusted)
+    own_volumes = container_volumes(container.volumes, isolation.untrusted_scope, is_trusted=is_trusted)
     engine = obtain_engine()
-    job.log.say(f"Starting a container of {container['image']}")
-    engine.pull_if_missing(container["image"])
+    job.log.say(f"Starting a container of {container.image}")
+    engine.pull_if_missing(container.image)
 
     (folder.root / "tmp").mkdir()
     (folder.root / "tmp").chmod(0o1777)
@@ -39,7 +38,7 @@ def launch_container(
     command += [*gpu_options(devices), *own_options]
     # Some programs, such as Triton, look for the driver only in the loader's cache.
     shell = ["/bin/sh", "-c", 'ldconfig 2>/dev/null; exec "$@"', "sh", *SHELL] if devices else SHELL
-    command += ["--entrypoint", shell[0], "--", container["image"], *shell[1:]]
+    command += ["--entrypoint", shell[0], "--", container.image, *shell[1:]]
     return Launch(command, ends_with_shell=True, env=engine.env, clean_up=[engine.program, "kill", name])
 
 

@@ -30,7 +30,6 @@ from gpuwheel.runner.store.records import JobConclusion, JobRecord
 SECRET_OUTPUT = "Skip output '{}' since it may contain secret."
 """GitHub's warning for an output that it drops."""
 
-_DEFAULT_MINUTES = 360
 _LARGEST_SUMMARY = 2**20
 # These name places in the user's home, which a job does not have.
 _PERSONAL = ("XDG_*", "TMPDIR", "TEMP", "TMP", "NETRC", "UV_CACHE_DIR", "PIP_CACHE_DIR")
@@ -61,7 +60,7 @@ def run_job(spec: JobSpec, run: RunContext, devices: Sequence[Device], cancellat
 
                 stack.enter_context(limited_disk(folder.root, log.say))
             runner = _prepare(spec, job, devices, cancellation, stack)
-            runner.run_all(spec.job["steps"], spec.workflow.origin)
+            runner.run_all(spec.job.steps, spec.workflow.origin)
             outputs = _outputs(spec, runner)
             conclusion = runner.status
             record, cases = reports.collect(job, record)
@@ -106,21 +105,21 @@ def _prepare(
 
     mark = LIKE_GITHUB if run.request.like_github else "GPUWHEEL"
     job.env |= {mark: "true"} | ({} if spec.container else run.isolation.variables)
-    job.env |= run.request.env | render_texts(spec.workflow.document.get("env", {}), scope)
-    job.env |= render_texts(spec.job.get("env", {}), scope)
+    job.env |= run.request.env | render_texts(spec.workflow.env, scope)
+    job.env |= render_texts(spec.job.env, scope)
     base = _base_environment(scope, folder, devices, in_container=spec.container is not None)
     base[reports.VARIABLE] = reports.folder_of(job)
     base["GPUWHEEL_ALLOW_PUBLISH"] = "true" if run.request.allow_publish else ""
     if spec.container:
-        base |= render_texts(spec.container.get("env", {}), scope | {"env": job.env})
+        base |= render_texts(spec.container.env, scope | {"env": job.env})
     else:
         base["PATH"] = f"{base.get('PATH', os.defpath)}:{run.sources.shared}/bin/fallback"
     shell, base = start_shell(spec, job, devices, base, stack)
 
     # Unlike `shell: bash`, this has no pipefail.
     defaults = {"shell": "sh" if spec.container else "bash -e {0}"}
-    for owner in (spec.workflow.document, spec.job):
-        defaults |= render_texts(owner.get("defaults", {}).get("run", {}), scope | {"env": job.env})
+    for run_defaults in (spec.workflow.run_defaults, spec.job.run_defaults):
+        defaults |= render_texts(run_defaults, scope | {"env": job.env})
     return StepRunner(
         job=job,
         session=shell,
@@ -129,7 +128,7 @@ def _prepare(
         base_env=base,
         defaults=defaults,
         cancellation=cancellation,
-        minutes=render_number(spec.job.get("timeout-minutes", _DEFAULT_MINUTES), scope),
+        minutes=render_number(spec.job.timeout_minutes, scope),
         announce=lambda step: run.emit(StepStarted(spec.record, step)),
     )
 
@@ -162,7 +161,7 @@ def _inherited_variables() -> dict[str, str]:
 
 def _outputs(spec: JobSpec, runner: StepRunner) -> dict[str, str]:
     outputs = {}
-    for name, template in spec.job.get("outputs", {}).items():
+    for name, template in spec.job.outputs.items():
         value = render_text(template, runner.job_scope())
         if runner.job.log.masker.mask_text(value) != value:
             runner.job.log.annotate("warning", SECRET_OUTPUT.format(name))

@@ -20,7 +20,7 @@ def start_shell(
     if spec.container or job.run.request.allow_docker:
         from gpuwheel.runner.job.containers import remove_job_folder
 
-        stack.callback(remove_job_folder, job.folder.root, spec.container["image"] if spec.container else None)
+        stack.callback(remove_job_folder, job.folder.root, spec.container.image if spec.container else None)
     if job.run.request.allow_docker:
         from gpuwheel.runner.job.docker import docker_access
 

@@ -20,7 +20,6 @@ from gpuwheel.runner.job.step_files import StepFiles, parse_assignments
 from gpuwheel.runner.language.expressions.values import ExactKeys, is_truthy
 from gpuwheel.runner.language.model import SAME_REPOSITORY, Action, Step, in_repository_of, load_action
 from gpuwheel.runner.language.templates import (
-    ALWAYS,
     ON_SUCCESS,
     Template,
     render_flag,
@@ -111,7 +110,7 @@ class StepRunner(Struct):
         for step in steps:
             self._attempt(step, frame, self._perform)
 
-    def _attempt(self, step: Mapping[str, Any], frame: _Frame, perform: "_Performer") -> None:
+    def _attempt(self, step: Step, frame: _Frame, perform: "_Performer") -> None:
         """Apply what every kind of step has: a condition, variables, a time limit and continue-on-error."""
         started, log = time.monotonic(), self.job.log
         name = _default_name(step)
@@ -120,18 +119,18 @@ class StepRunner(Struct):
         outcome, is_tolerated, inner = "skipped", False, frame
         try:
             scope = self._scope_of(frame)
-            inner = replace(frame, env={**frame.env, **render_texts(step.get("env", {}), scope)})
+            inner = replace(frame, env={**frame.env, **render_texts(step.env, scope)})
             scope["env"].update(inner.env)
             about = {
-                "action": step.get("id") or self._generated_id(step, frame),
+                "action": step.id or self._generated_id(step, frame),
                 "action_status": self._status_of(frame),
             }
             scope["github"] = scope["github"] | about
-            condition: Template = step.get("if", ON_SUCCESS)
+            condition = step.condition or ON_SUCCESS
             if not self.cancellation.is_overdue and is_truthy(condition.evaluate(scope)):
-                name = render_text(step.get("name", ""), scope) or name
-                is_tolerated = render_flag(step.get("continue-on-error"), scope)
-                if (minutes := render_number(step.get("timeout-minutes", 0), scope)) > 0:
+                name = render_text(step.name, scope) or name
+                is_tolerated = render_flag(step.continue_on_error, scope)
+                if (minutes := render_number(step.timeout_minutes, scope)) > 0:
                     inner.deadline = min(frame.deadline, started + 60 * minutes)
                 self._write_heading(name, frame)
                 outcome = "success"
@@ -147,8 +146,8 @@ class StepRunner(Struct):
                 log.annotate("error", str(error))
         conclusion = "success" if outcome == "failure" and is_tolerated else outcome
         frame.failed |= conclusion == "failure"
-        if "id" in step:
-            frame.steps[step["id"]] = {"outputs": outputs, "outcome": outcome, "conclusion": conclusion}
+        if step.id:
+            frame.steps[step.id] = {"outputs": outputs, "outcome": outcome, "conclusion": conclusion}
         if frame.depth == 0:
             seconds = time.monotonic() - started
             self.records.append(StepRecord(log.masker.mask_text(name), conclusion, seconds, last_lines))
@@ -161,9 +160,9 @@ class StepRunner(Struct):
         log.say(f"##[{'substep' if frame.depth else 'step'}]{name}")
         self.announce(log.masker.mask_text(name))
 
-    def _generated_id(self, step: Mapping[str, Any], frame: _Frame) -> str:
+    def _generated_id(self, step: Step, frame: _Frame) -> str:
         """Return GitHub's name for a step without an id, such as `__run_2` or `__actions_checkout`."""
-        uses = source_of(step.get("uses")).partition("@")[0]
+        uses = step.uses.partition("@")[0]
         name = "self" if uses.startswith(SAME_REPOSITORY) else "_".join(uses.split("/")[:2]) or "run"
         frame.unnamed[name] = count = frame.unnamed.get(name, 0) + 1
         return f"__{name}_{count}" if count > 1 else f"__{name}"
@@ -174,14 +173,14 @@ class StepRunner(Struct):
             return True
         return time.monotonic() > frame.deadline
 
-    def _perform(self, step: Mapping[str, Any], running: "_Running") -> None:
-        if "run" in step:
+    def _perform(self, step: Step, running: "_Running") -> None:
+        if step.run is not None:
             self._run_script(step, running)
             return
-        uses, sources = step["uses"], self.job.run.sources
+        uses, sources = step.uses, self.job.run.sources
         if uses.startswith("$/") and running.frame.origin:
             uses = in_repository_of(running.frame.origin, uses)
-        given = {name.lower(): value for name, value in render_texts(step.get("with", {}), running.scope).items()}
+        given = {name.lower(): value for name, value in render_texts(step.inputs, running.scope).items()}
         if sources.is_skipped(uses):
             self.job.log.annotate("notice", f"{uses} was skipped, as asked.")
         elif built_in := actions.find(uses, self.job.run.request, sources):
@@ -190,18 +189,21 @@ class StepRunner(Struct):
             folder = self.job.path(uses) if uses.startswith("./") else sources.locate(uses)
             self._run_action(load_action(folder, uses), uses, given, running)
 
-    def _run_script(self, step: Mapping[str, Any], running: "_Running") -> None:
+    def _run_script(self, step: Step, running: "_Running") -> None:
         defaults = self.defaults if running.frame.depth == 0 else {}
-        shell, folder = (
-            render_text(step.get(key, defaults.get(key, "")), running.scope) for key in ("shell", "working-directory")
-        )
+        shell = defaults.get("shell", "")
+        if step.shell is not None:
+            shell = render_text(step.shell, running.scope)
+        folder = defaults.get("working-directory", "")
+        if step.working_directory is not None:
+            folder = render_text(step.working_directory, running.scope)
         pattern, suffix = _SHELLS.get(shell, (shell, ".py" if shell.startswith("python") else ".sh"))
         if "{0}" not in pattern:
             raise InputError(
                 f"the shell {shell!r} does not exist here", remedy="Use bash, sh, python, or a command with {0}."
             )
         self._scripts += 1
-        text = render_text(step["run"], running.scope)
+        text = render_text(step.run, running.scope)
         script = self._write_script(
             f"step-{self._scripts}{suffix}", _POWERSHELL.format(text) if shell == "pwsh" else text
         )
@@ -259,7 +261,8 @@ class StepRunner(Struct):
             self._defer(call.uses, ON_SUCCESS, lambda _step, _running: after())
 
     def _defer(self, uses: str, condition: Template, perform: "_Performer") -> None:
-        self.job.posts.append(lambda: self._attempt({"name": f"Post {uses}", "if": condition}, self._top, perform))
+        step = Step(name=f"Post {uses}", condition=condition)
+        self.job.posts.append(lambda: self._attempt(step, self._top, perform))
 
     def _run_action(self, action: Action, uses: str, given: dict[str, str], running: "_Running") -> None:
         name, _, ref = uses.partition("@")
@@ -270,12 +273,12 @@ class StepRunner(Struct):
         }
         scope = running.scope | {"github": self.scope["github"] | about}
         inputs = {
-            key.lower(): render_text((each or {}).get("default"), scope)
-            for key, each in action.inputs.items()
+            key.lower(): render_text(default, scope)
+            for key, default in action.input_defaults.items()
             if key.lower() not in given
         } | given
         env = {f"GITHUB_{key.upper()}": value for key, value in about.items()}
-        using = action.runs["using"]
+        using = action.using
         if using == "composite":
             self._run_composite(action, uses, {"inputs": inputs, "github": scope["github"]}, env, running)
         elif using.startswith("node"):
@@ -294,30 +297,28 @@ class StepRunner(Struct):
             raise InputError(f"composite actions are nested deeper than {limits.CALL_DEPTH}", remedy="Break the cycle.")
         origin = outer.origin if uses.startswith(SAME_REPOSITORY) else uses
         frame = _Frame(contexts, {**outer.env, **env}, depth=outer.depth + 1, deadline=outer.deadline, origin=origin)
-        self._run_steps(action.runs["steps"], frame)
+        self._run_steps(action.steps, frame)
         scope = self._scope_of(frame)
-        running.outputs |= {
-            name: render_text((each or {}).get("value"), scope) for name, each in action.outputs.items()
-        }
+        running.outputs |= {name: render_text(value, scope) for name, value in action.outputs.items()}
         if frame.failed or running.must_stop():
             raise _AlreadyReportedError("")
 
     def _run_javascript(self, action: Action, uses: str, env: dict[str, str], running: "_Running") -> None:
         from gpuwheel.runner.actions.node import node_program
 
-        node = node_program(action.runs["using"], in_container=self.job.in_container)
+        node = node_program(action.using, in_container=self.job.in_container)
         workspace = self.job.folder.workspace
 
         def run(phase: str, during: _Running) -> None:
             state = {f"STATE_{name}": value for name, value in running.state.items()}
-            command = [node, str(action.folder / action.runs[phase])]
+            command = [node, str(action.folder / action.scripts[phase])]
             self._run_process(command, during, {**running.frame.env, **env, **state}, workspace)
 
-        if "post" in action.runs:
-            self._defer(uses, action.runs.get("post-if", ALWAYS), lambda _step, later: run("post", later))
-        if "pre" in action.runs and uses.startswith("./"):
+        if "post" in action.scripts:
+            self._defer(uses, action.post_if, lambda _step, later: run("post", later))
+        if "pre" in action.scripts and uses.startswith("./"):
             self.job.log.annotate("warning", f"The `pre` script of the local action {uses} does not run, as on GitHub.")
-        elif "pre" in action.runs and is_truthy(action.runs.get("pre-if", ALWAYS).evaluate(running.scope)):
+        elif "pre" in action.scripts and is_truthy(action.pre_if.evaluate(running.scope)):
             run("pre", running)
         run("main", running)
 
@@ -332,7 +333,7 @@ class _Running(Struct):
     state: dict[str, str] = {}
 
 
-_Performer = Callable[[Mapping[str, Any], _Running], None]
+_Performer = Callable[[Step, _Running], None]
 
 
 class _AlreadyReportedError(GpuwheelError):
@@ -343,6 +344,6 @@ def _is_reserved(name: str, base_env: Mapping[str, str]) -> bool:
     return name in base_env and name.startswith(("GITHUB_", "RUNNER_"))
 
 
-def _default_name(step: Mapping[str, Any]) -> str:
-    first_line = source_of(step.get("uses") or step.get("run")).strip().partition("\n")[0]
-    return source_of(step.get("name")) or f"Run {first_line}"
+def _default_name(step: Step) -> str:
+    first_line = source_of(step.uses or step.run).strip().partition("\n")[0]
+    return source_of(step.name) or f"Run {first_line}"

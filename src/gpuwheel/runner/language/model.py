@@ -1,145 +1,221 @@
-"""Workflows and actions, read and checked. Values may be templates, to be rendered when their contexts exist."""
+"""The types of workflows, jobs, steps and actions, and the functions that load them from YAML.
+
+A value that contains `${{ }}` is a `Template`, which is rendered later, when its contexts exist.
+"""
 
 import graphlib
-import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 
 from gpuwheel.core import limits
 from gpuwheel.core.errors import InputError, suggest
-from gpuwheel.runner.language import schema
+from gpuwheel.runner.language import schema, validation
 from gpuwheel.runner.language.shapes import PlacedMapping, read_yaml
-
-Step = PlacedMapping
-Job = PlacedMapping
+from gpuwheel.runner.language.templates import ALWAYS, Template
 
 SAME_REPOSITORY = ("./", "$/")
-"""Both mean the repository of the file that has the `uses`, except that a step's `./` is the workspace."""
+"""The prefixes of a `uses` that points into the repository of its own file. A step's `./` is the workspace."""
 
-_ID = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
-_USES = re.compile(r"\./.*|\$/[^@]+|docker://.+|[\w-][\w.-]*/[\w.-]+(/[^@]*)?@[^\s@-][^\s@]*")
-_SHELLS = ("bash", "sh", "python", "pwsh", "powershell", "cmd")
+Text = str | Template
+"""A string, as it is written: with or without expressions."""
+TextMapping = Mapping[Text, Text] | Template
+"""A mapping of strings, such as `env`, or one expression that gives the whole mapping."""
+
+_DEFAULT_TIMEOUT_MINUTES = 360
 
 
-class Workflow(Struct, frozen=True, dict=True):
+class Step(Struct, frozen=True, kw_only=True):
+    """One step of a job or of a composite action. It has either `run` or `uses`."""
+
+    id: str = ""
+    name: Text = ""
+    condition: Template | None = None
+    """The step's `if`."""
+    run: Text | None = None
+    shell: Text | None = None
+    working_directory: Text | None = None
+    uses: str = ""
+    inputs: TextMapping = {}
+    """The step's `with`."""
+    env: TextMapping = {}
+    continue_on_error: bool | Template = False
+    timeout_minutes: float | Template = 0
+    """Zero means that the step has no limit of its own."""
+    unsupported_keys: tuple[str, ...] = ()
+    """The keys in use that GitHub knows and gpuwheel cannot run, such as `background`."""
+    where: str = ""
+    """The step's file, line and column."""
+    places: Mapping[str, str] = {}
+    """The file, line and column of each of its YAML keys."""
+
+
+class Strategy(Struct, frozen=True, kw_only=True):
+    """A job's `strategy`."""
+
+    has_matrix: bool
+    matrix: Any
+    """The matrix as it is written. It is checked when it is expanded."""
+    fail_fast: bool | Template
+    max_parallel: float | Template
+    """Zero means no limit."""
+
+    @classmethod
+    def from_mapping(cls, mapping: Mapping[Any, Any]) -> Self:
+        """Build it from the YAML, or from the result of an expression."""
+        return cls(
+            has_matrix="matrix" in mapping,
+            matrix=mapping.get("matrix"),
+            fail_fast=mapping.get("fail-fast", True),
+            max_parallel=mapping.get("max-parallel", 0),
+        )
+
+
+class Container(Struct, frozen=True, kw_only=True):
+    """A job's `container`."""
+
+    image: Text
+    options: Text = ""
+    volumes: Sequence[Text] | Template = ()
+    env: TextMapping = {}
+    credentials: TextMapping | None = None
+
+    @classmethod
+    def from_value(cls, value: Any) -> Self:
+        """Build it from a mapping, or from the short form, which is only the image."""
+        if not isinstance(value, dict):
+            return cls(image=value)
+        return cls(
+            image=value.get("image", ""),
+            options=value.get("options", ""),
+            volumes=value.get("volumes", ()),
+            env=value.get("env", {}),
+            credentials=value.get("credentials"),
+        )
+
+
+class Concurrency(Struct, frozen=True, kw_only=True):
+    """The `concurrency` of a workflow or a job."""
+
+    group: Text
+    cancel_in_progress: bool | Template = False
+    queue: Text = ""
+
+    @classmethod
+    def from_value(cls, value: Any) -> Self:
+        """Build it from a mapping, or from the short form, which is only the group."""
+        if not isinstance(value, dict):
+            return cls(group=value)
+        return cls(
+            group=value.get("group", ""),
+            cancel_in_progress=value.get("cancel-in-progress", False),
+            queue=value.get("queue", ""),
+        )
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """One job of a workflow. It either has `steps`, or calls the workflow that `uses` names."""
+
+    name: Text
+    needs: tuple[str, ...]
+    """The jobs that it waits for, as they are written. `Workflow.needs` has their true ids."""
+    condition: Template | None
+    """The job's `if`."""
+    strategy: Strategy | Template | None
+    concurrency: Concurrency | Template | None
+
+    runs_on: list[Text] | Template
+    """The runner's labels. A runner group counts as a label."""
+    container: Container | Template | None
+    env: TextMapping
+    run_defaults: TextMapping
+    """The job's `defaults.run`."""
+    steps: tuple[Step, ...]
+    outputs: Mapping[str, Text]
+    timeout_minutes: float | Template
+    continue_on_error: bool | Template
+    has_environment: bool
+    """Whether it names a deployment `environment`."""
+    unsupported_keys: tuple[str, ...]
+    """The keys in use that GitHub knows and gpuwheel cannot run, such as `services`."""
+
+    uses: str
+    inputs: Mapping[str, Text | float | bool | None]
+    """The job's `with`."""
+    secrets: Mapping[str, Text]
+    inherits_secrets: bool
+
+    where: str
+    """The job's file, line and column."""
+    places: Mapping[str, str]
+    """The file, line and column of each of its YAML keys."""
+
+
+class Workflow(Struct, frozen=True, kw_only=True):
+    """A workflow file that has been read and checked."""
+
     file: str
-    document: PlacedMapping
-    remarks: Sequence[str] = ()
+    name: str
+    run_name: Text
+    events: Mapping[str, Any]
+    """The settings of each event under `on`."""
+    env: TextMapping
+    run_defaults: TextMapping
+    """The workflow's `defaults.run`."""
+    concurrency: Concurrency | Template | None
+    jobs: Mapping[str, Job]
+    needs: dict[str, list[str]]
+    """The ids of each job's direct needs. Every job comes after those that it needs."""
+    remarks: Sequence[str]
+    """Warnings about what GitHub accepts, but the author can hardly have meant."""
     origin: str = ""
     """For a workflow of another repository, the `uses` that names it."""
 
-    @property
-    def name(self) -> str:
-        return str(self.document.get("name") or self.file)
 
-    @cached_property
-    def jobs(self) -> Mapping[str, Job]:
-        return dict(self.document["jobs"])
+class Action(Struct, frozen=True, kw_only=True):
+    """An action.yml that has been read and checked."""
 
-    @cached_property
-    def events(self) -> dict[str, Any]:
-        on = self.document["on"]
-        if isinstance(on, dict):
-            return {name: settings or {} for name, settings in on.items()}
-        return {name: {} for name in as_list(on)}
-
-    @cached_property
-    def needs(self) -> dict[str, list[str]]:
-        """Each job's direct needs, with jobs in an order in which needs come first."""
-        ids = {job_id.lower(): job_id for job_id in self.jobs}
-        needs = {}
-        for job_id, job in self.jobs.items():
-            for name in as_list(job.get("needs")):
-                if name.lower() not in ids:
-                    remedy = suggest(name, ids, otherwise="Name a job of this workflow.")
-                    raise InputError(
-                        f"{job_id} needs the unknown job {name!r}", where=job.places["needs"], remedy=remedy
-                    )
-            needs[job_id] = list(dict.fromkeys(ids[name.lower()] for name in as_list(job.get("needs"))))
-        try:
-            return {job_id: needs[job_id] for job_id in graphlib.TopologicalSorter(needs).static_order()}
-        except graphlib.CycleError as error:
-            cycle = error.args[1]
-            where = self.jobs[cycle[0]].places["needs"]
-            raise InputError(
-                f"jobs need each other: {' > '.join(cycle)}", where=where, remedy="Break the cycle."
-            ) from None
-
-
-class Action(Struct, frozen=True):
     folder: Path
-    inputs: Mapping[str, Any]
-    outputs: Mapping[str, Any]
-    runs: PlacedMapping
+    input_defaults: Mapping[str, Text | None]
+    """The default of each declared input."""
+    outputs: Mapping[str, Text | None]
+    """The `value` of each declared output."""
+    using: str
+    """`composite`, `docker`, or a version of Node.js such as `node24`."""
+    steps: tuple[Step, ...]
+    scripts: Mapping[str, str]
+    """The files of a JavaScript action, by phase: `pre`, `main` and `post`."""
+    pre_if: Template
+    post_if: Template
 
 
 def as_list(value: Any) -> list[Any]:
+    """Return a YAML value as a list: None is an empty one, and a single value is its only item."""
     if value is None:
         return []
-    return value if isinstance(value, list) else [value]
+    if isinstance(value, list):
+        return value
+    return [value]
+
+
+def runner_labels(runs_on: Any) -> list[Any]:
+    """Return the labels in any form of `runs-on`: one label, a list, or a mapping with a group and labels."""
+    if isinstance(runs_on, dict):
+        return as_list(runs_on.get("group")) + as_list(runs_on.get("labels"))
+    return as_list(runs_on)
 
 
 def in_repository_of(origin: str, uses: str) -> str:
-    """Spell out `./PATH` or `$/PATH` for the repository and version that `origin`, another `uses`, names."""
+    """Turn `./PATH` or `$/PATH` into a full `uses`, with the repository and version that `origin` names."""
     name, _, ref = origin.partition("@")
     owner, repository, *_ = name.split("/")
     return f"{owner}/{repository}/{uses[2:]}@{ref}"
 
 
-def load_workflow(path: Path, label: str) -> Workflow:
-    return parse_workflow(read_source(path, label), label)
-
-
-def parse_workflow(source: bytes, label: str) -> Workflow:
-    workflow = Workflow(label, *read_yaml(source, label, schema.WORKFLOW))
-    if not workflow.events:
-        raise InputError("no event starts it", where=workflow.document.places["on"], remedy="Write `on: push`.")
-    jobs = workflow.document["jobs"]
-    if not jobs:
-        raise InputError("there are no jobs", where=jobs.where, remedy="Add one.")
-    for job_id, job in jobs.items():
-        _check_id(job_id, jobs.places[job_id])
-        _check_job(job)
-    for event in workflow.events.values():
-        for name in ("branches", "tags", "paths"):
-            if name in event and f"{name}-ignore" in event:
-                remedy = f"Keep {name}, and start the patterns to leave out with !."
-                raise InputError(f"{name} and {name}-ignore exclude each other", where=event.where, remedy=remedy)
-    assert workflow.needs  # Computing them checks them.
-    return workflow
-
-
-def load_action(folder: Path, label: str) -> Action:
-    file = next((folder / name for name in ("action.yml", "action.yaml") if (folder / name).is_file()), None)
-    if file is None and folder.is_dir():
-        remedy = "It must be action.yml or action.yaml, in lower case. A Dockerfile alone is not supported."
-        raise InputError("has no action.yml", where=label, remedy=remedy)
-    if file is None:
-        raise InputError("does not exist", where=label, remedy="A local action needs actions/checkout before it.")
-    label = f"{label}/{file.name}"
-    document, _remarks = read_yaml(read_source(file, label), label, schema.ACTION)
-    runs = document["runs"]
-    using = runs["using"] = runs["using"].lower()
-    if not re.fullmatch(r"composite|docker|node\d+", using):
-        remedy = "Write composite, docker, or a node such as node24."
-        raise InputError(f"no action is of the kind {using!r}", where=runs.places["using"], remedy=remedy)
-    for key in {"composite": ["steps"], "docker": []}.get(using, ["main"]):
-        if key not in runs:
-            raise InputError(f"the key {key!r} is missing", where=runs.where, remedy="Add it.")
-    _check_steps(runs.get("steps", ()))
-    for step in runs.get("steps", ()):
-        if "run" in step and "shell" not in step:
-            raise InputError(
-                "a composite action's step must name its shell", where=step.where, remedy="Add `shell: bash`."
-            )
-    return Action(folder, document.get("inputs") or {}, document.get("outputs") or {}, runs)
-
-
 def read_source(path: Path, label: str) -> bytes:
+    """Read a YAML file, up to one byte more than the limit, which is enough to refuse it. Errors name it `label`."""
     try:
         with path.open("rb") as file:
             return file.read(limits.YAML_BYTES + 1)
@@ -147,47 +223,161 @@ def read_source(path: Path, label: str) -> bytes:
         raise InputError(f"cannot be read: {error.strerror}", where=label, remedy="Check the path.") from error
 
 
-def _check_id(name: str, where: str) -> None:
-    if not _ID.fullmatch(name):
-        remedy = "Start with a letter or _, and go on with letters, digits, _ and -."
-        raise InputError(f"{name!r} is not a valid id", where=where, remedy=remedy)
-    if name.startswith("__"):
-        raise InputError("GitHub keeps ids that start with __ for itself", where=where, remedy="Rename it.")
+def load_workflow(path: Path, label: str) -> Workflow:
+    return parse_workflow(read_source(path, label), label)
 
 
-def _check_job(job: Job) -> None:
-    calls = "uses" in job
-    for key in schema.RUNNER_KEYS if calls else schema.CALLER_KEYS:
-        if key in job:
-            kind = "calls a workflow" if calls else "has no `uses`"
-            raise InputError(f"a job that {kind} cannot have {key!r}", where=job.places[key], remedy="Remove it.")
-    if calls and not (_USES.fullmatch(job["uses"]) and re.search(r"\.ya?ml(@|$)", job["uses"])):
-        remedy = "Write ./.github/workflows/FILE.yml, or OWNER/REPOSITORY/.github/workflows/FILE.yml@REF."
-        raise InputError(f"{job['uses']!r} does not name a workflow", where=job.places["uses"], remedy=remedy)
-    for key in () if calls else ("runs-on", "steps"):
-        if not job.get(key):
-            raise InputError(f"the job has no {key!r}", where=job.where, remedy="Add it.")
-    if isinstance(job.get("container"), dict) and "image" not in job["container"]:
-        raise InputError("the container has no 'image'", where=job.places["container"], remedy="Add it.")
-    _check_steps(job.get("steps", ()))
+def parse_workflow(source: bytes, label: str) -> Workflow:
+    """Parse a workflow, and refuse one that GitHub would refuse. Errors name the file `label`."""
+    document, remarks = read_yaml(source, label, schema.WORKFLOW)
+    events = _parse_events(document["on"])
+    validation.check_workflow(document, events)
+
+    jobs = {job_id: _parse_job(job) for job_id, job in document["jobs"].items()}
+    return Workflow(
+        file=label,
+        name=document.get("name") or label,
+        run_name=document.get("run-name", ""),
+        events=events,
+        env=document.get("env", {}),
+        run_defaults=document.get("defaults", {}).get("run", {}),
+        concurrency=_parse_concurrency(document.get("concurrency")),
+        jobs=jobs,
+        needs=_sorted_needs(jobs),
+        remarks=remarks,
+    )
 
 
-def _check_steps(steps: Sequence[Step]) -> None:
-    ids = set()
-    for step in steps:
-        if ("run" in step) == ("uses" in step) and not any(key in step for key in schema.PREVIEW_STEP_KEYS):
-            raise InputError("a step needs either `run` or `uses`", where=step.where, remedy="Give it one of them.")
-        for key in ("shell", "working-directory") if "uses" in step else ("with",):
-            if key in step:
-                raise InputError(f"this kind of step cannot have {key!r}", where=step.places[key], remedy="Remove it.")
-        if "uses" in step and not _USES.fullmatch(step["uses"]):
-            remedy = "Write OWNER/REPOSITORY@REF, or ./FOLDER."
-            raise InputError(f"{step['uses']!r} does not name an action", where=step.places["uses"], remedy=remedy)
-        if isinstance(shell := step.get("shell"), str) and shell not in _SHELLS and "{0}" not in shell:
-            remedy = f"Use one of {', '.join(_SHELLS)}, or a command with {{0}} for the script."
-            raise InputError(f"unknown shell {shell!r}", where=step.places["shell"], remedy=remedy)
-        if "id" in step:
-            _check_id(step["id"], step.places["id"])
-            if step["id"].lower() in ids:
-                raise InputError(f"two steps have the id {step['id']!r}", where=step.places["id"], remedy="Rename one.")
-            ids.add(step["id"].lower())
+def load_action(folder: Path, label: str) -> Action:
+    """Read and check the action.yml in a folder. Errors name the folder `label`."""
+    file = _find_action_file(folder, label)
+    label = f"{label}/{file.name}"
+    document, _remarks = read_yaml(read_source(file, label), label, schema.ACTION)
+    runs = document["runs"]
+    validation.check_action_runs(runs)
+
+    return Action(
+        folder=folder,
+        input_defaults=_field_of_each(document.get("inputs"), "default"),
+        outputs=_field_of_each(document.get("outputs"), "value"),
+        using=runs["using"].lower(),
+        steps=tuple(map(_parse_step, runs.get("steps", ()))),
+        scripts={phase: runs[phase] for phase in ("pre", "main", "post") if phase in runs},
+        pre_if=runs.get("pre-if", ALWAYS),
+        post_if=runs.get("post-if", ALWAYS),
+    )
+
+
+def _find_action_file(folder: Path, label: str) -> Path:
+    """Return the path of a folder's action.yml or action.yaml."""
+    for name in ("action.yml", "action.yaml"):
+        if (folder / name).is_file():
+            return folder / name
+
+    if folder.is_dir():
+        remedy = "It must be action.yml or action.yaml, in lower case. A Dockerfile alone is not supported."
+        raise InputError("has no action.yml", where=label, remedy=remedy)
+    raise InputError("does not exist", where=label, remedy="A local action needs actions/checkout before it.")
+
+
+def _field_of_each(declarations: Mapping[str, Any] | None, field: str) -> dict[str, Text | None]:
+    """Return one field of each input or output that an action declares, or None where it is left out."""
+    if not declarations:
+        return {}
+    return {name: (declaration or {}).get(field) for name, declaration in declarations.items()}
+
+
+def _parse_events(on: Any) -> dict[str, Any]:
+    """Return the settings of each event, whether `on` is a name, a list or a mapping."""
+    if isinstance(on, dict):
+        return {name: settings or {} for name, settings in on.items()}
+    return {name: {} for name in as_list(on)}
+
+
+def _parse_concurrency(value: Any) -> Concurrency | Template | None:
+    """Parse a `concurrency`. An empty one is the same as none."""
+    if not value:
+        return None
+    if isinstance(value, Template):
+        return value
+    return Concurrency.from_value(value)
+
+
+def _parse_job(job: PlacedMapping) -> Job:
+    """Convert the YAML of a job that has been checked."""
+    # One expression may stand for the whole of any of these. It is then parsed when it is rendered.
+    strategy = job.get("strategy")
+    if isinstance(strategy, dict):
+        strategy = Strategy.from_mapping(strategy)
+    container = job.get("container")
+    if isinstance(container, str | dict):
+        container = Container.from_value(container)
+    runs_on = job.get("runs-on")
+    if not isinstance(runs_on, Template):
+        runs_on = runner_labels(runs_on)
+
+    secrets = job.get("secrets", {})
+    inherits_secrets = secrets == "inherit"
+    return Job(
+        name=job.get("name", ""),
+        needs=tuple(as_list(job.get("needs"))),
+        condition=job.get("if"),
+        strategy=strategy,
+        concurrency=_parse_concurrency(job.get("concurrency")),
+        runs_on=runs_on,
+        container=container,
+        env=job.get("env", {}),
+        run_defaults=job.get("defaults", {}).get("run", {}),
+        steps=tuple(map(_parse_step, job.get("steps", ()))),
+        outputs=job.get("outputs", {}),
+        timeout_minutes=job.get("timeout-minutes", _DEFAULT_TIMEOUT_MINUTES),
+        continue_on_error=job.get("continue-on-error", False),
+        has_environment="environment" in job,
+        unsupported_keys=tuple(key for key in ("services", "snapshot") if job.get(key)),
+        uses=job.get("uses", ""),
+        inputs=job.get("with", {}),
+        secrets={} if inherits_secrets else secrets,
+        inherits_secrets=inherits_secrets,
+        where=job.where,
+        places=job.places,
+    )
+
+
+def _parse_step(step: PlacedMapping) -> Step:
+    """Convert the YAML of a step that has been checked."""
+    return Step(
+        id=step.get("id", ""),
+        name=step.get("name", ""),
+        condition=step.get("if"),
+        run=step.get("run"),
+        shell=step.get("shell"),
+        working_directory=step.get("working-directory"),
+        uses=step.get("uses", ""),
+        inputs=step.get("with", {}),
+        env=step.get("env", {}),
+        continue_on_error=step.get("continue-on-error", False),
+        timeout_minutes=step.get("timeout-minutes", 0),
+        unsupported_keys=validation.preview_keys_in_use(step),
+        where=step.where,
+        places=step.places,
+    )
+
+
+def _sorted_needs(jobs: Mapping[str, Job]) -> dict[str, list[str]]:
+    """Return the ids of each job's direct needs, with the jobs in topological order. Refuse a cycle."""
+    ids = {job_id.lower(): job_id for job_id in jobs}
+    needs = {}
+    for job_id, job in jobs.items():
+        for name in job.needs:
+            if name.lower() not in ids:
+                remedy = suggest(name, ids, otherwise="Name a job of this workflow.")
+                raise InputError(f"{job_id} needs the unknown job {name!r}", where=job.places["needs"], remedy=remedy)
+        needs[job_id] = list(dict.fromkeys(ids[name.lower()] for name in job.needs))
+
+    try:
+        order = list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as error:
+        cycle = error.args[1]
+        where = jobs[cycle[0]].places["needs"]
+        raise InputError(f"jobs need each other: {' > '.join(cycle)}", where=where, remedy="Break the cycle.") from None
+    return {job_id: needs[job_id] for job_id in order}

@@ -39,12 +39,15 @@ PROSE = Shape(frozenset({"text", "null"}))
 """Text in which `${{` means nothing."""
 
 
-class PlacedMapping(dict[Any, Any]):
-    """A mapping that knows where it and its keys are."""
+class PlacedMapping(dict[str, Any]):
+    """A YAML mapping that records the file, line and column of itself and of each key.
+
+    A key that contains an expression is a `Template`.
+    """
 
     def __init__(self, where: str) -> None:
         self.where = where
-        self.places: dict[Any, str] = {}
+        self.places: dict[str, str] = {}
 
 
 class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]

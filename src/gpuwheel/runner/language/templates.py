@@ -1,6 +1,7 @@
 """Values of a workflow file that hold expressions."""
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
@@ -27,6 +28,10 @@ class Template(Struct, frozen=True):
             error.where = self.where
             raise
         return values[0] if len(values) == 1 else "".join(map(to_text, values))
+
+    def calls(self, functions: Collection[str]) -> bool:
+        """Say whether any of its expressions calls one of the functions."""
+        return any(isinstance(part, SyntaxNode) and part.calls(functions) for part in self.parts)
 
 
 # YAML's aliases hand us the same text at the same place, any number of times.

@@ -48,9 +48,9 @@ class RequirementFinder:
         found: list[Requirement] = []
         has_own_python = False
         for step, folder, may_fail in self._flattened(steps, scope, self._root, frozenset()):
-            written = source_of(step.get("uses") or step.get("run"))
+            written = source_of(step.uses or step.run)
             has_own_python = has_own_python or bool(_MAKES_AN_ENVIRONMENT.search(written))
-            if "uses" in step:
+            if step.uses:
                 found += self._of_action(step, may_fail=may_fail)
             else:
                 found += self._of_script(step, folder, env, may_fail=may_fail, has_own_python=has_own_python)
@@ -61,10 +61,10 @@ class RequirementFinder:
     ) -> Iterator[tuple[Step, Path, bool]]:
         """Yield each step that may run, the folder of its action, and whether the job goes on if it fails."""
         for step in steps:
-            uses = step.get("uses", "")
+            uses = step.uses
             if not _may_run(step, scope) or uses in callers or (uses and self._sources.is_skipped(uses)):
                 continue
-            may_fail = step.get("continue-on-error") is True
+            may_fail = step.continue_on_error is True
             if not uses.startswith(SAME_REPOSITORY):
                 yield step, folder, may_fail
                 continue
@@ -72,15 +72,15 @@ class RequirementFinder:
                 action = load_action(self._root / uses[2:], uses)
             except GpuwheelError:
                 continue  # An earlier step may write it.
-            inner_scope = {**scope, "inputs": _inputs_of(step, action.inputs, scope)}
-            inner_steps = self._flattened(action.runs.get("steps", ()), inner_scope, action.folder, callers | {uses})
+            inner_scope = {**scope, "inputs": _inputs_of(step, action.input_defaults, scope)}
+            inner_steps = self._flattened(action.steps, inner_scope, action.folder, callers | {uses})
             for inner, inner_folder, inner_may_fail in inner_steps:
                 yield inner, inner_folder, may_fail or inner_may_fail
 
     def _of_action(self, step: Step, *, may_fail: bool) -> Iterator[Requirement]:
-        uses = step["uses"]
+        uses = step.uses
         name = uses.partition("@")[0]
-        inputs = _as_written(step.get("with")) | _as_written(step.get("env"))
+        inputs = _as_written(step.inputs) | _as_written(step.env)
         if built_in := actions.find(uses, self._request, self._sources):
             try:
                 built_in.check_release(uses)
@@ -102,8 +102,8 @@ class RequirementFinder:
     def _of_script(
         self, step: Step, folder: Path, outer_env: Sequence[Any], *, may_fail: bool, has_own_python: bool
     ) -> Iterator[Requirement]:
-        script = source_of(step.get("run"))
-        working_directory = self._root / source_of(step.get("working-directory"))
+        script = source_of(step.run)
+        working_directory = self._root / source_of(step.working_directory)
         for command in self._commands.find(script, (working_directory, folder, self._root)):
             evidence = f"has `{command.text}` in {command.file}" if command.file else f"runs `{command.text}`"
             if command.kind == "root" or (command.kind == "pip" and not has_own_python):
@@ -112,7 +112,7 @@ class RequirementFinder:
                 yield Requirement(command.kind, evidence, may_fail=may_fail or command.may_fail)
 
         env: dict[str, str] = {}
-        for layer in [*outer_env, step.get("env")]:
+        for layer in [*outer_env, step.env]:
             env |= _as_written(layer)
         token_variables = [name for name, text in env.items() if known_actions.TOKEN.search(text)]
         has_token = any(name in script for name in token_variables) or known_actions.TOKEN.search(script)
@@ -123,16 +123,16 @@ class RequirementFinder:
 
 def _may_run(step: Step, scope: Mapping[str, Any]) -> bool:
     try:
-        return "if" not in step or is_truthy(step["if"].evaluate(scope))
+        return step.condition is None or is_truthy(step.condition.evaluate(scope))
     except (NotKnownError, GpuwheelError):
         return True
 
 
 def _inputs_of(step: Step, declared: Mapping[str, Any], scope: Mapping[str, Any]) -> dict[str, Any]:
     """Return the `inputs` context of a composite action."""
-    written = {name.lower(): (each or {}).get("default") for name, each in declared.items()}
-    if isinstance(step.get("with"), dict):
-        written |= {source_of(name).lower(): value for name, value in step["with"].items()}
+    written = {name.lower(): default for name, default in declared.items()}
+    if isinstance(step.inputs, dict):
+        written |= {source_of(name).lower(): value for name, value in step.inputs.items()}
     inputs: dict[str, Any] = {}
     for name, value in written.items():
         try:

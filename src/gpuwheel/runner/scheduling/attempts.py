@@ -70,9 +70,9 @@ def what_changed(last: SourceState | None, now: SourceState) -> str:
 def _may_read_tree(workflow: Workflow, request: RunRequest, sources: RunSources) -> bool:
     """Say whether a job may get the working tree. If none may, the run is spared copying it."""
     for job in workflow.jobs.values():
-        if "uses" in job:
+        if job.uses:
             return True
-        for step in job.get("steps", ()):
-            if "uses" in step and actions.may_check_out(step["uses"], request, sources):
+        for step in job.steps:
+            if step.uses and actions.may_check_out(step.uses, request, sources):
                 return True
     return False

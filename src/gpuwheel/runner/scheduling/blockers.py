@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gpuwheel.core.errors import InputError
+from gpuwheel.runner.context import ContainerSpec
 from gpuwheel.runner.job.container_settings import container_options, container_volumes
 from gpuwheel.runner.language.expressions.values import lookup
 from gpuwheel.runner.language.model import as_list
@@ -35,7 +36,7 @@ def find_blockers(cell: JobCell, expander: Expander) -> list[Blocker]:
     blockers += [Blocker("unsupported", problem) for problem in unsupported_in(job, sources.own_files(), sources)]
     if cell.spec and cell.spec.container:
         blockers += _blockers_in_container(cell.spec.container, request)
-    in_container = "container" in job and request.containers
+    in_container = job.container is not None and request.containers
     secrets = cell.scope["secrets"]
     blockers += _blockers_in_steps(expander.requirements(cell), request, secrets, in_container=in_container)
     return blockers or list(_blocked_needs(cell.node))
@@ -43,11 +44,8 @@ def find_blockers(cell: JobCell, expander: Expander) -> list[Blocker]:
 
 def _partial_demand(cell: JobCell, expander: Expander) -> ResourceRequest:
     """Return what can be told of a runner from labels that wait on a job's outputs, such as `linux-${{ ... }}-gpu`."""
-    runs_on = cell.node.job.get("runs-on")
-    if isinstance(runs_on, dict):
-        runs_on = [*as_list(runs_on.get("group")), *as_list(runs_on.get("labels"))]
     labels = []
-    for label in as_list(runs_on):
+    for label in as_list(cell.node.job.runs_on):
         if isinstance(label, Template):
             fixed_text = " ".join(part for part in label.parts if isinstance(part, str))
             labels += [word for word in re.findall(r"[a-z0-9]+", fixed_text) if word in ("gpu", "windows", "macos")]
@@ -58,7 +56,7 @@ def _partial_demand(cell: JobCell, expander: Expander) -> ResourceRequest:
 
 def _blocked_needs(node: JobNode) -> Iterator[Blocker]:
     """Yield a blocker if the job waits for one of which no cell could run, and would then be skipped."""
-    if "if" in node.job and "always()" in source_of(node.job["if"]):
+    if "always()" in source_of(node.job.condition):
         return
     for need in node.needs:
         cells: list[JobCell] = []
@@ -70,11 +68,11 @@ def _blocked_needs(node: JobNode) -> Iterator[Blocker]:
             return
 
 
-def _blockers_in_container(container: Mapping[str, Any], request: RunRequest) -> Iterator[Blocker]:
+def _blockers_in_container(container: ContainerSpec, request: RunRequest) -> Iterator[Blocker]:
     is_trusted = request.host or request.allow_docker
     try:
-        container_options(container.get("options", ""), is_trusted=is_trusted)
-        container_volumes(container.get("volumes", ()), "", is_trusted=is_trusted)
+        container_options(container.options, is_trusted=is_trusted)
+        container_volumes(container.volumes, "", is_trusted=is_trusted)
     except InputError as error:
         yield Blocker("container", f"{error.message}. {error.remedy}")
 

@@ -32,7 +32,7 @@ def scope_before_steps(cell: JobCell, request: RunRequest) -> dict[str, Any]:
     scope |= {"steps": _Open("steps", {}), "job": {"status": "success"}, "hashfiles": Unknown("hashFiles()")}
     scope |= {"always": lambda: True, "success": lambda: True, "failure": lambda: False, "cancelled": lambda: False}
     env = {"GPUWHEEL": "" if request.like_github else "true", **request.env}
-    own = _values(node.flow.workflow.document.get("env"), scope) | _values(node.job.get("env"), scope)
+    own = _values(node.flow.workflow.env, scope) | _values(node.job.env, scope)
     return scope | {"env": _Open("env", env | own)}
 
 
@@ -41,20 +41,20 @@ def foresee(cell: JobCell, request: RunRequest) -> dict[str, Any]:
     node = cell.node
     scope = scope_before_steps(cell, request)
     names, waits_on = [], list(cell.record.waits_on)
-    for step in node.job.get("steps", ()):
-        if step.get("uses", "").lower().startswith("actions/upload-artifact@"):
-            own = scope | {"env": _Open("env", scope["env"] | _values(step.get("env"), scope))}
+    for step in node.job.steps:
+        if step.uses.lower().startswith("actions/upload-artifact@"):
+            own = scope | {"env": _Open("env", scope["env"] | _values(step.env, scope))}
             try:
-                happens = is_truthy(step.get("if", ON_SUCCESS).evaluate(own))
+                happens = is_truthy((step.condition or ON_SUCCESS).evaluate(own))
             except NotKnownError:
                 happens = True
-            name = _values(step.get("with"), own).get("name") or "artifact"
+            name = _values(step.inputs, own).get("name") or "artifact"
             if happens and isinstance(name, Unknown):
                 waits_on.append(f"{name.source} (an artifact's name)")
             elif happens:
                 names.append(name)
     cell.record = replace(cell.record, planned_artifacts=tuple(names), waits_on=tuple(dict.fromkeys(waits_on)))
-    outputs = _values(node.job.get("outputs"), scope)
+    outputs = _values(node.job.outputs, scope)
     return {name: _assumed(node, name, value, request.outputs) for name, value in outputs.items()}
 
 

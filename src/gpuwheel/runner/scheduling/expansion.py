@@ -8,10 +8,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuwheel.core.errors import InputError
-from gpuwheel.runner.context import JobSpec
+from gpuwheel.runner.context import ContainerSpec, JobSpec
 from gpuwheel.runner.language.expressions.values import NotKnownError, Unknown, is_truthy, lookup, to_text
 from gpuwheel.runner.language.matrix import Combination, expand_matrix
-from gpuwheel.runner.language.model import SAME_REPOSITORY, Workflow, as_list, in_repository_of, load_workflow
+from gpuwheel.runner.language.model import (
+    SAME_REPOSITORY,
+    Container,
+    Strategy,
+    Workflow,
+    in_repository_of,
+    load_workflow,
+    runner_labels,
+)
 from gpuwheel.runner.language.templates import (
     ON_SUCCESS,
     Template,
@@ -41,16 +49,16 @@ def should_run(node: JobNode, *, is_cancelled: bool) -> bool:
         "failure": lambda: "failure" in results,
         "cancelled": lambda: is_cancelled,
     }
-    return is_truthy(node.job.get("if", ON_SUCCESS).evaluate(node.scope() | functions))
+    return is_truthy((node.job.condition or ON_SUCCESS).evaluate(node.scope() | functions))
 
 
 def why_skipped(node: JobNode) -> str:
-    if "if" in node.job:
-        condition = " ".join(source_of(node.job["if"]).split())
+    if node.job.condition:
+        condition = " ".join(source_of(node.job.condition).split())
         if len(condition) > _LONGEST_CONDITION:
             condition = condition[:_LONGEST_CONDITION] + "..."
         # Unless it calls a status function, a condition counts only once the needs have succeeded.
-        if node.history.results <= {"success"} or node.job["if"].parts[0].calls({"always", "failure", "cancelled"}):
+        if node.history.results <= {"success"} or node.job.condition.calls({"always", "failure", "cancelled"}):
             return f"its condition is false: {condition}"
     unsuccessful = ", ".join(need.id for need in node.needs if need.result != "success")
     return f"needs {unsuccessful or 'an earlier job'}, which did not succeed"
@@ -58,10 +66,10 @@ def why_skipped(node: JobNode) -> str:
 
 def whole_job(node: JobNode) -> JobCell:
     """Return the one cell that stands for a job that is not expanded."""
-    written = source_of(node.job.get("name"))
+    written = source_of(node.job.name)
     fallback = re.fullmatch(r"\$\{\{ *matrix\.[\w-]+ *\|\| *'([^']+)' *\}\}", written)
     name = node.name(fallback[1] if fallback else written or node.id)
-    unexpanded = {"matrix": Unknown("the matrix"), "strategy": Unknown("the matrix")} if "strategy" in node.job else {}
+    unexpanded = {"matrix": Unknown("the matrix"), "strategy": Unknown("the matrix")} if node.job.strategy else {}
     return JobCell(node, node.record(0, name, {}), node.scope() | unexpanded)
 
 
@@ -77,15 +85,10 @@ class Expander(Struct, frozen=True):
 
     def cells(self, node: JobNode) -> Iterator[JobCell]:
         scope = node.scope()
-        strategy = node.job.get("strategy", {})
-        strategy = render(strategy, scope) if isinstance(strategy, Template) else strategy
-        if not isinstance(strategy, dict):
-            raise InputError("the strategy is not a mapping", remedy="fromJSON() makes one of text.")
-        combinations = (
-            expand_matrix(render(strategy["matrix"], scope)) if "matrix" in strategy else [Combination({}, "")]
-        )
-        node.fail_fast = render_flag(strategy.get("fail-fast", True), scope)
-        limit = render_number(strategy.get("max-parallel", 0), scope)
+        strategy = _strategy_of(node, scope)
+        combinations = expand_matrix(render(strategy.matrix, scope)) if strategy.has_matrix else [Combination({}, "")]
+        node.fail_fast = render_flag(strategy.fail_fast, scope)
+        limit = render_number(strategy.max_parallel, scope)
         node.max_parallel = limit if limit >= 1 else len(combinations)
         shared = {"fail-fast": node.fail_fast, "max-parallel": node.max_parallel, "job-total": len(combinations)}
         for index, (values, label) in enumerate(combinations):
@@ -99,15 +102,12 @@ class Expander(Struct, frozen=True):
     def specify(self, cell: JobCell) -> str:
         """Work out how a cell would run. Return what keeps it from running here, if anything does."""
         job, scope = cell.node.job, cell.scope
-        cell.record = replace(cell.record, continue_on_error=render_flag(job.get("continue-on-error"), scope))
-        runs_on = render(job["runs-on"], scope)
-        if isinstance(runs_on, dict):
-            runs_on = [*as_list(runs_on.get("group")), *as_list(runs_on.get("labels"))]
-        labels = list(filter(None, map(to_text, as_list(runs_on))))
+        cell.record = replace(cell.record, continue_on_error=render_flag(job.continue_on_error, scope))
+        labels = list(filter(None, map(to_text, runner_labels(render(job.runs_on, scope)))))
         if not labels:
             remedy = "An input, a variable or a key of the matrix that it reads has no value."
             raise InputError("runs-on is empty", where=job.places["runs-on"], remedy=remedy)
-        container = container_of(job.get("container"), scope) if self.request.containers else None
+        container = container_of(job.container, scope) if self.request.containers else None
         demand = self.pool.demand(labels, in_container=container is not None)
         cell.record = replace(cell.record, runner=", ".join(labels), gpus=demand.gpus)
         cell.spec = JobSpec(cell.record, job, cell.node.flow.workflow, scope, demand, container)
@@ -119,15 +119,15 @@ class Expander(Struct, frozen=True):
     def requirements(self, cell: JobCell) -> list[Requirement]:
         """Return what a cell's steps are seen to need."""
         node = cell.node
-        env = [node.flow.workflow.document.get("env"), node.job.get("env")]
-        return self.finder.find(node.job.get("steps", ()), scope_before_steps(cell, self.request), env)
+        env = [node.flow.workflow.env, node.job.env]
+        return self.finder.find(node.job.steps, scope_before_steps(cell, self.request), env)
 
     def called_flow(self, cell: JobCell) -> WorkflowCall:
         caller, job = cell.node.flow, cell.node.job
-        workflow = self._called_workflow(job["uses"], caller.workflow)
+        workflow = self._called_workflow(job.uses, caller.workflow)
         check_call(job, workflow, len(caller.callers))
         given = {}
-        for name, value in job.get("with", {}).items():
+        for name, value in job.inputs.items():
             try:
                 given[name] = render(value, cell.scope)
             except NotKnownError as error:
@@ -135,8 +135,8 @@ class Expander(Struct, frozen=True):
         declared = workflow.events["workflow_call"].get("inputs") or {}
         inputs = resolve_inputs(declared, given, caller.contexts, from_text=False)
         secrets = caller.contexts["secrets"]
-        if job.get("secrets") != "inherit":
-            secrets = {"GITHUB_TOKEN": secrets["GITHUB_TOKEN"], **render_texts(job.get("secrets", {}), cell.scope)}
+        if not job.inherits_secrets:
+            secrets = {"GITHUB_TOKEN": secrets["GITHUB_TOKEN"], **render_texts(job.secrets, cell.scope)}
         return WorkflowCall(workflow, caller.contexts | {"inputs": inputs, "secrets": secrets}, cell)
 
     def _called_workflow(self, uses: str, caller: Workflow) -> Workflow:
@@ -173,18 +173,38 @@ class Expander(Struct, frozen=True):
 
 
 def _cell_name(node: JobNode, label: str, scope: dict[str, Any]) -> str:
-    name = node.job.get("name") or node.id
+    name = node.job.name or node.id
     if not isinstance(name, Template):
         return f"{name} ({label})" if label else str(name)
     text = or_unknown(name, scope)
     return name.source if isinstance(text, Unknown) else text.strip() or node.id
 
 
-def container_of(value: Any, scope: dict[str, Any]) -> dict[str, Any] | None:
-    """Its variables wait for the job's own contexts. An empty image means no container."""
-    container = render(value, scope) if isinstance(value, Template) else value
-    if not isinstance(container, dict):
-        container = {"image": container}
-    settings = {key: render(container[key], scope) for key in ("image", "options", "volumes") if key in container}
-    image = to_text(settings.get("image")).removeprefix("docker://")
-    return settings | {"image": image, "env": container.get("env", {})} if image else None
+def _strategy_of(node: JobNode, scope: dict[str, Any]) -> Strategy:
+    """Return a job's strategy. If one expression stands for all of it, that is rendered first."""
+    strategy = node.job.strategy
+    if strategy is None:
+        return Strategy.from_mapping({})
+    if isinstance(strategy, Strategy):
+        return strategy
+
+    rendered = render(strategy, scope)
+    if not isinstance(rendered, dict):
+        raise InputError("the strategy is not a mapping", remedy="fromJSON() makes one of text.")
+    return Strategy.from_mapping(rendered)
+
+
+def container_of(container: Container | Template | None, scope: dict[str, Any]) -> ContainerSpec | None:
+    """Render a job's `container`, except for its variables. An empty image means no container."""
+    if container is None:
+        return None
+    if isinstance(container, Template):
+        container = Container.from_value(render(container, scope))
+
+    image = render(container.image, scope)
+    options = render(container.options, scope)
+    volumes = render(container.volumes, scope)
+    image_name = to_text(image).removeprefix("docker://")
+    if not image_name:
+        return None
+    return ContainerSpec(image_name, options, volumes, container.env)

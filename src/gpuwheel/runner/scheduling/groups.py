@@ -1,13 +1,13 @@
 """The concurrency groups that this run's workflows and jobs hold or wait for."""
 
 from collections.abc import Callable
-from typing import Any
 
 from msgspec import Struct
 
 from gpuwheel.core import progress
 from gpuwheel.core.errors import InputError
 from gpuwheel.runner.language.expressions.evaluate import Scope
+from gpuwheel.runner.language.model import Concurrency
 from gpuwheel.runner.language.templates import Template, render, render_flag, render_text
 from gpuwheel.runner.scheduling.graph import JobCell, WorkflowCall, enclosing
 from gpuwheel.runner.store.concurrency import ConcurrencyGroups
@@ -32,7 +32,7 @@ class ConcurrencyQueue:
     def enter(
         self,
         owner: WorkflowCall | JobCell,
-        setting: Any,
+        setting: Concurrency | Template | None,
         scope: Scope,
         admit: Callable[[], None],
         cancel: Callable[[str], None],
@@ -40,11 +40,11 @@ class ConcurrencyQueue:
         if self._groups is None or not setting:
             admit()
             return
-        setting = render(setting, scope) if isinstance(setting, Template) else setting
-        setting = setting if isinstance(setting, dict) else {"group": setting}
-        group = self._mask(render_text(setting.get("group"), scope))
-        cancels = render_flag(setting.get("cancel-in-progress"), scope)
-        queues = render_text(setting.get("queue"), scope) == "max"
+        if isinstance(setting, Template):
+            setting = Concurrency.from_value(render(setting, scope))
+        group = self._mask(render_text(setting.group, scope))
+        cancels = render_flag(setting.cancel_in_progress, scope)
+        queues = render_text(setting.queue, scope) == "max"
         if cancels and queues:
             raise InputError("queue: max and cancel-in-progress exclude each other", remedy="Remove one.")
         if any(self._held[outer].group == group for outer in enclosing(owner) if outer in self._held):

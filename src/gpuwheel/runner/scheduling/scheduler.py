@@ -101,7 +101,7 @@ class Scheduler(Struct):
             self._tasks.extend(partial(self._consider, node) for node in flow.nodes.values() if not node.needs)
 
         cancel = partial(self._cancel_cell, flow.caller) if flow.caller else self.cancel
-        self.tickets.enter(flow, flow.workflow.document.get("concurrency"), flow.contexts, begin, cancel)
+        self.tickets.enter(flow, flow.workflow.concurrency, flow.contexts, begin, cancel)
 
     def _consider(self, node: JobNode) -> None:
         """All of a job's needs are done."""
@@ -162,7 +162,7 @@ class Scheduler(Struct):
 
     def _admit(self, cell: JobCell) -> None:
         node = cell.node
-        if "uses" not in node.job:
+        if not node.job.uses:
             obstacle = self.expander.specify(cell)
             if cell.record.key in self.earlier and not node.history.ran_afresh:
                 cell.record = self.earlier[cell.record.key]
@@ -176,7 +176,7 @@ class Scheduler(Struct):
             cell.record = replace(cell.record, queued=time.time())
             heapq.heappush(self._ready, (-node.remaining, next(self._order), cell))
 
-        self.tickets.enter(cell, node.job.get("concurrency"), cell.scope, make_ready, partial(self._cancel_cell, cell))
+        self.tickets.enter(cell, node.job.concurrency, cell.scope, make_ready, partial(self._cancel_cell, cell))
 
     def _dispatch(self) -> None:
         """Start what fits, longest remaining path first."""

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from gpuwheel.runner import actions
 from gpuwheel.runner.context import JobSpec
@@ -16,7 +17,7 @@ _PUBLISHING = re.compile(r"\b(publish|deploy|twine\s+upload|gh\s+release|(git|do
 
 def with_own_secrets(spec: JobSpec) -> JobSpec:
     """A job that takes the whole context, or computes a name, gets them all."""
-    texts = _expressions([spec.job, spec.workflow.document.get("env", {})])
+    texts = _expressions([spec.job, spec.workflow.env])
     names = {(dotted or quoted).upper() for text in texts for dotted, quoted in _SECRET.findall(text)} | {
         "GITHUB_TOKEN"
     }
@@ -25,16 +26,16 @@ def with_own_secrets(spec: JobSpec) -> JobSpec:
 
 
 def may_publish(spec: JobSpec, request: RunRequest) -> bool:
-    steps = spec.job["steps"]
-    by_action = request.allow_publish and any(actions.publishes(step.get("uses", "")) for step in steps)
-    return (
-        "environment" in spec.job or by_action or any(_PUBLISHING.search(source_of(step.get("run"))) for step in steps)
-    )
+    steps = spec.job.steps
+    by_action = request.allow_publish and any(actions.publishes(step.uses) for step in steps)
+    return spec.job.has_environment or by_action or any(_PUBLISHING.search(source_of(step.run)) for step in steps)
 
 
 def _expressions(value: object) -> Iterator[str]:
     if isinstance(value, Template):
         yield from re.findall(r"\$\{\{(?:'[^']*'|[^'])*?\}\}", value.source) or [value.source]
-    elif isinstance(value, dict | list):
+    elif isinstance(value, Struct):
+        yield from _expressions(astuple(value))
+    elif isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _expressions(each)
