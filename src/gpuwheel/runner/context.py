@@ -1,4 +1,4 @@
-"""What the jobs of a run share, and what the steps of a job share."""
+"""The state that the jobs of a run share, and the state that the steps of a job share."""
 
 import threading
 import time
@@ -23,7 +23,7 @@ from gpuwheel.runner.store.records import JobRecord, RunRecord
 
 
 class JobStore(Protocol):
-    """As much of the run store as a job uses."""
+    """The part of the run store that a job uses. On a fleet's node, it is a proxy for the coordinator's store."""
 
     @property
     def artifacts(self) -> Artifacts: ...
@@ -32,6 +32,8 @@ class JobStore(Protocol):
 
 
 class RunContext(Struct, frozen=True):
+    """What every job of one attempt of a run has access to."""
+
     request: RunRequest
     record: RunRecord
     store: JobStore
@@ -53,7 +55,7 @@ class ContainerSpec(Struct, frozen=True):
 
 
 class JobSpec(Struct, frozen=True):
-    """One cell, ready to run."""
+    """Everything that is needed to run one cell of a job, here or on another machine."""
 
     record: JobRecord
     job: Job
@@ -66,7 +68,7 @@ class JobSpec(Struct, frozen=True):
 
 
 class Cancellation:
-    """Asks a job to stop. Steps that run regardless get some time, and are then ended too."""
+    """A request that a job stop. Steps that go on regardless, as with always(), are ended after a grace period."""
 
     def __init__(self) -> None:
         self.reason = ""
@@ -74,12 +76,14 @@ class Cancellation:
         self._lock = threading.Lock()
 
     def request(self, reason: str, grace: float = 300) -> None:
+        """Ask the job to stop within `grace` seconds. The first reason and the earliest deadline are kept."""
         with self._lock:
             self._deadline = min(self._deadline, time.monotonic() + grace)
             self.reason = self.reason or reason
 
     @property
     def grace(self) -> float:
+        """The seconds that are left of the grace period."""
         return max(0, self._deadline - time.monotonic())
 
     @property
@@ -88,29 +92,42 @@ class Cancellation:
 
 
 class JobContext(Struct):
+    """The state of one running job, which its steps and built-in actions read and add to."""
+
     run: RunContext
     folder: JobFolder
     log: JobLog
     maps_tmp: bool
+    """Whether the job's /tmp is a folder of its own, and not the host's."""
     in_container: bool = False
     env: dict[str, str] = {}
     paths: list[str] = []
-    """Added to the front of PATH, latest last."""
+    """The folders that steps have added to the front of PATH, with the latest last."""
     summary: list[str] = []
     cases: list[JunitCase] = []
     posts: list[Callable[[], None]] = []
+    """The post steps of its actions, which run in reverse order after all other steps."""
 
     def path(self, text: str) -> Path:
-        """Translate a path that the job names. Built-in actions run outside the sandbox, so it must be the job's."""
-        folder = self.folder
-        path = folder.home / text[2:] if text == "~" or text.startswith("~/") else folder.workspace / text
+        """Return the host's path for a path that the job names.
+
+        Built-in actions run outside the sandbox, so this refuses a path that is not the job's own.
+        """
+        if text == "~" or text.startswith("~/"):
+            path = self.folder.home / text[2:]
+        else:
+            path = self.folder.workspace / text
+
         if self.maps_tmp and path.is_relative_to("/tmp") and not path.is_relative_to(self.run.scratch):
-            path = folder.root / "tmp" / path.relative_to("/tmp")
+            path = self.folder.root / "tmp" / path.relative_to("/tmp")
         return self.confined(path)
 
     def confined(self, path: Path) -> Path:
-        real = path.resolve()
-        is_host_tmp = not self.maps_tmp and real.is_relative_to("/tmp") and not path.is_relative_to(self.folder.root)
-        if not (real.is_relative_to(self.folder.root) or real.is_relative_to(self.run.sources.shared) or is_host_tmp):
-            raise InputError(f"{path} leads outside the job's folders", remedy="Keep to the workspace, ~ and /tmp.")
-        return path
+        """Return a path as it is, after checking that it stays in the job's folders when its links are followed."""
+        target = path.resolve()
+        if target.is_relative_to(self.folder.root) or target.is_relative_to(self.run.sources.shared):
+            return path
+        # A job that shares the host's /tmp may name it, but may not reach it through a link in its own folder.
+        if not self.maps_tmp and target.is_relative_to("/tmp") and not path.is_relative_to(self.folder.root):
+            return path
+        raise InputError(f"{path} leads outside the job's folders", remedy="Keep to the workspace, ~ and /tmp.")

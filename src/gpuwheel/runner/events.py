@@ -1,4 +1,4 @@
-"""What the engine reports as it goes. The store and the views listen."""
+"""The events that a run emits as it goes. The store's recorder and the views listen to them."""
 
 from collections.abc import Callable
 
@@ -8,23 +8,29 @@ from gpuwheel.runner.store.records import JobRecord, RunRecord
 
 
 class RunStarted(Struct, frozen=True):
+    """A run has started, and none of its jobs has yet."""
+
     run: RunRecord
     notices: tuple[str, ...]
-    """What will not run, or not as on GitHub."""
+    """Warnings about what will not run, or will not run as it does on GitHub."""
 
 
 class JobChanged(Struct, frozen=True):
-    """A job has started or ended; its conclusion says which."""
+    """A job has been queued, has started or has ended; its conclusion says which."""
 
     job: JobRecord
 
 
 class StepStarted(Struct, frozen=True):
+    """The step with this name has started."""
+
     job: JobRecord
     step: str
 
 
 class JobOutput(Struct, frozen=True):
+    """A job has written lines to its log."""
+
     job: JobRecord
     lines: bytes
     """Whole lines, with secrets masked."""

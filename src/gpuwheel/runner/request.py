@@ -1,4 +1,4 @@
-"""What to run, and how. A rerun starts from the stored request, which never holds a secret."""
+"""The request for a run, and the functions that read its parts from the command line."""
 
 import io
 import re
@@ -15,6 +15,8 @@ _HIDDEN_BACKSLASH = "\ud800"
 
 
 class RunRequest(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Says which workflow to run, and how. A rerun starts from the stored request, which never contains a secret."""
+
     folder: str
     workflow: str
     event: str | None = None
@@ -62,23 +64,35 @@ class RunRequest(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def request_for(name: str | None) -> RunRequest:
-    """Find a workflow by its path or its name, or else the repository's only one."""
+    """Return a request to run the workflow with this path or name, or else the repository's only one."""
     folder = repository_of(Path.cwd()) or Path.cwd()
-    usual = sorted(file for file in folder.glob(".github/workflows/*") if file.suffix.lower() in (".yml", ".yaml"))
+    file = _find_workflow(folder, name).absolute()
+    if file.is_relative_to(folder):
+        file = file.relative_to(folder)
+    return RunRequest(str(folder), str(file))
+
+
+def _find_workflow(folder: Path, name: str | None) -> Path:
+    """Return the file that `name` is the path of, or else the one in .github/workflows that it names."""
     if name and Path(name).is_file():
-        named = [Path(name)]
-    else:
-        named = [file for file in usual if name in (None, file.name, file.stem)]
-    if len(named) != 1:
-        remedy = f".github/workflows has {', '.join(file.name for file in usual) or 'none'}."
-        if name is None:
-            raise InputError("name the workflow to run", remedy=f"{remedy} Or run `gpuwheel init`.")
-        raise InputError(f"there is {'more than one' if named else 'no'} workflow {name!r}", remedy=remedy)
-    file = named[0].absolute()
-    return RunRequest(str(folder), str(file.relative_to(folder) if file.is_relative_to(folder) else file))
+        return Path(name)
+
+    files = sorted(file for file in folder.glob(".github/workflows/*") if file.suffix.lower() in (".yml", ".yaml"))
+    matching = [file for file in files if name in (None, file.name, file.stem)]
+    if len(matching) == 1:
+        return matching[0]
+
+    file_names = ", ".join(file.name for file in files)
+    remedy = f".github/workflows has {file_names or 'none'}."
+    if name is None:
+        raise InputError("name the workflow to run", remedy=f"{remedy} Or run `gpuwheel init`.")
+    if matching:
+        raise InputError(f"there is more than one workflow {name!r}", remedy=remedy)
+    raise InputError(f"there is no workflow {name!r}", remedy=remedy)
 
 
 def parse_pairs(texts: tuple[str, ...], option: str) -> dict[str, str]:
+    """Parse the NAME=VALUE arguments of an option. Errors name the `option`."""
     for text in texts:
         if "=" not in text.lstrip("="):
             raise InputError(f"{text!r} has no value", where=option, remedy="Write NAME=VALUE.")
@@ -95,13 +109,16 @@ def read_pairs(path: Path) -> dict[str, str]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError("is not UTF-8 text", where=str(path), remedy="Save it as UTF-8.") from None
+
     pairs = {}
     # python-dotenv would turn the \n of a quoted password or path into a line break.
     for entry in parse_stream(io.StringIO(text.replace("\\", _HIDDEN_BACKSLASH))):
         if entry.key is None and not entry.error:
             continue  # A comment, or the empty lines at the end.
         if entry.key is None or entry.value is None or not re.fullmatch(r"[\w-]+", entry.key):
-            empty_lines = entry.original.string.removesuffix(entry.original.string.lstrip()).count("\n")
+            # An entry starts with the empty lines before it.
+            written = entry.original.string
+            empty_lines = written.removesuffix(written.lstrip()).count("\n")
             remedy = "Correct or remove the line. A value that starts with a quote must end with it."
             raise InputError("is not NAME=VALUE", where=f"{path}:{entry.original.line + empty_lines}", remedy=remedy)
         pairs[entry.key] = entry.value.replace(_HIDDEN_BACKSLASH, "\\")

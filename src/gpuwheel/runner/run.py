@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuwheel.core.ci_event import UNTRUSTED
-from gpuwheel.core.errors import GpuwheelError, InputError, suggest
+from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.git import commit_of, history_folders
 from gpuwheel.core.locations import data_dir
 from gpuwheel.core.scratch import scratch_folder
@@ -20,21 +20,23 @@ from gpuwheel.runner import github
 from gpuwheel.runner.context import RunContext
 from gpuwheel.runner.events import Listener, RunStarted
 from gpuwheel.runner.language.expressions.values import to_text
+from gpuwheel.runner.language.inputs import resolve_inputs
 from gpuwheel.runner.language.model import Workflow, parse_workflow, read_source
 from gpuwheel.runner.language.templates import render_text
-from gpuwheel.runner.language.triggers import resolve_inputs, why_not_triggered
+from gpuwheel.runner.language.triggers import why_not_triggered
 from gpuwheel.runner.logs.masking import Masker
 from gpuwheel.runner.machine.isolation import Isolation
 from gpuwheel.runner.placement.local import Placement, ThisMachine, in_threads
 from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.requirements.steps import RequirementFinder
-from gpuwheel.runner.scheduling.attempts import source_state, what_changed, with_true_ref
+from gpuwheel.runner.scheduling.attempts import source_state, what_changed, with_checked_out_ref
 from gpuwheel.runner.scheduling.expansion import Expander
 from gpuwheel.runner.scheduling.graph import JobCell, WorkflowCall, cells_under
 from gpuwheel.runner.scheduling.groups import ConcurrencyQueue
 from gpuwheel.runner.scheduling.recorder import Recorder
 from gpuwheel.runner.scheduling.scheduler import Executor, Scheduler
-from gpuwheel.runner.scheduling.support import survey
+from gpuwheel.runner.scheduling.selection import MatrixSelection, select_jobs
+from gpuwheel.runner.scheduling.support import find_notices
 from gpuwheel.runner.sources import RunSources
 from gpuwheel.runner.sources.working_tree import committed_file
 from gpuwheel.runner.store.concurrency import ConcurrencyGroups
@@ -43,6 +45,15 @@ from gpuwheel.runner.store.runs import Store
 
 INTERRUPTED = "The run was interrupted"
 _HEARTBEAT_SECONDS = 0.5
+_GRACE_SECONDS = 5
+# The first of these conclusions that any job has decides the run's.
+_RUN_CONCLUSIONS: dict[str, RunConclusion] = {
+    "failure": "failure",
+    "cancelled": "cancelled",
+    "not-run": "partial",
+    "planned": "planned",
+    "success": "success",
+}
 
 
 def run_workflow(
@@ -55,146 +66,179 @@ def run_workflow(
     again: RunRecord | None = None,
     keep_successes: bool = False,
 ) -> RunRecord:
-    """`again` is the last attempt of a run that is to have another."""
-    if missing := [name for name in request.secret_names if name not in secrets]:
+    """Run a workflow, or only plan it if `dry`, and return the record of the run.
+
+    For a rerun, `again` is the run's last attempt. With `keep_successes`, its successful jobs do not run again.
+    """
+    missing = [name for name in request.secret_names if name not in secrets]
+    if missing:
         remedy = f"Secrets are not stored. Give them again, as with --secret {missing[0]}."
         raise InputError(f"the run had the secrets {', '.join(missing)}", remedy=remedy)
-    current = with_true_ref(request, again) if again else request
+
+    current = request
+    if again:
+        current = with_checked_out_ref(request, again)
+
     with scratch_folder("jobs") as scratch:
         run = _Run(current, secrets, scratch, placement or ThisMachine(request))
         if not again and (reason := _why_skipped(request, run.workflow, run.trigger)):
             return replace(run.record, conclusion="skipped", reason=f"{reason}; --ignore-filters runs it anyway")
-        if current.ref != request.ref and _why_ref_is_refused(current, run.workflow, run.trigger):
+        if current.ref != request.ref and not _passes_ref_filters(current, run.workflow, run.trigger):
             raise InputError(
                 f"{request.ref} is not what is checked out, and the workflow does not run on {current.ref}",
                 remedy=f"Check out {request.ref}, or move it to this commit.",
             )
-        if not (again or dry):
-            _check_tag_is_checked_out(Path(request.folder), run.trigger)
         if dry:
-            return run.rehearse(listener)
+            return run.dry_run(listener)
+
+        if not again:
+            _check_tag_is_checked_out(Path(request.folder), run.trigger)
         if request.matrix:
-            run.rehearse(lambda _event: None)  # Finds a mistake in the selection before anything runs.
+            run.dry_run(lambda _event: None)  # Finds a mistake in the selection before anything runs.
         with closing(Store(data_dir())) as store:
-            return run.perform(store, listener, again, keep_successes=keep_successes)
+            return run.execute(store, listener, again, keep_successes=keep_successes)
 
 
 class _Run:
-    """A request whose workflow has been read and checked."""
+    """A request whose workflow has been read and checked, and which can now be planned or executed."""
 
     def __init__(self, request: RunRequest, secrets: Mapping[str, str], scratch: Path, placement: Placement) -> None:
+        folder = Path(request.folder)
         self._placement = placement
-        self._folder = Path(request.folder)
         self._scratch = scratch
-        if request.like_github:
-            self._text = committed_file(self._folder, request.workflow)
-        elif request.workflow_text is None:
-            self._text = read_source(self._folder / request.workflow, request.workflow)
-        else:
-            self._text = request.workflow_text.encode()
+
+        self._text = _read_workflow(request)
         self.workflow = parse_workflow(self._text, request.workflow)
         self.trigger = github.describe(request, self.workflow)
-        self._contexts = _contexts(request, self.workflow, self.trigger, secrets)
-        self._github = about = self._contexts["github"]
+        self._contexts = _workflow_contexts(request, self.workflow, self.trigger, secrets)
+        self._github = self._contexts["github"]
         self._request = replace(
-            request, event=about["event_name"], ref=self.trigger.source_ref, secret_names=tuple(secrets)
+            request, event=self._github["event_name"], ref=self.trigger.source_ref, secret_names=tuple(secrets)
         )
+
         self._masker = Masker()
         for secret in secrets.values():
             self._masker.add(secret)
-        named = render_text(self.workflow.run_name, self._contexts)
-        title = self._masker.mask_text(named or self.trigger.title or self.workflow.name)
-        facts = (title, self.workflow.file, about["event_name"], about["ref"], about["sha"])
-        graph = {job: tuple(needs) for job, needs in self.workflow.needs.items()}
-        self.record = RunRecord(None, 1, *facts, time.time(), repository=about["repository"], graph=graph)
-        self._selected = _selected(self.workflow, request.jobs)
+        self.record = self._new_record()
+
+        self._selected = select_jobs(self.workflow, request.jobs)
         self._has_checked_matrix = False
         self._sources = RunSources(request, scratch)
-        self._notices = list(dict.fromkeys(survey(self.workflow, self._folder, self._sources)))
-        readable = [self._sources.shared, *history_folders(self._folder)]
-        self._isolation = Isolation(request, readable, github.untrusted_scope(about))
+        self._notices = list(dict.fromkeys(find_notices(self.workflow, folder, self._sources)))
+        readable = [self._sources.shared, *history_folders(folder)]
+        self._isolation = Isolation(request, readable, github.untrusted_scope(self._github))
 
-    def rehearse(self, listener: Listener) -> RunRecord:
+    def dry_run(self, listener: Listener) -> RunRecord:
+        """Plan every job without running or storing anything. Check --matrix, if all matrices could be expanded."""
         recorder = Recorder(self.record, None, self._masker, listener)
-        scheduler = self._scheduler(self.record, recorder, {})
-        record = self._conclude(self.record, scheduler, recorder, lambda: False)
-        if not any(_hides_a_matrix(cell) for cell in cells_under(scheduler.top)):
-            scheduler.expander.check_selection()
+        scheduler = self._new_scheduler(self.record, recorder, reusable={})
+        record = self._run_jobs(self.record, scheduler, recorder, is_cancel_requested=lambda: False)
+
+        if not any(_may_hide_a_matrix(cell) for cell in cells_under(scheduler.top)):
+            scheduler.expander.selection.check()
             self._has_checked_matrix = True
         return record
 
-    def perform(self, store: Store, listener: Listener, again: RunRecord | None, *, keep_successes: bool) -> RunRecord:
+    def execute(self, store: Store, listener: Listener, again: RunRecord | None, *, keep_successes: bool) -> RunRecord:
+        """Run the jobs, and store the result as a new run, or as another attempt of `again`."""
         source = source_state(self._request, self.trigger, self.workflow, self._text, self._sources)
         self._notices += self._placement.prepare(self._sources, self._isolation, self._github["event"])
         record = replace(self.record, id=again.id if again else None, source=source)
         stored_request = msgspec.json.encode(replace(self._request, outputs={}))
         record = store.begin(record, self._github["repository"], stored_request)
-        earlier = {}
+
+        reusable = {}
         if again:
             last = store.run(again.id or 0, record.attempt - 1)
             if change := what_changed(last.source, source):
                 self._notices.append(f"Every job runs again, and earlier artifacts are deleted, because {change}.")
             elif keep_successes:
-                earlier = {job.key: job for job in last.jobs if job.conclusion == "success"}
+                reusable = {job.key: job for job in last.jobs if job.conclusion == "success"}
 
         recorder = Recorder(record, store, self._masker, listener)
         context = RunContext(
             self._request, record, store, self._sources, self._isolation, self._masker, self._scratch, recorder
         )
-        scheduler = self._scheduler(
-            record, recorder, earlier, in_threads(self._placement, context, store), store.groups
-        )
-        record = self._conclude(record, scheduler, recorder, _Heartbeat(store, record))
+        executor = in_threads(self._placement, context, store)
+        scheduler = self._new_scheduler(record, recorder, reusable, executor, store.groups)
+        record = self._run_jobs(record, scheduler, recorder, _Heartbeat(store, record))
+
         if not self._has_checked_matrix:
-            record = _failed_if_matrix_selected_nothing(record, scheduler.expander)
+            record = _fail_if_selection_is_wrong(record, scheduler.expander.selection)
         store.update(record)
         return replace(record, artifacts=tuple(store.artifacts.of_run(record.id or 0).values()))
 
-    def _scheduler(
+    def _new_record(self) -> RunRecord:
+        """Return the record of the run before it starts. It gets its id from the store."""
+        run_name = render_text(self.workflow.run_name, self._contexts)
+        return RunRecord(
+            id=None,
+            attempt=1,
+            title=self._masker.mask_text(run_name or self.trigger.title or self.workflow.name),
+            workflow=self.workflow.file,
+            event=self._github["event_name"],
+            ref=self._github["ref"],
+            sha=self._github["sha"],
+            started=time.time(),
+            repository=self._github["repository"],
+            graph={job_id: tuple(needs) for job_id, needs in self.workflow.needs.items()},
+        )
+
+    def _new_scheduler(
         self,
         record: RunRecord,
         recorder: Recorder,
-        earlier: Mapping[str, JobRecord],
+        reusable: Mapping[str, JobRecord],
         executor: Executor | None = None,
         groups: ConcurrencyGroups | None = None,
     ) -> Scheduler:
-        number = str(record.id or 0)
-        about = self._github | {"run_id": number, "run_number": number, "run_attempt": str(record.attempt)}
+        """Return a scheduler for one attempt. Without an executor, it does a dry run."""
+        run_id = str(record.id or 0)
+        github_context = self._github | {"run_id": run_id, "run_number": run_id, "run_attempt": str(record.attempt)}
         finder = RequirementFinder(self._request, self._sources)
+        selection = MatrixSelection(self._request.matrix)
         return Scheduler(
-            top=WorkflowCall(self.workflow, self._contexts | {"github": about}),
-            expander=Expander(self._request, self._placement.pool(), self._sources, finder),
+            top=WorkflowCall(self.workflow, self._contexts | {"github": github_context}),
+            expander=Expander(self._request, self._placement.pool(), self._sources, finder, selection),
             executor=executor,
-            tickets=ConcurrencyQueue(groups, about["repository"], self._masker.mask_text),
+            concurrency=ConcurrencyQueue(groups, github_context["repository"], self._masker.mask_text),
             emit=recorder,
             selected=self._selected,
-            earlier=earlier,
+            reusable=reusable,
         )
 
-    def _conclude(
+    def _run_jobs(
         self, record: RunRecord, scheduler: Scheduler, recorder: Recorder, is_cancel_requested: Callable[[], bool]
     ) -> RunRecord:
+        """Run the scheduler to its end, and return the record with the jobs and the run's conclusion."""
         recorder(RunStarted(record, tuple(self._notices)))
-        _drive(scheduler, is_cancel_requested)
-        jobs, reason = tuple(recorder.jobs.values()), scheduler.cancel_reason
-        remarks = [Annotation("warning", None, notice) for notice in self._notices]
-        remarks += [Annotation("error", None, reason)] if reason else []
-        conclusion: RunConclusion = "cancelled" if reason else _conclusion(jobs)
-        lacks_cells = any(node.not_run for node in scheduler.top.nodes.values())
-        if conclusion == "success" and lacks_cells and self._request.needs_all_cells:
+        _run_until_done_or_cancelled(scheduler, is_cancel_requested)
+
+        jobs = tuple(recorder.jobs.values())
+        conclusion = _run_conclusion(jobs)
+        annotations = [Annotation("warning", None, notice) for notice in self._notices]
+        if scheduler.cancel_reason:
+            conclusion = "cancelled"
+            annotations.append(Annotation("error", None, scheduler.cancel_reason))
+
+        has_left_out_cells = any(node.not_run for node in scheduler.top.nodes.values())
+        if conclusion == "success" and has_left_out_cells and self._request.needs_all_cells:
             conclusion = "partial"
         return replace(
             record,
             conclusion=conclusion,
-            reason=reason,
-            annotations=tuple(remarks),
+            reason=scheduler.cancel_reason,
+            annotations=tuple(annotations),
             seconds=time.time() - record.started,
             jobs=jobs,
         )
 
 
 class _Heartbeat:
-    """Says whether the run is to be cancelled. It also stores the run's age, which is all that `kill -9` leaves."""
+    """A callable that says whether someone has asked the store to cancel the run.
+
+    It also keeps the run's duration in the store up to date, since that is all that is left after `kill -9`.
+    """
 
     def __init__(self, store: Store, record: RunRecord) -> None:
         self._store = store
@@ -209,40 +253,64 @@ class _Heartbeat:
         return self._store.is_cancel_requested(self._record)
 
 
-def _contexts(
+def _read_workflow(request: RunRequest) -> bytes:
+    """Return the text of the workflow: as it is committed for --like-github, or else the request's or the file's."""
+    folder = Path(request.folder)
+    if request.like_github:
+        return committed_file(folder, request.workflow)
+    if request.workflow_text is not None:
+        return request.workflow_text.encode()
+    return read_source(folder / request.workflow, request.workflow)
+
+
+def _workflow_contexts(
     request: RunRequest, workflow: Workflow, trigger: github.Trigger, secrets: Mapping[str, str]
 ) -> dict[str, Any]:
-    about: dict[str, Any] = trigger.context | {"token": secrets.get("GITHUB_TOKEN", "")}
-    contexts = {"github": about, "vars": request.vars, "secrets": {"GITHUB_TOKEN": "", **secrets}, "inputs": {}}
-    event = workflow.events.get(about["event_name"])
-    declared = (event.get("inputs") if isinstance(event, dict) else None) or {}
+    """Return the contexts that the whole workflow shares: `github`, `vars`, `secrets` and `inputs`."""
+    github_context: dict[str, Any] = trigger.context | {"token": secrets.get("GITHUB_TOKEN", "")}
+    contexts = {
+        "github": github_context,
+        "vars": request.vars,
+        "secrets": {"GITHUB_TOKEN": "", **secrets},
+        "inputs": {},
+    }
+
+    event_settings = workflow.events.get(github_context["event_name"])
+    declared: Mapping[str, Any] = {}
+    if isinstance(event_settings, dict):
+        declared = event_settings.get("inputs") or {}
     given = request.payload.get("inputs", {}) | request.inputs
     inputs = resolve_inputs(declared, given, contexts, from_text=True)
-    if declared:
-        about["event"] = about["event"] | {"inputs": {name: to_text(value) for name, value in inputs.items()}}
     contexts["inputs"] = inputs
-    variables = workflow.env
-    if isinstance(variables, dict) and render_text(variables.get(UNTRUSTED), contexts) == "true":
-        about[github.MARKED_UNTRUSTED] = True
+    if declared:
+        # Unlike `inputs`, `github.event.inputs` has only text.
+        texts = {name: to_text(value) for name, value in inputs.items()}
+        github_context["event"] = github_context["event"] | {"inputs": texts}
+
+    if isinstance(workflow.env, dict) and render_text(workflow.env.get(UNTRUSTED), contexts) == "true":
+        github_context[github.MARKED_UNTRUSTED] = True
     return contexts
 
 
 def _why_skipped(request: RunRequest, workflow: Workflow, trigger: github.Trigger) -> str:
+    """Return the reason why the workflow's filters skip this event, or an empty string if they do not."""
     if request.ignore_filters:
         return ""
+
     event = trigger.context["event_name"]
     filters = workflow.events.get(event, ())
-    has_path_filter = "paths" in filters or "paths-ignore" in filters
-    files = github.changed_files(Path(request.folder), trigger) if has_path_filter else None
+    changed = None
+    if "paths" in filters or "paths-ignore" in filters:
+        changed = github.changed_files(Path(request.folder), trigger)
     action = trigger.context["event"].get("action")
-    return why_not_triggered(workflow, event, trigger.filtered_ref, action, files)
+    return why_not_triggered(workflow, event, trigger.filtered_ref, action, changed)
 
 
-def _why_ref_is_refused(request: RunRequest, workflow: Workflow, trigger: github.Trigger) -> str:
-    """Apply the filters of branches and tags. Those of paths do not hold up a rerun."""
+def _passes_ref_filters(request: RunRequest, workflow: Workflow, trigger: github.Trigger) -> bool:
+    """Say whether a rerun's ref passes the filters of branches and tags. Path filters do not apply to a rerun."""
     if request.ignore_filters:
-        return ""
-    return why_not_triggered(workflow, trigger.context["event_name"], trigger.filtered_ref, None, None)
+        return True
+    return not why_not_triggered(workflow, trigger.context["event_name"], trigger.filtered_ref, None, None)
 
 
 def _check_tag_is_checked_out(folder: Path, trigger: github.Trigger) -> None:
@@ -256,46 +324,43 @@ def _check_tag_is_checked_out(folder: Path, trigger: github.Trigger) -> None:
         )
 
 
-def _selected(workflow: Workflow, wanted: Sequence[str]) -> set[str]:
-    for name in wanted:
-        if name not in workflow.jobs:
-            remedy = suggest(name, workflow.jobs, otherwise=f"The jobs are {', '.join(workflow.jobs)}.")
-            raise InputError(f"there is no job {name!r}", where="--job", remedy=remedy)
-    selected = set(wanted or workflow.jobs)
-    for job_id, needs in reversed(workflow.needs.items()):
-        selected.update(needs if job_id in selected else ())
-    return selected
-
-
-def _hides_a_matrix(cell: JobCell) -> bool:
+def _may_hide_a_matrix(cell: JobCell) -> bool:
     """Say whether a cell of a dry run stands for a matrix, or for a called workflow, that could not be worked out."""
     if not cell.record.waits_on or cell.called:
         return False
-    return bool(cell.node.job.uses) or (cell.node.job.strategy is not None and not cell.record.matrix)
+    job = cell.node.job
+    if job.uses:
+        return True
+    return job.strategy is not None and not cell.record.matrix
 
 
-def _failed_if_matrix_selected_nothing(record: RunRecord, expander: Expander) -> RunRecord:
-    """Check --matrix after a run whose matrices came from the outputs of its jobs."""
+def _fail_if_selection_is_wrong(record: RunRecord, selection: MatrixSelection) -> RunRecord:
+    """Return the record as failed if --matrix fits no cell. Matrices that jobs compute can only be checked now."""
     if record.conclusion in ("failure", "cancelled"):
         return record  # It may have ended before the matrix in question.
     try:
-        expander.check_selection()
+        selection.check()
     except InputError as error:
         annotations = (*record.annotations, Annotation("error", None, str(error)))
         return replace(record, conclusion="failure", reason=str(error), annotations=annotations)
     return record
 
 
-def _drive(scheduler: Scheduler, is_cancel_requested: Callable[[], bool]) -> None:
-    """Signals only count; the scheduler acts on them between its steps, where its state is whole."""
-    signals: list[int] = []
-    known = (each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP"))
-    names = [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
-    handlers = {number: signal.signal(number, lambda received, _frame: signals.append(received)) for number in names}
+def _run_until_done_or_cancelled(scheduler: Scheduler, is_cancel_requested: Callable[[], bool]) -> None:
+    """Run the scheduler, and cancel it on a signal or on request. A second signal ends the grace period.
+
+    The handlers only note a signal. The scheduler acts on it between two passes, where its state is consistent.
+    """
+    received: list[int] = []
+    previous_handlers = {}
+    for number in signal.Signals:
+        if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and signal.getsignal(number) != signal.SIG_IGN:
+            previous_handlers[number] = signal.signal(number, lambda signum, _frame: received.append(signum))
 
     def poll() -> None:
-        if signals:
-            scheduler.interrupt(INTERRUPTED, grace=5 if len(signals) == 1 else 0)
+        if received:
+            grace = _GRACE_SECONDS if len(received) == 1 else 0
+            scheduler.interrupt(INTERRUPTED, grace)
         elif is_cancel_requested():
             scheduler.cancel("The run was canceled with `gpuwheel runs cancel`")
 
@@ -306,12 +371,18 @@ def _drive(scheduler: Scheduler, is_cancel_requested: Callable[[], bool]) -> Non
             cell.cancellation.request(INTERRUPTED, grace=0)
         raise
     finally:
-        for number, handler in handlers.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
 
 
-def _conclusion(jobs: Sequence[JobRecord]) -> RunConclusion:
-    results = {"success" if job.conclusion == "failure" and job.continue_on_error else job.conclusion for job in jobs}
-    ranking: dict[str, RunConclusion] = {"failure": "failure", "cancelled": "cancelled", "not-run": "partial"}
-    ranking |= {"planned": "planned", "success": "success"}
-    return next((conclusion for result, conclusion in ranking.items() if result in results), "skipped")
+def _run_conclusion(jobs: Sequence[JobRecord]) -> RunConclusion:
+    """Return a run's conclusion from those of its jobs. A failure with continue-on-error counts as a success."""
+    conclusions = set()
+    for job in jobs:
+        is_tolerated = job.conclusion == "failure" and job.continue_on_error
+        conclusions.add("success" if is_tolerated else job.conclusion)
+
+    for job_conclusion, run_conclusion in _RUN_CONCLUSIONS.items():
+        if job_conclusion in conclusions:
+            return run_conclusion
+    return "skipped"

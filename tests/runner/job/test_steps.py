@@ -97,7 +97,8 @@ def test_secrets_are_masked_everywhere_and_never_stored(repo, tmp_path):
     for secret in ("s3cr", "t0ken", "first-half", "second-half", "made-at-2", "Y3IzdC10MGtl"):
         assert secret not in result.text
         assert secret.encode() not in stored
-    assert (result.jobs["a"]["outputs"], result.jobs["a"]["summary"]) == ({}, "***\n")
+    assert result.jobs["a"]["outputs"] == {}
+    assert result.jobs["a"]["summary"] == "***\n"
 
 
 def test_the_host_is_read_only_and_the_home_hidden(repo, tmp_path):

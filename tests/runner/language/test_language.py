@@ -6,9 +6,10 @@ import textwrap
 import pytest
 
 from gpuwheel.core.errors import InputError
+from gpuwheel.runner.language.inputs import resolve_inputs
 from gpuwheel.runner.language.matrix import expand_matrix
 from gpuwheel.runner.language.model import load_workflow, parse_workflow
-from gpuwheel.runner.language.triggers import resolve_inputs, why_not_triggered
+from gpuwheel.runner.language.triggers import why_not_triggered
 
 JOB = "on: push\njobs:\n  a:\n    runs-on: x\n"
 STEPS = JOB + "    steps:\n"
@@ -56,7 +57,8 @@ def load(tmp_path):
 def test_what_github_rejects_is_rejected_with_its_place(load, text, place, words):
     with pytest.raises(InputError) as caught:
         load(text)
-    assert (caught.value.where, words in str(caught.value)) == (f"w.yml:{place}", True), caught.value
+    assert caught.value.where == f"w.yml:{place}"
+    assert words in str(caught.value)
 
 
 def test_yaml_that_would_exhaust_the_reader(load):
@@ -119,7 +121,7 @@ def test_push_filters(load, filters, ref, changed, starts):
     assert (why_not_triggered(workflow, "push", f"refs/{ref}", None, changed) == "") is starts
 
 
-def test_what_github_passes_over_gets_a_remark(load):
+def test_what_github_ignores_gets_a_remark(load):
     on = "{create: {tags: [v*]}, push: {branch: main}}"
     workflow = load(STEPS.replace("push", on) + "    - {run: x, timeout-minutes: 1.50, env: {A: 3.10, B: 12.8}}")
     assert workflow.events == {"create": {}, "push": {}}

@@ -98,14 +98,16 @@ def test_continue_on_error_and_timeouts(repo):
           - run: echo ${{ steps.slow.outcome }} ${{ steps.slow.conclusion }} ${{ needs.tolerated.result }}
     """)
     result = repo.run()
-    assert (result.json["conclusion"], result.conclusions["tolerated"]) == ("success", "failure")
+    assert result.json["conclusion"] == "success"
+    assert result.conclusions["tolerated"] == "failure"
     assert "[after] failure success success" in result.err
 
     repo.workflow(
         "a: {runs-on: linux, timeout-minutes: 0.01, steps: [run: sleep 60, {run: echo tidy, if: cancelled()}]}"
     )
     result = repo.run(expect=1)
-    assert (result.conclusions["a"], "[a] tidy" in result.err) == ("cancelled", True)
+    assert result.conclusions["a"] == "cancelled"
+    assert "[a] tidy" in result.err
     assert "maximum execution time" in result.json["annotations"][0]["message"]
 
 
@@ -158,7 +160,8 @@ def test_what_this_machine_cannot_run_makes_the_run_partial(repo):
     repo.run("--strict", expect=3)
     repo.run("--job", "release", expect=3)
     selected = repo.run("--label", "big-box", "--job", "after", "--matrix", "os=big-box")
-    assert (selected.json["conclusion"], selected.conclusions["build (big-box)"]) == ("success", "success")
+    assert selected.json["conclusion"] == "success"
+    assert selected.conclusions["build (big-box)"] == "success"
 
 
 def test_only_a_gpu_job_sees_the_gpu_and_only_one_at_a_time(repo, tmp_path):
@@ -248,7 +251,8 @@ def test_a_dry_run_lists_what_can_be_known_and_what_waits(repo, tmp_path):
           steps: [run: exit 1]
     """)
     result = repo.run("--dry-run")
-    assert (result.json["conclusion"], result.json["id"]) == ("planned", None)
+    assert result.json["conclusion"] == "planned"
+    assert result.json["id"] is None
     assert [artifact["name"] for artifact in result.json["artifacts"]] == ["Linux-v1", "Windows-v1"]
     assert result.jobs["dynamic"]["waits_on"] == ["plan.list"]
     assert result.jobs["known (linux)"]["waits_on"] == ["env.LATER (an artifact's name)"]
@@ -285,7 +289,8 @@ def test_a_newer_run_replaces_the_one_that_waits(repo, level):
     replaced = repo.start("--var", "PAUSE=0", until="group deploy")
     newest = repo.start("--var", "PAUSE=0", until="group deploy")
     assert ended(replaced)["conclusion"] == "cancelled"
-    assert (running.poll(), newest.poll()) == (None, None)
+    assert running.poll() is None
+    assert newest.poll() is None
     repo.gpuwheel("runs", "cancel", 1)
     assert [ended(running)["conclusion"], ended(newest)["conclusion"]] == ["cancelled", "success"]
 
@@ -372,5 +377,7 @@ def test_a_dry_run_says_why_it_skips_and_invents_no_artifact(repo):
 def test_labels_of_other_processors_and_gpu_vendors():
     assert requirements_of_labels(["ubuntu-24.04-ppc64le"], {}).unknown == ["ubuntu-24.04-ppc64le"]
     assert requirements_of_labels(["linux.rocm.gpu.2"], {}).vendor == "amd"
-    wish = requirements_of_labels(["self-hosted", "gpu", "sm86"], {})
-    assert (wish.unknown, wish.architecture, wish.gpus) == ([], "sm_86", 1)
+    requirements = requirements_of_labels(["self-hosted", "gpu", "sm86"], {})
+    assert requirements.unknown == []
+    assert requirements.architecture == "sm_86"
+    assert requirements.gpus == 1

@@ -12,8 +12,8 @@ _HARMLESS_WITH_ANY_VALUE = (
 )
 _HARMLESS = ("--init", "--rm", "--cap-add=SYS_PTRACE")
 _OTHERS_WITH_A_VALUE = ("--gpus", "--cap-add", "--ipc", "--network", "--net", "--device", "--runtime", "-v", "--volume")
-# Every container gets the host's network and its job's own GPUs.
-_ALREADY_SO = (
+# These are dropped, since every container gets the host's network and its job's own GPUs.
+_REDUNDANT_OPTIONS = (
     *("--gpus=", "--runtime=nvidia", "--device=/dev/kfd", "--device=/dev/dri", "--device=/dev/nvidia"),
     *("--network=host", "--net=host"),
 )
@@ -22,18 +22,20 @@ _ALREADY_SO = (
 def container_options(text: str, *, is_trusted: bool) -> list[str]:
     """Return the options to give to the engine. A trusted job may have any."""
     options = []
-    for option in _whole_options(text):
+    for option in _split_options(text):
         name, _, value = option.partition("=")
+        # `-e NAME` without a value would copy a variable from the engine's own environment.
         copies_our_variable = name in ("-e", "--env") and "=" not in value
-        if option.startswith(_ALREADY_SO) or copies_our_variable:
+        if option.startswith(_REDUNDANT_OPTIONS) or copies_our_variable:
             continue
+
         if is_trusted or name in _HARMLESS_WITH_ANY_VALUE or option in _HARMLESS:
             options.append(option)
         elif option == "--ipc=host":
             # Jobs ask for this to get more shared memory than 64 MB. A --shm-size of their own comes later, and wins.
             options.insert(0, f"--shm-size={usable_memory() // 2}")
         else:
-            raise _reaches_outside(f"the container option {option}")
+            raise _escape_error(f"the container option {option}")
     return options
 
 
@@ -44,7 +46,8 @@ def container_volumes(volumes: Sequence[str], untrusted_scope: str, *, is_truste
         has_source = ":" in volume
         is_host_path = has_source and volume.startswith(("/", ".", "~"))
         if is_host_path and not is_trusted:
-            raise _reaches_outside(f"the volume {volume}")
+            raise _escape_error(f"the volume {volume}")
+
         if has_source and not is_host_path and untrusted_scope:
             allowed.append(f"{untrusted_scope}-{volume}")
         else:
@@ -52,7 +55,7 @@ def container_volumes(volumes: Sequence[str], untrusted_scope: str, *, is_truste
     return allowed
 
 
-def _whole_options(text: str) -> Iterator[str]:
+def _split_options(text: str) -> Iterator[str]:
     """Yield the words of a command line, with each option that is known to take a value written as NAME=VALUE."""
     try:
         words = iter(shlex.split(text))
@@ -65,7 +68,8 @@ def _whole_options(text: str) -> Iterator[str]:
             yield word
 
 
-def _reaches_outside(what: str) -> InputError:
+def _escape_error(what: str) -> InputError:
+    """Return the error for an option or a volume that could reach outside the container."""
     return InputError(
         f"{what} could reach outside the container", remedy="If you trust the job with your files, use --allow-docker."
     )

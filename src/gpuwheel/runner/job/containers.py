@@ -22,22 +22,29 @@ def launch_container(
     is_trusted = isolation.on_host or job.run.request.allow_docker
     own_options = container_options(container.options, is_trusted=is_trusted)
     own_volumes = container_volumes(container.volumes, isolation.untrusted_scope, is_trusted=is_trusted)
+
     engine = obtain_engine()
     job.log.say(f"Starting a container of {container.image}")
     engine.pull_if_missing(container.image)
 
-    (folder.root / "tmp").mkdir()
-    (folder.root / "tmp").chmod(0o1777)
-    volumes = [f"{folder.root / 'tmp'}:/tmp", f"{folder.root}:{folder.root}"]
-    volumes += [f"{path}:{path}:ro" for path in isolation.readable if path not in (Path("/usr"), Path("/usr/local"))]
+    tmp = folder.root / "tmp"
+    tmp.mkdir()
+    tmp.chmod(0o1777)
+    volumes = [f"{tmp}:/tmp", f"{folder.root}:{folder.root}"]
+    for path in isolation.readable:
+        if path not in (Path("/usr"), Path("/usr/local")):  # These would hide the image's own programs.
+            volumes.append(f"{path}:{path}:ro")
     volumes += [f"{socket}:{socket}" for socket in sockets]
+
+    shell = list(SHELL)
+    if devices:
+        # Some programs, such as Triton, look for the driver only in the loader's cache.
+        shell = ["/bin/sh", "-c", 'ldconfig 2>/dev/null; exec "$@"', "sh", *SHELL]
 
     name = f"gpuwheel-{folder.root.parent.name}-{folder.root.name}"
     command = [engine.program, "run", "--rm", "--interactive", "--name", name, "--network", "host"]
     command += [f"--volume={volume}" for volume in [*volumes, *own_volumes]]
     command += [*gpu_options(devices), *own_options]
-    # Some programs, such as Triton, look for the driver only in the loader's cache.
-    shell = ["/bin/sh", "-c", 'ldconfig 2>/dev/null; exec "$@"', "sh", *SHELL] if devices else SHELL
     command += ["--entrypoint", shell[0], "--", container.image, *shell[1:]]
     return Launch(command, ends_with_shell=True, env=engine.env, clean_up=[engine.program, "kill", name])
 
@@ -47,6 +54,7 @@ def remove_job_folder(folder: Path, image: str | None) -> None:
     remove_tree(folder)
     if not folder.exists():
         return
+
     engine = obtain_engine()
     with suppress(process.CommandError):
         if engine.is_podman:

@@ -18,8 +18,8 @@ from gpuwheel.runner.machine.container_gpus import gpu_options
 from gpuwheel.runner.machine.engine import Engine, obtain_engine
 from gpuwheel.toolkits.programs import conda_program
 
-# It waits until its input ends, as that also does when gpuwheel is killed.
-_KEEPER = """
+# The script cleans up when it gets a line or its input ends, so it also does that when gpuwheel is killed.
+_SERVICE_SCRIPT = """
 exec >{log} 2>&1
 {service} &
 read -r _
@@ -30,8 +30,10 @@ _SECONDS_TO_START = 30
 
 
 class DockerAccess(Struct, frozen=True):
+    """What a job needs in order to reach the container engine."""
+
     sockets: Sequence[Path]
-    """What the job must be able to reach."""
+    """The engine's sockets, which must be visible in the job's sandbox or container."""
     variables: dict[str, str]
     """The settings of machine/docker.sh, and of the client that it starts."""
 
@@ -40,8 +42,11 @@ class DockerAccess(Struct, frozen=True):
 def docker_access(job: JobContext, devices: Sequence[Device], *, in_container: bool) -> Iterator[DockerAccess]:
     """Offer a job the engine's API, and afterwards remove the containers that it has started."""
     engine, root = obtain_engine(), job.folder.root
-    # Docker's own client may have plugins such as buildx, but a container cannot see it.
-    client = conda_program("docker-cli", "docker") if engine.is_podman or in_container else engine.program
+    # Docker's own client is preferred, as it may have plugins such as buildx. But a container cannot see it.
+    client = engine.program
+    if engine.is_podman or in_container:
+        client = str(conda_program("docker-cli", "docker"))
+
     # A socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="gpuwheel-", dir="/tmp") as folder:
         log = Path(folder, "log")
@@ -51,24 +56,28 @@ def docker_access(job: JobContext, devices: Sequence[Device], *, in_container: b
         else:
             address = engine.ask("context", "inspect", "--format", "{{.Endpoints.docker.Host}}").strip()
             service = "true"
-        sockets = [Path(address.removeprefix("unix://"))] if address.startswith("unix://") else []
+        sockets = []
+        if address.startswith("unix://"):
+            sockets.append(Path(address.removeprefix("unix://")))
+
         variables = {
             "DOCKER_HOST": address,
-            "GPUWHEEL_DOCKER": str(client),
-            "GPUWHEEL_DOCKER_BUILD": shlex.join(_build_command(engine, str(client), address)),
+            "GPUWHEEL_DOCKER": client,
+            "GPUWHEEL_DOCKER_BUILD": shlex.join(_build_command(engine, client, address)),
             "GPUWHEEL_DOCKER_JOB": str(root),
             "GPUWHEEL_DOCKER_TMP": str(root / "tmp") if job.maps_tmp else "/tmp",
             "GPUWHEEL_DOCKER_GPUS": shlex.join(gpu_options(devices)),
         }
-        with _keeper(engine, service, f"label=gpuwheel.job={root}", log):
-            _wait_for(sockets, log)
+        with _engine_service(engine, service, f"label=gpuwheel.job={root}", log):
+            _wait_for_sockets(sockets, log)
             yield DockerAccess(sockets, variables)
 
 
 def _build_command(engine: Engine, client: str, address: str) -> list[str]:
-    """Return what stands for `docker build`. Docker's client would ask podman for BuildKit, which it does not have."""
+    """Return what replaces `docker build`. Docker's client would ask podman for BuildKit, which podman lacks."""
     if not engine.is_podman:
         return [client, "build"]
+
     # Without these options, podman needs iptables and the right to raise its limits.
     command = [engine.program, "--remote", "--url", address, "build", "--network=host"]
     if sys.platform == "linux":
@@ -80,24 +89,25 @@ def _build_command(engine: Engine, client: str, address: str) -> list[str]:
 
 
 @contextmanager
-def _keeper(engine: Engine, service: str, label: str, log: Path) -> Iterator[None]:
-    """Run the service, and at the end remove the containers that have a label."""
-    script = _KEEPER.format(
+def _engine_service(engine: Engine, service: str, label: str, log: Path) -> Iterator[None]:
+    """Run the engine's API service during the block, and then remove the containers that have the label."""
+    script = _SERVICE_SCRIPT.format(
         log=log,
         service=service,
         engine=shlex.quote(engine.program),
         label=shlex.quote(label),
         no_wait="--time=0" if engine.is_podman else "",
     )
-    with process.conversation(["/bin/sh", "-c", script], env=engine.env) as keeper:
+    with process.conversation(["/bin/sh", "-c", script], env=engine.env) as service_shell:
         try:
             yield
         finally:
-            keeper.send(b"\n")
-            keeper.child.wait()
+            service_shell.send(b"\n")
+            service_shell.child.wait()
 
 
-def _wait_for(sockets: Sequence[Path], log: Path) -> None:
+def _wait_for_sockets(sockets: Sequence[Path], log: Path) -> None:
+    """Wait until the engine's sockets exist. If they do not in time, raise an error with the end of its log."""
     deadline = time.monotonic() + _SECONDS_TO_START
     while not all(socket.exists() for socket in sockets):
         if time.monotonic() > deadline:

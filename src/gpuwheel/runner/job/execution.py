@@ -1,4 +1,4 @@
-"""Runs one cell from an empty folder to its outputs."""
+"""Runs one cell of a job: makes its folder, starts its shell, runs its steps and collects its outputs."""
 
 import os
 import time
@@ -18,6 +18,7 @@ from gpuwheel.gpus.detect import Device, driver_search_path, only_these
 from gpuwheel.runner.context import Cancellation, JobContext, JobSpec, RunContext
 from gpuwheel.runner.events import JobOutput, StepStarted
 from gpuwheel.runner.job import reports
+from gpuwheel.runner.job.processes import ProcessRunner
 from gpuwheel.runner.job.starting import start_shell
 from gpuwheel.runner.job.step_files import StepFiles
 from gpuwheel.runner.job.steps import StepRunner
@@ -32,36 +33,31 @@ SECRET_OUTPUT = "Skip output '{}' since it may contain secret."
 
 _LARGEST_SUMMARY = 2**20
 # These name places in the user's home, which a job does not have.
-_PERSONAL = ("XDG_*", "TMPDIR", "TEMP", "TMP", "NETRC", "UV_CACHE_DIR", "PIP_CACHE_DIR")
+_HOME_VARIABLES = ("XDG_*", "TMPDIR", "TEMP", "TMP", "NETRC", "UV_CACHE_DIR", "PIP_CACHE_DIR")
 
 
 def run_job(spec: JobSpec, run: RunContext, devices: Sequence[Device], cancellation: Cancellation) -> JobRecord:
-    record, started = spec.record, time.monotonic()
-    assert record.log is not None
-    name = spec.scope["github"]["repository"].rpartition("/")[2].strip(".") or "repository"
-    folder = JobFolder(run.scratch / Path(record.log).stem, name)
-
-    def write(lines: bytes) -> None:
-        if lines:
-            run.emit(JobOutput(record, lines))
-
-    log = JobLog(record.name, run.masker, write, lambda text: job.path(text).read_bytes())
-    job = JobContext(run, folder, log, maps_tmp=not run.isolation.on_host or spec.container is not None)
-    job.in_container = spec.container is not None
+    """Run a cell on this machine, with `devices` as its GPUs, and return its final record."""
+    started = time.monotonic()
+    job = _new_job_context(spec, run)
+    folder, log = job.folder, job.log
+    record = spec.record
     runner = None
     outputs: dict[str, str] = {}
     conclusion: JobConclusion = "failure"
+
     try:
         with ExitStack() as stack:
             stack.callback(remove_tree, folder.root)
             folder.create()
-            if _is_hosted(spec, run):
+            if _acts_as_hosted_runner(spec, run):
                 from gpuwheel.runner.machine.hosted import limited_disk
 
                 stack.enter_context(limited_disk(folder.root, log.say))
-            runner = _prepare(spec, job, devices, cancellation, stack)
+
+            runner = _start_step_runner(spec, job, devices, cancellation, stack)
             runner.run_all(spec.job.steps, spec.workflow.origin)
-            outputs = _outputs(spec, runner)
+            outputs = _render_outputs(spec, runner)
             conclusion = runner.status
             record, cases = reports.collect(job, record)
             if cases:
@@ -69,6 +65,7 @@ def run_job(spec: JobSpec, run: RunContext, devices: Sequence[Device], cancellat
     except (GpuwheelError, OSError) as error:
         conclusion = "failure"
         log.annotate("error", str(error))
+
     if cancellation.reason:
         conclusion = "cancelled"
         log.annotate("error", cancellation.reason)
@@ -84,87 +81,127 @@ def run_job(spec: JobSpec, run: RunContext, devices: Sequence[Device], cancellat
     )
 
 
-def _is_hosted(spec: JobSpec, run: RunContext) -> bool:
+def _new_job_context(spec: JobSpec, run: RunContext) -> JobContext:
+    """Return the state of a job before its first step. Its folder is named, but not made yet."""
+    record = spec.record
+    assert record.log is not None
+    repository_name = spec.scope["github"]["repository"].rpartition("/")[2].strip(".") or "repository"
+    folder = JobFolder(run.scratch / Path(record.log).stem, repository_name)
+
+    def emit_lines(lines: bytes) -> None:
+        if lines:
+            run.emit(JobOutput(record, lines))
+
+    def read_job_file(name: str) -> bytes:
+        return job.path(name).read_bytes()
+
+    log = JobLog(record.name, run.masker, emit_lines, read_job_file)
+    in_container = spec.container is not None
+    job = JobContext(run, folder, log, maps_tmp=in_container or not run.isolation.on_host, in_container=in_container)
+    return job
+
+
+def _acts_as_hosted_runner(spec: JobSpec, run: RunContext) -> bool:
     """Say whether a job is to be treated as one on GitHub's own runners."""
     return run.request.like_github and spec.record.runner.startswith("ubuntu-")
 
 
-def _prepare(
+def _start_step_runner(
     spec: JobSpec, job: JobContext, devices: Sequence[Device], cancellation: Cancellation, stack: ExitStack
 ) -> StepRunner:
-    run, folder = job.run, job.folder
-    files = stack.enter_context(closing(StepFiles(folder.control)))
-    github = spec.scope["github"] | {"job": spec.record.id, "workspace": str(folder.workspace)}
-    github["event_path"] = str(run.sources.shared / "event.json")
-    runner = spec.demand.runner_context | {"name": "gpuwheel", "temp": str(folder.temp)}
-    runner |= {"tool_cache": str(folder.root / "tools"), "workspace": str(folder.workspace.parent)}
-    if _is_hosted(spec, run):
-        runner["environment"] = "github-hosted"
-    github |= files.paths
-    scope = spec.scope | {"github": github, "runner": runner}
+    """Set up a job's variables, start its shell, and return the runner of its steps. `stack` ends all of that."""
+    run = job.run
+    files = stack.enter_context(closing(StepFiles(job.folder.control)))
+    scope = _job_scope(spec, job, files)
 
-    mark = LIKE_GITHUB if run.request.like_github else "GPUWHEEL"
-    job.env |= {mark: "true"} | ({} if spec.container else run.isolation.variables)
-    job.env |= run.request.env | render_texts(spec.workflow.env, scope)
+    marker = LIKE_GITHUB if run.request.like_github else "GPUWHEEL"
+    job.env[marker] = "true"
+    if not spec.container:
+        job.env |= run.isolation.variables
+    job.env |= run.request.env
+    job.env |= render_texts(spec.workflow.env, scope)
     job.env |= render_texts(spec.job.env, scope)
-    base = _base_environment(scope, folder, devices, in_container=spec.container is not None)
-    base[reports.VARIABLE] = reports.folder_of(job)
-    base["GPUWHEEL_ALLOW_PUBLISH"] = "true" if run.request.allow_publish else ""
-    if spec.container:
-        base |= render_texts(spec.container.env, scope | {"env": job.env})
-    else:
-        base["PATH"] = f"{base.get('PATH', os.defpath)}:{run.sources.shared}/bin/fallback"
-    shell, base = start_shell(spec, job, devices, base, stack)
+    scope_with_env = scope | {"env": job.env}
 
-    # Unlike `shell: bash`, this has no pipefail.
+    base_env = _base_environment(job, scope, devices)
+    if spec.container:
+        base_env |= render_texts(spec.container.env, scope_with_env)
+    else:
+        base_env["PATH"] = f"{base_env.get('PATH', os.defpath)}:{run.sources.shared}/bin/fallback"
+    shell, base_env = start_shell(spec, job, devices, base_env, stack)
+
+    # Unlike `shell: bash`, the default has no pipefail.
     defaults = {"shell": "sh" if spec.container else "bash -e {0}"}
-    for run_defaults in (spec.workflow.run_defaults, spec.job.run_defaults):
-        defaults |= render_texts(run_defaults, scope | {"env": job.env})
+    defaults |= render_texts(spec.workflow.run_defaults, scope_with_env)
+    defaults |= render_texts(spec.job.run_defaults, scope_with_env)
     return StepRunner(
         job=job,
-        session=shell,
-        files=files,
+        processes=ProcessRunner(job, shell, files, base_env, defaults),
         scope=scope,
-        base_env=base,
-        defaults=defaults,
         cancellation=cancellation,
-        minutes=render_number(spec.job.timeout_minutes, scope),
+        timeout_minutes=render_number(spec.job.timeout_minutes, scope),
         announce=lambda step: run.emit(StepStarted(spec.record, step)),
     )
 
 
-def _base_environment(
-    scope: dict[str, Any], folder: JobFolder, devices: Sequence[Device], *, in_container: bool
-) -> dict[str, str]:
-    inherited = _inherited_variables()
-    if in_container:
-        # Paths of this machine mean nothing in an image.
-        inherited = {name: value for name, value in inherited.items() if "://" in value}
-    elif devices:
-        inherited = inherited | driver_search_path()
-    shown = {key: value for key, value in scope["github"].items() if key not in ("token", "event")}
-    return {
-        **inherited,
-        **{f"GITHUB_{key.upper()}": to_text(value) for key, value in shown.items()},
-        **{f"RUNNER_{key.upper()}": value for key, value in scope["runner"].items()},
-        **dict.fromkeys(("CI", "GITHUB_ACTIONS"), "true"),
-        "HOME": str(folder.home),
-        **only_these(devices),
+def _job_scope(spec: JobSpec, job: JobContext, files: StepFiles) -> dict[str, Any]:
+    """Return the cell's contexts, with the `runner` context and with the job's paths in the `github` context."""
+    folder = job.folder
+    github = spec.scope["github"] | {
+        "job": spec.record.id,
+        "workspace": str(folder.workspace),
+        "event_path": str(job.run.sources.shared / "event.json"),
+        **files.paths,
     }
+    runner = spec.demand.runner_context | {
+        "name": "gpuwheel",
+        "temp": str(folder.temp),
+        "tool_cache": str(folder.root / "tools"),
+        "workspace": str(folder.workspace.parent),
+    }
+    if _acts_as_hosted_runner(spec, job.run):
+        runner["environment"] = "github-hosted"
+    return spec.scope | {"github": github, "runner": runner}
+
+
+def _base_environment(job: JobContext, scope: dict[str, Any], devices: Sequence[Device]) -> dict[str, str]:
+    """Return the variables that the runner gives to every step: a few of the user's, GitHub's and gpuwheel's own."""
+    env = dict(_inherited_variables())
+    if job.in_container:
+        # Paths of the host mean nothing in an image, so only addresses, such as a proxy's, are kept.
+        env = {name: value for name, value in env.items() if "://" in value}
+    elif devices:
+        env |= driver_search_path()
+
+    for key, value in scope["github"].items():
+        if key not in ("token", "event"):
+            env[f"GITHUB_{key.upper()}"] = to_text(value)
+    for key, value in scope["runner"].items():
+        env[f"RUNNER_{key.upper()}"] = value
+    env |= {"CI": "true", "GITHUB_ACTIONS": "true", "HOME": str(job.folder.home)}
+    env |= only_these(devices)
+
+    env[reports.VARIABLE] = reports.folder_of(job)
+    env["GPUWHEEL_ALLOW_PUBLISH"] = "true" if job.run.request.allow_publish else ""
+    return env
 
 
 @cache
 def _inherited_variables() -> dict[str, str]:
+    """Return the variables of the user's environment that jobs get."""
     inherited = process.clean_environment(["NODE_EXTRA_CA_CERTS", "npm_config_*"])
-    return {name: inherited[name] for name in inherited.keys() - process.variables_matching(_PERSONAL)}
+    left_out = process.variables_matching(_HOME_VARIABLES)
+    return {name: value for name, value in inherited.items() if name not in left_out}
 
 
-def _outputs(spec: JobSpec, runner: StepRunner) -> dict[str, str]:
+def _render_outputs(spec: JobSpec, runner: StepRunner) -> dict[str, str]:
+    """Render a job's outputs. As on GitHub, those that are empty or contain a secret are left out."""
+    log = runner.job.log
     outputs = {}
     for name, template in spec.job.outputs.items():
         value = render_text(template, runner.job_scope())
-        if runner.job.log.masker.mask_text(value) != value:
-            runner.job.log.annotate("warning", SECRET_OUTPUT.format(name))
+        if log.masker.mask_text(value) != value:
+            log.annotate("warning", SECRET_OUTPUT.format(name))
         elif value:
             outputs[name] = value
     return outputs

@@ -7,20 +7,21 @@ from pathlib import Path
 from gpuwheel.core.files import remove_tree
 from gpuwheel.gpus.detect import Device
 from gpuwheel.runner.context import JobContext, JobSpec
-from gpuwheel.runner.job import session
-from gpuwheel.runner.job.session import JobShell
+from gpuwheel.runner.job.shell import JobShell, open_shell
 
 
 def start_shell(
     spec: JobSpec, job: JobContext, devices: Sequence[Device], env: Mapping[str, str], stack: ExitStack
 ) -> tuple[JobShell, dict[str, str]]:
-    """Return the job's shell, and `env` with what its steps need there. `stack` ends all that was started."""
+    """Start the job's shell, and return it with `env` plus what steps need there. `stack` ends all that was started."""
     variables = dict(env)
     sockets: Sequence[Path] = ()
     if spec.container or job.run.request.allow_docker:
         from gpuwheel.runner.job.containers import remove_job_folder
 
-        stack.callback(remove_job_folder, job.folder.root, spec.container.image if spec.container else None)
+        image = spec.container.image if spec.container else None
+        stack.callback(remove_job_folder, job.folder.root, image)
+
     if job.run.request.allow_docker:
         from gpuwheel.runner.job.docker import docker_access
 
@@ -36,7 +37,7 @@ def start_shell(
         return _start_as_root(job, devices, sockets, variables, stack)
     else:
         launch = job.run.isolation.launch(job.folder, devices, sockets, as_root=False)
-    return stack.enter_context(session.started(launch, job.log)), variables
+    return stack.enter_context(open_shell(launch, job.log)), variables
 
 
 def _start_as_root(
@@ -49,11 +50,12 @@ def _start_as_root(
     if reason := throwaway_system.why_unavailable():
         job.log.annotate("warning", f"The job cannot be root here: {reason}.")
         launch = isolation.launch(job.folder, devices, sockets, as_root=False)
-        return stack.enter_context(session.started(launch, job.log)), env
+        return stack.enter_context(open_shell(launch, job.log)), env
 
     stack.callback(remove_tree, job.folder.system)
     launch = isolation.launch(job.folder, devices, sockets, as_root=True)
-    shell = stack.enter_context(session.started(launch, job.log))
+    shell = stack.enter_context(open_shell(launch, job.log))
+
     env = throwaway_system.VARIABLES | env | {"PATH": f"{env['PATH']}:/usr/local/sbin:/usr/sbin:/sbin"}
     job.log.say("The job is root in a throwaway copy of this system.")
     shell.run(throwaway_system.command_that_adds_pip(), env, job.folder.home, must_stop=lambda: False)

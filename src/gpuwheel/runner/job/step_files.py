@@ -1,8 +1,9 @@
-"""The files through which a step talks back: GITHUB_OUTPUT, GITHUB_ENV and their like."""
+"""The files through which a step passes values back to the runner: GITHUB_OUTPUT, GITHUB_ENV and the like."""
 
 import os
 import stat
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from gpuwheel.core import limits
@@ -13,32 +14,39 @@ _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 if sys.platform == "win32":  # No job runs there, but a dry run imports this.
     _READ = _FOLDER = os.O_RDONLY
 else:
-    _READ, _FOLDER = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, os.O_RDONLY | os.O_DIRECTORY
+    _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 class StepFiles:
-    """The job can write in this folder, or swap it. So it is held open, and no link in it is followed."""
+    """The folder with a job's scripts and its steps' output files.
+
+    The job can write in this folder, or swap it for another. So it is kept open, and no link in it is followed.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path = folder
         self._folder = os.open(folder, _FOLDER)
         self.paths = {name.removeprefix("GITHUB_").lower(): self.write(name, "") for name in _NAMES}
-        """By their names in the `github` context."""
+        """The paths of the files, by their names in the `github` context."""
 
     def close(self) -> None:
         os.close(self._folder)
 
     def write(self, name: str, text: str) -> str:
+        """Make a new file with this text, in place of whatever has its name, and return its path."""
         try:
             descriptor = os.open(name, _CREATE, dir_fd=self._folder)
         except FileExistsError:
             os.unlink(name, dir_fd=self._folder)
             descriptor = os.open(name, _CREATE, dir_fd=self._folder)
+
         try:
             os.chmod(descriptor, 0o777)  # noqa: PTH101  # A container may run as any user.
             data = text.encode(errors="replace")
             while data:
-                data = data[os.write(descriptor, data) :]
+                written = os.write(descriptor, data)
+                data = data[written:]
         finally:
             os.close(descriptor)
         return f"{self._path}/{name}"
@@ -54,8 +62,9 @@ class StepFiles:
                 with os.fdopen(os.open(name, _READ, dir_fd=self._folder), "rb") as file:
                     written[name] = file.read(limits.STEP_FILE_BYTES + 1) or b""
             except OSError:
-                pass  # Removed, or no longer a file.
+                pass  # The step has removed it, or has put something else in its place.
             self.write(name, "")
+
         for name, content in written.items():
             if len(content) > limits.STEP_FILE_BYTES:
                 raise GpuwheelError(
@@ -66,24 +75,29 @@ class StepFiles:
 
 
 def parse_assignments(text: str, file: str) -> dict[str, str]:
-    """Read NAME=VALUE lines, and NAME<<END blocks."""
+    """Parse the NAME=VALUE lines and NAME<<END blocks of a step's file. Errors name it `file`."""
     values = {}
     lines = iter(text.split("\n"))
-    for line in filter(None, lines):
+    for line in lines:
+        if not line:
+            continue
         name, equals, value = line.partition("=")
         if "<<" in name:
-            name, _, end = line.partition("<<")
-            block = []
-            while (part := next(lines, None)) != end:
-                if part is None:
-                    raise GpuwheelError(
-                        f"{file} has no closing {end!r}", remedy="End the value with it, on a line of its own."
-                    )
-                block.append(part)
-            value = "\n".join(block)
+            name, _, delimiter = line.partition("<<")
+            value = _read_block(lines, delimiter, file)
         elif not equals or not name:
             raise GpuwheelError(
                 f"{file} has the line {line!r}", remedy="Write NAME=VALUE, or NAME<<END for several lines."
             )
         values[name] = value
     return values
+
+
+def _read_block(lines: Iterator[str], delimiter: str, file: str) -> str:
+    """Consume lines up to the delimiter, and return those before it as one text."""
+    block: list[str] = []
+    for line in lines:
+        if line == delimiter:
+            return "\n".join(block)
+        block.append(line)
+    raise GpuwheelError(f"{file} has no closing {delimiter!r}", remedy="End the value with it, on a line of its own.")

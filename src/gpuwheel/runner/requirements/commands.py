@@ -9,15 +9,15 @@ from msgspec import Struct
 
 from gpuwheel.core import limits
 
-Kind = Literal["root", "pip", "docker", "github"]
-"""`pip` needs a Python that it may write to."""
+CommandKind = Literal["root", "pip", "docker", "github"]
+"""What a command needs. `pip` means a Python that it may install into."""
 
 _WORD_START = r"(?<![\w./-])"
 _ENGINE = r"""(?:docker|podman|\$\{?DOCKER\w*\}?"?)"""
 _ENGINE_COMMANDS = "run|build|buildx|compose|pull|push|login|exec|create|load|tag|images?|rmi?|system|ps|manifest"
 _GH_COMMANDS = "api|auth|release|pr|issue|run|workflow|repo|cache|label|project|attestation|search"
 
-_SHELL_COMMANDS: dict[Kind, str] = {
+_SHELL_COMMANDS: dict[CommandKind, str] = {
     "root": r"sudo\b|(?:apt|apt-get|dnf|yum) .*\b(?:install|update)\b|dpkg +-i|npm .*(?:-g|--global)\b"
     r"|(?:cp|mv|ln|install|mkdir|tar|unzip|curl|wget) .*[ =\"']/(?:usr/local|opt)\b|make\b.* install\b",
     "pip": r"pip3? +install\b",
@@ -28,7 +28,7 @@ _SHELL_COMMANDS: dict[Kind, str] = {
 }
 _SHELL_PATTERNS = {kind: re.compile(f"{_WORD_START}(?:{text})") for kind, text in _SHELL_COMMANDS.items()}
 # In Python, a command is a string or a list of strings.
-_PYTHON_PATTERNS: dict[Kind, re.Pattern[str]] = {
+_PYTHON_PATTERNS: dict[CommandKind, re.Pattern[str]] = {
     "root": re.compile(r"""(?<=["'])sudo\b"""),
     "docker": re.compile(rf"""(?<=["'])docker["', ]+(?:{_ENGINE_COMMANDS})\b"""),
     "github": re.compile(
@@ -44,55 +44,58 @@ _MAY_FAIL = re.compile(r"\|\|\s*(?:true|:|echo)(?!\w)")
 _SCRIPT_NAME = re.compile(r"[\w./-]*\.(?:sh|bash|py)\b|(?<![\w.])\./[\w./-]+")
 _ONLY_HANDLES_FILES = re.compile(r"\s*(?:chmod|cat|cp|mv|rm|ls|sed|grep|git|shellcheck|ruff|flake8|mypy|pytest)\b")
 _DEEPEST_CALL = 3
+_LONGEST_LINE = 2000
 
 
 class NotableCommand(Struct, frozen=True):
-    kind: Kind
+    """A command that needs something that a sandboxed job does not have."""
+
+    kind: CommandKind
     text: str
     file: str = ""
-    """The script that it is in, unless it is in the step itself."""
+    """The script that it is in. It is empty for a command in the step itself."""
     may_fail: bool = False
     """Whether the script goes on without it, as after `|| true`."""
 
 
 class CommandFinder:
-    """Reads the scripts of one repository, each only once."""
+    """Finds notable commands in the scripts of one repository, and remembers the results."""
 
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
-        self._found: dict[tuple[str, tuple[Path, ...]], list[NotableCommand]] = {}
+        self._cache: dict[tuple[str, tuple[Path, ...]], list[NotableCommand]] = {}
 
     def find(self, script: str, folders: tuple[Path, ...]) -> list[NotableCommand]:
         """Return the notable commands of a step's script. The scripts that it names are looked for in `folders`."""
-        if (script, folders) not in self._found:
-            self._found[script, folders] = list(self._in_shell_script(script, "", folders, set(), depth=0))
-        return self._found[script, folders]
+        if (script, folders) not in self._cache:
+            self._cache[script, folders] = list(self._scan_shell_script(script, "", folders, set(), depth=0))
+        return self._cache[script, folders]
 
-    def _in_shell_script(
+    def _scan_shell_script(
         self, script: str, name: str, folders: Sequence[Path], seen: set[Path], depth: int
     ) -> Iterator[NotableCommand]:
+        """Yield the notable commands of a shell script, and of the scripts that it calls which are not in `seen`."""
         for whole_line in script.replace("\\\n", " ").splitlines():
-            line = _PRINTED_TEXT.sub("echo", _COMMENT.sub("", whole_line[:2000]))
-            for kind, pattern in _SHELL_PATTERNS.items():
-                # `pip install cibuildwheel` does not run it.
-                searched = _PACKAGE_NAMES.sub("", line) if kind == "docker" else line
-                if match := pattern.search(searched):
-                    yield NotableCommand(kind, " ".join(match[0].split()), name, may_fail=bool(_MAY_FAIL.search(line)))
+            line = _COMMENT.sub("", whole_line[:_LONGEST_LINE])
+            line = _PRINTED_TEXT.sub("echo", line)
+            yield from _scan_shell_line(line, name)
+
             if depth == _DEEPEST_CALL or _ONLY_HANDLES_FILES.match(line):
                 continue
             for word in _SCRIPT_NAME.findall(line):
                 file = self._locate(word, folders)
                 if file and file not in seen:
                     seen.add(file)
-                    yield from self._in_file(file, folders, seen, depth + 1)
+                    yield from self._scan_file(file, folders, seen, depth + 1)
 
-    def _in_file(self, file: Path, folders: Sequence[Path], seen: set[Path], depth: int) -> Iterator[NotableCommand]:
+    def _scan_file(self, file: Path, folders: Sequence[Path], seen: set[Path], depth: int) -> Iterator[NotableCommand]:
+        """Yield the notable commands of a file, if it is a Python or shell script."""
         name = str(file.relative_to(self._root))
         text = file.read_text(encoding="utf-8", errors="replace")
         if file.suffix == ".py":
-            yield from _in_python_script(text, name)
+            yield from _scan_python_script(text, name)
         elif file.suffix in (".sh", ".bash") or re.match(r"#!.*sh\b", text):
-            yield from self._in_shell_script(text, name, [file.parent, *folders], seen, depth)
+            yield from self._scan_shell_script(text, name, [file.parent, *folders], seen, depth)
 
     def _locate(self, word: str, folders: Sequence[Path]) -> Path | None:
         """Return the repository's file that a word names. Its first parts may be a variable or a checkout's folder."""
@@ -105,8 +108,20 @@ class CommandFinder:
         return None
 
 
-def _in_python_script(script: str, name: str) -> Iterator[NotableCommand]:
+def _scan_shell_line(line: str, script_name: str) -> Iterator[NotableCommand]:
+    """Yield at most one notable command of each kind for a line of a shell script."""
+    for kind, pattern in _SHELL_PATTERNS.items():
+        searched = line
+        if kind == "docker":
+            searched = _PACKAGE_NAMES.sub("", line)  # `pip install cibuildwheel` does not run it.
+        if match := pattern.search(searched):
+            text = " ".join(match[0].split())
+            yield NotableCommand(kind, text, script_name, may_fail=bool(_MAY_FAIL.search(line)))
+
+
+def _scan_python_script(script: str, name: str) -> Iterator[NotableCommand]:
+    """Yield the notable commands that a Python script seems to run, by the strings and imports in it."""
     for line in script.splitlines():
         for kind, pattern in _PYTHON_PATTERNS.items():
-            if match := pattern.search(_COMMENT.sub("", line[:2000])):
+            if match := pattern.search(_COMMENT.sub("", line[:_LONGEST_LINE])):
                 yield NotableCommand(kind, " ".join(re.findall(r"\w+", match[0])), name)

@@ -1,4 +1,4 @@
-"""What other people's actions need, as far as their names and inputs tell. A dry run does not fetch them."""
+"""Guesses what third-party actions need from their names and inputs, since a dry run does not fetch them."""
 
 import re
 from collections.abc import Mapping
@@ -48,24 +48,35 @@ TOKEN = re.compile(r"github\.token|secrets\.github_token", re.IGNORECASE)
 _API_CALL = re.compile(r"\bgithub\s*\.\s*(?:rest|graphql|paginate|request|issues|pulls|repos|actions)\b|getIDToken")
 
 
-def need_of(uses: str, inputs: Mapping[str, str]) -> Literal["docker", "github"] | None:
-    """Say what an action needs that a job lacks here. `inputs` are its `with` and `env`, as they are written."""
+def required_service(uses: str, inputs: Mapping[str, str]) -> Literal["docker", "github"] | None:
+    """Return the service that an action needs: a container engine, GitHub's API, or neither.
+
+    `inputs` are its `with` and `env`, as they are written.
+    """
     name = uses.partition("@")[0].lower()
     if inputs.get("CIBW_PLATFORM") == "pyodide":
         return None
     if any(fnmatchcase(name, pattern) for pattern in _NEED_DOCKER):
         return "docker"
-    if name == "actions/github-script":
-        script = inputs.get("script", "")
-        return "github" if _API_CALL.search(script) or "require(" in script else None
-    if any(fnmatchcase(name, pattern) for pattern in _NEED_GITHUB):
-        return "github"
-    subject = name.partition("/")[2].replace("_", "-")
-    if _INSTALLERS.search(subject):
-        return None
-    if _GITHUB_SUBJECTS.search(subject) or any(map(TOKEN.search, inputs.values())):
+    if _needs_github(name, inputs):
         return "github"
     return None
+
+
+def _needs_github(name: str, inputs: Mapping[str, str]) -> bool:
+    """Guess whether an action calls GitHub's API, from the known ones, the words in its name, and its inputs."""
+    if name == "actions/github-script":
+        script = inputs.get("script", "")
+        return bool(_API_CALL.search(script)) or "require(" in script
+    if any(fnmatchcase(name, pattern) for pattern in _NEED_GITHUB):
+        return True
+
+    name_without_owner = name.partition("/")[2].replace("_", "-")
+    if _INSTALLERS.search(name_without_owner):
+        return False
+    if _GITHUB_SUBJECTS.search(name_without_owner):
+        return True
+    return any(TOKEN.search(value) for value in inputs.values())
 
 
 def may_use_sudo(uses: str) -> bool:

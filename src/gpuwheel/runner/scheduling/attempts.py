@@ -1,4 +1,4 @@
-"""What one attempt of a run may take over from the attempt before it."""
+"""Decides what a rerun may keep from the last attempt, by comparing their sources."""
 
 from pathlib import Path
 
@@ -14,8 +14,8 @@ from gpuwheel.runner.sources.working_tree import tree_digest
 from gpuwheel.runner.store.records import RunRecord, SourceState
 
 
-def with_true_ref(request: RunRequest, last: RunRecord) -> RunRequest:
-    """Return a stored request with the branch or tag that its next attempt is really of.
+def with_checked_out_ref(request: RunRequest, last: RunRecord) -> RunRequest:
+    """Return a stored request with the branch or tag that its next attempt will really run.
 
     That is the run's own ref if it points to what is checked out, and the last attempt's if nothing has moved since.
     Otherwise it is the current branch or tag, as for a new run.
@@ -24,6 +24,7 @@ def with_true_ref(request: RunRequest, last: RunRecord) -> RunRequest:
     head = commit_of(folder, "HEAD")
     if head is None or request.ref is None or commit_of(folder, request.ref) == head:
         return request
+
     last_ref, last_ref_commit = request.ref, ""
     if last.source:
         last_ref, last_ref_commit = last.source.ref, last.source.ref_commit
@@ -31,6 +32,7 @@ def with_true_ref(request: RunRequest, last: RunRecord) -> RunRequest:
         ref = last_ref
     else:
         ref = github.current_ref(folder)
+
     if ref == request.ref:
         return request
     payload = {key: value for key, value in request.payload.items() if key != "ref"}
@@ -41,11 +43,16 @@ def source_state(
     request: RunRequest, trigger: github.Trigger, workflow: Workflow, text: bytes, sources: RunSources
 ) -> SourceState:
     """Describe what an attempt is about to run. From here on, its jobs get the working tree as it is now."""
+    ref_commit = commit_of(Path(request.folder), trigger.source_ref) or ""
+    tree = ""
+    if _may_read_tree(workflow, request, sources):
+        tree = tree_digest(sources.working_tree())
+
     return SourceState(
         commit=trigger.context["sha"],
         ref=trigger.source_ref,
-        ref_commit=commit_of(Path(request.folder), trigger.source_ref) or "",
-        tree=tree_digest(sources.working_tree()) if _may_read_tree(workflow, request, sources) else "",
+        ref_commit=ref_commit,
+        tree=tree,
         workflow=short_digest(text.decode(errors="surrogateescape")),
     )
 

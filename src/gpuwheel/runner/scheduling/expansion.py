@@ -1,4 +1,4 @@
-"""Turns a job whose needs are done into cells, and a calling cell into a flow."""
+"""Expands a job into the cells of its matrix, and works out how each cell runs or which workflow it calls."""
 
 import re
 from collections.abc import Iterator
@@ -9,123 +9,114 @@ from msgspec.structs import replace
 
 from gpuwheel.core.errors import InputError
 from gpuwheel.runner.context import ContainerSpec, JobSpec
-from gpuwheel.runner.language.expressions.values import NotKnownError, Unknown, is_truthy, lookup, to_text
+from gpuwheel.runner.language.expressions.values import NotKnownError, Unknown, to_text
+from gpuwheel.runner.language.inputs import resolve_inputs
 from gpuwheel.runner.language.matrix import Combination, expand_matrix
 from gpuwheel.runner.language.model import (
     SAME_REPOSITORY,
     Container,
+    Job,
     Strategy,
     Workflow,
     in_repository_of,
     load_workflow,
     runner_labels,
 )
-from gpuwheel.runner.language.templates import (
-    ON_SUCCESS,
-    Template,
-    render,
-    render_flag,
-    render_number,
-    render_texts,
-    source_of,
-)
-from gpuwheel.runner.language.triggers import resolve_inputs
+from gpuwheel.runner.language.templates import Template, render, render_flag, render_number, render_texts, source_of
 from gpuwheel.runner.machine.capacity import Pool
 from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.requirements.steps import Requirement, RequirementFinder
 from gpuwheel.runner.scheduling.dry_run import scope_before_steps
-from gpuwheel.runner.scheduling.graph import JobCell, JobNode, WorkflowCall, or_unknown
-from gpuwheel.runner.scheduling.support import check_call, unsupported_in
+from gpuwheel.runner.scheduling.graph import JobCell, JobNode, WorkflowCall, render_or_unknown
+from gpuwheel.runner.scheduling.selection import MatrixSelection
+from gpuwheel.runner.scheduling.support import check_call, unsupported_features
 from gpuwheel.runner.sources import RunSources
 
-_LONGEST_CONDITION = 70
 
+def unexpanded_cell(node: JobNode) -> JobCell:
+    """Return the one cell that stands for a whole job when its matrix is not expanded, as when it is skipped."""
+    name = source_of(node.job.name) or node.id
+    # A name such as `${{ matrix.name || 'wheels' }}` says itself what to show without a matrix.
+    if fallback := re.fullmatch(r"\$\{\{ *matrix\.[\w-]+ *\|\| *'([^']+)' *\}\}", name):
+        name = fallback[1]
 
-def should_run(node: JobNode, *, is_cancelled: bool) -> bool:
-    results = node.history.results
-    functions = {
-        "always": lambda: True,
-        "success": lambda: not is_cancelled and results <= {"success"},
-        "failure": lambda: "failure" in results,
-        "cancelled": lambda: is_cancelled,
-    }
-    return is_truthy((node.job.condition or ON_SUCCESS).evaluate(node.scope() | functions))
-
-
-def why_skipped(node: JobNode) -> str:
-    if node.job.condition:
-        condition = " ".join(source_of(node.job.condition).split())
-        if len(condition) > _LONGEST_CONDITION:
-            condition = condition[:_LONGEST_CONDITION] + "..."
-        # Unless it calls a status function, a condition counts only once the needs have succeeded.
-        if node.history.results <= {"success"} or node.job.condition.calls({"always", "failure", "cancelled"}):
-            return f"its condition is false: {condition}"
-    unsuccessful = ", ".join(need.id for need in node.needs if need.result != "success")
-    return f"needs {unsuccessful or 'an earlier job'}, which did not succeed"
-
-
-def whole_job(node: JobNode) -> JobCell:
-    """Return the one cell that stands for a job that is not expanded."""
-    written = source_of(node.job.name)
-    fallback = re.fullmatch(r"\$\{\{ *matrix\.[\w-]+ *\|\| *'([^']+)' *\}\}", written)
-    name = node.name(fallback[1] if fallback else written or node.id)
-    unexpanded = {"matrix": Unknown("the matrix"), "strategy": Unknown("the matrix")} if node.job.strategy else {}
-    return JobCell(node, node.record(0, name, {}), node.scope() | unexpanded)
+    scope = node.scope()
+    if node.job.strategy is not None:
+        scope |= {"matrix": Unknown("the matrix"), "strategy": Unknown("the matrix")}
+    return JobCell(node, node.new_record(0, node.full_name(name), {}), scope)
 
 
 class Expander(Struct, frozen=True):
+    """Renders the settings of a run's jobs, once the jobs that they need have ended."""
+
     request: RunRequest
     pool: Pool
     sources: RunSources
     finder: RequirementFinder
-    _seen: set[tuple[str, str]] = set()
-    """The values that matrices have had for the keys of --matrix."""
-    _matched: set[tuple[str, str]] = set()
-    """Those of them that a selected cell has."""
+    selection: MatrixSelection
 
-    def cells(self, node: JobNode) -> Iterator[JobCell]:
+    def expand(self, node: JobNode) -> Iterator[JobCell]:
+        """Yield the cells of a job that --matrix selects.
+
+        This also sets the node's `fail_fast` and `max_parallel`, and adds the other cells' names to its `not_run`.
+        """
         scope = node.scope()
         strategy = _strategy_of(node, scope)
-        combinations = expand_matrix(render(strategy.matrix, scope)) if strategy.has_matrix else [Combination({}, "")]
+        combinations = [Combination({}, "")]
+        if strategy.has_matrix:
+            combinations = expand_matrix(render(strategy.matrix, scope))
+
         node.fail_fast = render_flag(strategy.fail_fast, scope)
         limit = render_number(strategy.max_parallel, scope)
         node.max_parallel = limit if limit >= 1 else len(combinations)
-        shared = {"fail-fast": node.fail_fast, "max-parallel": node.max_parallel, "job-total": len(combinations)}
-        for index, (values, label) in enumerate(combinations):
-            if self._is_selected(values):
-                own = scope | {"matrix": values or None, "strategy": shared | {"job-index": index}}
-                name = node.name(_cell_name(node, label, own))
-                yield JobCell(node, node.record(index, name, values), own)
-            else:
-                node.not_run.append(node.name(label))
+        context = {"fail-fast": node.fail_fast, "max-parallel": node.max_parallel, "job-total": len(combinations)}
 
-    def specify(self, cell: JobCell) -> str:
-        """Work out how a cell would run. Return what keeps it from running here, if anything does."""
+        for index, (values, label) in enumerate(combinations):
+            if not self.selection.selects(values):
+                node.not_run.append(node.full_name(label))
+                continue
+            cell_scope = scope | {"matrix": values or None, "strategy": context | {"job-index": index}}
+            name = node.full_name(_cell_name(node, label, cell_scope))
+            yield JobCell(node, node.new_record(index, name, values), cell_scope)
+
+    def assign_spec(self, cell: JobCell) -> None:
+        """Work out a cell's runner, its container and whether it is root, and set `cell.spec`."""
         job, scope = cell.node.job, cell.scope
         cell.record = replace(cell.record, continue_on_error=render_flag(job.continue_on_error, scope))
-        labels = list(filter(None, map(to_text, runner_labels(render(job.runs_on, scope)))))
-        if not labels:
-            remedy = "An input, a variable or a key of the matrix that it reads has no value."
-            raise InputError("runs-on is empty", where=job.places["runs-on"], remedy=remedy)
-        container = container_of(job.container, scope) if self.request.containers else None
+        labels = _render_labels(job, scope)
+        container = None
+        if self.request.containers:
+            container = _render_container(job.container, scope)
+
         demand = self.pool.demand(labels, in_container=container is not None)
         cell.record = replace(cell.record, runner=", ".join(labels), gpus=demand.gpus)
-        cell.spec = JobSpec(cell.record, job, cell.node.flow.workflow, scope, demand, container)
-        if not container and not self.request.host:
-            is_root = self.request.root or any(each.kind == "root" for each in self.requirements(cell))
-            cell.spec = replace(cell.spec, as_root=is_root)
-        return demand.obstacle or next(unsupported_in(job, self.sources.own_files(), self.sources), "")
+        cell.spec = JobSpec(cell.record, job, cell.node.call.workflow, scope, demand, container)
+        if container is None and not self.request.host:
+            as_root = self.request.root or self._needs_root(cell)
+            cell.spec = replace(cell.spec, as_root=as_root)
+
+    def why_cannot_run(self, cell: JobCell) -> str:
+        """Return what keeps a cell that has its spec from running here, or an empty string if nothing does."""
+        assert cell.spec is not None
+        if cell.spec.demand.obstacle:
+            return cell.spec.demand.obstacle
+        return next(unsupported_features(cell.node.job, self.sources.own_files(), self.sources), "")
 
     def requirements(self, cell: JobCell) -> list[Requirement]:
-        """Return what a cell's steps are seen to need."""
+        """Return what a cell's steps need, as far as reading them tells."""
         node = cell.node
-        env = [node.flow.workflow.env, node.job.env]
+        env = [node.call.workflow.env, node.job.env]
         return self.finder.find(node.job.steps, scope_before_steps(cell, self.request), env)
 
-    def called_flow(self, cell: JobCell) -> WorkflowCall:
-        caller, job = cell.node.flow, cell.node.job
-        workflow = self._called_workflow(job.uses, caller.workflow)
-        check_call(job, workflow, len(caller.callers))
+    def _needs_root(self, cell: JobCell) -> bool:
+        return any(requirement.kind == "root" for requirement in self.requirements(cell))
+
+    def prepare_call(self, cell: JobCell) -> WorkflowCall:
+        """Load the reusable workflow that a cell calls, and give it the cell's inputs and secrets."""
+        outer, job = cell.node.call, cell.node.job
+        workflow = self._load_called_workflow(job.uses, outer.workflow)
+        check_call(job, workflow, len(outer.callers))
+
         given = {}
         for name, value in job.inputs.items():
             try:
@@ -133,51 +124,44 @@ class Expander(Struct, frozen=True):
             except NotKnownError as error:
                 given[name] = error.unknown
         declared = workflow.events["workflow_call"].get("inputs") or {}
-        inputs = resolve_inputs(declared, given, caller.contexts, from_text=False)
-        secrets = caller.contexts["secrets"]
+        inputs = resolve_inputs(declared, given, outer.contexts, from_text=False)
+
+        secrets = outer.contexts["secrets"]
         if not job.inherits_secrets:
             secrets = {"GITHUB_TOKEN": secrets["GITHUB_TOKEN"], **render_texts(job.secrets, cell.scope)}
-        return WorkflowCall(workflow, caller.contexts | {"inputs": inputs, "secrets": secrets}, cell)
+        return WorkflowCall(workflow, outer.contexts | {"inputs": inputs, "secrets": secrets}, caller=cell)
 
-    def _called_workflow(self, uses: str, caller: Workflow) -> Workflow:
+    def _load_called_workflow(self, uses: str, caller: Workflow) -> Workflow:
+        """Load the workflow that `uses` names. A relative one is in the same repository as the calling workflow."""
         if uses.startswith(SAME_REPOSITORY):
             if not caller.origin:
-                return load_workflow(self.sources.own_files() / uses[2:], uses[2:])
+                path = uses[2:]
+                return load_workflow(self.sources.own_files() / path, path)
             uses = in_repository_of(caller.origin, uses)
-        return replace(load_workflow(self.sources.locate(uses), uses), origin=uses)
-
-    def _is_selected(self, values: dict[str, Any]) -> bool:
-        """Values given for one key are alternatives. A key that the matrix lacks selects all of it."""
-        own = set()
-        for key in {key for key, _ in self.request.matrix}:
-            value: Any = values
-            for part in key.split("."):
-                value = lookup(value, part) if isinstance(value, dict) else None
-            if value is not None:
-                own.add((key, to_text(value)))
-        self._seen.update(own)
-        is_selected = own.issubset(self.request.matrix)
-        if is_selected:
-            self._matched.update(own)
-        return is_selected
-
-    def check_selection(self) -> None:
-        """Refuse a --matrix that does not fit the matrices that have been expanded."""
-        for key, value in set(self.request.matrix) - self._seen:
-            values = ", ".join(sorted(each for name, each in self._seen if name == key))
-            remedy = f"Its values are {values}." if values else "See the cells with --dry-run."
-            raise InputError(f"no cell has {key}={value}", where="--matrix", remedy=remedy)
-        if self.request.matrix and not self._matched:
-            wanted = " and ".join(f"{key}={value}" for key, value in self.request.matrix)
-            raise InputError(f"no cell has {wanted}", where="--matrix", remedy="See the cells with --dry-run.")
+        workflow = load_workflow(self.sources.locate(uses), uses)
+        return replace(workflow, origin=uses)
 
 
 def _cell_name(node: JobNode, label: str, scope: dict[str, Any]) -> str:
+    """Return a cell's name. As on GitHub, the matrix values are added only to a name that has no expression."""
     name = node.job.name or node.id
     if not isinstance(name, Template):
-        return f"{name} ({label})" if label else str(name)
-    text = or_unknown(name, scope)
-    return name.source if isinstance(text, Unknown) else text.strip() or node.id
+        return f"{name} ({label})" if label else name
+
+    text = render_or_unknown(name, scope)
+    if isinstance(text, Unknown):
+        return name.source
+    return text.strip() or node.id
+
+
+def _render_labels(job: Job, scope: dict[str, Any]) -> list[str]:
+    """Render a job's `runs-on` as a list of labels, without empty ones. At least one must be left."""
+    texts = map(to_text, runner_labels(render(job.runs_on, scope)))
+    labels = [text for text in texts if text]
+    if not labels:
+        remedy = "An input, a variable or a key of the matrix that it reads has no value."
+        raise InputError("runs-on is empty", where=job.places["runs-on"], remedy=remedy)
+    return labels
 
 
 def _strategy_of(node: JobNode, scope: dict[str, Any]) -> Strategy:
@@ -194,7 +178,7 @@ def _strategy_of(node: JobNode, scope: dict[str, Any]) -> Strategy:
     return Strategy.from_mapping(rendered)
 
 
-def container_of(container: Container | Template | None, scope: dict[str, Any]) -> ContainerSpec | None:
+def _render_container(container: Container | Template | None, scope: dict[str, Any]) -> ContainerSpec | None:
     """Render a job's `container`, except for its variables. An empty image means no container."""
     if container is None:
         return None

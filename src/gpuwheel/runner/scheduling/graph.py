@@ -14,135 +14,181 @@ from gpuwheel.runner.machine.capacity import Reservation
 from gpuwheel.runner.store.records import JobRecord
 
 
-class NeedsResults(Struct, frozen=True):
-    """What a job's needs, and theirs, have come to. Status functions look at all of them."""
+class UpstreamResults(Struct, frozen=True):
+    """The results of all the jobs that a job needs, directly or not. Status functions look at all of them."""
 
     results: frozenset[str] = frozenset()
     ran_afresh: bool = False
-    """Whether any of them ran in this attempt, which makes an earlier attempt's result stale."""
+    """Whether any of them ran in this attempt, which makes the job's result from an earlier attempt stale."""
 
-    def __or__(self, other: "NeedsResults") -> "NeedsResults":
-        return NeedsResults(self.results | other.results, self.ran_afresh or other.ran_afresh)
+    def __or__(self, other: "UpstreamResults") -> "UpstreamResults":
+        return UpstreamResults(self.results | other.results, self.ran_afresh or other.ran_afresh)
 
 
 class WorkflowCall(Struct, eq=False):
-    """One call of a workflow."""
+    """The state of one workflow in a run: the run's own, or a reusable one that a job has called."""
 
     workflow: Workflow
     contexts: dict[str, Any]
     caller: "JobCell | None" = None
+    """The cell that called it. It is None for the run's own workflow."""
     nodes: dict[str, "JobNode"] = {}
-    unfinished: int = 0
+    unfinished_jobs: int = 0
     missed_its_turn: bool = False
-    """Cancelled while it waited for its concurrency group. Not even always() runs then."""
+    """Whether it was cancelled while it waited for its concurrency group. Not even always() runs then."""
 
     def __post_init__(self) -> None:
-        for job_id, needs in self.workflow.needs.items():
-            node = self.nodes[job_id] = JobNode(
-                self, job_id, self.workflow.jobs[job_id], [self.nodes[each] for each in needs]
-            )
-            node.unmet = len(needs)
-            for need in node.needs:
+        for job_id, need_ids in self.workflow.needs.items():
+            needs = [self.nodes[need_id] for need_id in need_ids]
+            node = JobNode(self, job_id, self.workflow.jobs[job_id], needs, unfinished_needs=len(needs))
+            self.nodes[job_id] = node
+            for need in needs:
                 need.dependents.append(node)
-        after = self.caller.node.remaining if self.caller else 0
+        self.unfinished_jobs = len(self.nodes)
+
+        callers_path = 0
+        if self.caller:
+            callers_path = self.caller.node.longest_path
         for node in reversed(self.nodes.values()):
-            node.remaining = 1 + max((each.remaining for each in node.dependents), default=after)
-        self.unfinished = len(self.nodes)
+            paths = [dependent.longest_path for dependent in node.dependents]
+            node.longest_path = 1 + max(paths, default=callers_path)
 
     @property
     def callers(self) -> tuple[str, ...]:
-        return (*self.caller.node.flow.callers, self.caller.node.id) if self.caller else ()
+        """The ids of the jobs through which it was called, outermost first."""
+        if self.caller is None:
+            return ()
+        return (*self.caller.node.call.callers, self.caller.node.id)
 
     def outputs(self) -> dict[str, Any]:
+        """Render the outputs that a reusable workflow declares, from those of its jobs."""
         jobs = {node.id: node.as_context() for node in self.nodes.values()}
+        scope = self.contexts | {"jobs": jobs}
         declared = self.workflow.events.get("workflow_call", {}).get("outputs", {})
-        return {name: or_unknown(each["value"], self.contexts | {"jobs": jobs}) for name, each in declared.items()}
+        return {name: render_or_unknown(output["value"], scope) for name, output in declared.items()}
 
 
 class JobNode(Struct, eq=False):
-    """One job of a flow."""
+    """The state of one job of a workflow call, over all the cells of its matrix."""
 
-    flow: WorkflowCall
+    call: WorkflowCall
     id: str
     job: Job
     needs: list["JobNode"]
     dependents: list["JobNode"] = []
-    unmet: int = 0
-    remaining: int = 0
-    """The length of the longest path from here to the end of the run."""
-    history: NeedsResults = NeedsResults()
+    unfinished_needs: int = 0
+    longest_path: int = 0
+    """The number of jobs on the longest path from here to the end of the run."""
+    upstream: UpstreamResults = UpstreamResults()
     cells: list["JobCell"] = []
-    unfinished: int = 0
-    active: int = 0
+    unfinished_cells: int = 0
+    active_cells: int = 0
     fail_fast: bool = True
     max_parallel: float = float("inf")
     ran: bool = False
     """Whether any of its cells ran in this attempt."""
     result: str = ""
+    """Empty until all its cells have ended."""
     outputs: dict[str, Any] = {}
     not_run: list[str] = []
+    """The names of the cells that GitHub would have run, and that did not run here."""
 
     @property
-    def waits_for(self) -> tuple[str, ...]:
-        """The paths of its needs. The first jobs of a called workflow have their caller's."""
-        if self.needs or self.flow.caller is None:
-            return tuple("/".join([*self.flow.callers, need.id]) for need in self.needs)
-        return self.flow.caller.node.waits_for
+    def path(self) -> str:
+        """Its id, after those of the jobs that called its workflow, as in `release/build`."""
+        return "/".join([*self.call.callers, self.id])
 
-    def record(self, index: int, name: str, matrix: dict[str, Any]) -> JobRecord:
-        return JobRecord(
-            self.key(matrix, index), self.id, name, matrix, "planned", self.flow.callers, needs=self.waits_for
-        )
+    @property
+    def need_paths(self) -> tuple[str, ...]:
+        """The paths of the jobs that it needs. The first jobs of a called workflow have their caller's needs."""
+        if self.needs or self.call.caller is None:
+            return tuple(need.path for need in self.needs)
+        return self.call.caller.node.need_paths
+
+    def new_record(self, index: int, name: str, matrix: dict[str, Any]) -> JobRecord:
+        """Return the record of one of its cells, which has not started yet."""
+        key = self._cell_key(matrix, index)
+        return JobRecord(key, self.id, name, matrix, "planned", self.call.callers, needs=self.need_paths)
 
     def scope(self) -> dict[str, Any]:
-        return self.flow.contexts | {"needs": {need.id: need.as_context() for need in self.needs}}
+        """Return the contexts that the job's expressions may use before its matrix is expanded."""
+        needs = {need.id: need.as_context() for need in self.needs}
+        return self.call.contexts | {"needs": needs}
 
     def as_context(self) -> dict[str, Any]:
-        """`not-run` is gpuwheel's own: the cells that GitHub would have run, and that did not run here."""
-        context = {"result": "skipped" if self.result == "not-run" else self.result, "outputs": self.outputs}
-        return context | ({"not-run": self.not_run} if self.not_run else {})
+        """Return the job's entry in the `needs` and `jobs` contexts. Its key `not-run` is gpuwheel's own."""
+        context: dict[str, Any] = {"result": self.result, "outputs": self.outputs}
+        if self.result == "not-run":
+            context["result"] = "skipped"
+        if self.not_run:
+            context["not-run"] = self.not_run
+        return context
 
-    def name(self, own: str) -> str:
-        return f"{self.flow.caller.record.name} / {own}" if self.flow.caller else own
+    def full_name(self, cell_name: str) -> str:
+        """Return a cell's name as GitHub shows it, after the name of its workflow's caller."""
+        if self.call.caller is None:
+            return cell_name
+        return f"{self.call.caller.record.name} / {cell_name}"
 
-    def key(self, matrix: Mapping[str, Any], index: int) -> str:
-        own = f"{self.id}#{index}{json.dumps(matrix, sort_keys=True) if matrix else ''}"
-        return f"{self.flow.caller.record.key}/{own}" if self.flow.caller else own
+    def _cell_key(self, matrix: Mapping[str, Any], index: int) -> str:
+        """Return the key that identifies a cell in every attempt of the run."""
+        key = f"{self.id}#{index}"
+        if matrix:
+            key += json.dumps(matrix, sort_keys=True)
+        if self.call.caller is None:
+            return key
+        return f"{self.call.caller.record.key}/{key}"
 
 
 class JobCell(Struct, eq=False):
+    """The state of one cell of a job's matrix. A job without a matrix has one cell."""
+
     node: JobNode
     record: JobRecord
     scope: dict[str, Any]
     spec: JobSpec | None = None
-    """None for a cell that calls a workflow."""
+    """How it is to run. It stays None for a cell that calls a workflow."""
     called: WorkflowCall | None = None
+    """The workflow that it has called, if any."""
     cancellation: Cancellation = field(default_factory=Cancellation)
     share: Reservation | None = None
-    """Set while it holds its share of the machine."""
+    """The cores, memory and GPUs that are reserved for it while it runs."""
     is_active: bool = False
     result: str = ""
+    """Empty until it has ended."""
 
 
-def enclosing(inner: WorkflowCall | JobCell) -> Iterator[WorkflowCall | JobCell]:
-    if outer := inner.caller if isinstance(inner, WorkflowCall) else inner.node.flow:
-        yield outer
-        yield from enclosing(outer)
+def ancestors(inner: WorkflowCall | JobCell) -> Iterator[WorkflowCall | JobCell]:
+    """Yield the workflow calls and calling cells that enclose a call or a cell, from the innermost outwards."""
+    parent: WorkflowCall | JobCell | None
+    if isinstance(inner, WorkflowCall):
+        parent = inner.caller
+    else:
+        parent = inner.node.call
+    if parent:
+        yield parent
+        yield from ancestors(parent)
 
 
-def cells_under(flow: WorkflowCall) -> Iterator[JobCell]:
-    for node in flow.nodes.values():
+def cells_under(call: WorkflowCall) -> Iterator[JobCell]:
+    """Yield the cells that a workflow has so far, including those of the workflows that they call."""
+    for node in call.nodes.values():
         for cell in node.cells:
             yield cell
-            yield from cells_under(cell.called) if cell.called else ()
+            if cell.called:
+                yield from cells_under(cell.called)
 
 
-def combine(results: list[str]) -> str:
-    """What could not run here does not spoil the result of what could."""
-    return next((each for each in ("failure", "cancelled", "success", "not-run") if each in results), "skipped")
+def combine_results(results: list[str]) -> str:
+    """Return the overall result of several cells or jobs. One that could not run here does not spoil a success."""
+    for result in ("failure", "cancelled", "success", "not-run"):
+        if result in results:
+            return result
+    return "skipped"
 
 
-def or_unknown(value: Any, scope: Mapping[str, Any]) -> str | Unknown:
+def render_or_unknown(value: Any, scope: Mapping[str, Any]) -> str | Unknown:
+    """Render a value as text, or return the `Unknown` that it depends on in a dry run."""
     try:
         return render_text(value, scope)
     except NotKnownError as error:

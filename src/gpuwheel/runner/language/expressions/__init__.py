@@ -1,1 +1,1 @@
-"""What stands between `${{` and `}}`."""
+"""Parses and evaluates expressions, which are what stands between `${{` and `}}`."""

@@ -4,93 +4,130 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from gpuwheel.core import limits
 from gpuwheel.runner.language.expressions.syntax import SyntaxNode
 from gpuwheel.runner.language.expressions.values import (
     ExpressionError,
+    children_of,
     compare,
-    fold,
+    fold_case,
     is_primitive,
     is_truthy,
-    known,
     lookup,
+    require_known,
     to_json,
     to_number,
     to_text,
 )
 
 Scope = Mapping[str, Any]
-"""Contexts by their lower-case names, and likewise the functions that depend on the run."""
+"""The contexts, and the functions that depend on the run, such as success(), by their lower-case names."""
 
 
 class _Filtered(list[Any]):
-    """The result of `*`. Indexing it indexes each item."""
+    """The result of the object filter `*`. Indexing it indexes each of its items."""
 
 
 def evaluate(node: SyntaxNode, scope: Scope) -> Any:
+    """Return the value of an expression's tree."""
     match node.kind:
         case "literal":
             return node.value
         case "context":
-            return known(scope.get(node.value))
+            return require_known(scope.get(node.value))
         case "not":
             return not is_truthy(evaluate(node.operands[0], scope))
         case "binary":
-            return _binary(node, scope)
-        case "every":
-            value = evaluate(node.operands[0], scope)
-            sources = value if isinstance(value, _Filtered) else [value]
-            return _Filtered(known(item) for source in sources for item in _items(source))
+            return _evaluate_binary(node, scope)
+        case "filter":
+            return _apply_filter(evaluate(node.operands[0], scope))
         case "index":
-            value, key = (evaluate(operand, scope) for operand in node.operands)
-            if isinstance(value, _Filtered):
-                return _Filtered(found for item in value for found in _entry(item, key))
-            return next(iter(_entry(value, key)), None)
+            container, key = node.operands
+            return _index(evaluate(container, scope), evaluate(key, scope))
         case "call":
-            return _call(node, scope)
+            return _evaluate_call(node, scope)
 
 
-def _binary(node: SyntaxNode, scope: Scope) -> Any:
-    if node.value not in ("&&", "||"):
-        return compare(node.value, *(evaluate(operand, scope) for operand in node.operands))
+def _evaluate_binary(node: SyntaxNode, scope: Scope) -> Any:
+    """Evaluate a comparison, or a chain of && or ||, which stops at the operand that decides it and returns that."""
+    operator = node.value
+    if operator not in ("&&", "||"):
+        left, right = node.operands
+        return compare(operator, evaluate(left, scope), evaluate(right, scope))
+
+    deciding_truth = operator == "||"
     for operand in node.operands:
         value = evaluate(operand, scope)
-        if is_truthy(value) == (node.value == "||"):
+        if is_truthy(value) == deciding_truth:
             break
     return value
 
 
-def _items(value: Any) -> list[Any]:
-    return [] if is_primitive(value) else list(value.values() if isinstance(value, Mapping) else value)
+def _apply_filter(value: Any) -> _Filtered:
+    """Return `value.*`: all the children of a value, or of each item if it has already been filtered."""
+    parents = value if isinstance(value, _Filtered) else [value]
+    result = _Filtered()
+    for parent in parents:
+        result.extend(map(require_known, children_of(parent)))
+    return result
 
 
-def _entry(value: Any, key: Any) -> list[Any]:
-    """Return the one entry at a key, or none."""
+def _index(value: Any, key: Any) -> Any:
+    """Return `value[key]`, or None if there is no such entry. A filtered list gives the entry of each item."""
+    if isinstance(value, _Filtered):
+        result = _Filtered()
+        for item in value:
+            result.extend(_entries_at(item, key))
+        return result
+
+    entries = _entries_at(value, key)
+    return entries[0] if entries else None
+
+
+def _entries_at(value: Any, key: Any) -> list[Any]:
+    """Return a list with the one entry at a key, which may be null, or an empty list if there is no such entry."""
     if isinstance(value, Mapping) and is_primitive(key):
-        found = known(lookup(value, to_text(key)))
-        return [found] if found is not None or to_text(key) in value else []
-    if isinstance(value, list) and 0 <= (index := to_number(key)) < len(value):
-        return [known(value[math.floor(index)])]
+        name = to_text(key)
+        found = require_known(lookup(value, name))
+        if found is not None or name in value:
+            return [found]
+    elif isinstance(value, list):
+        index = to_number(key)
+        if 0 <= index < len(value):
+            return [require_known(value[math.floor(index)])]
     return []
 
 
-def _call(node: SyntaxNode, scope: Scope) -> Any:
+def _evaluate_call(node: SyntaxNode, scope: Scope) -> Any:
+    """Call a built-in function, or one that the scope provides."""
     if node.value == "case":
-        *pairs, default = node.operands
-        for condition, result in zip(pairs[::2], pairs[1::2], strict=True):
-            holds = evaluate(condition, scope)
-            if not isinstance(holds, bool):
-                raise ExpressionError("evaluation", "each condition of case() must be true or false")
-            if holds:
-                return evaluate(result, scope)
-        return evaluate(default, scope)
-    function = _FUNCTIONS.get(node.value) or known(scope[node.value])
+        return _evaluate_case(node, scope)
+
+    function = _FUNCTIONS.get(node.value) or require_known(scope[node.value])
     arguments = [evaluate(operand, scope) for operand in node.operands]
-    made = (value for value, operand in zip(arguments, node.operands, strict=True) if operand.kind == "call")
-    _check_size(sum(len(value) for value in made if isinstance(value, str)))
+
+    # Nested calls could grow text without bound, so the limit applies to what other calls have produced.
+    produced_characters = 0
+    for argument, operand in zip(arguments, node.operands, strict=True):
+        if operand.kind == "call" and isinstance(argument, str):
+            produced_characters += len(argument)
+    _check_size(produced_characters)
     return function(*arguments)
+
+
+def _evaluate_case(node: SyntaxNode, scope: Scope) -> Any:
+    """Evaluate `case(condition, result, ..., default)`. Only the chosen result is evaluated."""
+    *pairs, default = node.operands
+    for condition, result in zip(pairs[::2], pairs[1::2], strict=True):
+        is_met = evaluate(condition, scope)
+        if not isinstance(is_met, bool):
+            raise ExpressionError("evaluation", "each condition of case() must be true or false")
+        if is_met:
+            return evaluate(result, scope)
+    return evaluate(default, scope)
 
 
 def _check_size(characters: int) -> None:
@@ -98,55 +135,67 @@ def _check_size(characters: int) -> None:
         raise ExpressionError("evaluation", "the expression makes more than the 1 MiB of text that it may")
 
 
-def _text_test(test: Callable[[str, str], bool]) -> Callable[[Any, Any], bool]:
-    return lambda left, right: (
-        is_primitive(left) and is_primitive(right) and test(fold(to_text(left)), fold(to_text(right)))
-    )
+def _test_texts(test: Callable[[str, str], bool], left: Any, right: Any) -> bool:
+    """Apply a test of two strings to two values, ignoring case. It is false for lists and mappings."""
+    if not is_primitive(left) or not is_primitive(right):
+        return False
+    return test(fold_case(to_text(left)), fold_case(to_text(right)))
 
 
 def _contains(whole: Any, part: Any) -> bool:
     if isinstance(whole, list):
         return any(compare("==", item, part) for item in whole)
-    return _text_test(str.__contains__)(whole, part)
+    return _test_texts(str.__contains__, whole, part)
 
 
 def _join(items: Any, separator: Any = ",") -> str:
-    if isinstance(items, list):
-        return (to_text(separator) if is_primitive(separator) else ",").join(map(to_text, items))
-    return to_text(items) if is_primitive(items) else ""
+    """Implement join(). A scalar in place of the list is returned as text."""
+    if is_primitive(items):
+        return to_text(items)
+    if not isinstance(items, list):
+        return ""
+    if not is_primitive(separator):
+        separator = ","
+    return to_text(separator).join(map(to_text, items))
 
 
 def _format(template: Any, *arguments: Any) -> str:
-    text, size = to_text(template), 0
+    """Implement format(): `{0}` is replaced by the first argument, and a doubled brace by a single one."""
+    text = to_text(template)
+    inserted_characters = 0
 
     def substitute(match: re.Match[str]) -> str:
-        nonlocal size
+        nonlocal inserted_characters
         if match[0] in ("{{", "}}"):
             return match[0][0]
-        if match[1] is None or int(match[1]) >= len(arguments):
+
+        index = match[1]
+        if index is None or int(index) >= len(arguments):
             raise ExpressionError("evaluation", f"format() cannot fill {text!r} from {len(arguments)} arguments")
-        argument = to_text(arguments[int(match[1])])
-        size += len(argument)
-        _check_size(size)
+        argument = to_text(arguments[int(index)])
+        inserted_characters += len(argument)
+        _check_size(inserted_characters)
         return argument
 
     return re.sub(r"\{\{|\}\}|\{(\d{1,3})\}|[{}]", substitute, text)
 
 
-def _from_json(text: Any) -> Any:
-    if not to_text(text).strip():
+def _from_json(value: Any) -> Any:
+    """Implement fromJSON(), for which empty text is an error."""
+    text = to_text(value)
+    if not text.strip():
         remedy = "An input, a variable or an output that it reads has no value. GitHub would fail here too."
         raise ExpressionError("evaluation", "fromJSON() was given empty text", remedy)
     try:
-        return json.loads(to_text(text))
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ExpressionError("evaluation", f"fromJSON() was given {to_text(text)[:60]!r}: {error}") from error
+        raise ExpressionError("evaluation", f"fromJSON() was given {text[:60]!r}: {error}") from error
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "contains": _contains,
-    "startswith": _text_test(str.startswith),
-    "endswith": _text_test(str.endswith),
+    "startswith": partial(_test_texts, str.startswith),
+    "endswith": partial(_test_texts, str.endswith),
     "format": _format,
     "join": _join,
     "tojson": to_json,

@@ -11,12 +11,22 @@ from gpuwheel.core import limits
 from gpuwheel.runner.language.expressions.values import ExpressionError, parse_number
 
 STATUS_FUNCTIONS = frozenset({"always", "success", "failure", "cancelled"})
-# The fewest and the most arguments. Those of the second group exist only where a key allows them.
-_FUNCTIONS = {"contains": (2, 2), "startswith": (2, 2), "endswith": (2, 2), "format": (1, 255), "join": (1, 2)}
-_FUNCTIONS |= {"tojson": (1, 1), "fromjson": (1, 1), "case": (3, 255)}
+# The smallest and the largest number of arguments of each function.
+_FUNCTIONS = {
+    "contains": (2, 2),
+    "startswith": (2, 2),
+    "endswith": (2, 2),
+    "format": (1, 255),
+    "join": (1, 2),
+    "tojson": (1, 1),
+    "fromjson": (1, 1),
+    "case": (3, 255),
+}
+# These exist only under the keys that allow them.
 _RESTRICTED_FUNCTIONS = {"hashfiles": (1, 255), **dict.fromkeys(STATUS_FUNCTIONS, (0, 0))}
 
 _LITERALS = {"true": True, "false": False, "null": None, "NaN": math.nan, "Infinity": math.inf}
+# The binary operators, from those that bind most loosely to those that bind most tightly.
 _PRECEDENCE = (("||",), ("&&",), ("==", "!="), ("<", "<=", ">", ">="))
 _OPERATOR = re.compile(r"&&|\|\||[=!<>]=|[()\[\],!<>*]")
 _STRING = re.compile(r"'((?:[^']|'')*)'")
@@ -25,30 +35,37 @@ _NUMBER = re.compile(r"[^\s()\[\],!<>=&|]+")
 
 
 class SyntaxNode(Struct, frozen=True):
-    kind: Literal["literal", "context", "call", "index", "every", "not", "binary"]
+    """A node of an expression's tree. `a.b` and `a['b']` are both an index, and `a.*` is a filter."""
+
+    kind: Literal["literal", "context", "call", "index", "filter", "not", "binary"]
     value: Any = None
     """The literal, or the name of the context, function or operator."""
     operands: tuple["SyntaxNode", ...] = ()
 
     def calls(self, functions: Collection[str]) -> bool:
-        return (self.kind == "call" and self.value in functions) or any(each.calls(functions) for each in self.operands)
+        """Say whether this node, or any below it, calls one of the functions."""
+        if self.kind == "call" and self.value in functions:
+            return True
+        return any(operand.calls(functions) for operand in self.operands)
 
     def depth(self) -> int:
-        return 1 + max((each.depth() for each in self.operands), default=0)
+        return 1 + max((operand.depth() for operand in self.operands), default=0)
 
 
 class _Token(NamedTuple):
+    """A token, and the index in the expression at which it starts."""
+
     kind: Literal["operator", "literal", "name", "end"]
     value: Any
     position: int
 
 
 def parse(text: str, names: Collection[str]) -> SyntaxNode:
-    """`names` are the contexts and restricted functions that are available, in lower case."""
+    """Parse an expression. `names` are the contexts and restricted functions that it may use, in lower case."""
     if len(text) > limits.EXPRESSION_LENGTH:
         raise ExpressionError("parsing", f"the expression is longer than {limits.EXPRESSION_LENGTH} characters")
     try:
-        tree = _Parser(text, names).whole()
+        tree = _Parser(text, names).parse()
         if tree.depth() <= limits.EXPRESSION_DEPTH:
             return tree
     except RecursionError:
@@ -56,115 +73,161 @@ def parse(text: str, names: Collection[str]) -> SyntaxNode:
     raise ExpressionError("parsing", f"the expression is nested deeper than {limits.EXPRESSION_DEPTH}")
 
 
-def _tokens(text: str) -> Iterator[_Token]:
-    at = 0
-    previous = _Token("operator", "(", 0)
-    while at < len(text):
-        if text[at].isspace():
-            at += 1
+def _tokenize(text: str) -> Iterator[_Token]:
+    """Yield an expression's tokens, and then one of the kind `end`."""
+    position = 0
+    token = _Token("operator", "(", 0)  # The first token is read as if it followed an opening parenthesis.
+    while position < len(text):
+        if text[position].isspace():
+            position += 1
             continue
-        previous, at = _token_at(text, at, previous)
-        yield previous
-    yield _Token("end", None, at)
+        token, position = _read_token(text, position, previous=token)
+        yield token
+    yield _Token("end", None, position)
 
 
-def _token_at(text: str, at: int, previous: _Token) -> tuple[_Token, int]:
-    operator_before = previous.value if previous.kind == "operator" else None
-    follows_value = previous.kind == "name" or operator_before in (")", "]", "*")
-    if match := _OPERATOR.match(text, at):
-        return _Token("operator", match[0], at), match.end()
-    if match := _STRING.match(text, at):
-        return _Token("literal", match[1].replace("''", "'"), at), match.end()
-    if text[at] == "." and follows_value:
-        return _Token("operator", ".", at), at + 1
-    if text[at] in "+-.0123456789" and (match := _NUMBER.match(text, at)):
-        if not math.isnan(number := parse_number(match[0])):
-            return _Token("literal", number, at), match.end()
-    elif (match := _WORD.match(text, at)) and re.fullmatch(r"[A-Za-z_][\w-]*", match[0], re.ASCII):
-        is_literal = match[0] in _LITERALS and operator_before != "."
-        return _Token("literal", _LITERALS[match[0]], at) if is_literal else _Token("name", match[0], at), match.end()
-    symbol = match[0] if match else text[at]
-    raise ExpressionError("lexing", f"unexpected {symbol!r} at position {at + 1} of: {text.strip()}")
+def _read_token(text: str, start: int, previous: _Token) -> tuple[_Token, int]:
+    """Return the token that starts at an index, and the index after it."""
+    if match := _OPERATOR.match(text, start):
+        return _Token("operator", match[0], start), match.end()
+    if match := _STRING.match(text, start):
+        return _Token("literal", match[1].replace("''", "'"), start), match.end()
+
+    # After a value, a dot accesses a property. Anywhere else it starts a number, as in `.5`.
+    previous_operator = previous.value if previous.kind == "operator" else None
+    follows_value = previous.kind == "name" or previous_operator in (")", "]", "*")
+    if text[start] == "." and follows_value:
+        return _Token("operator", ".", start), start + 1
+
+    if text[start] in "+-.0123456789" and (match := _NUMBER.match(text, start)):
+        number = parse_number(match[0])
+        if not math.isnan(number):
+            return _Token("literal", number, start), match.end()
+    elif (match := _WORD.match(text, start)) and re.fullmatch(r"[A-Za-z_][\w-]*", match[0], re.ASCII):
+        if match[0] in _LITERALS and previous_operator != ".":
+            return _Token("literal", _LITERALS[match[0]], start), match.end()
+        return _Token("name", match[0], start), match.end()
+
+    symbol = match[0] if match else text[start]
+    raise ExpressionError("lexing", f"unexpected {symbol!r} at position {start + 1} of: {text.strip()}")
 
 
 class _Parser:
+    """A recursive-descent parser for one expression."""
+
     def __init__(self, text: str, names: Collection[str]) -> None:
         self._text = text
         self._names = names
-        self._tokens = list(_tokens(text))[::-1]
+        self._tokens = list(_tokenize(text))[::-1]
+        """The tokens that are left, with the next one last."""
 
-    def whole(self) -> SyntaxNode:
-        tree = SyntaxNode("literal") if len(self._tokens) == 1 else self._binary(0)
+    def parse(self) -> SyntaxNode:
+        """Parse the whole expression. An empty one is null."""
+        is_empty = self._tokens[-1].kind == "end"
+        if is_empty:
+            return SyntaxNode("literal")
+        tree = self._parse_binary(0)
         if self._tokens[-1].kind != "end":
-            raise self._unexpected(self._tokens[-1])
+            raise self._unexpected_token()
         return tree
 
-    def _take(self, *operators: str) -> str | None:
+    def _accept(self, *operators: str) -> str | None:
+        """Consume and return the next token if it is one of the operators."""
         token = self._tokens[-1]
-        return str(self._tokens.pop().value) if token.kind == "operator" and token.value in operators else None
+        if token.kind != "operator" or token.value not in operators:
+            return None
+        self._tokens.pop()
+        return str(token.value)
 
     def _expect(self, operator: str) -> None:
-        if not self._take(operator):
-            raise self._unexpected(self._tokens[-1])
+        if not self._accept(operator):
+            raise self._unexpected_token()
 
-    def _unexpected(self, token: _Token) -> ExpressionError:
-        what = "end" if token.kind == "end" else repr(self._text[token.position :].split()[0])
+    def _unexpected_token(self) -> ExpressionError:
+        """Return the error that says that the next token cannot stand where it does."""
+        token = self._tokens[-1]
+        if token.kind == "end":
+            found = "end"
+        else:
+            found = repr(self._text[token.position :].split()[0])
         return ExpressionError(
-            "parsing", f"unexpected {what} at position {token.position + 1} of: {self._text.strip()}"
+            "parsing", f"unexpected {found} at position {token.position + 1} of: {self._text.strip()}"
         )
 
-    def _binary(self, level: int) -> SyntaxNode:
+    def _parse_binary(self, level: int) -> SyntaxNode:
+        """Parse the operators of one level of `_PRECEDENCE`, and all that bind more tightly, down to `!`."""
         if level == len(_PRECEDENCE):
-            return SyntaxNode("not", None, (self._binary(level),)) if self._take("!") else self._postfix()
-        left = self._binary(level + 1)
-        while operator := self._take(*_PRECEDENCE[level]):
+            if self._accept("!"):
+                return SyntaxNode("not", None, (self._parse_binary(level),))
+            return self._parse_postfix()
+
+        left = self._parse_binary(level + 1)
+        while operator := self._accept(*_PRECEDENCE[level]):
+            right = self._parse_binary(level + 1)
             # A chain of && or || is one node, however long.
-            is_chain = operator in ("&&", "||") and (left.kind, left.value) == ("binary", operator)
-            left = SyntaxNode("binary", operator, (*(left.operands if is_chain else [left]), self._binary(level + 1)))
+            if operator in ("&&", "||") and left.kind == "binary" and left.value == operator:
+                left = SyntaxNode("binary", operator, (*left.operands, right))
+            else:
+                left = SyntaxNode("binary", operator, (left, right))
         return left
 
-    def _postfix(self) -> SyntaxNode:
-        node = self._primary()
-        while operator := self._take(".", "["):
-            if self._take("*"):
-                node = SyntaxNode("every", None, (node,))
+    def _parse_postfix(self) -> SyntaxNode:
+        """Parse a value and any `.name`, `[index]`, `.*` or `[*]` after it."""
+        node = self._parse_primary()
+        while operator := self._accept(".", "["):
+            if self._accept("*"):
+                node = SyntaxNode("filter", None, (node,))
             elif operator == "[":
-                node = SyntaxNode("index", None, (node, self._binary(0)))
+                node = SyntaxNode("index", None, (node, self._parse_binary(0)))
             elif self._tokens[-1].kind == "name":
-                node = SyntaxNode("index", None, (node, SyntaxNode("literal", self._tokens.pop().value)))
+                key = SyntaxNode("literal", self._tokens.pop().value)
+                node = SyntaxNode("index", None, (node, key))
             else:
-                raise self._unexpected(self._tokens[-1])
+                raise self._unexpected_token()
+
             if operator == "[":
                 self._expect("]")
         return node
 
-    def _primary(self) -> SyntaxNode:
-        if self._take("("):
-            inner = self._binary(0)
+    def _parse_primary(self) -> SyntaxNode:
+        """Parse a literal, a context, a call, or an expression in parentheses."""
+        if self._accept("("):
+            inner = self._parse_binary(0)
             self._expect(")")
             return inner
+
         if self._tokens[-1].kind not in ("literal", "name"):
-            raise self._unexpected(self._tokens[-1])
+            raise self._unexpected_token()
         token = self._tokens.pop()
         if token.kind == "literal":
             return SyntaxNode("literal", token.value)
+        if self._accept("("):
+            return self._parse_call(token.value)
+
         name = token.value.lower()
-        if self._take("("):
-            return self._call(name, token.value)
         if name not in self._names or name in _RESTRICTED_FUNCTIONS:
             contexts = ", ".join(sorted(set(self._names) - _RESTRICTED_FUNCTIONS.keys()))
             raise ExpressionError("parsing", f"the context {token.value!r} is not available here, only {contexts}")
         return SyntaxNode("context", name)
 
-    def _call(self, name: str, spelt: str) -> SyntaxNode:
-        limits = _FUNCTIONS.get(name) or (_RESTRICTED_FUNCTIONS.get(name) if name in self._names else None)
-        if limits is None:
-            raise ExpressionError("parsing", f"the function {spelt!r} is not available here")
+    def _parse_call(self, written_name: str) -> SyntaxNode:
+        """Parse the arguments of a call, after its opening parenthesis, and check their number."""
+        name = written_name.lower()
+        if name in _FUNCTIONS:
+            fewest, most = _FUNCTIONS[name]
+        elif name in _RESTRICTED_FUNCTIONS and name in self._names:
+            fewest, most = _RESTRICTED_FUNCTIONS[name]
+        else:
+            raise ExpressionError("parsing", f"the function {written_name!r} is not available here")
+
         arguments: list[SyntaxNode] = []
-        while not self._take(")"):
+        while not self._accept(")"):
             if arguments:
                 self._expect(",")
-            arguments.append(self._binary(0))
-        if not limits[0] <= len(arguments) <= limits[1] or (name == "case" and len(arguments) % 2 == 0):
-            raise ExpressionError("parsing", f"{spelt} cannot take {len(arguments)} arguments")
+            arguments.append(self._parse_binary(0))
+
+        count = len(arguments)
+        lacks_default = name == "case" and count % 2 == 0
+        if not fewest <= count <= most or lacks_default:
+            raise ExpressionError("parsing", f"{written_name} cannot take {count} arguments")
         return SyntaxNode("call", name, tuple(arguments))
