@@ -30,6 +30,7 @@ def load(tmp_path):
         (STEPS + "    - runs: x", "6:7", "Did you mean 'run'?"),
         (STEPS + "    - run: x\n      run: y", "7:7", "twice"),
         (STEPS + "    - name: x", "6:7", "either `run` or `uses`"),
+        (STEPS + "    - background: false", "6:7", "either `run` or `uses`"),
         (STEPS + "    - uses: actions/checkout", "6:7", "OWNER/REPOSITORY@REF"),
         (STEPS + "    - run: ${{ nope.a }}", "6:12", "'nope' is not available"),
         (STEPS + "    - run: ${{ success() }}", "6:12", "'success' is not available"),

@@ -105,7 +105,7 @@ def _check_steps(steps: Sequence[PlacedMapping]) -> None:
 def _check_step(step: PlacedMapping) -> None:
     """Check that a step either runs a script or uses an action, and has only the keys for that."""
     has_run_or_uses = ("run" in step) != ("uses" in step)
-    if not has_run_or_uses and not any(key in step for key in schema.PREVIEW_STEP_KEYS):
+    if not has_run_or_uses and not preview_keys_in_use(step):
         raise InputError("a step needs either `run` or `uses`", where=step.where, remedy="Give it one of them.")
 
     if "uses" in step:
