@@ -36,6 +36,10 @@ JOBS = {
     "optional-secret": ("steps: [{run: pytest, env: {HF_TOKEN: '${{ secrets.HF_TOKEN }}'}}]", []),
     "retired": ("steps: [{uses: actions/upload-artifact@v3, with: {path: x}}]", ["unsupported"]),
     "privileged": ("container: {image: x, options: --privileged}\n  steps: [{run: ls}]", ["container"]),
+    "empty-settings": (
+        "container: {image: x, options: '${{ vars.A }}', volumes: '${{ vars.B }}'}\n  steps: [{run: ls}]",
+        [],
+    ),
     "waits": ("needs: login\n  steps: [{run: ls}]", ["needs"]),
     "waits-always": ("needs: login\n  if: always()\n  steps: [{run: ls}]", []),
 }

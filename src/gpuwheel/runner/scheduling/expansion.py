@@ -18,6 +18,7 @@ from gpuwheel.runner.language.model import (
     Job,
     Strategy,
     Workflow,
+    as_list,
     in_repository_of,
     load_workflow,
     runner_labels,
@@ -191,4 +192,7 @@ def _render_container(container: Container | Template | None, scope: dict[str, A
     image_name = to_text(image).removeprefix("docker://")
     if not image_name:
         return None
-    return ContainerSpec(image_name, options, volumes, container.env)
+
+    # An expression that has no value gives null, which means no options or no volumes.
+    volume_texts = [to_text(volume) for volume in as_list(volumes) if volume]
+    return ContainerSpec(image_name, to_text(options), volume_texts, container.env)
