@@ -1,13 +1,15 @@
 """What is accepted, what is refused and where, matrices, and triggers."""
 
+import pickle
 import textwrap
 
 import pytest
 
 from gpuwheel.core.errors import InputError
+from gpuwheel.runner.language.inputs import resolve_inputs
 from gpuwheel.runner.language.matrix import expand_matrix
 from gpuwheel.runner.language.model import load_workflow, parse_workflow
-from gpuwheel.runner.language.triggers import resolve_inputs, why_not_triggered
+from gpuwheel.runner.language.triggers import why_not_triggered
 
 JOB = "on: push\njobs:\n  a:\n    runs-on: x\n"
 STEPS = JOB + "    steps:\n"
@@ -28,6 +30,7 @@ def load(tmp_path):
         (STEPS + "    - runs: x", "6:7", "Did you mean 'run'?"),
         (STEPS + "    - run: x\n      run: y", "7:7", "twice"),
         (STEPS + "    - name: x", "6:7", "either `run` or `uses`"),
+        (STEPS + "    - background: false", "6:7", "either `run` or `uses`"),
         (STEPS + "    - uses: actions/checkout", "6:7", "OWNER/REPOSITORY@REF"),
         (STEPS + "    - run: ${{ nope.a }}", "6:12", "'nope' is not available"),
         (STEPS + "    - run: ${{ success() }}", "6:12", "'success' is not available"),
@@ -55,7 +58,8 @@ def load(tmp_path):
 def test_what_github_rejects_is_rejected_with_its_place(load, text, place, words):
     with pytest.raises(InputError) as caught:
         load(text)
-    assert (caught.value.where, words in str(caught.value)) == (f"w.yml:{place}", True), caught.value
+    assert caught.value.where == f"w.yml:{place}"
+    assert words in str(caught.value)
 
 
 def test_yaml_that_would_exhaust_the_reader(load):
@@ -68,8 +72,8 @@ def test_yaml_that_would_exhaust_the_reader(load):
 
 def test_anchors_yaml_1_2_a_bom_and_crlf(load):
     text = "\ufeff" + STEPS + "    - &s {run: x, env: {A: yes, B: 3.10, C: '3.10', D: ~, E: 010}}\n    - *s\n"
-    first, second = load(text.replace("\n", "\r\n")).jobs["a"]["steps"]
-    assert first["env"] == second["env"] == {"A": "yes", "B": "3.1", "C": "3.10", "D": "", "E": "10"}
+    first, second = load(text.replace("\n", "\r\n")).jobs["a"].steps
+    assert first.env == second.env == {"A": "yes", "B": "3.1", "C": "3.10", "D": "", "E": "10"}
 
 
 @pytest.mark.parametrize(
@@ -118,7 +122,7 @@ def test_push_filters(load, filters, ref, changed, starts):
     assert (why_not_triggered(workflow, "push", f"refs/{ref}", None, changed) == "") is starts
 
 
-def test_what_github_passes_over_gets_a_remark(load):
+def test_what_github_ignores_gets_a_remark(load):
     on = "{create: {tags: [v*]}, push: {branch: main}}"
     workflow = load(STEPS.replace("push", on) + "    - {run: x, timeout-minutes: 1.50, env: {A: 3.10, B: 12.8}}")
     assert workflow.events == {"create": {}, "push": {}}
@@ -129,9 +133,20 @@ def test_what_github_passes_over_gets_a_remark(load):
     ]
 
 
+def test_a_job_keeps_its_settings_and_places_when_it_is_sent_to_a_node(load):
+    settings = "\n    container: {image: y, env: {A: '${{ secrets.A }}'}}\n    strategy: {matrix: {a: [1]}}"
+    workflow = load(STEPS + "    - run: x" + settings)
+    job = pickle.loads(pickle.dumps(workflow)).jobs["a"]
+    assert job == workflow.jobs["a"]
+    assert job.steps[0].where == "w.yml:6:7"
+    assert job.places["container"] == "w.yml:7:5"
+
+
 def test_encodings():
     text = STEPS + "    - run: !!str 3.10\n      name: café"
-    assert parse_workflow(text.encode("utf-16"), "w.yml").jobs["a"]["steps"] == [{"run": "3.10", "name": "café"}]
+    [step] = parse_workflow(text.encode("utf-16"), "w.yml").jobs["a"].steps
+    assert step.run == "3.10"
+    assert step.name == "café"
     with pytest.raises(InputError, match="not UTF-8"):
         parse_workflow(text.encode("cp1252"), "w.yml")
 
