@@ -16,38 +16,50 @@ _PUBLISHERS = {
     *("actions/deploy-pages", "peaceiris/actions-gh-pages", "jamesives/github-pages-deploy-action"),
     *("actions/attest-build-provenance", "docker/build-push-action"),
 }
-_REHEARSAL = BuiltIn("publishing.rehearse")
+_PUBLISH_DRY_RUN = BuiltIn("publishing.rehearse")
 
 
 def find(uses: str, request: RunRequest, sources: RunSources) -> BuiltIn | None:
+    """Returns the built-in implementation of an action, or None if the action's own code is to be run.
+
+    Unless the user allows publishing, an action that publishes gets a stand-in that only says what it would do.
+    """
     name = uses.partition("@")[0].lower()
     if sources.replacement(uses):
         return None
-    return _REHEARSAL if publishes(uses) and not request.allow_publish else interfaces().get(name)
+    if publishes(uses) and not request.allow_publish:
+        return _PUBLISH_DRY_RUN
+    return interfaces().get(name)
 
 
 def may_check_out(uses: str, request: RunRequest, sources: RunSources) -> bool:
-    """Say whether an action may bring the working tree into a job. Any that is not built in may."""
+    """Checks whether an action may bring the working tree into a job. Any that is not built in may."""
     return find(uses, request, sources) in (None, interfaces()["actions/checkout"])
 
 
 def publishes(uses: str) -> bool:
+    """Checks whether an action is one of those known to publish packages, releases, pages or images."""
     return uses.partition("@")[0].lower() in _PUBLISHERS
 
 
 def perform(built_in: BuiltIn, call: ActionCall) -> None:
-    if built_in is not _REHEARSAL:
+    """Runs a built-in action: validates its inputs, calls its function, and drops outputs that its release lacks."""
+    if built_in is not _PUBLISH_DRY_RUN:
         built_in.check_release(call.uses)
         _warn_of_unused_inputs(built_in, call)
         call.inputs = built_in.read_inputs(call.uses, call.inputs)
-    module, _, function = built_in.function.partition(".")
-    getattr(importlib.import_module(f"{__name__}.{module}"), function)(call)
+
+    module_name, _, function_name = built_in.function.partition(".")
+    module = importlib.import_module(f"{__name__}.{module_name}")
+    getattr(module, function_name)(call)
+
     for name, since in built_in.outputs.items():
         if call.release.is_before(since):
             call.outputs.pop(name, None)
 
 
 def _warn_of_unused_inputs(built_in: BuiltIn, call: ActionCall) -> None:
+    """Warns of each input that the action's release does not have, or that the built-in action ignores."""
     for name, value in call.inputs.items():
         declared = built_in.inputs.get(name)
         unknown = f"{call.uses} has no input {name!r}, so it has no effect."

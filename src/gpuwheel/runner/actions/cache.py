@@ -1,4 +1,7 @@
-"""actions/cache, with its restore and save. An entry is a tar file in gpuwheel's cache."""
+"""The built-in actions/cache, with its restore and save actions.
+
+An entry is a tar file in gpuwheel's cache, beside a JSON file that has its key.
+"""
 
 import json
 import tarfile
@@ -18,24 +21,27 @@ _MOST_KEYS = 10
 
 
 def restore_then_save(call: ActionCall) -> None:
+    """Implements actions/cache: restores an entry, and saves one after the job unless the key matched exactly."""
     if _restore(call) != call.text("key"):
         call.after_success = lambda: save(call)
 
 
 def restore(call: ActionCall) -> None:
+    """Implements actions/cache/restore: restores the entry that matches best, and sets the outputs."""
     call.outputs["cache-primary-key"] = call.text("key")
     if matched := _restore(call):
         call.outputs["cache-matched-key"] = matched
 
 
 def _restore(call: ActionCall) -> str | None:
-    """Restore the entry that matches best, and return its key."""
+    """Restores the entry that matches best, and returns its key, or None if there is none."""
     key = call.text("key")
     keys = [key, *call.lines("restore-keys")]
     if len(keys) > _MOST_KEYS:
         raise InputError(f"there are {len(keys) - 1} restore-keys", remedy=f"GitHub allows {_MOST_KEYS - 1}.")
-    for each in keys:
-        _check_key(each)
+    for given_key in keys:
+        _check_key(given_key)
+
     for matched, archive in _candidates(call, key):
         try:
             if not call.flag("lookup-only"):
@@ -54,6 +60,7 @@ def _restore(call: ActionCall) -> str | None:
 
 
 def _check_key(key: str) -> None:
+    """Fails if GitHub would reject a cache key."""
     if len(key) > _LONGEST_KEY:
         raise InputError(f"a key has {len(key)} characters", remedy=f"GitHub allows {_LONGEST_KEY}. Hash a part of it.")
     if "," in key:
@@ -61,7 +68,7 @@ def _check_key(key: str) -> None:
 
 
 def save(call: ActionCall) -> None:
-    """As on GitHub, a cache that cannot be saved does not fail the job."""
+    """Implements actions/cache/save. As on GitHub, a cache that cannot be saved only causes a warning."""
     try:
         _save(call)
     except (GpuwheelError, OSError) as error:
@@ -69,13 +76,15 @@ def save(call: ActionCall) -> None:
 
 
 def _save(call: ActionCall) -> None:
+    """Packs the files of the `path` input into a new entry, unless there are none or the key exists already."""
     job, key, patterns = call.job, call.text("key"), call.lines("path")
     if not key or not patterns:
         raise InputError(f"{call.uses} needs the inputs 'key' and 'path'", remedy="Give them under `with`.")
     _check_key(key)
     globs.check_patterns(patterns)
     key = job.log.masker.mask_text(key)
-    archive = _folder(call, untrusted_scope(call.github) or call.github["ref"]) / f"{short_digest(key)}.tar"
+
+    archive = _folder(call, _own_scope(call)) / f"{short_digest(key)}.tar"
     paths = [path for path in globs.find_entries(job, patterns) if path.is_relative_to(job.folder.root)]
     if not paths:
         call.say("Cache not saved: its paths do not exist")
@@ -83,6 +92,7 @@ def _save(call: ActionCall) -> None:
     if archive.with_suffix(".json").exists():
         call.say(f"Cache not saved: the key {key} exists")
         return
+
     with replacing(archive) as scratch, tarfile.open(scratch, "w") as entries:
         for path in paths:
             entries.add(path, path.relative_to(job.folder.root))
@@ -92,24 +102,41 @@ def _save(call: ActionCall) -> None:
     evict(cache_folder("action-cache").glob("*/*.tar"), _LARGEST_CACHE, beside=".json")
 
 
-def _folder(call: ActionCall, ref: str) -> Path:
-    """An entry belongs to one ref, or pull request, and one list of paths. The job's folder differs in each run."""
-    paths = (path.replace(str(call.job.folder.root), "") for path in call.lines("path"))
+def _own_scope(call: ActionCall) -> str:
+    """Returns the pull request or ref that this run's cache entries belong to."""
+    return untrusted_scope(call.github) or str(call.github["ref"])
+
+
+def _folder(call: ActionCall, scope: str) -> Path:
+    """Returns the folder with the entries of one ref or pull request, for the step's list of paths."""
     run = call.job.run
-    root = run.scratch / "action-cache" if run.request.like_github else cache_folder("action-cache")
-    return root / short_digest(call.github["repository"], ref, *paths)
+    if run.request.like_github:
+        root = run.scratch / "action-cache"
+    else:
+        root = cache_folder("action-cache")
+
+    # The job's folder differs in each run, so it must not be part of the name.
+    paths = [path.replace(str(call.job.folder.root), "") for path in call.lines("path")]
+    return root / short_digest(call.github["repository"], scope, *paths)
 
 
 def _candidates(call: ActionCall, key: str) -> list[tuple[str, Path]]:
-    """A ref reads its own entries, then its base's and the default branch's: exact key first, then newest by prefix."""
-    branches = [call.github["base_ref"], call.github["event"].get("repository", {}).get("default_branch")]
+    """Returns the key and archive of each entry that could be restored, best first.
+
+    The run's own entries come first, then its base branch's, then the default branch's. Within each of those, the exact
+    key comes first, and then the newest entries whose keys start with the key or with a restore key.
+    """
+    default_branch = call.github["event"].get("repository", {}).get("default_branch")
+    scopes = [_own_scope(call)]
+    for branch in (call.github["base_ref"], default_branch):
+        if branch:
+            scopes.append(f"refs/heads/{branch}")
+
     found = []
-    own = untrusted_scope(call.github) or call.github["ref"]
-    for ref in dict.fromkeys([own, *(f"refs/heads/{name}" for name in branches if name)]):
-        labels = sorted(_folder(call, ref).glob("*.json"), key=lambda label: -label.stat().st_mtime_ns)
-        entries = [(json.loads(label.read_text()), label.with_suffix(".tar")) for label in labels]
-        found += [entry for entry in entries if entry[0] == key]
-        found += [
-            entry for prefix in [key, *call.lines("restore-keys")] for entry in entries if entry[0].startswith(prefix)
-        ]
+    for scope in dict.fromkeys(scopes):
+        key_files = sorted(_folder(call, scope).glob("*.json"), key=lambda file: -file.stat().st_mtime_ns)
+        entries = [(json.loads(file.read_text()), file.with_suffix(".tar")) for file in key_files]
+        found += [(saved_key, archive) for saved_key, archive in entries if saved_key == key]
+        for prefix in [key, *call.lines("restore-keys")]:
+            found += [(saved_key, archive) for saved_key, archive in entries if saved_key.startswith(prefix)]
     return list(dict.fromkeys(found))

@@ -1,4 +1,4 @@
-"""actions/checkout, of the working tree as it is."""
+"""The built-in actions/checkout, which checks out the working tree with its uncommitted changes."""
 
 import math
 import re
@@ -15,6 +15,7 @@ from gpuwheel.runner.sources import contents, fetch, history
 
 
 def checkout(call: ActionCall) -> None:
+    """Puts a copy of the requested repository and ref into the job's workspace."""
     job, github = call.job, call.github
     target = job.path(call.text("path", "."))
     if not target.resolve().is_relative_to(job.folder.workspace):
@@ -28,66 +29,82 @@ def checkout(call: ActionCall) -> None:
     with tempfile.TemporaryDirectory(dir=job.run.scratch) as scratch:
         copy = Path(scratch, "copy")
         if repository.lower() == github["repository"].lower():
-            state = _copy_own(call, copy, url)
+            description = _copy_own_repository(call, copy, url)
         else:
-            state = _copy_other(call, copy, repository, url)
+            description = _copy_other_repository(call, copy, repository, url)
         if _has_commit(copy):
-            _choose_files(call, copy)
-            if _depth(call):
+            _remove_unrequested_files(call, copy)
+            if _fetch_depth(call):
                 history.drop_unreachable_objects(copy)
-        _make_room(call, target, url)
+        _clear_target(call, target, url)
         _move_into(copy, job.confined(target))
-    call.say(f"Checked out {repository} {state}")
+    call.say(f"Checked out {repository} {description}")
 
 
-def _copy_own(call: ActionCall, copy: Path, url: str) -> str:
-    """Copy the workflow's own repository at the ref that is asked for, and return words for its state."""
-    sources, github, asked = call.job.run.sources, call.github, call.text("ref")
+def _copy_own_repository(call: ActionCall, copy: Path, url: str) -> str:
+    """Copies the workflow's own repository at the requested ref, and returns a description of it for the log."""
+    sources = call.job.run.sources
+    requested_ref = call.text("ref")
     shutil.copytree(sources.working_tree(), copy, symlinks=True)
+
     if ref := _ref_of_working_tree(call):
-        commit, state = github["sha"], "as it is in the working tree"
+        commit = call.github["sha"]
+        description = "as it is in the working tree"
     else:
-        ref = history.resolve(copy, asked)
-        commit, state = history.switch(copy, ref), f"at {asked}"
+        ref = history.resolve(copy, requested_ref)
+        commit = history.switch(copy, ref)
+        description = f"at {requested_ref}"
+
     if _has_commit(copy):
         history.set_head(copy, ref)
         history.connect(copy, sources.origin(), url)
         _limit_history(call, copy, ref)
-    call.outputs |= {"ref": "" if history.is_commit_id(asked) else asked or ref, "commit": commit}
-    return state
+
+    if history.is_commit_id(requested_ref):
+        call.outputs["ref"] = ""
+    else:
+        call.outputs["ref"] = requested_ref or ref
+    call.outputs["commit"] = commit
+    return description
 
 
 def _ref_of_working_tree(call: ActionCall) -> str | None:
-    """Return the full name of the ref that is asked for, if it is one of those for the commit that is being run."""
-    github, asked = call.github, call.text("ref")
+    """Returns the full name of the requested ref if it points to the commit being run, and otherwise None."""
+    github, requested_ref = call.github, call.text("ref")
     refs = [github["ref"], github["sha"]]
     if github["head_ref"]:
         number = github["event"]["pull_request"]["number"]
         refs = [f"refs/heads/{github['head_ref']}", f"refs/pull/{number}/head", f"refs/pull/{number}/merge", *refs]
-    names = (asked or github["ref"], f"refs/heads/{asked}", f"refs/tags/{asked}")
-    return next((name for name in names if name in refs), None)
+
+    for name in (requested_ref or github["ref"], f"refs/heads/{requested_ref}", f"refs/tags/{requested_ref}"):
+        if name in refs:
+            return name
+    return None
 
 
-def _copy_other(call: ActionCall, copy: Path, repository: str, url: str) -> str:
-    """Copy another repository from the server, and return words for its state."""
-    asked = call.text("ref")
-    source = fetch(repository, asked or "HEAD", with_history=_depth(call) != 1 or call.flag("fetch-tags"))
+def _copy_other_repository(call: ActionCall, copy: Path, repository: str, url: str) -> str:
+    """Copies another repository from the server, and returns a description of its ref for the log."""
+    requested_ref = call.text("ref")
+    needs_history = _fetch_depth(call) != 1 or call.flag("fetch-tags")
+    source = fetch(repository, requested_ref or "HEAD", with_history=needs_history)
     shutil.copytree(source, copy, symlinks=True)
     git(copy, "config", "remote.origin.url", url)
     git(copy, "config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
     ref = history.name_fetched_commit(copy)
     history.set_head(copy, ref)
     _limit_history(call, copy, ref)
-    call.outputs |= {"ref": "" if history.is_commit_id(asked) else asked, "commit": source.name}
-    return f"at {asked or 'its default branch'}"
+
+    call.outputs["ref"] = "" if history.is_commit_id(requested_ref) else requested_ref
+    call.outputs["commit"] = source.name
+    return f"at {requested_ref or 'its default branch'}"
 
 
 def _has_commit(copy: Path) -> bool:
     return (copy / ".git").exists() and commit_of(copy, "HEAD") is not None
 
 
-def _depth(call: ActionCall) -> int:
-    """Return how many commits to fetch, or 0 for all. The real action takes what is not a number for 0."""
+def _fetch_depth(call: ActionCall) -> int:
+    """Returns how many commits to fetch, or 0 for all. The real action takes what is not a number for 0."""
     try:
         return max(0, math.floor(float(call.text("fetch-depth", "1"))))
     except (ValueError, OverflowError):
@@ -95,32 +112,39 @@ def _depth(call: ActionCall) -> int:
 
 
 def _limit_history(call: ActionCall, copy: Path, ref: str) -> None:
+    """Cuts the copy's history down to the commits and tags that `fetch-depth` and `fetch-tags` ask for."""
     tags: history.Tags = "none"
     if call.flag("fetch-tags"):
-        tags = "reachable" if call.release.is_before("6.0.2") else "all"
-    if _depth(call):
-        history.make_shallow(copy, _depth(call), ref, tags)
+        if call.release.is_before("6.0.2"):
+            tags = "reachable"
+        else:
+            tags = "all"
+    if _fetch_depth(call):
+        history.make_shallow(copy, _fetch_depth(call), ref, tags)
 
 
-def _choose_files(call: ActionCall, copy: Path) -> None:
-    """Take out of a copy what the real action fetches only when it is asked to."""
+def _remove_unrequested_files(call: ActionCall, copy: Path) -> None:
+    """Removes the submodules, LFS contents and other files that the real action would not have fetched."""
     submodules = call.text("submodules").lower()
     if submodules not in ("true", "recursive"):
         contents.remove_submodules(copy)
     elif empty := empty_submodules(copy):
-        is_own = call.text("repository").lower() in ("", call.github["repository"].lower())
-        remedy = "Run `git submodule update --init --recursive` first." if is_own else "They are not fetched."
+        if call.text("repository").lower() in ("", call.github["repository"].lower()):
+            remedy = "Run `git submodule update --init --recursive` first."
+        else:
+            remedy = "They are not fetched."
         call.warn(f"The checkout lacks the submodules {', '.join(empty)}. {remedy}")
     if submodules == "true":
         contents.remove_nested_submodules(copy)
+
     if not call.flag("lfs"):
         contents.restore_lfs_pointers(copy)
     if patterns := call.lines("sparse-checkout"):
         contents.make_sparse(copy, patterns, cone=call.flag("sparse-checkout-cone-mode", default=True))
 
 
-def _make_room(call: ActionCall, target: Path, url: str) -> None:
-    """Empty the target. With `clean: false`, an earlier checkout of the same repository keeps its untracked files."""
+def _clear_target(call: ActionCall, target: Path, url: str) -> None:
+    """Empties the target. With `clean: false`, an earlier checkout of the same repository keeps its untracked files."""
     settings = target / ".git" / "config"
     may_keep = not call.flag("clean", default=True) and call.job.confined(settings).is_file()
     if not may_keep or f"url = {url}\n" not in settings.read_text(encoding="utf-8", errors="replace"):
@@ -131,6 +155,7 @@ def _make_room(call: ActionCall, target: Path, url: str) -> None:
 
 
 def _empty(folder: Path) -> None:
+    """Makes `folder` an empty folder, replacing any file of that name."""
     if not folder.is_dir():
         folder.unlink(missing_ok=True)
         folder.mkdir(parents=True)
@@ -139,7 +164,7 @@ def _empty(folder: Path) -> None:
 
 
 def _move_into(source: Path, target: Path) -> None:
-    """Move the entries of one folder into another. Folders are merged, and links are replaced, never followed."""
+    """Moves the entries of one folder into another. Folders are merged, and links are replaced, never followed."""
     for entry in source.iterdir():
         place = target / entry.name
         if _is_folder(entry) and _is_folder(place) and entry.name != ".git":
@@ -154,6 +179,7 @@ def _is_folder(path: Path) -> bool:
 
 
 def _remove(path: Path) -> None:
+    """Removes a file, a link or a whole folder, without following links."""
     if _is_folder(path):
         remove_tree(path)
     else:

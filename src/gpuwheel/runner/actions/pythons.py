@@ -16,7 +16,7 @@ from gpuwheel.toolkits.uv import uv_environment, uv_program
 
 
 def interpreter_for(job: JobContext, python: Python) -> Path:
-    """Return an interpreter that a job can run, but not change: the running Python, or else conda-forge's."""
+    """Returns an interpreter that a job can run, but not change: the running Python, or else conda-forge's."""
     # A distribution's Python has folders of its own choosing, from which no second installation can be made.
     can_be_copied = sys.base_prefix != "/usr" and sys.platlibdir == "lib"
     # The running Python may need libraries of this machine, which a container does not have.
@@ -26,25 +26,27 @@ def interpreter_for(job: JobContext, python: Python) -> Path:
 
 
 def own_installation(job: JobContext, python: Python) -> Path:
-    """Make the job a Python that it can install into, with pip, mostly out of links.
+    """Makes a Python installation, mostly out of links, that the job can install into with pip. Returns its root.
 
     A virtual environment would not do: `uv pip install --system` and `uvx` pass over one, and take the host's Python.
     """
-    # Cache keys often hold this path. In a sandbox's own /tmp it can be the same for every job.
-    seen = Path("/tmp" if job.maps_tmp else job.folder.root, "hostedtoolcache", "Python", str(python))
-    place = job.path(str(seen))
-    if not place.exists():
+    # Cache keys often include this path. In a sandbox's own /tmp it can be the same for every job.
+    parent = Path("/tmp") if job.maps_tmp else job.folder.root
+    path_in_job = parent / "hostedtoolcache" / "Python" / str(python)
+    path_on_host = job.path(str(path_in_job))
+    if not path_on_host.exists():
         root = Path(tempfile.mkdtemp(dir=job.run.scratch))  # The job cannot change it there while we run it.
         _install_python(python, interpreter_for(job, python), root)
         for script in root.glob("bin/pip*"):
-            script.write_bytes(script.read_bytes().replace(bytes(root), bytes(seen)))
+            script.write_bytes(script.read_bytes().replace(bytes(root), bytes(path_in_job)))
         root.chmod(0o755)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        root.rename(place)
-    return seen
+        path_on_host.parent.mkdir(parents=True, exist_ok=True)
+        root.rename(path_on_host)
+    return path_in_job
 
 
 def _install_python(python: Python, interpreter: Path, root: Path) -> None:
+    """Builds a Python installation with pip in `root`, from a copy of `interpreter` and links to its libraries."""
     name = f"python{python}"
     prefix = interpreter.parent.parent
     # Python finds its installation from where its program really is, so that must be a copy.
@@ -53,22 +55,23 @@ def _install_python(python: Python, interpreter: Path, root: Path) -> None:
     for alias in {"python", "python3", f"python{python.version}"} - {name}:
         (root / "bin" / alias).symlink_to(name)
     _link_entries(prefix / "include", root / "include")
-    _link_entries(prefix / "lib", root / "lib", but=[name, "pkgconfig"])
+    _link_entries(prefix / "lib", root / "lib", exclude=[name, "pkgconfig"])
     _link_entries(prefix / "lib" / "pkgconfig", root / "lib" / "pkgconfig", pattern="python*")
-    _link_entries(prefix / "lib" / name, root / "lib" / name, but=["site-packages", "EXTERNALLY-MANAGED"])
+    _link_entries(prefix / "lib" / name, root / "lib" / name, exclude=["site-packages", "EXTERNALLY-MANAGED"])
     (root / "lib" / name / "site-packages").mkdir()
 
     bundled = [str(wheel) for wheel in sorted(prefix.glob(f"lib/{name}/ensurepip/_bundled/*.whl"))]
     run_own_uv("pip", "install", "--link-mode=copy", "--python", root / "bin" / name, *(bundled or ["pip"]), cwd=root)
 
 
-def _link_entries(source: Path, target: Path, *, pattern: str = "*", but: Collection[str] = ()) -> None:
+def _link_entries(source: Path, target: Path, *, pattern: str = "*", exclude: Collection[str] = ()) -> None:
+    """Makes the folder `target`, with a link to each entry of `source` that matches `pattern`."""
     target.mkdir()
     for entry in source.glob(pattern):
-        if entry.name not in but:
+        if entry.name not in exclude:
             (target / entry.name).symlink_to(entry)
 
 
 def run_own_uv(*arguments: str | Path, cwd: Path) -> None:
-    """Run gpuwheel's uv outside the sandbox, in a folder that no job can write to."""
+    """Runs gpuwheel's uv outside the sandbox, in a folder that no job can write to."""
     process.run([uv_program(), "--quiet", "--no-config", *arguments], env=uv_environment(), cwd=cwd)

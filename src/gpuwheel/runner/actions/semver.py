@@ -8,20 +8,28 @@ _COMPARISON = re.compile(r"(<=|>=|<|>|~>?|\^|)[v=]*((?:[0-9]{1,9}|[xX*])(?:\.(?:
 
 
 def parse_range(text: str, *, loose: bool = False) -> list[SpecifierSet]:
-    """Return the alternatives of a range, or none if it is invalid. With `loose`, invalid parts are left out."""
+    """Returns the alternatives of a range, or none if it is invalid. With `loose`, invalid parts are left out."""
     alternatives = []
     without_hyphens = re.sub(r"([^\s|]+)\s+-\s+([^\s|]+)", r">=\1 <=\2", text)
     for alternative in without_hyphens.split("||"):
         words = re.sub(r"(?<=[<>=~^])\s+", "", alternative).split()
-        matches = [match for word in words if (match := _COMPARISON.fullmatch(word))]
-        if not matches or (len(matches) < len(words) and not loose):
+        specifiers = []
+        for word in words:
+            if match := _COMPARISON.fullmatch(word):
+                specifiers.append(_specifiers(match[1], match[2]))
+            elif not loose:
+                return []
+        if not specifiers:
             return []
-        alternatives.append(SpecifierSet(",".join(_specifiers(match[1], match[2]) for match in matches)))
+        alternatives.append(SpecifierSet(",".join(specifiers)))
     return alternatives
 
 
 def _specifiers(operator: str, version: str) -> str:
-    """Translate one comparison. A partial version, such as 3.12 or 3.12.x, stands for all that start with it."""
+    """Translates one npm comparison into PEP 440 specifiers.
+
+    A partial version, such as 3.12 or 3.12.x, stands for all versions that start with it.
+    """
     numbers = [int(number) for number in re.split(r"[xX*]", version)[0].split(".") if number]
     if not numbers:
         return ""

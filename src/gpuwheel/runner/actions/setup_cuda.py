@@ -1,4 +1,4 @@
-"""Jimver/cuda-toolkit, on gpuwheel's own toolchain."""
+"""The built-in Jimver/cuda-toolkit, which uses gpuwheel's own toolchains."""
 
 import json
 import re
@@ -21,11 +21,13 @@ _NOT_A_SUB_PACKAGE = re.compile(r"(?:lib)?((?:cublas|cufft|curand|cusolver|cuspa
 
 
 def set_up(call: ActionCall) -> None:
+    """Gets the requested CUDA toolkit, and sets the job's PATH and variables as the real action does."""
     version = re.fullmatch(r"([0-9]+)\.([0-9]+)\.[0-9]+", call.text("cuda"))
     if not version:
         raise InputError(f"cuda is {call.text('cuda')!r}", remedy="Give all three numbers, such as 12.8.1.")
     libraries = _libraries(call)
-    _json_list(call, "linux-local-args")
+    _json_list(call, "linux-local-args")  # It has no effect here, but the real action fails if it is malformed.
+
     cuda = find_release(f"{version[1]}.{version[2]}")
     recipe = toolchain_recipe(this_platform(), Toolkit("cuda", str(cuda)), libraries=libraries)
     prefix = obtain(recipe).prefix
@@ -37,13 +39,17 @@ def set_up(call: ActionCall) -> None:
     variable = f"CUDA_PATH_V{version[1]}_{version[2]}"
     call.export(variable, root)
     call.export("CUDA_PATH_VX_Y", variable)
-    call.export("LD_LIBRARY_PATH", ":".join(filter(None, [str(root / "lib64"), call.env.get("LD_LIBRARY_PATH")])))
+    library_path = str(root / "lib64")
+    if inherited := call.env.get("LD_LIBRARY_PATH"):
+        library_path += f":{inherited}"
+    call.export("LD_LIBRARY_PATH", library_path)
+
     call.outputs |= {"cuda": call.text("cuda"), "CUDA_PATH": str(root)}
     call.say(f"CUDA {cuda} is in {root}")
 
 
 def _libraries(call: ActionCall) -> list[str]:
-    """Return the libraries that the real action would install beside the compiler."""
+    """Returns the libraries that the real action would install beside the compiler."""
     packages, others = _json_list(call, "sub-packages"), _json_list(call, "non-cuda-sub-packages")
     if packages and call.text("method") == "local":
         raise InputError("on Linux, the method `local` takes no sub-packages", remedy="Set `method: network`.")
@@ -58,11 +64,15 @@ def _libraries(call: ActionCall) -> list[str]:
     stems = [re.sub(r"^lib|-dev$", "", name) for name in [*packages, *others]]
     if not packages or any(name in _WITH_ALL_LIBRARIES for name in packages):
         stems += _USUAL_LIBRARIES
-    libraries = [library.name for stem in stems if (library := library_of(f"lib{stem}.so"))]
+    libraries = []
+    for stem in stems:
+        if library := library_of(f"lib{stem}.so"):
+            libraries.append(library.name)
     return list(dict.fromkeys(libraries))
 
 
 def _json_list(call: ActionCall, name: str) -> list[str]:
+    """Returns the items of an input that has to be a JSON array."""
     remedy = """Write a JSON array in quotes, such as '["nvcc"]' or '[]'."""
     try:
         items = json.loads(call.inputs.get(name, "[]"))

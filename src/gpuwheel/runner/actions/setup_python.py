@@ -1,4 +1,4 @@
-"""actions/setup-python."""
+"""The built-in actions/setup-python."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,8 @@ _DEPENDENCY_FILES = {"pip": "**/requirements.txt", "pipenv": "**/Pipfile.lock", 
 
 
 def set_up(call: ActionCall) -> None:
-    pythons = _wanted_pythons(call)
+    """Installs the requested Pythons for the job, and puts them on its PATH."""
+    pythons = _requested_pythons(call)
     if not pythons:
         call.warn("No Python version is given. GitHub would leave the runner's own Python on PATH.")
         # On GitHub's runners, pip can install into that one.
@@ -32,43 +33,51 @@ def set_up(call: ActionCall) -> None:
 
 
 def choose_python(text: str, *, free_threaded: bool = False, loose: bool = False) -> Python:
-    """Return the newest Python that a version or a range allows. A patch number is not honoured."""
+    """Returns the newest Python that a version or a range allows. A patch number is not honoured."""
     if match := re.fullmatch(r"3\.(\d{1,2})(?:\.\d+)?(t?)(?:-dev|-(?:alpha|beta|rc)\.\d+)?", text):
-        text, free_threaded = f"3.{match[1]}", free_threaded or bool(match[2])
+        text = f"3.{match[1]}"
+        if match[2]:
+            free_threaded = True
+
     alternatives = semver.parse_range(text, loose=loose)
     oldest = 13 if free_threaded else 8
     for minor in range(_NEWEST_PYTHON, oldest - 1, -1):
-        if any(f"3.{minor}.{patch}" in allowed for allowed in alternatives for patch in _PATCHES):
-            return Python(minor, free_threaded)
+        for allowed in alternatives:
+            if any(f"3.{minor}.{patch}" in allowed for patch in _PATCHES):
+                return Python(minor, free_threaded)
+
     remedy = f"Name a CPython from 3.{oldest} to 3.{_NEWEST_PYTHON}, in quotes: a bare 3.10 means 3.1."
     if "," in text:
         remedy = "Separate the parts of a range with spaces, and several versions with line breaks."
     raise InputError(f"cannot set up Python {text!r}", remedy=remedy)
 
 
-def _wanted_pythons(call: ActionCall) -> list[Python]:
-    versions, named = call.lines("python-version"), call.text("python-version-file")
+def _requested_pythons(call: ActionCall) -> list[Python]:
+    """Returns the Pythons that the inputs or a version file ask for. The list is empty if they name none."""
+    versions = call.lines("python-version")
+    version_file = call.text("python-version-file")
     is_from_toml = False
-    if versions and named:
+    if versions and version_file:
         call.warn("python-version-file has no effect beside python-version.")
     elif not versions and call.release.is_before("4"):
         versions = ["3.x"]
     elif not versions:
-        file = call.job.path(named or ".python-version")
-        if named or file.exists():
-            versions, is_from_toml = version_files.python_versions(file), file.suffix == ".toml"
+        file = call.job.path(version_file or ".python-version")
+        if version_file or file.exists():
+            versions = version_files.python_versions(file)
+            is_from_toml = file.suffix == ".toml"
     if is_from_toml:
         # The real action reads requires-python as one of npm's ranges, so ~=3.10 allows only 3.10.
         versions = [version.replace(",", " ") for version in versions]
     if not versions:
         return []
 
-    own = _ARCHITECTURES.get(this_platform().machine, this_platform().machine)
-    architecture = call.text("architecture", own)
-    if architecture.removesuffix("-freethreaded") != own:
-        remedy = f"Write {own}, or leave it out."
+    host_architecture = _ARCHITECTURES.get(this_platform().machine, this_platform().machine)
+    architecture = call.text("architecture", host_architecture)
+    if architecture.removesuffix("-freethreaded") != host_architecture:
+        remedy = f"Write {host_architecture}, or leave it out."
         raise InputError(f"there is no Python of the architecture {architecture!r} for this runner", remedy=remedy)
-    free_threaded = call.flag("freethreaded") or architecture != own
+    free_threaded = call.flag("freethreaded") or architecture != host_architecture
     pythons = [choose_python(version, free_threaded=free_threaded, loose=is_from_toml) for version in versions]
     if call.release.is_before("5.5.0") and any(python.free_threaded for python in pythons) and not free_threaded:
         raise InputError(f"{call.uses} does not know versions that end in t", remedy="Use v5.5.0 or later.")
@@ -76,6 +85,7 @@ def _wanted_pythons(call: ActionCall) -> list[Python]:
 
 
 def _provide(call: ActionCall, python: Python) -> None:
+    """Installs one Python for the job, and sets the variables and outputs that the real action sets."""
     root = own_installation(call.job, python)
     program = root / "bin" / "python"
     if call.flag("update-environment", default=True):
@@ -92,13 +102,17 @@ def _provide(call: ActionCall, python: Python) -> None:
 
 
 def _install_pip(call: ActionCall, python: Path, version: str) -> None:
+    """Installs the version of pip that `pip-version` names into one of the job's Pythons."""
     if not re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", version):
         raise InputError(f"pip-version is {version!r}", remedy="Give one version, such as 25.1.")
     call.run_in_job(python, "-m", "pip", "install", "--disable-pip-version-check", f"pip=={version}")
 
 
 def _check_cache(call: ActionCall) -> None:
-    """Fail where the real action's cache would. Nothing is kept, so each job is like the first on GitHub."""
+    """Fails in the cases where the real action's `cache` input would.
+
+    Nothing is cached, so each job behaves like the first one on GitHub.
+    """
     manager = call.text("cache")
     patterns = call.lines("cache-dependency-path") or [_DEPENDENCY_FILES[manager]]
     globs.check_patterns(patterns)
@@ -121,6 +135,7 @@ def _check_cache(call: ActionCall) -> None:
 
 
 def _require_pip_cache(call: ActionCall, folder: Path) -> None:
+    """Fails if pip has not made its cache folder, as the real action's post step does before v6."""
     if not call.job.path(str(folder)).exists():
         raise GpuwheelError(
             f"`cache: pip` has nothing to save, since pip has not made {folder}",

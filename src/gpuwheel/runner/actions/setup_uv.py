@@ -1,4 +1,4 @@
-"""astral-sh/setup-uv."""
+"""The built-in astral-sh/setup-uv."""
 
 import importlib.metadata
 import re
@@ -25,6 +25,7 @@ echo "python-version=${version#Python }" >> "$GITHUB_OUTPUT"
 
 
 def set_up(call: ActionCall) -> None:
+    """Puts uv on the job's PATH, and sets up the Python, virtual environment and cache that the inputs ask for."""
     project = call.absolute(call.text("working-directory"))
     if not call.job.path(str(project)).is_dir():
         remedy = "Check it out or make it first."
@@ -36,7 +37,7 @@ def set_up(call: ActionCall) -> None:
     if call.text("tool-bin-dir"):
         call.job.paths.append(call.job.env["UV_TOOL_BIN_DIR"])
 
-    python = _wanted_python(call, project)
+    python = _requested_python(call, project)
     if python:
         _provide_python(call, python)
     is_version_5 = call.release.is_since("5") and call.release.is_before("6")
@@ -51,9 +52,9 @@ def set_up(call: ActionCall) -> None:
 
 
 def _provide_uv(call: ActionCall, project: Path) -> Path:
-    """Put uv and uvx on the job's PATH, and return the first."""
+    """Puts uv and uvx on the job's PATH, and returns the path of uv."""
     folder = _shared_folder(call)
-    wanted = _wanted_uv(call, project)
+    wanted = _requested_uv_version(call, project)
     program = _uv_of_version(wanted, call.text("resolution-strategy", "highest"), folder)
     shutil.copy(program, folder)
     if program.with_name("uvx").exists():
@@ -65,22 +66,23 @@ def _provide_uv(call: ActionCall, project: Path) -> Path:
     return folder / "uv"
 
 
-def _wanted_uv(call: ActionCall, project: Path) -> str:
+def _requested_uv_version(call: ActionCall, project: Path) -> str:
+    """Returns the version or range of uv that the inputs or the project's files ask for, or "latest"."""
     if call.text("version"):
         return call.text("version")
-    if named := call.text("version-file"):
-        if version := version_files.uv_version(_file(call, project, named)):
+    if version_file := call.text("version-file"):
+        if version := version_files.uv_version(_project_file(call, project, version_file)):
             return version
         remedy = "Check the file out first, and name a version of uv in it."
-        raise InputError(f"the version-file {named!r} gives no version of uv", remedy=remedy)
+        raise InputError(f"the version-file {version_file!r} gives no version of uv", remedy=remedy)
     if call.release.is_before("5.2.0"):
         return "latest"
     names = [call.text("uv-file", "uv.toml"), call.text("pyproject-file", "pyproject.toml")]
-    return _first_answer(call, project, names, version_files.uv_version) or "latest"
+    return _first_setting(call, project, names, version_files.uv_version) or "latest"
 
 
 def _uv_of_version(wanted: str, strategy: str, folder: Path) -> Path:
-    """Return gpuwheel's own uv if it is of a version or in a range. Otherwise install another below a folder."""
+    """Returns a uv program of the wanted version or range: gpuwheel's own if it fits, or one installed in `folder`."""
     if wanted in ("latest", "latest-known"):
         return Path(uv_program())
     try:
@@ -99,17 +101,21 @@ def _uv_of_version(wanted: str, strategy: str, folder: Path) -> Path:
     return folder / "package" / "bin" / "uv"
 
 
-def _wanted_python(call: ActionCall, project: Path) -> str:
+def _requested_python(call: ActionCall, project: Path) -> str:
+    """Returns the Python version to set UV_PYTHON to, or "" to leave that variable alone.
+
+    From v10 on, the version may also come from a .tool-versions file.
+    """
     if call.text("python-version") or call.env.get("UV_PYTHON") or call.release.is_before("10"):
         return call.text("python-version")
-    file = _file(call, project, call.text("version-file"))
+    file = _project_file(call, project, call.text("version-file"))
     if file.name.endswith(".tool-versions") and file.is_file():
         return version_files.tool_version(file, "python")
     return ""
 
 
 def _provide_python(call: ActionCall, request: str) -> None:
-    """Have uv choose a Python. For a plain version, one is put where uv finds it, which spares uv the download."""
+    """Makes uv choose a Python. For a plain version, one is put where uv finds it, which spares uv the download."""
     if match := re.fullmatch(r"(3\.[0-9]+)(?:\.[0-9]+)?(t?)", request):
         python = Python.parse(match[1] + match[2])
         folder = _shared_folder(call)
@@ -120,6 +126,7 @@ def _provide_python(call: ActionCall, request: str) -> None:
 
 
 def _activate_environment(call: ActionCall, uv: Path, project: Path) -> None:
+    """Creates a virtual environment and activates it for the job's later steps."""
     root = call.absolute(call.text("venv-path", ".venv"), project)
     options = []
     if not call.release.is_before("7.3.0"):
@@ -133,9 +140,10 @@ def _activate_environment(call: ActionCall, uv: Path, project: Path) -> None:
 
 
 def _set_cache_folder(call: ActionCall, project: Path) -> None:
-    """Set UV_CACHE_DIR as the real action does. Nothing is kept, so each job is like the first on GitHub."""
+    """Sets UV_CACHE_DIR as the real action does. Nothing is kept, so each job is like the first on GitHub."""
     is_hosted = call.env.get("RUNNER_ENVIRONMENT") == "github-hosted"
-    choice = call.inputs.get("enable-cache", "false" if call.release.is_before("5") else "auto")
+    default = "false" if call.release.is_before("5") else "auto"
+    choice = call.inputs.get("enable-cache", default)
     is_enabled = choice == "true" or (choice == "auto" and is_hosted)
     if is_enabled:
         call.outputs |= {"cache-hit": "false", "python-cache-hit": "false"}
@@ -156,20 +164,27 @@ def _set_cache_folder(call: ActionCall, project: Path) -> None:
 
 
 def _check_dependency_files(call: ActionCall) -> None:
-    """Fail where v3 and v4 do. Later releases go on without the files from which they make the cache's key."""
-    if call.release.is_since("3") and call.release.is_before("5"):
-        patterns = call.lines("cache-dependency-glob") if "cache-dependency-glob" in call.inputs else ["**/uv.lock"]
-        if patterns and not globs.hash_files(call.job, patterns):
-            remedy = "Check the repository out first, or set cache-dependency-glob."
-            raise GpuwheelError(f"enable-cache found no file that matches {' or '.join(patterns)}", remedy=remedy)
+    """Fails, as v3 and v4 do, if there is no file to make the cache's key from. Later releases go on without."""
+    is_v3_or_v4 = call.release.is_since("3") and call.release.is_before("5")
+    if not is_v3_or_v4:
+        return
+
+    patterns = ["**/uv.lock"]
+    if "cache-dependency-glob" in call.inputs:
+        patterns = call.lines("cache-dependency-glob")
+    if patterns and not globs.hash_files(call.job, patterns):
+        remedy = "Check the repository out first, or set cache-dependency-glob."
+        raise GpuwheelError(f"enable-cache found no file that matches {' or '.join(patterns)}", remedy=remedy)
 
 
 def _has_cache_setting(call: ActionCall, project: Path) -> bool:
+    """Checks whether the project's own files set uv's `cache-dir`."""
     names = ["uv.toml", "pyproject.toml"]
-    return bool(_first_answer(call, project, names, lambda file: version_files.uv_setting(file, "cache-dir")))
+    return bool(_first_setting(call, project, names, lambda file: version_files.uv_setting(file, "cache-dir")))
 
 
 def _require_cache(call: ActionCall) -> None:
+    """Fails if uv has not made its cache folder, as the real action's post step does."""
     folder = call.job.env["UV_CACHE_DIR"]
     if not call.job.path(folder).exists():
         raise GpuwheelError(
@@ -178,23 +193,26 @@ def _require_cache(call: ActionCall) -> None:
         )
 
 
-def _first_answer(call: ActionCall, project: Path, names: list[str], read: Callable[[Path], str]) -> str:
-    """Return the first answer that one of a project's files gives. A file that cannot be read gets a warning."""
+def _first_setting(call: ActionCall, project: Path, names: list[str], read: Callable[[Path], str]) -> str:
+    """Returns the first non-empty value that `read` finds in the project's files `names`, or "".
+
+    A file that cannot be read gets a warning.
+    """
     for name in names:
         try:
-            if answer := read(_file(call, project, name)):
-                return answer
+            if value := read(_project_file(call, project, name)):
+                return value
         except InputError as error:
             call.warn(str(error))
     return ""
 
 
-def _file(call: ActionCall, project: Path, name: str) -> Path:
+def _project_file(call: ActionCall, project: Path, name: str) -> Path:
     return call.job.path(str(call.absolute(name, project)))
 
 
 def _shared_folder(call: ActionCall) -> Path:
-    """Make a folder that the job can read, whoever a container's user is, but not write to."""
+    """Makes a folder that the job can read, whoever a container's user is, but not write to."""
     folder = Path(tempfile.mkdtemp(dir=call.job.run.sources.shared))
     folder.chmod(0o755)
     return folder

@@ -9,70 +9,81 @@ from gpuwheel.core.errors import InputError
 
 
 def python_versions(file: Path) -> list[str]:
-    """Return the versions, or ranges, of Python that a file names."""
+    """Returns the versions, or ranges, of Python that a file names."""
     if file.suffix == ".toml":
-        document = _document(file)
+        document = _read_toml(file)
         if "project" in document:
-            wanted = _at(document, "project", "requires-python")
+            wanted = _lookup(document, "project", "requires-python")
         else:
-            wanted = _at(document, "tool", "poetry", "dependencies", "python")
+            wanted = _lookup(document, "tool", "poetry", "dependencies", "python")
     elif file.name == "Pipfile":
-        requires = _at(_document(file), "requires")
-        wanted = _at(requires, "python_full_version") or _at(requires, "python_version")
+        requires = _lookup(_read_toml(file), "requires")
+        wanted = _lookup(requires, "python_full_version") or _lookup(requires, "python_version")
     elif file.name.endswith(".tool-versions"):
         wanted = tool_version(file, "python")
     else:
         # pyenv-virtualenv adds /envs/NAME to a version.
-        lines = [line.strip().partition("/")[0] for line in _text(file).splitlines()]
+        lines = [line.strip().partition("/")[0] for line in _read_text(file).splitlines()]
         return [line for line in lines if line and not line.startswith("#")]
     return [str(wanted)] if wanted else []
 
 
 def uv_version(file: Path) -> str:
-    """Return the version, or range, of uv that a file names. It is empty if the file is missing or names none."""
+    """Returns the version, or range, of uv that a file names. It is empty if the file is missing or names none."""
     if not file.is_file():
         return ""
     if file.name.endswith(".tool-versions"):
         return tool_version(file, "uv")
     if file.suffix == ".txt":
-        return _uv_among(_text(file).splitlines())
+        return _uv_specifier(_read_text(file).splitlines())
     if file.name.endswith("uv.lock"):
-        packages = _items(_document(file).get("package"))
-        return next((str(_at(package, "version")) for package in packages if _at(package, "name") == "uv"), "")
+        return _locked_uv_version(file)
     if required := uv_setting(file, "required-version"):
         return required
     if not file.name.endswith("pyproject.toml"):
         return ""
-    document = _document(file)
-    requirements = _items(_at(document, "project", "dependencies"))
-    for groups in (_at(document, "project", "optional-dependencies"), document.get("dependency-groups")):
+    document = _read_toml(file)
+    requirements = _items(_lookup(document, "project", "dependencies"))
+    for groups in (_lookup(document, "project", "optional-dependencies"), document.get("dependency-groups")):
         for group in _items(groups):
             requirements += _items(group)
-    return _uv_among(requirements)
+    return _uv_specifier(requirements)
+
+
+def _locked_uv_version(lock_file: Path) -> str:
+    """Returns the version of the package uv in a uv.lock, or "" if it has none."""
+    for package in _items(_read_toml(lock_file).get("package")):
+        if _lookup(package, "name") == "uv":
+            return str(_lookup(package, "version"))
+    return ""
 
 
 def uv_setting(file: Path, name: str) -> str:
-    """Return a setting from a uv.toml or a pyproject.toml, or an empty text."""
+    """Returns a setting from a uv.toml or a pyproject.toml, or an empty text."""
     if not file.is_file() or file.suffix != ".toml":
         return ""
-    table = ("tool", "uv") if file.name.endswith("pyproject.toml") else ()
-    return str(_at(_document(file), *table, name) or "")
+    settings = _read_toml(file)
+    if file.name.endswith("pyproject.toml"):
+        settings = _lookup(settings, "tool", "uv")
+    return str(_lookup(settings, name) or "")
 
 
 def tool_version(file: Path, tool: str) -> str:
-    """Return the one version that asdf's .tool-versions has for a tool, or an empty text."""
-    match = re.search(rf"^[ \t]*{tool}[ \t]+v?([^\s#]+)[ \t]*(#.*)?$", _text(file), re.MULTILINE)
+    """Returns the one version that asdf's .tool-versions has for a tool, or an empty text."""
+    match = re.search(rf"^[ \t]*{tool}[ \t]+v?([^\s#]+)[ \t]*(#.*)?$", _read_text(file), re.MULTILINE)
     return match[1] if match else ""
 
 
-def _uv_among(requirements: list[Any]) -> str:
+def _uv_specifier(requirements: list[Any]) -> str:
+    """Returns the version specifier of the first requirement on uv, such as ">=0.9", or ""."""
     for requirement in requirements:
         if match := re.match(r"\s*uv([=<>~!][^\s;]*)", str(requirement)):
             return match[1]
     return ""
 
 
-def _text(file: Path) -> str:
+def _read_text(file: Path) -> str:
+    """Returns a file's text, or raises an InputError that names the file."""
     try:
         return file.read_text(encoding="utf-8-sig")
     except (OSError, ValueError) as error:
@@ -80,21 +91,27 @@ def _text(file: Path) -> str:
         raise InputError(f"cannot be read: {error}", where=file.name, remedy=remedy) from error
 
 
-def _document(file: Path) -> dict[str, Any]:
+def _read_toml(file: Path) -> dict[str, Any]:
+    """Parses a TOML file, or raises an InputError that names the file."""
     try:
-        return tomllib.loads(_text(file))
+        return tomllib.loads(_read_text(file))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"is not TOML: {error}", where=file.name, remedy="Correct it.") from error
 
 
-def _at(document: Any, *keys: str) -> Any:
+def _lookup(document: Any, *keys: str) -> Any:
+    """Returns the value under a chain of keys in nested tables, or None if there is none."""
     for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
+        if not isinstance(document, dict):
+            return None
+        document = document.get(key)
     return document
 
 
 def _items(value: Any) -> list[Any]:
-    """Return the items of an array, or the values of a table."""
+    """Returns the items of an array, or the values of a table."""
     if isinstance(value, dict):
         return list(value.values())
-    return list(value) if isinstance(value, list) else []
+    if isinstance(value, list):
+        return list(value)
+    return []
