@@ -1,4 +1,4 @@
-"""A job's output: workflow commands are obeyed, secrets masked, and the rest passed on."""
+"""Processes a job's output: runs its workflow commands, masks secrets, and writes the rest to the log."""
 
 import re
 from collections import Counter
@@ -23,10 +23,14 @@ _MOST_ANNOTATIONS = 50
 
 
 class JobLog:
+    """One job's log, with the annotations, outputs and state that its workflow commands have set."""
+
     def __init__(
         self, job_name: str, masker: Masker, write: Callable[[bytes], None], read: Callable[[str], bytes]
     ) -> None:
-        """`read` gives the contents of a file that the job names."""
+        """Starts a log. `write` receives the masked output, and `read` returns the contents of a file that the job
+        names.
+        """
         self.masker = masker
         self.annotations: list[Annotation] = []
         self.outputs: dict[str, str] = {}
@@ -43,76 +47,111 @@ class JobLog:
         """The end of what the running step's process has printed."""
 
     def begin_step(self) -> None:
-        self.outputs, self.state, self.refused, self._resume_token = {}, {}, False, None
+        """Resets what belongs to a single step."""
+        self.outputs = {}
+        self.state = {}
+        self.refused = False
+        self._resume_token = None
         self.tail = OutputTail()
 
     def say(self, text: str) -> None:
+        """Writes a line of gpuwheel's own to the log, with secrets masked."""
         self._write(self.masker.mask(text.encode(errors="replace") + b"\n"))
 
     def annotate(self, level: Level, message: str, *, title: str = "", file: str = "", line: str = "") -> None:
+        """Records an annotation, and writes its message to the log."""
         self.say(f"{level.capitalize()}: {message}")
-        self._record(level, message, title, file, line)
+        self._add_annotation(level, message, title, file, line)
 
     def feed(self, lines: bytes) -> None:
-        """Take whole lines. Most output has no command in it, and is passed on without being split."""
+        """Processes whole lines of a step's output.
+
+        Most output has no command in it, and is written without being split into lines.
+        """
         if not self._matchers and not _has_command(lines):
-            self._pass_on(lines)
+            self._write_output(lines)
             return
         plain: list[bytes] = []
         for raw in lines.split(b"\n")[:-1]:
             line = raw.decode(errors="replace").rstrip("\r")
             if match := _COMMAND.fullmatch(line):
-                self._pass_on(b"".join(plain))
+                self._write_output(b"".join(plain))
                 plain = []
-                if self._obey(match):
+                if self._handle_command(match):
                     continue
             plain.append(_HEADING.sub(rb"##\\[\1]", raw) + b"\n")
-            self._match(line)
-        self._pass_on(b"".join(plain))
+            self._apply_matchers(line)
+        self._write_output(b"".join(plain))
 
-    def _pass_on(self, lines: bytes) -> None:
+    def _write_output(self, lines: bytes) -> None:
+        """Masks a step's output, and adds it to the log and to the tail."""
         masked = self.masker.mask(lines)
         self.tail.add(masked)
         self._write(masked)
 
-    def _record(self, level: Level, message: str, title: str, file: str, line: str) -> None:
+    def _add_annotation(self, level: Level, message: str, title: str, file: str, line: str) -> None:
+        """Keeps an annotation, masked and shortened, unless the job has too many of its level already."""
         self._counts[level] += 1
-        if self._counts[level] <= _MOST_ANNOTATIONS:
-            message, title, file = (self.masker.mask_text(text)[:4096] for text in (message, title, file))
-            number = int(line) if re.fullmatch(r"[0-9]{1,9}", self.masker.mask_text(line)) else None
-            self.annotations.append(Annotation(level, self._job_name, message, title, file, number))
+        if self._counts[level] > _MOST_ANNOTATIONS:
+            return
 
-    def _match(self, line: str) -> None:
+        message, title, file = (self.masker.mask_text(text)[:4096] for text in (message, title, file))
+        number = None
+        if re.fullmatch(r"[0-9]{1,9}", self.masker.mask_text(line)):
+            number = int(line)
+        self.annotations.append(Annotation(level, self._job_name, message, title, file, number))
+
+    def _apply_matchers(self, line: str) -> None:
+        """Gives a line to each problem matcher, and records the first problem that one of them finds."""
         for matcher in self._matchers.values():
             if found := matcher.feed(_COLOUR.sub("", line[:4096])):
                 if level := _LEVELS.get(found["severity"].lower()):
-                    self._record(
+                    self._add_annotation(
                         level, found["message"], found.get("code", ""), found.get("file", ""), found.get("line", "")
                     )
                 return
 
-    def _obey(self, match: re.Match[str]) -> bool:
-        """Say whether the line was a command."""
-        name, settings, data = match.group(1, 2, 3) if match[1] else match.group(4, 5, 6)
+    def _handle_command(self, match: re.Match[str]) -> bool:
+        """Parses and runs a line that looks like a workflow command. Returns False if it is ordinary output."""
+        if match[1]:  # ::name key=value,key=value::data
+            name, settings, data = match.group(1, 2, 3)
+            separator = ","
+        else:  # ##[name key=value;key=value]data
+            name, settings, data = match.group(4, 5, 6)
+            separator = ";"
+
+        # After `stop-commands`, only its token counts as a command.
         if self._resume_token is not None:
-            is_resuming = name == self._resume_token
-            self._resume_token = None if is_resuming else self._resume_token
-            return is_resuming
-        pairs = (pair.strip().partition("=") for pair in re.split("," if match[1] else ";", settings or ""))
-        properties = {key: _unescape(value, "0D|0A|3A|2C|25") for key, _, value in pairs}
+            if name != self._resume_token:
+                return False
+            self._resume_token = None
+            return True
+
+        properties = {}
+        for setting in (settings or "").split(separator):
+            key, _, value = setting.strip().partition("=")
+            properties[key] = _unescape(value, "0D|0A|3A|2C|25")
+
         try:
-            return self._command(name.lower(), properties, _unescape(data, "0D|0A|25"))
+            return self._run_command(name.lower(), properties, _unescape(data, "0D|0A|25"))
         except (GpuwheelError, OSError) as error:
             self.annotate("error", str(error))
             self.refused = True
             return True
 
-    def _command(self, name: str, properties: dict[str, str], data: str) -> bool:
+    def _run_command(self, name: str, properties: dict[str, str], data: str) -> bool:
+        """Runs one workflow command. Returns False if there is no command of that name."""
         if name in _LEVELS:
-            title, file, line = (properties.get(key, "") for key in ("title", "file", "line"))
-            self.annotate(_LEVELS[name], data, title=title, file=file, line=line)
+            self.annotate(
+                _LEVELS[name],
+                data,
+                title=properties.get("title", ""),
+                file=properties.get("file", ""),
+                line=properties.get("line", ""),
+            )
         elif name in ("set-output", "save-state"):
-            (self.outputs if name == "set-output" else self.state)[properties.get("name", "")] = data
+            values = self.outputs if name == "set-output" else self.state
+            values[properties.get("name", "")] = data
         elif name == "add-mask":
             self.masker.add(data)
         elif name == "stop-commands":
@@ -133,9 +172,11 @@ class JobLog:
 
 
 def _has_command(lines: bytes) -> bool:
+    """Checks quickly whether some output may have a workflow command in it."""
     # Searching for one byte is many times faster than for two, and rules most chunks out.
     return (b":" in lines and b"::" in lines) or (b"#" in lines and b"##[" in lines)
 
 
 def _unescape(text: str, codes: str) -> str:
+    """Decodes the percent escapes of a workflow command. `codes` lists those that apply, separated by `|`."""
     return re.sub(f"%({codes})", lambda match: _ESCAPES[match[0]], text)

@@ -16,23 +16,26 @@ SPEAKS_OF_AN_ERROR = re.compile(
 
 
 class OutputTail:
+    """The last 64 KiB or so of a step's output."""
+
     def __init__(self) -> None:
         self._chunks: deque[bytes] = deque()
         self._size = 0
 
     def add(self, lines: bytes) -> None:
+        """Appends output, and drops the oldest chunks that are no longer needed."""
         self._chunks.append(lines)
         self._size += len(lines)
         while self._size - len(self._chunks[0]) > _KEPT_BYTES:
             self._size -= len(self._chunks.popleft())
 
     def telling_lines(self) -> tuple[str, ...]:
-        """Return the last lines that speak of an error. If none does, return the very last ones."""
+        """Returns the last few lines that look like error messages or, if there are none, the very last lines."""
         text = b"".join(self._chunks)[-_KEPT_BYTES:].decode(errors="replace")
         lines = []
         for line in ESCAPES.sub("", text).split("\n"):
             shown = line.rstrip().rpartition("\r")[2]
             if shown and not shown.startswith("##["):
                 lines.append(shown[:_LONGEST_LINE])
-        telling = [line for line in lines if SPEAKS_OF_AN_ERROR.search(line)]
-        return tuple((telling or lines)[-_MOST_LINES:])
+        error_lines = [line for line in lines if SPEAKS_OF_AN_ERROR.search(line)]
+        return tuple((error_lines or lines)[-_MOST_LINES:])

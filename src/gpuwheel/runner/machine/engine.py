@@ -37,24 +37,29 @@ _PODMAN_FILES = {
 
 
 class Engine(Struct, frozen=True):
+    """A container engine that can be run: podman or docker."""
+
     program: str
     env: Mapping[str, str]
-    """It needs the user's settings, and passes none of them into a container."""
+    """The engine's own environment. It has the user's settings, none of which is passed into a container."""
 
     @property
     def is_podman(self) -> bool:
         return Path(self.program).name == "podman"
 
     def ask(self, *arguments: str) -> str:
+        """Runs one of the engine's commands, and returns its output."""
         return process.capture([self.program, *arguments], env=self.env)
 
     def pull_if_missing(self, image: str) -> None:
+        """Pulls an image unless the engine has it already."""
         try:
             self.ask("image", "inspect", "--", image)
         except process.CommandError:
             self._pull(image)
 
     def _pull(self, image: str) -> None:
+        """Pulls an image, or fails with advice on logging in."""
         try:
             self.ask("pull", "--quiet", "--", _with_registry(image))
         except process.CommandError as error:
@@ -64,13 +69,13 @@ class Engine(Struct, frozen=True):
 
 @cache
 def can_run_containers() -> bool:
-    """Say, without fetching anything, whether this machine has an engine or could run the fetched one."""
+    """Checks, without fetching anything, whether this machine has an engine or could run the fetched podman."""
     return container_engine() is not None or _can_run_fetched_podman()
 
 
 @cache
 def obtain_engine() -> Engine:
-    """Return this machine's engine, or fetch podman if there is none that works."""
+    """Returns this machine's engine, or fetches podman if there is none that works."""
     if program := container_engine():
         return Engine(program, dict(os.environ))
     if not _can_run_fetched_podman():
@@ -83,7 +88,7 @@ def obtain_engine() -> Engine:
 
 
 def _podman_environment() -> dict[str, str]:
-    """Write the fetched podman's settings, and return the variables under which it finds them."""
+    """Writes the fetched podman's settings, and returns the variables under which it finds them."""
     home = cache_folder("podman")
     for name, text in _PODMAN_FILES.items():
         with replacing(home / ".config" / "containers" / name) as scratch:
@@ -105,6 +110,7 @@ def _podman_environment() -> dict[str, str]:
 
 
 def _can_run_fetched_podman() -> bool:
+    """Checks whether conda-forge's podman would work here. It needs Linux and user namespaces."""
     # Where an installed podman does not work, a second one would fail in the same way.
     if sys.platform != "linux" or shutil.which("podman"):
         return False
@@ -118,7 +124,8 @@ def _can_run_fetched_podman() -> bool:
 
 
 def _with_registry(image: str) -> str:
-    """Spell out the registry that docker assumes for a short name. podman would ask which one is meant."""
+    """Returns an image's name with the registry that docker would assume. podman would ask which one is meant."""
     first, slash, _ = image.partition("/")
-    names_a_host = slash and ("." in first or ":" in first or first == "localhost")
-    return image if names_a_host else f"docker.io/{image}"
+    if slash and ("." in first or ":" in first or first == "localhost"):
+        return image
+    return f"docker.io/{image}"

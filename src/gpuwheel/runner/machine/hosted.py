@@ -1,4 +1,4 @@
-"""What a job finds on one of GitHub's own Linux runners, for runs that are to be as like those as can be."""
+"""Imitates the Python and the disk size of GitHub's hosted Linux runners, for --like-github."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -13,13 +13,13 @@ from gpuwheel.toolkits.recipes import python_recipe
 from gpuwheel.toolkits.store import obtain
 
 DISK_BYTES = 14 * 10**9
-"""What GitHub promises a job."""
+"""The disk space that GitHub promises a job."""
 _PYTHON = Python(12)
-_SECONDS_BETWEEN_LOOKS = 5
+_POLL_SECONDS = 5
 
 
 def add_system_python(programs: Path) -> None:
-    """Put links to the Python of ubuntu-24.04 into a folder of programs."""
+    """Puts links to the Python of ubuntu-24.04 into a folder of programs."""
     interpreter = interpreter_in(obtain(python_recipe(this_platform(), _PYTHON)))
     for name in ("python", "python3", f"python{_PYTHON}"):
         (programs / name).symlink_to(interpreter)
@@ -27,11 +27,12 @@ def add_system_python(programs: Path) -> None:
 
 @contextmanager
 def limited_disk(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
-    """Watch the size of a job's folder, and fail the job at its end if that was ever more than a runner has."""
-    sizes, has_ended = [0], threading.Event()
+    """Watches the size of a job's folder, and fails the job at its end if that was ever more than a runner has."""
+    sizes = [0]
+    has_ended = threading.Event()
 
     def watch() -> None:
-        while not has_ended.wait(_SECONDS_BETWEEN_LOOKS):
+        while not has_ended.wait(_POLL_SECONDS):
             with suppress(OSError):  # The job changes its files meanwhile.
                 sizes.append(disk_usage(folder, set()))
 
@@ -42,6 +43,7 @@ def limited_disk(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
     finally:
         has_ended.set()
         watcher.join()
+
     peak = max(*sizes, disk_usage(folder, set()))
     usage = f"used {peak / 1e9:.1f} GB of disk, and GitHub's runners promise {DISK_BYTES / 1e9:.0f}"
     if peak > DISK_BYTES:

@@ -1,4 +1,4 @@
-"""Where a job's processes live, unless it has a container: in a bubblewrap sandbox, or bare on the host."""
+"""Starts the processes of a job that has no container: in a bubblewrap sandbox, or directly on the host."""
 
 import os
 import shutil
@@ -30,7 +30,7 @@ _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "*_CA_BUNDLE", "PIP_CERT", "NO
 
 
 class JobFolder(Struct, frozen=True, dict=True):
-    """All that a job may write. Its processes see each part under the same path as we do."""
+    """The folders that a job may write to. Its processes see each of them under the same path as gpuwheel does."""
 
     root: Path
     repository_name: str
@@ -49,12 +49,12 @@ class JobFolder(Struct, frozen=True, dict=True):
 
     @cached_property
     def control(self) -> Path:
-        """Scripts and the GITHUB_* files."""
+        """The folder for the steps' scripts and the GITHUB_* files."""
         return self.root / "control"
 
     @cached_property
     def system(self) -> Path:
-        """What it changes in a throwaway system. This alone lies outside its folder, and is out of its sight."""
+        """The folder for the job's changes to a throwaway system. It alone is outside `root`, hidden from the job."""
         return self.root.with_name(f"{self.root.name}-system")
 
     def create(self) -> None:
@@ -63,8 +63,10 @@ class JobFolder(Struct, frozen=True, dict=True):
 
 
 class Launch(Struct, frozen=True):
+    """How to start a job's shell, and how to clean up after it."""
+
     command: list[str]
-    """Starts the job's shell."""
+    """The command line that starts the job's shell."""
     ends_with_shell: bool
     """Whether every process of the job dies with it."""
     env: Mapping[str, str] = field(default_factory=lambda: {"PATH": os.defpath})
@@ -72,10 +74,12 @@ class Launch(Struct, frozen=True):
 
 
 class Isolation:
+    """Decides which files and variables a run's jobs can see, and builds the sandbox command that enforces it."""
+
     def __init__(self, request: RunRequest, readable: Sequence[Path], untrusted_scope: str) -> None:
-        """`readable` are the folders that jobs need although they may lie in the user's home."""
+        """Works out what jobs may see. `readable` are folders that they need, even if inside the user's home."""
         self.untrusted_scope = untrusted_scope
-        """Unless it is empty, nothing that jobs write may reach a run of another scope."""
+        """The scope of an untrusted run, or "". What such a run's jobs write may not reach a run of another scope."""
         self.on_host = request.host
         self._request = request
         needs_sandbox = request.fleet or untrusted_scope or request.like_github
@@ -85,6 +89,7 @@ class Isolation:
         self._writable: list[Path] = []
         self.variables = passed_variables(request.pass_env)
         """What jobs get of our variables, besides those that every program needs."""
+
         prefixes = _installation_folders()
         if request.shares_cache:
             self.variables |= passed_variables(_MIRRORS) | {"XDG_CONFIG_HOME": str(_settings_home())}
@@ -94,19 +99,21 @@ class Isolation:
             self._caches = _cache_folders()
         else:
             prefixes.append(cache_folder("toolkits"))
+
         certificates = map(Path, process.variables_matching(_CERTIFICATES).values())
         self.readable = [path for path in dict.fromkeys([*readable, *prefixes]) if path.exists()]
         self._certificates = [path for path in dict.fromkeys(certificates) if path.is_absolute() and path.exists()]
         self._hidden = [Path.home(), Path(request.folder), data_dir(), cache_dir()]
 
     def share(self, folder: Path) -> Path:
-        """Let jobs write into a folder that ends with the run."""
+        """Lets jobs write into a folder that ends with the run."""
         folder.mkdir(parents=True, exist_ok=True)
         self._writable.append(folder)
         return folder
 
     @cached_property
     def _sandbox(self) -> list[str]:
+        """The bubblewrap command with the options that every job gets. It is tried once, to fail early."""
         try:
             program = shutil.which("bwrap") or str(conda_program("bubblewrap", "bwrap"))
             command = [program, "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
@@ -121,26 +128,35 @@ class Isolation:
         return command
 
     @cached_property
-    def _covers(self) -> list[str]:
-        """/run holds the sockets of docker and of the user's session."""
+    def _hiding_mounts(self) -> list[str]:
+        """The bubblewrap options that hide the user's files, and the fleet's token, from jobs."""
+        # /run holds the sockets of docker and of the user's login.
         folders = {path.resolve() for path in [*self._hidden, Path("/run"), Path("/var/tmp")] if path.is_dir()}
         folders.discard(Path("/"))
-        outermost = sorted(
-            path for path in folders if folders.isdisjoint(path.parents) and not path.is_relative_to("/tmp")
-        )
+
+        covered = [Path("/tmp")]  # Each job gets a /tmp of its own.
+        options = []
+        for folder in sorted(folders):
+            is_outermost = folders.isdisjoint(folder.parents)
+            if is_outermost and not folder.is_relative_to("/tmp"):
+                covered.append(folder)
+                options += ["--tmpfs", str(folder)]
+
         token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", "/")).resolve()
-        is_in_sight = token.is_file() and not any(map(token.is_relative_to, [*outermost, Path("/tmp")]))
-        covers = [word for path in outermost for word in ("--tmpfs", str(path))]
-        return covers + (["--ro-bind", os.devnull, str(token)] if is_in_sight else [])
+        if token.is_file() and not _is_inside_any(token, covered):
+            options += ["--ro-bind", os.devnull, str(token)]
+        return options
 
     @cached_property
-    def _uncovered(self) -> list[str]:
+    def _exposing_mounts(self) -> list[str]:
+        """The bubblewrap options that show again what jobs need from inside the hidden folders."""
         covered = [*self._hidden, *map(Path, ("/run", "/tmp", "/var/tmp"))]
         needed = {*self.readable, *self._certificates, Path("/etc/resolv.conf").resolve()}
-        paths = sorted(path for path in needed if any(map(path.is_relative_to, covered)))
+        paths = sorted(path for path in needed if _is_inside_any(path, covered))
         return [*_mounts("--bind", self._writable), *_mounts("--ro-bind-try", paths)]
 
     def _cache_mounts(self) -> list[str]:
+        """Returns the bubblewrap options that mount the caches. An untrusted run gets private ones instead."""
         if not self._caches:
             return []
         for folder in self._caches:
@@ -153,9 +169,10 @@ class Isolation:
         return [*mounts, "--tmpfs", str(cache_folder("jobs")), "--tmpfs", str(cache_folder("untrusted"))]
 
     def prepare(self, shims: Path) -> list[str]:
-        """Make sure that jobs can start, and write the programs that they get. Return what the user should know."""
+        """Checks that jobs can start, writes their helper programs into `shims`, and returns notices for the user."""
         if self._caches:
             remove_unused_scopes()
+
         notices = []
         try:
             sandboxed = not self.on_host and bool(self._sandbox)
@@ -164,6 +181,7 @@ class Isolation:
                 raise
             self.on_host, sandboxed = True, False
             notices.append("There is no sandbox to be had here, so the jobs run without one.")
+
         if not self.on_host and (hidden := self._hidden_on_path()):
             notices.append(f"Jobs have a /tmp of their own, so they do not see {', '.join(hidden)} of your PATH.")
         if " " in str(shims):
@@ -176,16 +194,21 @@ class Isolation:
         return notices
 
     def _hidden_on_path(self) -> list[str]:
-        folders = (Path(each) for each in os.get_exec_path() if each.startswith("/tmp/"))
-        return [str(each) for each in folders if each.is_dir() and not any(map(each.is_relative_to, self.readable))]
+        """Returns the folders of the user's PATH that jobs cannot see because they are below /tmp."""
+        hidden = []
+        for entry in os.get_exec_path():
+            folder = Path(entry)
+            if entry.startswith("/tmp/") and folder.is_dir() and not _is_inside_any(folder, self.readable):
+                hidden.append(str(folder))
+        return hidden
 
     def launch(self, folder: JobFolder, devices: Sequence[Device], sockets: Sequence[Path], *, as_root: bool) -> Launch:
-        """Return the command that starts a job's shell. `as_root` gives it a throwaway system."""
+        """Returns the command that starts a job's shell. `as_root` gives it a throwaway system."""
         if self.on_host:
             return Launch(SHELL, ends_with_shell=False)
         (folder.root / "tmp").mkdir()
-        sandbox = [*self._sandbox, *self._covers, "--bind", str(folder.root / "tmp"), "/tmp"]
-        sandbox += [*self._cache_mounts(), *self._uncovered, *_mounts("--bind", [folder.root, *sockets])]
+        sandbox = [*self._sandbox, *self._hiding_mounts, "--bind", str(folder.root / "tmp"), "/tmp"]
+        sandbox += [*self._cache_mounts(), *self._exposing_mounts, *_mounts("--bind", [folder.root, *sockets])]
         gpus = _mounts("--dev-bind", device_nodes(devices))
         if not as_root:
             return Launch([*sandbox, *gpus, "--chdir", "/", *SHELL], ends_with_shell=True)
@@ -199,8 +222,12 @@ class Isolation:
         return Launch(command_in_system([*sandbox, *gpus], own_mounts, folder.system, SHELL), ends_with_shell=True)
 
 
+def _is_inside_any(path: Path, folders: Sequence[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
 def _mounts(option: str, paths: Sequence[Path]) -> list[str]:
-    """Return bubblewrap's options that show each path in its own place."""
+    """Returns bubblewrap's options that show each path in its own place."""
     words = []
     for path in paths:
         words += [option, str(path), str(path)]
@@ -208,7 +235,7 @@ def _mounts(option: str, paths: Sequence[Path]) -> list[str]:
 
 
 def _installation_folders() -> list[Path]:
-    """Return the folders that a job needs in order to run the command `gpuwheel`."""
+    """Returns the folders that a job needs in order to run the command `gpuwheel`."""
     return [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2], Path(site.getusersitepackages())]
 
 
@@ -217,7 +244,7 @@ def _settings_home() -> Path:
 
 
 def _cache_variables() -> dict[str, str]:
-    """Return the variables by which a job finds the cache and the user's catalogue."""
+    """Returns the variables by which a job finds the cache and the user's catalogue."""
     return passed_variables(_SETTINGS) | {
         "GPUWHEEL_CACHE_DIR": str(cache_dir()),
         "UV_CACHE_DIR": str(uv_cache_dir()),
@@ -225,23 +252,35 @@ def _cache_variables() -> dict[str, str]:
 
 
 def _settings_files() -> list[Path]:
-    """Return the user's settings for package indexes, and the user's catalogue of GPUs."""
-    of_tools = [_settings_home() / tool for tool in ("uv", "pip", "rattler", "pixi")]
-    return [*of_tools, *map(Path, process.variables_matching(["GPUWHEEL_CATALOGUE"]).values())]
+    """Returns the user's settings for package indexes, and the user's catalogue of GPUs."""
+    tool_settings = [_settings_home() / tool for tool in ("uv", "pip", "rattler", "pixi")]
+    return [*tool_settings, *map(Path, process.variables_matching(["GPUWHEEL_CATALOGUE"]).values())]
 
 
 def _cache_folders() -> list[Path]:
-    """Return gpuwheel's cache, and the further folders that the user's variables add to it."""
-    named = map(Path, process.variables_matching(["GPUWHEEL_*_CACHE*"]).values())
-    of_uv = [] if uv_cache_dir().is_relative_to(cache_dir()) else [uv_cache_dir()]
-    return [cache_dir(), *of_uv, *(folder for folder in named if folder.is_absolute())]
+    """Returns gpuwheel's cache, and the further folders that the user's variables add to it."""
+    folders = [cache_dir()]
+    if not uv_cache_dir().is_relative_to(cache_dir()):
+        folders.append(uv_cache_dir())
+    for value in process.variables_matching(["GPUWHEEL_*_CACHE*"]).values():
+        if Path(value).is_absolute():
+            folders.append(Path(value))
+    return folders
 
 
 def passed_variables(globs: Sequence[str]) -> dict[str, str]:
-    """Return those of our variables that a job may get. Ray's stay out, since one may be the fleet's token."""
-    return {name: value for name, value in process.variables_matching(globs).items() if not name.startswith("RAY_")}
+    """Returns those of our variables that a job may get. Ray's stay out, since one may be the fleet's token."""
+    variables = {}
+    for name, value in process.variables_matching(globs).items():
+        if not name.startswith("RAY_"):
+            variables[name] = value
+    return variables
 
 
 def device_nodes(devices: Sequence[Device]) -> list[Path]:
-    globs = {glob for device in devices for glob in catalogue().vendors[device.vendor].device_files}
-    return sorted({node for glob in globs for node in Path("/dev").glob(glob)})
+    """Returns the entries of /dev that a job needs in order to use some GPUs."""
+    nodes: set[Path] = set()
+    for vendor in {device.vendor for device in devices}:
+        for pattern in catalogue().vendors[vendor].device_files:
+            nodes.update(Path("/dev").glob(pattern))
+    return sorted(nodes)

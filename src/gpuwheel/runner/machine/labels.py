@@ -1,4 +1,4 @@
-"""Reads what runner labels ask for, whatever machine there is."""
+"""Parses `runs-on` labels into what they require of a runner, without looking at any machine."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,13 @@ _ARCHITECTURE = re.compile(r"sm_|sm\d+$|gfx|intel-\d")
 _KNOWN = {*_SYSTEMS, *_ARM, *_X64, "gpu"}
 
 Sizes = dict[str, int]
+"""The numbers that a label stands for, under the keys `cores`, `memory`, `gpus` and `driver`."""
 
 
 @dataclass(frozen=True)
 class RunnerRequirements:
+    """The system, processor, size and GPUs that a job's labels require."""
+
     system: str
     is_arm: bool | None
     """None if either will do."""
@@ -33,20 +36,24 @@ class RunnerRequirements:
     models: Sequence[Gpu]
     vendor: str
     unknown: Sequence[str]
-    """The labels that only a user can give to a machine, and has not."""
+    """The labels that gpuwheel does not recognise, and that the user has not given to the machine."""
 
     @property
     def architecture(self) -> str:
-        return _architecture(self.models[0]) if self.models else ""
+        """The architecture of the first GPU model that the labels name, or "" if they name none."""
+        if not self.models:
+            return ""
+        return _architecture(self.models[0])
 
     def accepts(self, device: Device) -> bool:
+        """Checks whether a GPU has the required architecture or, if no model is named, the required vendor."""
         if not self.models:
             return device.vendor == self.vendor
         return all(_architecture(model) == device.architecture for model in self.models)
 
 
 def requirements_of_labels(labels: Sequence[str], own: Mapping[str, Sizes]) -> RunnerRequirements:
-    """`own` are the labels that the user has given to the machine."""
+    """Returns what a job's `runs-on` labels require. `own` are the labels that the user has given to the machine."""
     sizes = {"cores": 1, "memory": 0, "gpus": 0, "driver": 0}
     words: list[str] = []
     unknown = []
@@ -66,15 +73,17 @@ def requirements_of_labels(labels: Sequence[str], own: Mapping[str, Sizes]) -> R
         else:
             unknown.append(label)
 
-    system = next((_SYSTEMS[word] for word in words if word in _SYSTEMS), "Linux")
     models = [find_gpu(word) for word in words if _is_gpu_model(word) or _ARCHITECTURE.match(word)]
     vendors = [model.vendor for model in models] + [_VENDORS[word] for word in words if word in _VENDORS]
+    if vendors and not sizes["gpus"]:
+        sizes["gpus"] = 1
+
     return RunnerRequirements(
-        system=system,
+        system=_system_named(words),
         is_arm=_wants_arm(set(words)),
         cores=max(sizes["cores"], 1),
         memory=sizes["memory"],
-        gpus=sizes["gpus"] or int(bool(vendors)),
+        gpus=sizes["gpus"],
         driver=sizes["driver"],
         models=models,
         vendor=vendors[0] if vendors else "nvidia",
@@ -82,29 +91,43 @@ def requirements_of_labels(labels: Sequence[str], own: Mapping[str, Sizes]) -> R
     )
 
 
+def _system_named(words: Sequence[str]) -> str:
+    """Returns the first operating system that the words of some labels name, or else Linux."""
+    for word in words:
+        if word in _SYSTEMS:
+            return _SYSTEMS[word]
+    return "Linux"
+
+
 def _wants_arm(words: set[str]) -> bool | None:
-    """GitHub's own images are x64 unless they say otherwise, but a bare `linux` is any machine."""
+    """Returns True if the words of some labels ask for Arm, False for x64, and None if either will do.
+
+    GitHub's own images are x64 unless they say otherwise, but a bare `linux` is any machine.
+    """
     if words & _ARM:
         return True
-    return False if words & {"ubuntu", *_X64} else None
+    if "ubuntu" in words or words & _X64:
+        return False
+    return None
 
 
 def split_label(text: str) -> tuple[str, str]:
-    """Return the name and the sizes in a value of --label. A name may have a = of its own, as in `runs-on=123`."""
+    """Returns the name and the sizes in a value of --label. A name may have a = of its own, as in `runs-on=123`."""
     name, equals, sizes = text.rpartition("=")
-    return (name, sizes) if equals and re.match(r"cores|memory|gpus|$", sizes) else (text, "")
+    if equals and re.match(r"cores|memory|gpus|$", sizes):
+        return name, sizes
+    return text, ""
 
 
 def parse_own(labels: Mapping[str, str]) -> dict[str, Sizes]:
-    """Read the values of --label."""
+    """Parses the values of --label into the sizes that each label stands for, keyed by its name in lower case."""
+    parsed = {}
     for name, text in labels.items():
         if not re.fullmatch(r"((cores|memory|gpus):\d+(,|$))*", text):
             remedy = "Write NAME, or NAME=cores:8,memory:16,gpus:1."
             raise InputError(f"cannot read {text!r}", where=f"--label {name}", remedy=remedy)
-    return {
-        name.lower(): {key: int(number) for key, number in re.findall(r"(\w+):(\d+)", text)}
-        for name, text in labels.items()
-    }
+        parsed[name.lower()] = {key: int(number) for key, number in re.findall(r"(\w+):(\d+)", text)}
+    return parsed
 
 
 def _architecture(model: Gpu) -> str:
@@ -117,11 +140,15 @@ def _is_gpu_model(word: str) -> bool:
 
 
 def _sizes_in(label: str, words: list[str]) -> Sizes:
-    """Read names such as ubuntu-latest-8-cores, linux-amd64-cpu8, linux-amd64-gpu-l4-latest-2 and aws-h100-4."""
+    """Returns the numbers of cores and GPUs that a label's name implies.
+
+    Examples are ubuntu-latest-8-cores, linux-amd64-cpu8, linux-amd64-gpu-l4-latest-2 and aws-h100-4.
+    """
     sizes = {}
     if match := re.search(r"(\d+)[-_]?(?:cores?|v?cpus?)\b|\bcpu(\d+)", label):
         sizes["cores"] = int(match[1] or match[2])
     if "gpu" in words or (len(words) > 1 and _is_gpu_model(words[-2])):
-        count = re.fullmatch(r"x(\d+)|([248])", words[-1])
-        sizes["gpus"] = int(count[1] or count[2]) if count else 1
+        sizes["gpus"] = 1
+        if count := re.fullmatch(r"x(\d+)|([248])", words[-1]):
+            sizes["gpus"] = int(count[1] or count[2])
     return sizes

@@ -1,4 +1,7 @@
-"""Where a run's jobs go: this machine, or a fleet. Either way each has a thread here, and the same records."""
+"""Defines where a run's jobs are run, and runs them on this machine.
+
+Whether a job runs here or on a fleet, it has a thread here and gets the same records.
+"""
 
 import itertools
 import threading
@@ -24,16 +27,23 @@ from gpuwheel.runner.store.runs import Store
 
 
 class Placement(Protocol):
+    """A place where jobs run: this machine, or a fleet."""
+
     def pool(self) -> Pool:
-        """Return a new account of what is free."""
+        """Returns the pool from which the scheduler reserves resources for jobs."""
 
     def prepare(self, sources: RunSources, isolation: Isolation, event: object, /) -> list[str]:
-        """Make sure that jobs can start. Return what the user should know."""
+        """Checks that jobs can start, and returns notices for the user."""
 
-    def run(self, spec: JobSpec, context: RunContext, share: Reservation, cancellation: Cancellation) -> JobRecord: ...
+    def run(
+        self, spec: JobSpec, context: RunContext, reservation: Reservation, cancellation: Cancellation
+    ) -> JobRecord:
+        """Runs one job to its end, and returns its record."""
 
 
 class ThisMachine:
+    """The placement that runs jobs on this machine."""
+
     def __init__(self, request: RunRequest) -> None:
         self._request = request
 
@@ -44,25 +54,31 @@ class ThisMachine:
         (sources.shared / "event.json").write_bytes(msgspec.json.encode(event))
         return isolation.prepare(sources.shared / "bin")
 
-    def run(self, spec: JobSpec, context: RunContext, share: Reservation, cancellation: Cancellation) -> JobRecord:
-        return run_job(spec, context, share.devices, cancellation)
+    def run(
+        self, spec: JobSpec, context: RunContext, reservation: Reservation, cancellation: Cancellation
+    ) -> JobRecord:
+        return run_job(spec, context, reservation.devices, cancellation)
 
 
 def in_threads(placement: Placement, context: RunContext, store: Store) -> Executor:
+    """Returns the scheduler's executor, which runs each job on `placement` in a thread of its own."""
     numbers = itertools.count(1)
 
     def start(cell: JobCell, done: Callable[[JobRecord], None]) -> JobRecord:
+        """Starts a job's thread and returns its record as running. `done` is later called with its final record."""
         assert cell.spec is not None
         assert cell.share is not None
         log = cell.record.log or (store.log_folder(context.record) / f"{next(numbers)}.log").as_posix()
         record = replace(cell.record, conclusion="running", started=time.time(), log=log, reason="")
-        spec, share = replace(cell.spec, record=record), cell.share
+        spec = replace(cell.spec, record=record)
+        reservation = cell.share
         context.emit(JobChanged(record))
 
         def work() -> None:
+            """Runs the job, and reports an end to the scheduler whatever happens."""
             ended = replace(record, conclusion="failure", reason="gpuwheel could not record the job")
             try:
-                ended = placement.run(spec, context, share, cell.cancellation)
+                ended = placement.run(spec, context, reservation, cell.cancellation)
             except (OSError, GpuwheelError) as error:
                 ended = replace(ended, reason=f"{ended.reason}: {error}")
             finally:

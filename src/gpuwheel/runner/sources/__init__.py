@@ -22,63 +22,77 @@ from gpuwheel.runner.sources.working_tree import copy_committed_tree, copy_worki
 
 
 class RunSources:
+    """Provides a run's source code. Each repository is copied once, when a job first needs it."""
+
     def __init__(self, request: RunRequest, scratch: Path, copy_to: Callable[[Path], Path] | None = None) -> None:
-        """`copy_to` makes the copy of the working tree, where that is not on this machine."""
-        copy = copy_committed_tree if request.like_github else copy_working_tree
-        self._copy_to = copy_to or partial(copy, Path(request.folder))
+        """Prepares to copy into `scratch`. `copy_to` copies the working tree, if that is not on this machine."""
+        if copy_to:
+            self._copy_to = copy_to
+        elif request.like_github:
+            self._copy_to = partial(copy_committed_tree, Path(request.folder))
+        else:
+            self._copy_to = partial(copy_working_tree, Path(request.folder))
         self._request = request
         self._scratch = scratch
         self._lock = threading.RLock()
         self._repositories: dict[str, Path] = {}
         self._snapshot: Path | None = None
         self.shared = scratch / "shared"
-        """What every job may read."""
+        """The folder that every job may read."""
         self.shared.mkdir()
 
     def working_tree(self) -> Path:
-        """One copy serves the whole run, so that later edits do not reach its later jobs."""
+        """Returns the run's copy of the working tree. It is made once, so later edits do not reach later jobs."""
         with self._lock:
             if self._snapshot is None:
                 self._snapshot = self._copy_to(self._scratch / "tree")
             return self._snapshot
 
     def origin(self) -> Path:
-        """Return the bare repository that stands for GitHub's, from which jobs can fetch."""
+        """Returns the bare repository that stands for GitHub's, from which jobs can fetch."""
         with self._lock:
             if not (origin := self.shared / "origin.git").exists():
                 make_origin(self.working_tree(), origin)
             return origin
 
     def own_files(self) -> Path:
-        """Return where to read the repository's workflows and actions: in the run's copy, once there is one."""
+        """Returns where to read the repository's workflows and actions: in the run's copy, once there is one."""
         return self._snapshot or Path(self._request.folder)
 
     def is_skipped(self, uses: str) -> bool:
-        names = (uses.lower(), uses.partition("@")[0].lower())
-        return any(fnmatchcase(name, pattern.lower()) for name in names for pattern in self._request.skip_actions)
+        """Checks whether a pattern of --skip-action matches an action, with or without its ref."""
+        for name in (uses.lower(), uses.partition("@")[0].lower()):
+            if any(fnmatchcase(name, pattern.lower()) for pattern in self._request.skip_actions):
+                return True
+        return False
 
     def replacement(self, uses: str) -> str | None:
+        """Returns the folder that --replace-action gives for an action, or None."""
         replacements = {name.lower(): folder for name, folder in self._request.replace_actions.items()}
         return replacements.get(uses.lower()) or replacements.get(uses.partition("@")[0].lower())
 
     def locate(self, uses: str) -> Path:
-        """Return the file or folder that OWNER/REPOSITORY/PATH@REF or $/PATH names, where every job can read it."""
+        """Returns the file or folder that OWNER/REPOSITORY/PATH@REF or $/PATH names, where every job can read it."""
         if uses.startswith("$/"):
             return _within(self._shared_copy("$", self.working_tree), uses.removeprefix("$/").split("/"), uses)
         name, _, ref = uses.partition("@")
         owner, repository, *rest = name.split("/")
-        whole = f"{owner}/{repository}@{ref}"
+        source_name = f"{owner}/{repository}@{ref}"
         if replacement := self.replacement(uses):
-            whole, rest = uses, []
+            source_name, rest = uses, []
         else:
-            replacement = self.replacement(whole)
+            replacement = self.replacement(source_name)
 
         def original() -> Path:
             return Path(replacement) if replacement else fetch(f"{owner}/{repository}", ref)
 
-        return _within(self._shared_copy(whole, original), rest, uses)
+        return _within(self._shared_copy(source_name, original), rest, uses)
 
     def _shared_copy(self, name: str, original: Callable[[], Path]) -> Path:
+        """Returns a copy of a repository, without its history, that every job can read.
+
+        `original` returns the folder to copy, and is only called the first time for each `name`.
+        """
         with self._lock:
             if name not in self._repositories:
                 copy = self.shared / short_digest(name)
@@ -89,6 +103,7 @@ class RunSources:
 
 
 def _within(root: Path, parts: list[str], uses: str) -> Path:
+    """Joins `parts` to `root`, and fails if the result leads out of `root`."""
     path = root.joinpath(*parts)
     if not path.resolve().is_relative_to(root):
         raise GpuwheelError(f"{uses} leads out of its repository", remedy="Correct the path.")
@@ -96,30 +111,34 @@ def _within(root: Path, parts: list[str], uses: str) -> Path:
 
 
 def fetch(repository: str, ref: str, *, with_history: bool = False) -> Path:
-    """Return a checkout from the cache. A tag or branch is fetched again if the server can be reached.
+    """Fetches a ref of a repository into the cache, and returns the folder of its checkout.
 
-    It has one commit, or with `with_history`, all branches and tags.
+    A tag or branch is fetched again each time that the server can be reached. The checkout has one commit or, with
+    `with_history`, all branches and tags.
     """
     url = f"{server_url()}/{repository}"
     home = cache_folder("actions") / short_digest(url, ref)
-    what = ["--depth=1", "--", url, ref]
+    fetch_arguments = ["--depth=1", "--", url, ref]
     if with_history:
         home = home.with_name(f"{home.name}-history")
-        what = ["--tags", "--", url, ref, "+refs/heads/*:refs/remotes/origin/*"]
+        fetch_arguments = ["--tags", "--", url, ref, "+refs/heads/*:refs/remotes/origin/*"]
+
     current = home / "current"
     with exclusive(home, f"fetching {repository}"):
         if current.exists() and re.fullmatch("[0-9a-f]{40}", ref):
             return current.resolve()
+
         incoming = make_empty(home / "incoming")
         try:
             git(incoming, "init", "--quiet")
-            git(incoming, "fetch", "--quiet", *what)
+            git(incoming, "fetch", "--quiet", *fetch_arguments)
             git(incoming, "checkout", "--quiet", "FETCH_HEAD")
         except CommandError as error:
             if current.exists():
                 return current.resolve()
             remedy = "Check the network, or use --skip-action or --replace-action."
             raise GpuwheelError(f"cannot fetch {repository}@{ref}", detail=error.detail, remedy=remedy) from error
+
         commit = home / git(incoming, "rev-parse", "HEAD").strip()
         if not commit.exists():
             incoming.rename(commit)

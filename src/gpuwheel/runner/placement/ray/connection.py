@@ -1,4 +1,7 @@
-"""The token, and the connection to a cluster. Ray reads its settings once, so it is imported after they are set."""
+"""Finds the fleet's token and connects to its cluster.
+
+Ray reads its settings only once, so it is imported after they are set.
+"""
 
 import importlib.util
 import logging
@@ -17,7 +20,7 @@ USUAL_PORT = 6379
 
 
 def fleet_folder() -> Path:
-    """Jobs cannot see it."""
+    """Creates and returns the folder for the fleet's token, logs and files, which jobs cannot see."""
     folder = data_dir() / "fleet"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     return folder
@@ -28,6 +31,7 @@ def token_file() -> Path:
 
 
 def require_ray() -> None:
+    """Fails unless this is Linux and Ray is installed."""
     if sys.platform != "linux":
         raise UnavailableError("fleets are for Linux only", remedy="Use a Linux machine.")
     if importlib.util.find_spec("ray") is None:
@@ -35,7 +39,10 @@ def require_ray() -> None:
 
 
 def ray_settings() -> dict[str, str]:
-    """Ray's own variables win, for a cluster that gpuwheel did not start."""
+    """Returns the environment variables that Ray needs, above all for its token.
+
+    Ray's own variables win if the user has set them, as for a cluster that gpuwheel did not start.
+    """
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
     if os.environ.get("RAY_AUTH_MODE") == "disabled":
         return quiet
@@ -51,11 +58,17 @@ def ray_settings() -> dict[str, str]:
 
 
 def reachable(address: str) -> str:
-    """Return it with its port. Ray would try an address at which nothing listens for minutes."""
+    """Checks that something listens at an address, and returns the address with its port.
+
+    Without this check, Ray would keep trying a dead address for minutes.
+    """
     if "://" in address:
         raise InputError(f"{address} is not HOST:PORT", remedy="Run gpuwheel on a node, and name the head's own port.")
     host, colon, port = address.rpartition(":")
-    host, port = (host, port) if colon else (address, str(USUAL_PORT))
+    if not colon:
+        host = address
+        port = str(USUAL_PORT)
+
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
     except (OSError, ValueError, OverflowError) as error:
@@ -67,11 +80,13 @@ def reachable(address: str) -> str:
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
+    """Connects this process to the cluster at `address` for the duration of the block."""
     require_ray()
     os.environ.update(ray_settings())
     address = reachable(address)
     import ray
 
+    # ray.init installs signal handlers of its own, so ours are put back afterwards.
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
@@ -83,6 +98,7 @@ def connected(address: str) -> Iterator[None]:
         ) from error
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
     # When a node dies, Ray prints that node's whole state to standard output. The run reports the loss itself.
     with (fleet_folder() / "ray.log").open("w", encoding="utf-8") as log, redirect_stdout(log):
         try:

@@ -28,7 +28,7 @@ from gpuwheel.runner.machine.isolation import Isolation, passed_variables
 from gpuwheel.runner.placement.ray.hub import Hub
 from gpuwheel.runner.placement.ray.job_traits import may_publish, with_own_secrets
 from gpuwheel.runner.placement.ray.nodes import NODE_ID, NodePool
-from gpuwheel.runner.placement.ray.worker import BEAT_SECONDS, Batch, JobAssignment, run_order
+from gpuwheel.runner.placement.ray.worker import HEARTBEAT_SECONDS, Batch, JobAssignment, run_assignment
 from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.sources import RunSources
 from gpuwheel.runner.store.records import Annotation, JobRecord, StoredFile
@@ -40,13 +40,15 @@ SILENCE_SECONDS = 20
 _MOST_LOSSES = 3
 
 
-class _LostError(Exception):
-    """Says how."""
+class _NodeLostError(Exception):
+    """A job's node has died or gone silent. The message completes a sentence that starts with the node's name."""
 
 
 @contextmanager
 def fleet_placement(request: RunRequest) -> Iterator["Fleet"]:
-    fleet, stopped = Fleet(request), threading.Event()
+    """Yields the placement for a run on the fleet, while a thread keeps its list of nodes up to date."""
+    fleet = Fleet(request)
+    stopped = threading.Event()
     watcher = threading.Thread(target=fleet.nodes.keep_fresh, args=[stopped], daemon=True)
     watcher.start()
     try:
@@ -57,69 +59,96 @@ def fleet_placement(request: RunRequest) -> Iterator["Fleet"]:
 
 
 class Fleet:
+    """The placement that runs each job as a Ray task on one of the cluster's nodes."""
+
     def __init__(self, request: RunRequest) -> None:
         self._request = request
         self.nodes = NodePool(request.labels, waits=request.waits_for_nodes)
-        # Ray would run a task three more times, and nobody would know.
-        self._task = ray.remote(max_retries=0, _generator_backpressure_num_objects=8)(run_order)
+        # By default Ray would silently retry a task three times. Retries are decided in `_after_loss` instead.
+        self._task = ray.remote(max_retries=0, _generator_backpressure_num_objects=8)(run_assignment)
         self._losses: Counter[str] = Counter()
 
     def pool(self) -> Pool:
         return self.nodes
 
     def prepare(self, sources: RunSources, _isolation: Isolation, _event: object, /) -> list[str]:
+        """Starts the hub, stores the sources for nodes to fetch, and returns a notice for each unusable node."""
         here = {NODE_ID: ray.get_runtime_context().get_node_id()}
         self._hub = ray.remote(num_cpus=0, max_concurrency=16, label_selector=here)(Hub).remote(data_dir())
-        tree = sources.working_tree()
-        for repository in repositories_in(tree) if (tree / ".git").exists() else ():
-            if (borrowed := repository / ".git" / "objects" / "info" / "alternates").exists():
-                git(repository, "repack", "-a", "-d", "--quiet")
-                borrowed.unlink()
-        self._tree = _stored_folder(tree)
-        self._replacements = {name: _stored_folder(Path(path)) for name, path in self._request.replace_actions.items()}
-        return [
-            f"The node {node.name} gets no jobs: {node.problem}." for node in self.nodes.nodes.values() if node.problem
-        ]
 
-    def run(self, spec: JobSpec, context: RunContext, share: Reservation, cancellation: Cancellation) -> JobRecord:
+        tree = sources.working_tree()
+        _make_self_contained(tree)
+        self._tree = _store_folder(tree)
+        self._replacements: dict[str, str] = {}
+        for name, path in self._request.replace_actions.items():
+            self._replacements[name] = _store_folder(Path(path))
+
+        notices = []
+        for node in self.nodes.nodes.values():
+            if node.problem:
+                notices.append(f"The node {node.name} gets no jobs: {node.problem}.")
+        return notices
+
+    def run(
+        self, spec: JobSpec, context: RunContext, reservation: Reservation, cancellation: Cancellation
+    ) -> JobRecord:
+        """Runs a job on a node and returns its record. If the node is lost, that may say `queued`, to run it again."""
         record = spec.record
-        if not share.node and not self._request.waits_for_nodes:
+        if not reservation.node and not self._request.waits_for_nodes:
             if self._losses[record.key]:
                 return _failed(record, "Its node was lost, and no other can take it")
             return replace(record, conclusion="not-run", started=None, reason="no node that is left can take it")
-        attempt = _Attempt(spec, context, share, cancellation, self.nodes, self._hub)
-        order = self._order(attempt.ticket, spec, context)
-        demand = share.demand
+
+        attempt = _Attempt(spec, context, reservation, cancellation, self.nodes, self._hub)
+        assignment = self._make_assignment(attempt.ticket, spec, context)
+        demand = reservation.demand
         options = {"num_cpus": demand.cores, "num_gpus": demand.gpus, "label_selector": self.nodes.selector(demand)}
         try:
-            last = attempt.follow(self._task.options(**options).remote(order, self._hub))
-        except _LostError as error:
+            last_batch = attempt.follow(self._task.options(**options).remote(assignment, self._hub))
+        except _NodeLostError as error:
             return self._after_loss(attempt, str(error))
-        if last.cache:
-            with replacing(_cache_list(spec, for_writing=True)) as scratch:
-                scratch.write_bytes(msgspec.json.encode(last.cache))
-        assert last.ended is not None
-        ended = replace(last.ended, started=attempt.record.started, node=attempt.record.node)
+
+        if last_batch.cache:
+            with replacing(_cache_manifest(spec, for_writing=True)) as scratch:
+                scratch.write_bytes(msgspec.json.encode(last_batch.cache))
+        assert last_batch.ended is not None
+        ended = replace(last_batch.ended, started=attempt.record.started, node=attempt.record.node)
         return _without_secret_outputs(ended, context)
 
-    def _order(self, ticket: str, spec: JobSpec, context: RunContext) -> JobAssignment:
+    def _make_assignment(self, ticket: str, spec: JobSpec, context: RunContext) -> JobAssignment:
+        """Collects everything that a node needs to run a job."""
         variables = passed_variables(self._request.pass_env)
         cache: list[StoredFile] = []
-        for file in dict.fromkeys([_cache_list(spec, for_writing=False), _cache_list(spec, for_writing=True)]):
+        for file in dict.fromkeys([_cache_manifest(spec, for_writing=False), _cache_manifest(spec, for_writing=True)]):
             with suppress(OSError, msgspec.DecodeError):
                 cache += msgspec.json.decode(file.read_bytes(), type=list[StoredFile])
-        own = with_own_secrets(spec)
+
         return JobAssignment(
-            ticket, own, context.request, context.record, self._tree, self._replacements, variables, tuple(cache)
+            ticket=ticket,
+            spec=with_own_secrets(spec),
+            request=context.request,
+            run=context.record,
+            tree=self._tree,
+            replacements=self._replacements,
+            variables=variables,
+            cache=tuple(cache),
         )
 
     def _after_loss(self, attempt: "_Attempt", how: str) -> JobRecord:
-        record, has_begun = attempt.record, bool(attempt.record.node)
+        """Returns the record of a job whose node was lost: cancelled, failed, or queued to start again."""
+        record = attempt.record
+        has_begun = bool(record.node)
         self._losses[record.key] += 1
         self._hub.withdraw.remote(attempt.ticket)
-        reason = f"The node {record.node} {how}" if has_begun else f"Its node {how}"
+        if has_begun:
+            reason = f"The node {record.node} {how}"
+        else:
+            reason = f"Its node {how}"
+
         if attempt.cancellation.reason:
-            return replace(record, conclusion="cancelled", reason=attempt.cancellation.reason, seconds=_age(record))
+            return replace(
+                record, conclusion="cancelled", reason=attempt.cancellation.reason, seconds=_elapsed_seconds(record)
+            )
         if has_begun and may_publish(attempt.spec, self._request):
             return _failed(record, f"{reason}. It may have published something, so it is not run again")
         if self._losses[record.key] == _MOST_LOSSES:
@@ -129,75 +158,95 @@ class Fleet:
 
 
 class _Attempt:
+    """One try at running a job on a node, as the coordinator follows it."""
+
     def __init__(
         self,
         spec: JobSpec,
         context: RunContext,
-        share: Reservation,
+        reservation: Reservation,
         cancellation: Cancellation,
         nodes: NodePool,
         hub: Any,
     ) -> None:
-        self.spec, self.context, self.cancellation = spec, context, cancellation
-        self.record, self.ticket = spec.record, os.urandom(8).hex()
-        self._share, self._nodes, self._hub = share, nodes, hub
-        self._told_grace = float("inf")
+        self.spec = spec
+        self.context = context
+        self.cancellation = cancellation
+        self.record = spec.record
+        self.ticket = os.urandom(8).hex()
+        self._reservation = reservation
+        self._nodes = nodes
+        self._hub = hub
+        self._forwarded_grace = float("inf")
 
     def follow(self, batches: Any) -> Batch:
-        """Return the last batch. Ray itself notices a killed node at once, but not one that is frozen."""
-        heard = time.monotonic()
+        """Emits the events of each batch from the node, and returns the last batch.
+
+        Raises _NodeLostError if the node dies, which Ray notices at once, or if it freezes, which only its silence
+        shows.
+        """
+        last_heard = time.monotonic()
         try:
             while True:
-                self._pass_on_cancellation()
-                if ray.wait([batches], timeout=2 * BEAT_SECONDS)[0]:
+                self._forward_cancellation()
+                if ray.wait([batches], timeout=2 * HEARTBEAT_SECONDS)[0]:
                     batch: Batch = ray.get(next(batches), timeout=SILENCE_SECONDS)
-                    self._take(batch)
+                    self._emit_events(batch)
                     if batch.ended:
                         return batch
-                    heard = time.monotonic()
-                elif self._has_waited_in_vain(time.monotonic() - heard):
-                    raise _LostError(f"has been silent for {SILENCE_SECONDS} s")
-        except (_LostError, ray.exceptions.RayError, StopIteration) as error:
+                    last_heard = time.monotonic()
+                elif self._should_give_up(time.monotonic() - last_heard):
+                    raise _NodeLostError(f"has been silent for {SILENCE_SECONDS} s")
+        except (_NodeLostError, ray.exceptions.RayError, StopIteration) as error:
             ray.cancel(batches, force=True)
             is_nodes_fault = not isinstance(error, ray.exceptions.WorkerCrashedError | ray.exceptions.RayTaskError)
             if self.record.node and is_nodes_fault:
-                self._nodes.lose(self._share.node)
-            raise _LostError(
-                str(error) if isinstance(error, _LostError) else f"was lost ({type(error).__name__})"
-            ) from error
+                self._nodes.lose(self._reservation.node)
+            if isinstance(error, _NodeLostError):
+                raise
+            raise _NodeLostError(f"was lost ({type(error).__name__})") from error
 
-    def _has_waited_in_vain(self, seconds: float) -> bool:
-        """Before it begins, a job may be waiting behind another run's. Ray may also have sent it to a frozen node."""
+    def _should_give_up(self, silent_seconds: float) -> bool:
+        """Decides whether to stop waiting for a job from which nothing has been heard for some time."""
+        is_overdue = silent_seconds > SILENCE_SECONDS
         if self.record.node:
-            return seconds > SILENCE_SECONDS
-        return bool(self.cancellation.reason) or (seconds > SILENCE_SECONDS and self._nodes.is_lost(self._share.node))
+            return is_overdue
+        if self.cancellation.reason:
+            return True
+        # A job that has not begun may only be queued behind another run's. But Ray may have sent it to a frozen node.
+        return is_overdue and self._nodes.is_lost(self._reservation.node)
 
-    def _pass_on_cancellation(self) -> None:
-        if self.cancellation.reason and self.cancellation.grace < self._told_grace - 5:
-            self._told_grace = self.cancellation.grace
-            self._hub.cancel.remote(self.ticket, self.cancellation.reason, self._told_grace)
+    def _forward_cancellation(self) -> None:
+        """Tells the hub that the job is cancelled, and again whenever its grace period has become much shorter."""
+        if self.cancellation.reason and self.cancellation.grace < self._forwarded_grace - 5:
+            self._forwarded_grace = self.cancellation.grace
+            self._hub.cancel.remote(self.ticket, self.cancellation.reason, self._forwarded_grace)
 
-    def _take(self, batch: Batch) -> None:
-        """Output is masked once more, with the secrets that the node was not told."""
-        emit, masker = self.context.emit, self.context.masker
+    def _emit_events(self, batch: Batch) -> None:
+        """Turns a batch into the run's events. The first batch also says on which node the job has started."""
         if not self.record.node:
-            self._nodes.move(self._share, batch.node)
-            node = self._nodes.nodes.get(batch.node)
-            self.record = replace(self.record, node=node.name if node else batch.node[:6], started=time.time())
-            emit(JobChanged(self.record))
+            self._nodes.move(self._reservation, batch.node)
+            node_name = batch.node[:6]
+            if node := self._nodes.nodes.get(batch.node):
+                node_name = node.name
+            self.record = replace(self.record, node=node_name, started=time.time())
+            self.context.emit(JobChanged(self.record))
+
+        masker = self.context.masker
         if batch.masker:
             masker.learn_from(batch.masker)
         for event in batch.events:
-            emit(
-                JobOutput(self.record, masker.mask(event))
-                if isinstance(event, bytes)
-                else StepStarted(self.record, event)
-            )
+            if isinstance(event, bytes):
+                # Output is masked again here, since the node was not given all secrets.
+                self.context.emit(JobOutput(self.record, masker.mask(event)))
+            else:
+                self.context.emit(StepStarted(self.record, event))
 
 
 def _without_secret_outputs(record: JobRecord, context: RunContext) -> JobRecord:
-    """Drop the outputs that hold a secret which the node was not told, as a local run does."""
-    outputs, annotations = {}, list(record.annotations)
+    """Drops a job's outputs that contain a secret, as a local run does. The node did not know all secrets."""
+    outputs = {}
+    annotations = list(record.annotations)
     for name, value in record.outputs.items():
         if context.masker.mask_text(value) == value:
             outputs[name] = value
@@ -209,24 +258,40 @@ def _without_secret_outputs(record: JobRecord, context: RunContext) -> JobRecord
 
 
 def _failed(record: JobRecord, reason: str) -> JobRecord:
+    """Returns a job's record as failed, with `reason` as its only annotation."""
     errors = (Annotation("error", record.name, reason),)
-    return replace(record, conclusion="failure", reason=reason, annotations=errors, seconds=_age(record))
+    return replace(record, conclusion="failure", reason=reason, annotations=errors, seconds=_elapsed_seconds(record))
 
 
-def _age(record: JobRecord) -> float:
+def _elapsed_seconds(record: JobRecord) -> float:
     return time.time() - (record.started or time.time())
 
 
-def _cache_list(spec: JobSpec, *, for_writing: bool) -> Path:
-    """A pull request also reads the list of other runs, and writes only its own."""
+def _cache_manifest(spec: JobSpec, *, for_writing: bool) -> Path:
+    """Returns the file that lists the build cache entries that a job made when it last ran.
+
+    A pull request writes only a list of its own, but also reads that of trusted runs.
+    """
     github = spec.scope["github"]
     scope = untrusted_scope(github) if for_writing else ""
     return cache_folder("fleet") / short_digest(github["repository"], github["workflow"], spec.record.name, scope)
 
 
-def _stored_folder(folder: Path) -> str:
+def _store_folder(folder: Path) -> str:
+    """Puts a tar file of a folder into the run store, and returns its digest."""
     artifacts = Store(data_dir()).artifacts
     with scratch_folder("jobs") as scratch:
         with tarfile.open(scratch / "tree.tar", "w") as archive:
             archive.add(folder, ".")
         return artifacts.store("tree.tar", scratch / "tree.tar").sha256
+
+
+def _make_self_contained(tree: Path) -> None:
+    """Repacks the git repositories in a tree that borrow objects from this machine, which a node could not read."""
+    if not (tree / ".git").exists():
+        return
+    for repository in repositories_in(tree):
+        alternates = repository / ".git" / "objects" / "info" / "alternates"
+        if alternates.exists():
+            git(repository, "repack", "-a", "-d", "--quiet")
+            alternates.unlink()

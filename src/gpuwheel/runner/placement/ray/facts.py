@@ -1,4 +1,4 @@
-"""What a node says of itself, and the Ray labels that follow from that."""
+"""Describes a node's platform and hardware, and derives its Ray labels from them."""
 
 import re
 import socket
@@ -19,6 +19,8 @@ PREFIX = "gpuwheel/"
 
 
 class NodeFacts(Struct, frozen=True):
+    """What a node reports about itself: its platform, its memory in GiB, and its GPUs."""
+
     host: str
     platform: Platform
     memory: int
@@ -31,31 +33,47 @@ class NodeFacts(Struct, frozen=True):
         return cls(socket.gethostname(), here.platform, here.memory, here.hardware, here.has_containers)
 
     def labels(self, own: Sequence[str]) -> dict[str, str]:
+        """Returns the Ray labels that the node is started with. `own` are the labels that the user gives it."""
         devices = self.hardware.devices
-        found = {"os": self.platform.system, "machine": self.platform.machine, "gpus": str(len(devices))}
-        found |= {"gpu": devices[0].architecture, "gpu-model": devices[0].name} if devices else {}
-        found |= {"driver": str(self.hardware.driver)} if self.hardware.driver else {}
-        found |= {f"label.{name.lower()}": "true" for name in own}
-        return {
-            PREFIX + key: re.sub(r"[^\w.-]+", "-", value, flags=re.ASCII).strip("-_.")[:63]
-            for key, value in found.items()
-        }
+        labels = {"os": self.platform.system, "machine": self.platform.machine, "gpus": str(len(devices))}
+        if devices:
+            labels["gpu"] = devices[0].architecture
+            labels["gpu-model"] = devices[0].name
+        if self.hardware.driver:
+            labels["driver"] = str(self.hardware.driver)
+        for name in own:
+            labels[f"label.{name.lower()}"] = "true"
+        return {PREFIX + key: _label_value(value) for key, value in labels.items()}
 
 
-def selector_for(wish: RunnerRequirements) -> dict[str, str]:
-    wanted = {"os": wish.system.lower()}
-    wanted |= {} if wish.is_arm is None else {"machine": "aarch64" if wish.is_arm else "x86_64"}
-    wanted |= {"gpu": wish.architecture} if wish.architecture else {}
-    wanted |= {f"label.{name}": "true" for name in wish.unknown}
-    return {PREFIX + key: value for key, value in wanted.items()}
+def _label_value(text: str) -> str:
+    """Reduces a text to the characters and the length that Ray allows in a label's value."""
+    return re.sub(r"[^\w.-]+", "-", text, flags=re.ASCII).strip("-_.")[:63]
+
+
+def selector_for(requirements: RunnerRequirements) -> dict[str, str]:
+    """Returns the Ray labels that a node must have to meet a job's requirements."""
+    labels = {"os": requirements.system.lower()}
+    if requirements.is_arm is not None:
+        labels["machine"] = "aarch64" if requirements.is_arm else "x86_64"
+    if requirements.architecture:
+        labels["gpu"] = requirements.architecture
+    for name in requirements.unknown:
+        labels[f"label.{name}"] = "true"
+    return {PREFIX + key: value for key, value in labels.items()}
 
 
 def own_labels(labels: Mapping[str, str]) -> list[str]:
-    return [key.removeprefix(f"{PREFIX}label.") for key in labels if key.startswith(f"{PREFIX}label.")]
+    """Returns the names of the labels that the user gave to a node, given all its Ray labels."""
+    prefix = f"{PREFIX}label."
+    return [key.removeprefix(prefix) for key in labels if key.startswith(prefix)]
 
 
 @cache
 def version() -> str:
-    """Jobs travel as objects, so every node needs the very same code."""
+    """Returns gpuwheel's version with a digest of its source files.
+
+    Jobs are sent to nodes as pickled objects, so every node needs exactly the same code.
+    """
     files = sorted(Path(__file__).parents[3].rglob("*.py"))
     return f"{__version__} ({short_digest(*map(file_digest, files))})"

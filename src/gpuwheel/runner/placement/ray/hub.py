@@ -1,4 +1,4 @@
-"""The jobs' way to the run store: a Ray actor on the coordinator's machine, which ends when the coordinator does."""
+"""Gives jobs on other nodes access to the run store, through a Ray actor that ends with the coordinator."""
 
 import re
 import threading
@@ -11,11 +11,14 @@ from gpuwheel.core.junit import JunitCase
 from gpuwheel.runner.store.records import Artifact, JobRecord
 from gpuwheel.runner.store.runs import Store
 
-PIECE = 8 * 2**20
+CHUNK_BYTES = 8 * 2**20
 
 
 class Hub:
-    """Each attempt at a job has a ticket. Once that is withdrawn, a node that was only slow can change nothing."""
+    """The Ray actor, on the coordinator's machine, through which nodes use the run store and learn of cancellations.
+
+    Each attempt at a job has a ticket. Once that is withdrawn, a node that was only slow can no longer change anything.
+    """
 
     def __init__(self, root: Path) -> None:
         self._store = Store(root)
@@ -27,9 +30,11 @@ class Hub:
         self._lock = threading.Lock()
 
     def cancel(self, ticket: str, reason: str, grace: float) -> None:
+        """Notes that an attempt is to stop within `grace` seconds, for its node to find when it next asks."""
         self._cancellations[ticket] = (reason, grace)
 
     def withdraw(self, ticket: str) -> None:
+        """Gives an attempt up: cancels it, refuses its further writes, and removes the artifacts that it uploaded."""
         with self._lock:
             self._withdrawn.add(ticket)
             self.cancel(ticket, "The coordinator has given this attempt up", 0)
@@ -37,57 +42,70 @@ class Hub:
                 self._store.artifacts.remove(number)
 
     def cancellation(self, ticket: str) -> tuple[str, float] | None:
+        """Returns the reason and the grace period if an attempt has been cancelled, and otherwise None."""
         return self._cancellations.get(ticket)
 
     def artifacts(self, run_id: int) -> dict[int, Artifact]:
         return self._store.artifacts.of_run(run_id)
 
     def register(self, ticket: str, run_id: int, artifact: Artifact, overwrite: bool) -> int:
+        """Records an artifact whose contents have been uploaded, and returns its number."""
         with self._lock:
-            self._check(ticket)
+            self._check_ticket(ticket)
             number = self._store.artifacts.register(run_id, artifact, overwrite=overwrite)
             self._uploaded.setdefault(ticket, []).append(number)
         return number
 
     def remove(self, ticket: str, number: int) -> None:
-        self._check(ticket)
+        self._check_ticket(ticket)
         self._store.artifacts.remove(number)
 
     def save_cases(self, ticket: str, job: JobRecord, cases: Sequence[JunitCase]) -> None:
-        self._check(ticket)
+        self._check_ticket(ticket)
         self._store.save_cases(job, cases)
 
-    def lacking(self, digests: Sequence[str]) -> list[str]:
-        """Those that it has count as new, so that no collection takes them before their record is there."""
-        for blob in filter(Path.exists, map(self._blob, digests)):
-            blob.touch()
-        return [digest for digest in digests if not self._blob(digest).exists()]
+    def missing_digests(self, digests: Sequence[str]) -> list[str]:
+        """Returns the digests whose contents the store does not have.
+
+        The others are touched, so that garbage collection does not take them before their artifact is registered.
+        """
+        missing = []
+        for digest in digests:
+            blob = self._blob(digest)
+            if blob.exists():
+                blob.touch()
+            else:
+                missing.append(digest)
+        return missing
 
     def read(self, digest: str, offset: int) -> bytes:
+        """Returns one chunk of a stored file, starting at `offset`."""
         try:
             with self._blob(digest).open("rb") as file:
                 file.seek(offset)
-                return file.read(PIECE)
+                return file.read(CHUNK_BYTES)
         except FileNotFoundError:
             raise GpuwheelError("the run store has lost a file", remedy="Run the job that makes it again.") from None
 
-    def write(self, ticket: str, digest: str, offset: int, piece: bytes) -> None:
-        """A piece that is not whole is the last."""
-        self._check(ticket)
+    def write(self, ticket: str, digest: str, offset: int, chunk: bytes) -> None:
+        """Appends one chunk to an upload. A short chunk is the last, after which the file is verified and stored."""
+        self._check_ticket(ticket)
         scratch = self._blob(digest).with_suffix(f".{ticket}")
         with scratch.open("ab" if offset else "wb") as file:
-            file.write(piece)
-        if len(piece) < PIECE:
+            file.write(chunk)
+        if len(chunk) < CHUNK_BYTES:
             if file_digest(scratch) != digest:
                 scratch.unlink()
                 raise GpuwheelError("a file was damaged on its way to the run store", remedy="Run the job again.")
             scratch.replace(self._blob(digest))
 
     def _blob(self, digest: str) -> Path:
+        """Returns the path of the contents with a digest. Anything but a sha256 is refused."""
         if not re.fullmatch("[0-9a-f]{64}", digest):
             raise GpuwheelError(f"{digest!r} is no sha256")
         return self._blobs / digest
 
-    def _check(self, ticket: str) -> None:
+    def _check_ticket(self, ticket: str) -> None:
+        """Fails if the attempt with this ticket has been withdrawn."""
         if ticket in self._withdrawn:
             raise GpuwheelError("the coordinator has given this attempt up")

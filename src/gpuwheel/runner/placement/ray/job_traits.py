@@ -1,4 +1,4 @@
-"""What a job's own text says: which secrets it uses, and whether it is safe to run twice."""
+"""Reads from a job's definition which secrets it uses, and whether it is safe to run twice."""
 
 import re
 from collections.abc import Iterator
@@ -15,16 +15,26 @@ _PUBLISHING = re.compile(r"\b(publish|deploy|twine\s+upload|gh\s+release|(git|do
 
 
 def with_own_secrets(spec: JobSpec) -> JobSpec:
-    """A job that takes the whole context, or computes a name, gets them all."""
+    """Returns the job with only the secrets that its expressions name, and GITHUB_TOKEN.
+
+    A job that uses the whole `secrets` context, or computes a name, keeps them all.
+    """
     texts = _expressions([spec.job, spec.workflow.document.get("env", {})])
-    names = {(dotted or quoted).upper() for text in texts for dotted, quoted in _SECRET.findall(text)} | {
-        "GITHUB_TOKEN"
-    }
-    secrets = {name: value for name, value in spec.scope["secrets"].items() if "" in names or name.upper() in names}
+    names = {"GITHUB_TOKEN"}
+    for text in texts:
+        for dotted, quoted in _SECRET.findall(text):
+            names.add((dotted or quoted).upper())
+
+    needs_all = "" in names
+    secrets = {}
+    for name, value in spec.scope["secrets"].items():
+        if needs_all or name.upper() in names:
+            secrets[name] = value
     return replace(spec, scope=spec.scope | {"secrets": secrets})
 
 
 def may_publish(spec: JobSpec, request: RunRequest) -> bool:
+    """Guesses whether a job publishes or deploys something, in which case it must not be run twice."""
     steps = spec.job["steps"]
     by_action = request.allow_publish and any(actions.publishes(step.get("uses", "")) for step in steps)
     return (
@@ -33,8 +43,12 @@ def may_publish(spec: JobSpec, request: RunRequest) -> bool:
 
 
 def _expressions(value: object) -> Iterator[str]:
+    """Yields the source of each expression in a part of a workflow, however deeply it is nested."""
     if isinstance(value, Template):
         yield from re.findall(r"\$\{\{(?:'[^']*'|[^'])*?\}\}", value.source) or [value.source]
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _expressions(each)
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from _expressions(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _expressions(item)

@@ -12,29 +12,35 @@ from gpuwheel.core.files import evict, replacing
 from gpuwheel.core.junit import JunitCase
 from gpuwheel.core.locks import exclusive
 from gpuwheel.runner.placement.ray.connection import fleet_folder
-from gpuwheel.runner.placement.ray.hub import PIECE
+from gpuwheel.runner.placement.ray.hub import CHUNK_BYTES
 from gpuwheel.runner.store.artifacts import Artifacts, is_expired
 from gpuwheel.runner.store.records import Artifact, JobRecord, StoredFile
 
-_PATIENCE_SECONDS = 120
-_KEPT_ON_A_NODE = 20 * 2**30
+_TIMEOUT_SECONDS = 120
+_MOST_BYTES_ON_A_NODE = 20 * 2**30
 
 
 class RemoteStore(Artifacts):
+    """A job's access to the coordinator's run store, through the hub. File contents are cached on the node."""
+
     def __init__(self, hub: Any, ticket: str) -> None:
         super().__init__(fleet_folder() / "blobs")
-        self._hub, self._ticket = hub, ticket
+        self._hub = hub
+        self._ticket = ticket
         self.has_grown = False
 
     @property
     def artifacts(self) -> Artifacts:
         return self
 
-    def ask(self, method: str, *arguments: object, patience: float = _PATIENCE_SECONDS) -> Any:
+    def ask(self, method: str, *arguments: object, timeout: float = _TIMEOUT_SECONDS) -> Any:
+        """Calls a method of the hub and returns its result. Ray's errors become GpuwheelErrors."""
         try:
-            return ray.get(getattr(self._hub, method).remote(*arguments), timeout=patience)
+            return ray.get(getattr(self._hub, method).remote(*arguments), timeout=timeout)
         except ray.exceptions.RayTaskError as error:
-            raise (error.cause if isinstance(error.cause, GpuwheelError) else GpuwheelError(str(error.cause))) from None
+            if isinstance(error.cause, GpuwheelError):
+                raise error.cause from None
+            raise GpuwheelError(str(error.cause)) from None
         except ray.exceptions.RayError as error:
             raise GpuwheelError("the coordinator does not answer") from error
 
@@ -52,17 +58,24 @@ class RemoteStore(Artifacts):
         self.ask("save_cases", self._ticket, job, cases)
 
     def verified(self, artifact: Artifact, file: StoredFile) -> Path:
-        return super().verified(artifact, file) if is_expired(artifact) else self.fetch(file.sha256)
+        """Returns the path of a file's contents on this node, after fetching them if needed."""
+        if is_expired(artifact):
+            return super().verified(artifact, file)  # This raises the usual error.
+        return self.fetch(file.sha256)
 
     def send(self, files: Sequence[StoredFile]) -> None:
+        """Uploads the contents of those files that the run store does not have yet."""
         self.has_grown = True
-        for digest in self.ask("lacking", sorted({file.sha256 for file in files})):
+        for digest in self.ask("missing_digests", sorted({file.sha256 for file in files})):
             with (self.blobs / digest).open("rb") as stream:
-                for offset in range(0, (self.blobs / digest).stat().st_size + 1, PIECE):
-                    self.ask("write", self._ticket, digest, offset, stream.read(PIECE))
+                for offset in range(0, (self.blobs / digest).stat().st_size + 1, CHUNK_BYTES):
+                    self.ask("write", self._ticket, digest, offset, stream.read(CHUNK_BYTES))
 
     def fetch(self, digest: str) -> Path:
-        """Of several jobs of a node that want a file at once, one gets it for all."""
+        """Returns the path of a file's contents on this node, downloading them if they are missing or damaged.
+
+        If several jobs on the node want the same file at once, only one of them downloads it.
+        """
         blob = self.blobs / digest
         with exclusive(self.blobs.with_name("fetching") / digest[:2], "fetching a file"):
             if blob.is_file() and file_digest(blob) == digest:
@@ -70,13 +83,17 @@ class RemoteStore(Artifacts):
                 return blob
             with replacing(blob) as scratch:
                 with scratch.open("wb") as stream:
-                    while stream.write(self.ask("read", digest, stream.tell())) == PIECE:
-                        pass
+                    while True:
+                        chunk = self.ask("read", digest, stream.tell())
+                        stream.write(chunk)
+                        if len(chunk) != CHUNK_BYTES:
+                            break
                 if file_digest(scratch) != digest:
                     raise GpuwheelError("a file of the run store is damaged", remedy="Run the job that makes it again.")
         self.has_grown = True
         return blob
 
     def trim(self) -> None:
+        """Evicts old files from the node's cache if this job has added to it and it is too large."""
         if self.has_grown:
-            evict(self.blobs.glob("[0-9a-f]*"), _KEPT_ON_A_NODE)
+            evict(self.blobs.glob("[0-9a-f]*"), _MOST_BYTES_ON_A_NODE)

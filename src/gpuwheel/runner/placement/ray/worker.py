@@ -30,55 +30,65 @@ from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.sources import RunSources
 from gpuwheel.runner.store.records import Annotation, JobRecord, RunRecord, StoredFile
 
-BEAT_SECONDS = 0.25
+HEARTBEAT_SECONDS = 0.25
 
 _SHARED_CACHE = "GPUWHEEL_SHARED_CACHE"
 _LARGEST_BATCH = 4 * 2**20
-_EVENTS_IN_WAITING = 64
+_MOST_QUEUED_EVENTS = 64
 _SILENCE_SECONDS = 30
 
 
 class JobAssignment(Struct, frozen=True):
-    """All that a node is told. It has no secret but those that the job names."""
+    """Everything that a node needs to run one job. It has only the secrets that the job names."""
 
     ticket: str
+    """Identifies this attempt at the job to the hub."""
     spec: JobSpec
     request: RunRequest
     run: RunRecord
     tree: str
     """The digest of the sources."""
     replacements: dict[str, str]
-    """Those of the folders that replace actions."""
+    """The digests of the folders that replace actions, by the actions' names."""
     variables: dict[str, str]
     cache: tuple[StoredFile, ...]
     """The entries of the build cache that this job made last."""
 
 
 class Batch(Struct, frozen=True):
-    """Even an empty one says that the node is alive."""
+    """One message from a node about a running job. Even an empty one shows that the node is alive."""
 
     node: str
     events: Sequence[bytes | str] = ()
     """Output, and the names of steps as they start."""
     masker: Masker | None = None
-    """Set if it has learned something."""
+    """The node's masker, if it has gained secrets since the last batch."""
     ended: JobRecord | None = None
+    """The job's final record, which only the last batch has."""
     cache: tuple[StoredFile, ...] = ()
 
 
-def run_order(order: JobAssignment, hub: Any) -> Iterator[Batch]:
+def run_assignment(assignment: JobAssignment, hub: Any) -> Iterator[Batch]:
+    """Runs a job as a Ray task on a node, and yields its events in batches until it ends."""
     node = ray.get_runtime_context().get_node_id()
     yield Batch(node)
-    job = _Job(order, RemoteStore(hub, order.ticket), _own_gpus() if order.spec.demand.gpus else ())
+
+    devices: tuple[Device, ...] = ()
+    if assignment.spec.demand.gpus:
+        devices = _assigned_gpus()
+    job = _Job(assignment, RemoteStore(hub, assignment.ticket), devices)
     worker = threading.Thread(target=job.run, daemon=True)
     worker.start()
-    threading.Thread(target=job.listen, args=[worker], daemon=True).start()
-    known = len(job.masker)
+    threading.Thread(target=job.watch_for_cancellation, args=[worker], daemon=True).start()
+
+    known_secrets = len(job.masker)
     try:
         while not job.is_over:
             events = job.drain()
-            has_learned, known = len(job.masker) > known, len(job.masker)
-            yield Batch(node, events, job.masker if has_learned else None)
+            secret_count = len(job.masker)
+            has_new_secrets = secret_count > known_secrets
+            known_secrets = secret_count
+            yield Batch(node, events, job.masker if has_new_secrets else None)
         yield Batch(node, ended=job.ended, cache=job.cache)
     finally:
         job.cancellation.request("The node has been told to stop", 0)
@@ -87,20 +97,27 @@ def run_order(order: JobAssignment, hub: Any) -> Iterator[Batch]:
 
 
 class _Job:
-    def __init__(self, order: JobAssignment, store: RemoteStore, devices: tuple[Device, ...]) -> None:
-        self._order, self._store, self._devices = order, store, devices
+    """A job that runs in a thread on this node, and queues its events for the coordinator."""
+
+    def __init__(self, assignment: JobAssignment, store: RemoteStore, devices: tuple[Device, ...]) -> None:
+        self._assignment = assignment
+        self._store = store
+        self._devices = devices
         # Bounded, so that a job that prints faster than the network carries has to wait.
-        self._events: queue.Queue[bytes | str | None] = queue.Queue(_EVENTS_IN_WAITING)
-        self.masker, self.cancellation = Masker(), Cancellation()
-        for secret in order.spec.scope["secrets"].values():
+        self._events: queue.Queue[bytes | str | None] = queue.Queue(_MOST_QUEUED_EVENTS)
+        self.masker = Masker()
+        self.cancellation = Cancellation()
+        for secret in assignment.spec.scope["secrets"].values():
             self.masker.add(secret)
-        self.ended = replace(order.spec.record, conclusion="failure", reason="gpuwheel failed on the node")
+        self.ended = replace(assignment.spec.record, conclusion="failure", reason="gpuwheel failed on the node")
         self.cache: tuple[StoredFile, ...] = ()
         self.is_over = False
 
     def drain(self) -> list[bytes | str]:
+        """Collects the job's events for one heartbeat, or until the batch is full or the job has ended."""
         events: list[bytes | str] = []
-        size, deadline = 0, time.monotonic() + BEAT_SECONDS
+        size = 0
+        deadline = time.monotonic() + HEARTBEAT_SECONDS
         with suppress(queue.Empty):
             while size < _LARGEST_BATCH and (left := deadline - time.monotonic()) > 0:
                 event = self._events.get(timeout=left)
@@ -111,18 +128,21 @@ class _Job:
                 size += len(event)
         return events
 
-    def listen(self, worker: threading.Thread) -> None:
-        while worker.is_alive():
+    def watch_for_cancellation(self, worker: threading.Thread) -> None:
+        """Asks the hub each second whether the job is cancelled, and also cancels it if the hub stops answering."""
+        while True:
             worker.join(1)
+            if not worker.is_alive():
+                return
             try:
-                if worker.is_alive() and (
-                    asked := self._store.ask("cancellation", self._order.ticket, patience=_SILENCE_SECONDS)
-                ):
-                    self.cancellation.request(*asked)
+                if cancelled := self._store.ask("cancellation", self._assignment.ticket, timeout=_SILENCE_SECONDS):
+                    reason, grace = cancelled
+                    self.cancellation.request(reason, grace)
             except GpuwheelError:
                 self.cancellation.request("The coordinator is gone", 0)
 
     def run(self) -> None:
+        """Runs the job and leaves its record in `ended`. A None in the queue then marks the end of its events."""
         try:
             with scratch_folder("jobs") as scratch:
                 self.ended = self._run_in(scratch)
@@ -134,54 +154,80 @@ class _Job:
             self._events.put(None)
 
     def _run_in(self, scratch: Path) -> JobRecord:
-        order, spec = self._order, self._order.spec
-        replacements = {
-            name: str(self._unpacked(digest, scratch / digest)) for name, digest in order.replacements.items()
-        }
-        request = replace(order.request, folder=str(scratch / "tree"), replace_actions=replacements, pass_env=())
-        sources = RunSources(request, scratch, lambda tree: self._unpacked(order.tree, tree))
+        """Sets up the job's sources, sandbox and build cache in `scratch`, runs it, and returns its record."""
+        assignment = self._assignment
+        spec = assignment.spec
+        replacements = {}
+        for name, digest in assignment.replacements.items():
+            replacements[name] = str(self._unpack(digest, scratch / digest))
+        request = replace(assignment.request, folder=str(scratch / "tree"), replace_actions=replacements, pass_env=())
+        sources = RunSources(request, scratch, lambda tree: self._unpack(assignment.tree, tree))
         isolation = Isolation(request, [sources.shared], untrusted_scope(spec.scope["github"]))
-        isolation.variables |= order.variables
-        carried = None
+        isolation.variables |= assignment.variables
+
+        cache_folder = None
         if request.shares_cache and _SHARED_CACHE not in isolation.variables:
-            carried = self._bring_cache(isolation.share(scratch / "cache"))
-            isolation.variables[_SHARED_CACHE] = str(carried)
+            cache_folder = self._fetch_cache(isolation.share(scratch / "cache"))
+            isolation.variables[_SHARED_CACHE] = str(cache_folder)
 
         here = ThisMachine(request)
         here.prepare(sources, isolation, spec.scope["github"]["event"])
-        context = RunContext(request, order.run, self._store, sources, isolation, self.masker, scratch, self._tell)
+        context = RunContext(
+            request, assignment.run, self._store, sources, isolation, self.masker, scratch, self._queue_event
+        )
         ended = here.run(spec, context, Reservation(spec.demand, self._devices), self.cancellation)
-        if carried:
+        if cache_folder:
             with suppress(GpuwheelError, OSError):  # A job does not fail for its cache.
-                self.cache = self._send_cache(carried)
+                self.cache = self._send_cache(cache_folder)
         return ended
 
-    def _tell(self, event: Event) -> None:
-        if isinstance(event, JobOutput | StepStarted):
-            self._events.put(event.lines if isinstance(event, JobOutput) else event.step)
+    def _queue_event(self, event: Event) -> None:
+        """Queues output and the starts of steps for the coordinator, which makes the other events itself."""
+        if isinstance(event, JobOutput):
+            self._events.put(event.lines)
+        elif isinstance(event, StepStarted):
+            self._events.put(event.step)
 
-    def _unpacked(self, digest: str, folder: Path) -> Path:
+    def _unpack(self, digest: str, folder: Path) -> Path:
+        """Fetches a tar file from the run store, unpacks it into `folder`, and returns that."""
         unpack_tar(self._store.fetch(digest), folder, rules="tar")
         return folder
 
-    def _bring_cache(self, folder: Path) -> Path:
-        for file in self._order.cache:
+    def _fetch_cache(self, folder: Path) -> Path:
+        """Fills `folder` with the build cache entries that this job made last time, and returns it.
+
+        Their modification times are set to zero, by which `_send_cache` tells them from new ones.
+        """
+        for file in self._assignment.cache:
             with suppress(GpuwheelError):  # The store has collected it.
                 (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
                 os.utime(shutil.copyfile(self._store.fetch(file.sha256), folder / file.path), (0, 0))
         return folder
 
     def _send_cache(self, folder: Path) -> tuple[StoredFile, ...]:
-        """The job could write here, so no link is followed."""
-        files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-        new = [file for file in files if file.is_file() and not file.is_symlink() and file.stat().st_mtime]
-        stored = tuple(self._store.store(file.relative_to(folder).as_posix(), file) for file in new)
+        """Uploads the build cache entries that the job has added to `folder`, and returns their records."""
+        new_files = []
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                file = Path(parent, name)
+                # The job could write here, so no link is followed.
+                if file.is_file() and not file.is_symlink() and file.stat().st_mtime:
+                    new_files.append(file)
+
+        stored = tuple(self._store.store(file.relative_to(folder).as_posix(), file) for file in new_files)
         if stored:
             self._store.send(stored)
         return stored
 
 
-def _own_gpus() -> tuple[Device, ...]:
-    """Ray names them in the vendor's variable, which detection obeys, but for AMD in one that it does not."""
-    devices, numbers = detect_hardware().devices, list(map(str, ray.get_gpu_ids()))
-    return devices if len(devices) == len(numbers) else tuple(device for device in devices if device.uuid in numbers)
+def _assigned_gpus() -> tuple[Device, ...]:
+    """Returns the GPUs that Ray has assigned to this task.
+
+    Ray names them in the vendor's environment variable, which detection obeys. For AMD it uses a variable that
+    detection ignores, so there the devices are filtered by Ray's ids.
+    """
+    devices = detect_hardware().devices
+    gpu_ids = [str(gpu_id) for gpu_id in ray.get_gpu_ids()]
+    if len(devices) == len(gpu_ids):
+        return devices
+    return tuple(device for device in devices if device.uuid in gpu_ids)
