@@ -49,7 +49,7 @@ def runs() -> None:
 @click.pass_obj
 def list_runs(context: Context, /, limit: int, **wanted: Any) -> None:
     """Show the latest runs."""
-    from gpuwheel.runner.store.runs import RunFilter
+    from gpuwheel.runner.store.run_filter import RunFilter
     from gpuwheel.runner.views.runs import runs_json, show_runs
 
     recent = _store().recent(limit, RunFilter(**wanted))

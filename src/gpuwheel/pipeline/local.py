@@ -19,7 +19,8 @@ from gpuwheel.runner.language.model import parse_workflow
 from gpuwheel.runner.request import RunRequest
 from gpuwheel.runner.store.artifacts import is_expired
 from gpuwheel.runner.store.records import RunRecord
-from gpuwheel.runner.store.runs import RunFilter, Store
+from gpuwheel.runner.store.run_filter import RunFilter
+from gpuwheel.runner.store.runs import Store
 from gpuwheel.wheels.config.load import load_config_if_any
 from gpuwheel.wheels.plan.cells import Plan
 from gpuwheel.wheels.plan.planner import make_plan

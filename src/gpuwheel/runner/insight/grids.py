@@ -1,4 +1,4 @@
-"""A run's jobs in stages, and each job's cells as a grid."""
+"""Arranges a run's jobs in stages, and the matrix cells of each job in a grid."""
 
 import re
 from collections import Counter
@@ -11,9 +11,20 @@ from gpuwheel.runner.language.expressions.values import to_text
 from gpuwheel.runner.store.records import JobRecord, RunRecord
 
 Values = dict[str, str]
+"""The matrix values of one cell as text, by their keys."""
 
-# From the gravest. A group shows the first that any of its cells has.
-GRAVITY = ("running", "queued", "failure", "interrupted", "cancelled", "not-run", "success", "planned", "skipped")
+# The most serious conclusion comes first. A group shows the first one that any of its cells has.
+CONCLUSIONS_BY_SEVERITY = (
+    "running",
+    "queued",
+    "failure",
+    "interrupted",
+    "cancelled",
+    "not-run",
+    "success",
+    "planned",
+    "skipped",
+)
 _MOST_COLUMNS = 12
 _LONGEST_VALUE = 40
 _NOT_AXES = ("name", "runner", "cells", "downloads")
@@ -21,11 +32,13 @@ _NOT_AXES = ("name", "runner", "cells", "downloads")
 
 @dataclass(frozen=True)
 class Grid:
+    """The cells of a job's matrix, laid out as a table."""
+
     row_axes: list[str]
     column_axis: str
     columns: list[str]
     rows: dict[tuple[str, ...], dict[str, list[tuple[JobRecord, str]]]]
-    """By the values of the row axes and then of the column axis: cells, each with the values that are left over."""
+    """The cells by row and then by column, each with a label made of its values on the remaining axes."""
 
 
 @dataclass(frozen=True)
@@ -42,97 +55,164 @@ class JobGroup:
 
     @property
     def grid(self) -> Grid | None:
-        return _grid(self.jobs) if len(self.jobs) > 1 else None
+        """The job's cells as a table, or None if it has only one."""
+        if len(self.jobs) <= 1:
+            return None
+        return _grid(self.jobs)
 
 
 def counts_of(jobs: Sequence[JobRecord]) -> dict[str, int]:
+    """Returns how many jobs have each conclusion, the most serious first."""
     counts: Counter[str] = Counter(job.conclusion for job in jobs)
-    return {word: counts[word] for word in GRAVITY if counts[word]}
+    return {conclusion: counts[conclusion] for conclusion in CONCLUSIONS_BY_SEVERITY if counts[conclusion]}
 
 
 def is_within(path: str, need: str) -> bool:
-    """A job that calls a workflow stands for all the jobs of that."""
+    """Checks whether the job at `path` is the job `need`, or part of the workflow that `need` calls."""
     return path == need or path.startswith(f"{need}/")
 
 
 def stages_of(run: RunRecord) -> list[list[JobGroup]]:
-    """Each group comes one stage after the last of those that it needs."""
+    """Returns a run's jobs in stages, where each job comes one stage after the last of those that it needs."""
     groups: dict[str, JobGroup] = {}
     for job in run.jobs:
         groups.setdefault(job.path, JobGroup(job.path, job.needs, [])).jobs.append(job)
     reached = {path.partition("/")[0] for path in groups}
-    groups |= {path: JobGroup(path, needs, []) for path, needs in run.graph.items() if path not in reached}
+    for path, needs in run.graph.items():
+        if path not in reached:
+            groups[path] = JobGroup(path, needs, [])
 
-    members: dict[str, list[str]] = {}
-    for path in groups:
-        for length in range(path.count("/") + 1):
-            members.setdefault("/".join(path.split("/")[: length + 1]), []).append(path)
-    order = {path: [each for need in group.needs for each in members.get(need, ())] for path, group in groups.items()}
-    depths: dict[str, int] = {}
-    for path in TopologicalSorter(order).static_order():
-        depths[path] = 1 + max((depths[each] for each in order[path]), default=-1)
-    stages: list[list[JobGroup]] = [[] for _ in range(max(depths.values(), default=-1) + 1)]
-    for path in sorted(groups, key=natural):
+    depths = _depths(groups)
+    stage_count = max(depths.values(), default=-1) + 1
+    stages: list[list[JobGroup]] = [[] for _ in range(stage_count)]
+    for path in sorted(groups, key=natural_sort_key):
         stages[depths[path]].append(groups[path])
     return stages
 
 
+def _depths(groups: Mapping[str, JobGroup]) -> dict[str, int]:
+    """Returns the length of the longest chain of needs that leads to each job, by the job's path."""
+    # A need of `a` stands for `a` itself, and for `a/b` and every other job of the workflow that `a` calls.
+    members: dict[str, list[str]] = {}
+    for path in groups:
+        parts = path.split("/")
+        for length in range(1, len(parts) + 1):
+            members.setdefault("/".join(parts[:length]), []).append(path)
+
+    predecessors: dict[str, list[str]] = {}
+    for path, group in groups.items():
+        predecessors[path] = []
+        for need in group.needs:
+            predecessors[path] += members.get(need, [])
+
+    depths: dict[str, int] = {}
+    for path in TopologicalSorter(predecessors).static_order():
+        depths[path] = 1 + max((depths[predecessor] for predecessor in predecessors[path]), default=-1)
+    return depths
+
+
 def values_of(job: JobRecord) -> Values:
-    """A called workflow's cells also differ by the call that they belong to."""
-    return ({"call": job.name.rpartition(" / ")[0]} if job.callers else {}) | dict(_flattened(job.matrix))
+    """Returns a cell's matrix values. In a called workflow, the name of the call is one more value."""
+    values = {}
+    if job.callers:
+        values["call"] = job.name.rpartition(" / ")[0]
+    values.update(_flattened(job.matrix))
+    return values
+
+
+def values_on_axis(cells: Sequence[Values], axis: str) -> list[str]:
+    """Returns the value that each cell has for one key, with "" where it has none."""
+    return [cell.get(axis, "") for cell in cells]
+
+
+def _coordinates(cell: Values, axes: Sequence[str]) -> tuple[str, ...]:
+    """Returns the values that one cell has for some keys, with "" where it has none."""
+    return tuple(cell.get(axis, "") for axis in axes)
 
 
 def axes_of(cells: Sequence[Values]) -> list[str]:
-    """Return the keys that tell cells apart. One that only follows from others, like an image's name, is left out."""
-    keys = list(dict.fromkeys(key for values in cells for key in values))
-    columns = {key: [values.get(key, "") for values in cells] for key in keys}
+    """Returns the keys that tell cells apart. One that only follows from others, like an image's name, is left out."""
+    columns: dict[str, list[str]] = {}
+    for cell in cells:
+        for key in cell:
+            if key not in columns:
+                columns[key] = values_on_axis(cells, key)
 
     def preference(key: str) -> tuple[bool, bool]:
-        return max(map(len, columns[key])) > _LONGEST_VALUE or key in _NOT_AXES, len(set(columns[key])) == len(cells)
+        """Sorts last the keys that make poor headings, and before them those that differ in every cell."""
+        is_poor_heading = max(map(len, columns[key])) > _LONGEST_VALUE or key in _NOT_AXES
+        is_unique = len(set(columns[key])) == len(cells)
+        return is_poor_heading, is_unique
 
     axes: list[str] = []
-    distinct = 1
-    for key in sorted(keys, key=preference):
-        now = len(set(zip(*(columns[each] for each in (*axes, key)), strict=True)))
-        if now > distinct:
+    distinct_cells = 1
+    for key in sorted(columns, key=preference):
+        chosen_columns = [columns[axis] for axis in (*axes, key)]
+        distinct_with_key = len(set(zip(*chosen_columns, strict=True)))
+        if distinct_with_key > distinct_cells:
             axes.append(key)
-            distinct = now
+            distinct_cells = distinct_with_key
     return axes
 
 
-def natural(text: str) -> list[tuple[int, str]]:
-    """Put 3.9 before 3.10."""
-    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.findall(r"[0-9]{1,18}|[^0-9]+", text)]
+def natural_sort_key(text: str) -> list[tuple[int, str]]:
+    """Returns a sort key that compares runs of digits as numbers, so that 3.9 comes before 3.10."""
+    key = []
+    for part in re.findall(r"[0-9]{1,18}|[^0-9]+", text):
+        if part.isdecimal():
+            key.append((int(part), ""))
+        else:
+            key.append((-1, part))
+    return key
 
 
 def _grid(jobs: Sequence[JobRecord]) -> Grid:
+    """Lays out the cells of one job as a table."""
     cells = [values_of(job) for job in jobs]
     axes = axes_of(cells)
-    sizes = {axis: len({values.get(axis, "") for values in cells}) for axis in axes}
-    column_axis = max((axis for axis in axes if sizes[axis] <= _MOST_COLUMNS), key=sizes.__getitem__, default="")
-    # Rows take further axes for as long as the grid stays at least half full.
-    row_axes: list[str] = []
-    for axis in (each for each in axes if each != column_axis):
-        rows = len({tuple(values.get(each, "") for each in (*row_axes, axis)) for values in cells})
-        if column_axis and rows * sizes[column_axis] <= 2 * len(jobs):
-            row_axes.append(axis)
-    left_over = [axis for axis in axes if axis not in (column_axis, *row_axes)]
+    column_axis, row_axes = _choose_table_axes(cells, axes)
+    label_axes = [axis for axis in axes if axis not in (column_axis, *row_axes)]
 
-    grid = Grid(row_axes, column_axis, sorted({values.get(column_axis, "") for values in cells}, key=natural), {})
-    pairs = sorted(
-        zip(jobs, cells, strict=True),
-        key=lambda pair: [natural(pair[1].get(each, "")) for each in (*row_axes, *left_over)],
-    )
-    for job, values in pairs:
-        row = grid.rows.setdefault(tuple(values.get(axis, "") for axis in row_axes), {})
-        label = " ".join(filter(None, (values.get(axis, "") for axis in left_over)))
-        row.setdefault(values.get(column_axis, ""), []).append((job, label))
+    def position(pair: tuple[JobRecord, Values]) -> list[list[tuple[int, str]]]:
+        _, cell = pair
+        return [natural_sort_key(value) for value in _coordinates(cell, [*row_axes, *label_axes])]
+
+    columns = sorted(set(values_on_axis(cells, column_axis)), key=natural_sort_key)
+    grid = Grid(row_axes, column_axis, columns, rows={})
+    for job, cell in sorted(zip(jobs, cells, strict=True), key=position):
+        row = grid.rows.setdefault(_coordinates(cell, row_axes), {})
+        label = " ".join(value for value in _coordinates(cell, label_axes) if value)
+        row.setdefault(cell.get(column_axis, ""), []).append((job, label))
     return grid
 
 
+def _choose_table_axes(cells: Sequence[Values], axes: Sequence[str]) -> tuple[str, list[str]]:
+    """Returns the axis for a table's columns, or "" if none is small enough, and the axes for its rows.
+
+    The columns get the largest axis that fits. The rows take further axes while the table stays at least half full.
+    """
+    sizes = {axis: len(set(values_on_axis(cells, axis))) for axis in axes}
+    fitting_axes = [axis for axis in axes if sizes[axis] <= _MOST_COLUMNS]
+    column_axis = max(fitting_axes, key=lambda axis: sizes[axis], default="")
+    if not column_axis:
+        return "", []
+
+    row_axes: list[str] = []
+    for axis in axes:
+        if axis == column_axis:
+            continue
+        rows = {_coordinates(cell, [*row_axes, axis]) for cell in cells}
+        if len(rows) * sizes[column_axis] <= 2 * len(cells):
+            row_axes.append(axis)
+    return column_axis, row_axes
+
+
 def _flattened(matrix: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yields a matrix's keys with their values as text. The keys of nested mappings are joined with dots."""
     for key, value in matrix.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            yield prefix + key, " ".join(map(to_text, value))
         else:
-            yield prefix + key, " ".join(map(to_text, value)) if isinstance(value, list) else to_text(value)
+            yield prefix + key, to_text(value)

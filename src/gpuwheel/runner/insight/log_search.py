@@ -18,7 +18,7 @@ _ESCAPES = re.compile(ESCAPES.pattern.encode())
 
 @dataclass
 class Matches:
-    """The lines that have some text, as seen from one line of the log."""
+    """The result of a search in a log, relative to the line that the reader is at."""
 
     total: int = 0
     has_more: bool = False
@@ -26,18 +26,18 @@ class Matches:
     current: int = 0
     """The number of the line that the reader is at."""
     position: int = 0
-    """How many matches there are up to that line, with it."""
+    """The number of matches up to and including that line."""
     previous: int | None = None
     next: int | None = None
     listed: list[tuple[int, str]] = field(default_factory=list)
-    """The page of matches that has that line."""
+    """The page of matches that includes that line, as line numbers and texts."""
     before_page: int | None = None
     after_page: int | None = None
     """The numbers of the matching lines on either side of that page."""
 
 
 def search(path: Path, text: str, line: int | None) -> Matches:
-    """Return the matches around a line, or else around the first match."""
+    """Returns the matches around a line, or else around the first match."""
     found = Matches(current=line or 0)
     for number, content in matching_lines(path, text):
         found.total += 1
@@ -52,7 +52,9 @@ def search(path: Path, text: str, line: int | None) -> Matches:
         if len(found.listed) < MATCHES_ON_A_PAGE:
             found.listed.append((number, content))
         elif number <= found.current:
-            found.before_page, found.listed = found.listed[-1][0], [(number, content)]
+            # The page is full and the reader's line is still to come, so the next page starts.
+            found.before_page = found.listed[-1][0]
+            found.listed = [(number, content)]
         elif found.after_page is None:
             found.after_page = number
         elif found.total >= _MOST_COUNTED:
@@ -62,16 +64,17 @@ def search(path: Path, text: str, line: int | None) -> Matches:
 
 
 def find_line(path: Path, text: str, *, after: int = 0, skip: int = 0) -> int | None:
-    """Return the number of the first line after another that has some text, once `skip` such lines have passed."""
+    """Returns the number of the first line past line `after` that contains `text`, skipping `skip` such lines."""
     numbers = (number for number, _ in matching_lines(path, text) if number > after)
     return next(itertools.islice(numbers, skip, None), None)
 
 
 def matching_lines(path: Path, text: str) -> Iterator[tuple[int, str]]:
-    """Yield the lines that have some text, with their numbers."""
+    """Yields the lines that have some text, with their numbers."""
     if not path.is_file():
         return
-    wanted, lines_before = text.lower().encode(errors="replace"), 0
+    wanted = text.lower().encode(errors="replace")
+    lines_before = 0
     with path.open("rb") as file:
         while chunk := file.read(_BLOCK) + file.readline(_BLOCK):
             comparable = _comparable(chunk)
@@ -84,7 +87,7 @@ def matching_lines(path: Path, text: str) -> Iterator[tuple[int, str]]:
 
 
 def _comparable(chunk: bytes) -> bytes:
-    """Return the same lines in lower case, and without escape sequences."""
+    """Returns the same lines in lower case, and without escape sequences."""
     if b"\x1b" in chunk:
         chunk = _ESCAPES.sub(b"", chunk)
     if chunk.isascii():

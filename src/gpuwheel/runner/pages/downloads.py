@@ -1,4 +1,4 @@
-"""Artifacts and logs as downloads, which a browser never shows."""
+"""Sends artifacts and logs as downloads, which a browser saves and never displays."""
 
 import io
 import zipfile
@@ -16,15 +16,17 @@ _CHUNK = 2**20
 
 
 def file_download(path: Path, name: str) -> Response:
-    """A log may grow while it is sent."""
+    """Returns a response that streams one file. It states no length, since a log may grow while it is sent."""
     return _download(_chunks(path), name)
 
 
 def zip_download(files: Mapping[str, Path], name: str) -> Response:
+    """Returns a response that streams a zip archive of `files`, which are keyed by their names in it."""
     return _download(_zipped(files), name)
 
 
 def _download(chunks: Iterator[bytes], name: str) -> Response:
+    """Returns a streaming response with the headers that keep a browser from displaying it."""
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
         "Content-Security-Policy": "sandbox",
@@ -38,7 +40,7 @@ def _chunks(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
-class _Outlet(io.RawIOBase):
+class _SendBuffer(io.RawIOBase):
     """Holds what zipfile has written until it is sent."""
 
     def __init__(self) -> None:
@@ -54,11 +56,12 @@ class _Outlet(io.RawIOBase):
 
 
 def _zipped(files: Mapping[str, Path]) -> Iterator[bytes]:
-    outlet = _Outlet()
-    with zipfile.ZipFile(outlet, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    """Yields a zip archive piece by piece, without ever holding all of it."""
+    buffer = _SendBuffer()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, path in files.items():
             with archive.open(name, "w", force_zip64=path.stat().st_size > 2**30) as member:
                 for chunk in _chunks(path):
                     member.write(chunk)
-                    yield outlet.take()
-    yield outlet.take()
+                    yield buffer.take()
+    yield buffer.take()

@@ -1,4 +1,4 @@
-"""A log's lines as HTML: colours, and folds for steps and groups. Everything else in them is text."""
+"""Renders a log's lines as HTML, with colours, and with folds for steps and groups. All else is escaped."""
 
 import itertools
 import re
@@ -19,6 +19,8 @@ _EXTENDED_COLOUR = re.compile(r"\b[34]8;(5;\d*|2;\d*;\d*;\d*)")
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a log, rendered as HTML."""
+
     number: int
     html: Markup
     kind: str
@@ -43,7 +45,7 @@ class Fold:
 def folded(
     lines: Sequence[tuple[int, str]], outline: Sequence[Marker], job: JobRecord, wanted: int | None, highlight: str = ""
 ) -> list[Fold]:
-    """Arrange some lines of a log under their steps and groups, whose headings may come before the first of them.
+    """Arranges some lines of a log under their steps and groups, whose headings may come before the first of them.
 
     A fold is open if it has an error or the `wanted` line. If none has, the last step is open.
     """
@@ -64,12 +66,15 @@ def folded(
 
 
 class _FoldTree:
+    """Collects a log's lines under their steps and groups, as they are added in order."""
+
     def __init__(self, job: JobRecord, outline: Sequence[Marker]) -> None:
         self.steps = [Fold("", 0)]
         self._group: Fold | None = None
         self._records = steps_by_line(outline, job)
 
     def add_marker(self, marker: Marker, *, is_continued: bool) -> None:
+        """Starts the step or group that a marker begins. Any marker ends the open group."""
         fold = Fold(without_controls(marker.title), marker.number, is_continued=is_continued)
         self._group = None
         if marker.kind == "group":
@@ -82,6 +87,7 @@ class _FoldTree:
             self.steps.append(fold)
 
     def add_line(self, line: Line, *, is_wanted: bool) -> None:
+        """Adds a line to the current group or step, and opens both if the line is an error or is wanted."""
         fold = self._group or self.steps[-1]
         fold.parts.append(line)
         if line.kind == "error" or is_wanted:
@@ -89,11 +95,13 @@ class _FoldTree:
 
 
 def _markers_in_force(outline: Sequence[Marker], number: int) -> list[Marker]:
-    """Return the headings of the step and of the group that a line is in."""
+    """Returns the headings of the step and of the group that a line is in."""
     in_force: list[Marker] = []
-    for marker in itertools.takewhile(lambda each: each.number < number, outline):
+    for marker in outline:
+        if marker.number >= number:
+            break
         if marker.kind in ("group", "endgroup"):
-            in_force = [each for each in in_force if each.kind != "group"]
+            in_force = [heading for heading in in_force if heading.kind != "group"]
         else:
             in_force = []
         if marker.kind != "endgroup":
@@ -102,29 +110,49 @@ def _markers_in_force(outline: Sequence[Marker], number: int) -> list[Marker]:
 
 
 def _kind_of(text: str) -> str:
+    """Returns "error" or "warning" for a line that reports one, and otherwise ""."""
     if text.startswith("Error: "):
         return "error"
-    return "warning" if text.startswith("Warning: ") else ""
+    if text.startswith("Warning: "):
+        return "warning"
+    return ""
 
 
 def coloured(line: str, highlight: str = "") -> Markup:
-    """Return a line as HTML, with the sixteen colours and bold as classes, and each `highlight` in it marked."""
+    """Returns a line as HTML, with the sixteen colours and bold as classes, and each `highlight` in it marked."""
     if not highlight and "\x1b" not in line:
         return escape(without_controls(line))
     pieces = list(_styled_pieces(line))
     is_marked = _marked_characters("".join(text for _, text in pieces), highlight)
-    html, offset = Markup(), 0
+
+    html = Markup()
+    offset = 0
     for classes, text in pieces:
-        inner = Markup()
-        for has_mark, flags in itertools.groupby(is_marked[offset : offset + len(text)]):
-            length = len(list(flags))
-            inner += Markup("<mark>{}</mark>" if has_mark else "{}").format(text[:length])
-            text, offset = text[length:], offset + length
-        html += Markup('<span class="{}">{}</span>').format(classes, inner) if classes else inner
+        inner = _with_marks(text, is_marked[offset : offset + len(text)])
+        offset += len(text)
+        if classes:
+            html += Markup('<span class="{}">{}</span>').format(classes, inner)
+        else:
+            html += inner
+    return html
+
+
+def _with_marks(text: str, is_marked: Sequence[bool]) -> Markup:
+    """Escapes a text, and puts each run of its marked characters into a <mark> element."""
+    html = Markup()
+    start = 0
+    for has_mark, flags in itertools.groupby(is_marked):
+        end = start + len(list(flags))
+        if has_mark:
+            html += Markup("<mark>{}</mark>").format(text[start:end])
+        else:
+            html += escape(text[start:end])
+        start = end
     return html
 
 
 def _marked_characters(text: str, highlight: str) -> list[bool]:
+    """Returns, for each character of `text`, whether it is part of a match of `highlight` in any case."""
     is_marked = [False] * len(text)
     if highlight:
         for match in re.finditer(re.escape(highlight), text, re.IGNORECASE):
@@ -133,7 +161,7 @@ def _marked_characters(text: str, highlight: str) -> list[bool]:
 
 
 def _styled_pieces(line: str) -> Iterator[tuple[str, str]]:
-    """Yield the stretches of a line between its changes of style, each after its classes."""
+    """Splits a line at its ANSI style codes, and yields the CSS classes and the text of each piece."""
     weight = colour = ""
     parts = ["", *_STYLE.split(line)]
     for codes, text in zip(parts[::2], parts[1::2], strict=True):
@@ -141,8 +169,10 @@ def _styled_pieces(line: str) -> Iterator[tuple[str, str]]:
             code = int(written or 0)
             if code == 0:
                 weight = colour = ""
-            elif code in (1, 22):
-                weight = "b" if code == 1 else ""
+            elif code == 1:
+                weight = "b"
+            elif code == 22:
+                weight = ""
             elif 30 <= code <= 39 or 90 <= code <= 97:
                 colour = f"c{code % 10}"
         yield f"{weight} {colour}".strip(), without_controls(ESCAPES.sub("", text))

@@ -16,7 +16,7 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.terminal import without_controls
 from gpuwheel.core.wording import counted, duration, size_text, timestamp
 from gpuwheel.runner.insight.causes import causes_of, failures_of
-from gpuwheel.runner.insight.grids import counts_of, natural, stages_of
+from gpuwheel.runner.insight.grids import counts_of, natural_sort_key, stages_of
 from gpuwheel.runner.insight.logs import read_outline, read_window
 from gpuwheel.runner.insight.usage import Rates, cost_text, trend_of, usage_of
 from gpuwheel.runner.pages.log_markup import folded
@@ -34,21 +34,23 @@ _LONGEST_SUMMARY = 2**16
 
 
 def page(template: str, **values: Any) -> str:
+    """Renders the template of that name with some values."""
     return _environment().get_template(f"{template}.html").render(now=time.time(), **values)
 
 
 def compile_templates() -> None:
-    """Spare the first visitor the wait."""
+    """Compiles all templates in advance, so that the first visitor does not have to wait."""
     for name in _environment().list_templates():
         _environment().get_template(name)
 
 
 def job_id(job: JobRecord) -> str:
+    """Returns the short id that stands for a job in addresses."""
     return short_digest(job.key)
 
 
 def overview(run: RunRecord) -> dict[str, Any]:
-    """Return what a run's first page shows. A failed test is not listed among the annotations as well."""
+    """Returns what a run's first page shows. A failed test is not listed among the annotations as well."""
     failures = failures_of(run)
     tests = {failure.name for failure in failures}
     causes = [cause for cause in causes_of(run) if cause.first.title not in tests]
@@ -56,14 +58,16 @@ def overview(run: RunRecord) -> dict[str, Any]:
 
 
 def usage_page(store: Store, run: RunRecord, rates: Rates) -> dict[str, Any]:
+    """Returns the values that the page of a run's time and cost shows."""
     usage = usage_of(run, rates)
     return {"usage": usage, "totals": totals(usage), "trend": trend_of(store, run)}
 
 
 def report(store: Store, run: RunRecord, rates: Rates) -> str:
-    """Return one file that needs no other, with the ends of the logs of the jobs that failed."""
+    """Returns a run's report as one self-contained HTML file, with the ends of the logs of the jobs that failed."""
+    failed_jobs = [job for job in run.jobs if job.conclusion == "failure" and job.log]
     logs = []
-    for job in [each for each in run.jobs if each.conclusion == "failure" and each.log][:_LOGS_IN_A_REPORT]:
+    for job in failed_jobs[:_LOGS_IN_A_REPORT]:
         log = store.root / str(job.log)
         lines = read_window(log, None).lines[-_LINES_IN_A_REPORT:]
         logs.append((job, folded(lines, read_outline(log), job, None)))
@@ -72,32 +76,40 @@ def report(store: Store, run: RunRecord, rates: Rates) -> str:
 
 
 def _families(artifacts: Sequence[Artifact]) -> dict[str, list[Artifact]]:
-    """Group many artifacts by how their names begin, up to the first word with a digit or a system in it."""
+    """Groups many artifacts by how their names begin, up to the first word with a digit or a system in it."""
+    if not artifacts:
+        return {}
     if len(artifacts) <= _FEW_ARTIFACTS:
-        return {"": list(artifacts)} if artifacts else {}
+        return {"": list(artifacts)}
+
     families: dict[str, list[Artifact]] = {}
-    for artifact in sorted(artifacts, key=lambda each: natural(each.name)):
+    for artifact in sorted(artifacts, key=lambda artifact: natural_sort_key(artifact.name)):
         stem = re.split(r"[-_ .](?=[a-z]*\d|linux|ubuntu|win|macos)", artifact.name, maxsplit=1)[0]
         families.setdefault(stem, []).append(artifact)
     return families
 
 
 def _ref_text(run: RunRecord) -> str:
-    """Return the name of a run's branch or tag. A pull request has its number, and the branch that it comes from."""
+    """Returns the name of a run's branch or tag. A pull request has its number, and the branch that it comes from."""
     if not run.ref.startswith("refs/pull/"):
         return run.ref.split("/", 2)[-1]
     number = f"pull request #{run.ref.split('/')[2]}"
-    return f"{run.source.ref.split('/', 2)[-1]}, {number}" if run.source else number
+    if not run.source:
+        return number
+    branch = run.source.ref.split("/", 2)[-1]
+    return f"{branch}, {number}"
 
 
 def _only_wheel(artifact: Artifact) -> StoredFile | None:
-    """Return the wheel that an artifact is, if it has nothing else but hidden files such as receipts."""
+    """Returns an artifact's one wheel, or None if it has any other files besides hidden ones such as receipts."""
     visible = [file for file in artifact.files if "/." not in f"/{file.path}"]
-    return visible[0] if len(visible) == 1 and visible[0].path.endswith(".whl") else None
+    if len(visible) == 1 and visible[0].path.endswith(".whl"):
+        return visible[0]
+    return None
 
 
 def _stored_file(run: RunRecord, audit: FileAudit) -> tuple[Artifact, StoredFile] | None:
-    """Return where the file that was audited is among a run's artifacts."""
+    """Returns where the file that was audited is among a run's artifacts."""
     for artifact in run.artifacts:
         for file in artifact.files:
             if file.size == audit.size and file.path.rpartition("/")[2] == audit.name.rpartition("/")[2]:
@@ -106,9 +118,10 @@ def _stored_file(run: RunRecord, audit: FileAudit) -> tuple[Artifact, StoredFile
 
 
 def problem_page(problem: GpuwheelError, path: str) -> str:
-    """Return the page that says what went wrong with a request, and leads back to its run."""
-    of_run = re.match(r"/runs/([0-9]{1,18})/", path)
-    return page("problem", problem=problem, run_id=of_run and of_run[1])
+    """Returns the page that says what went wrong with a request, and leads back to its run."""
+    match = re.match(r"/runs/([0-9]{1,18})/", path)
+    run_id = match[1] if match else None
+    return page("problem", problem=problem, run_id=run_id)
 
 
 def _markdown(text: str) -> Markup:
@@ -117,21 +130,24 @@ def _markdown(text: str) -> Markup:
 
 @cache
 def _markdown_reader() -> MarkdownIt:
-    """HTML stays text, and no image is fetched."""
+    """Returns the Markdown parser for job summaries. It escapes HTML and ignores images, so nothing is fetched."""
     return MarkdownIt("js-default", {"html": False}).disable("image")
 
 
-def _as_text(value: object) -> object:
-    """Controls could reorder or hide the text around them."""
-    return without_controls(value) if type(value) is str and not value.isprintable() else value
+def _strip_controls(value: object) -> object:
+    """Removes control characters from a plain string, since they could reorder or hide the text around them."""
+    if type(value) is str and not value.isprintable():
+        return without_controls(value)
+    return value
 
 
 @cache
 def _environment() -> jinja2.Environment:
+    """Returns the Jinja environment, with the filters and tests that the templates use."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
-        finalize=_as_text,
+        finalize=_strip_controls,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,

@@ -30,38 +30,40 @@ def is_expired(artifact: Artifact) -> bool:
 
 
 class Artifacts(ABC):
-    """The contents are in a folder of this machine. Where the lists are is left open."""
+    """Stores and extracts artifacts. File contents are in a local folder, and subclasses keep the records."""
 
     def __init__(self, blobs: Path) -> None:
         self.blobs = blobs
 
     @abstractmethod
-    def of_run(self, run_id: int) -> dict[int, Artifact]: ...
+    def of_run(self, run_id: int) -> dict[int, Artifact]:
+        """Returns a run's artifacts, by their numbers."""
 
     @abstractmethod
     def register(self, run_id: int, artifact: Artifact, *, overwrite: bool) -> int:
-        """Return its number. A later attempt replaces an earlier one's artifact."""
+        """Records an artifact and returns its number. It replaces an earlier attempt's artifact of the same name."""
 
     @abstractmethod
-    def remove(self, number: int) -> None: ...
+    def remove(self, number: int) -> None:
+        """Deletes an artifact's record. Its contents stay until they are collected as garbage."""
 
     def add(
         self, run: RunRecord, name: str, files: Mapping[str, Path], days: float, *, overwrite: bool
     ) -> tuple[int, Artifact]:
-        """Store files under their relative paths."""
+        """Stores files, keyed by their relative paths, as an artifact for `days`. Returns its number and its record."""
         if name in ("", ".", "..") or re.search(f"[/\0{re.escape(_FORBIDDEN_IN_PATHS)}]", name):
             raise InputError(
                 f"{name!r} cannot name an artifact", remedy='Leave out / \\ " : < > | * ? and line breaks.'
             )
-        stored = tuple(sorted(self.store(_checked(path), file) for path, file in files.items()))
+        stored = tuple(sorted(self.store(_checked_path(path), file) for path, file in files.items()))
         digest = hashlib.sha256(msgspec.json.encode([(file.path, file.sha256) for file in stored])).hexdigest()
         artifact = Artifact(name, stored, digest, time.time() + days * 86400, run.attempt)
         return self.register(run.id or 0, artifact, overwrite=overwrite), artifact
 
     def extract(self, artifact: Artifact, folder: Path) -> None:
-        """Write an artifact's files, each only once its contents have been verified."""
+        """Writes an artifact's files, each only once its contents have been verified."""
         for file in artifact.files:
-            target = folder / _checked(file.path)
+            target = folder / _checked_path(file.path)
             if not target.parent.resolve().is_relative_to(folder.resolve()):
                 raise GpuwheelError(f"a link would take {file.path} out of {folder}", remedy="Download it elsewhere.")
             blob = self.verified(artifact, file)
@@ -69,7 +71,7 @@ class Artifacts(ABC):
                 shutil.copyfileobj(source, copy, 2**20)
 
     def verified(self, artifact: Artifact, file: StoredFile) -> Path:
-        """Return where the contents of one of an artifact's files are."""
+        """Returns the path of a stored file's contents, after checking that they are neither expired nor damaged."""
         blob = self.blobs / file.sha256
         if is_expired(artifact):
             raise GpuwheelError(f"the artifact {artifact.name!r} has expired", remedy=_REMAKE)
@@ -78,12 +80,13 @@ class Artifacts(ABC):
         return blob
 
     def store(self, path: str, file: Path) -> StoredFile:
+        """Copies a file's contents into the store under their sha256, and returns its record with the name `path`."""
         self.blobs.mkdir(parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(dir=self.blobs)
         scratch = Path(name)
         try:
             with os.fdopen(descriptor, "wb") as copy:
-                digest = _copy(file, copy)
+                digest = _copy_and_hash(file, copy)
             stored = StoredFile(path, file.stat().st_mode & 0o777, scratch.stat().st_size, digest)
             scratch.replace(self.blobs / digest)
         finally:
@@ -92,6 +95,8 @@ class Artifacts(ABC):
 
 
 class StoredArtifacts(Artifacts):
+    """The artifacts of this machine's run store, whose records are in its database."""
+
     def __init__(self, database: Database) -> None:
         super().__init__(database.root / "blobs")
         self._database = database
@@ -101,6 +106,7 @@ class StoredArtifacts(Artifacts):
         return {number: msgspec.json.decode(record, type=Artifact) for number, record in rows}
 
     def register(self, run_id: int, artifact: Artifact, *, overwrite: bool) -> int:
+        """Records an artifact and returns its number. Only with `overwrite` may one attempt use a name twice."""
         query, name = self._database.query, artifact.name
         with self._database.transaction():
             for (record,) in query("DELETE FROM artifacts WHERE run = ? AND name = ? RETURNING record", run_id, name):
@@ -115,10 +121,15 @@ class StoredArtifacts(Artifacts):
         self._database.query("DELETE FROM artifacts WHERE id = ?", number)
 
     def collect_garbage(self, without_runs: Container[int] = ()) -> int:
-        """Delete the contents that no unexpired artifact uses, and return their size. The records stay."""
-        records = self._database.query("SELECT run, record FROM artifacts")
-        artifacts = [msgspec.json.decode(record, type=Artifact) for run, record in records if run not in without_runs]
-        used = {file.sha256 for artifact in artifacts if not is_expired(artifact) for file in artifact.files}
+        """Deletes the contents that no unexpired artifact uses, and returns their size. The records stay."""
+        used: set[str] = set()
+        for run_id, record in self._database.query("SELECT run, record FROM artifacts"):
+            if run_id in without_runs:
+                continue
+            artifact = msgspec.json.decode(record, type=Artifact)
+            if not is_expired(artifact):
+                used.update(file.sha256 for file in artifact.files)
+
         freed = 0
         for blob in self.blobs.glob("*"):
             status = blob.stat()
@@ -128,14 +139,16 @@ class StoredArtifacts(Artifacts):
         return freed
 
 
-def _checked(path: str) -> str:
-    is_odd = not path.isprintable() or any(character in _FORBIDDEN_IN_PATHS for character in path)
-    if is_odd or {"", ".", ".."} & set(path.split("/")):
+def _checked_path(path: str) -> str:
+    """Returns `path` if it is a plain relative path that an artifact may have, and fails otherwise."""
+    has_forbidden_character = not path.isprintable() or any(character in _FORBIDDEN_IN_PATHS for character in path)
+    if has_forbidden_character or {"", ".", ".."} & set(path.split("/")):
         raise InputError(f"an artifact cannot hold the path {path!r}", remedy="Rename the file, or pack it with tar.")
     return path
 
 
-def _copy(source: Path, target: IO[bytes]) -> str:
+def _copy_and_hash(source: Path, target: IO[bytes]) -> str:
+    """Copies a file to a stream, and returns the sha256 of what was copied."""
     digest = hashlib.sha256()
     with source.open("rb") as file:
         while chunk := file.read(2**20):

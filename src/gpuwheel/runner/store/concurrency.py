@@ -8,38 +8,55 @@ _LONGEST_QUEUE = 100
 
 
 class QueuePosition(Struct, frozen=True):
+    """Whether a ticket's holder may run, has to wait, or is cancelled."""
+
     may_run: bool
     cancellation: str
-    """Why the holder has to stop, if it has to."""
+    """The reason why the holder is cancelled, or "" if it is not."""
 
 
 class ConcurrencyGroups:
+    """The queues of all `concurrency` groups. They are in the database, so that all processes share them."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def enter(self, repository: str, group: str, *, cancel_in_progress: bool, queue: bool) -> int:
-        """Take a ticket. It replaces one that waits, unless the group queues."""
+        """Joins a group's queue, and returns the new ticket.
+
+        Tickets that are waiting are cancelled unless `queue` is set. `cancel_in_progress` cancels all earlier tickets.
+        """
         name = f"{repository}\n{group.lower()}"
         reason = f"Canceling since a higher priority waiting request for {group} exists"
         query = self._database.query
         with self._database.transaction():
-            earlier = [ticket for ticket, _ in self._living(name)]
-            replaced = [] if queue else earlier[1:]
-            for ticket in earlier if cancel_in_progress else replaced:
+            earlier = [ticket for ticket, _ in self._live_tickets(name)]
+            cancelled = []
+            if cancel_in_progress:
+                cancelled = earlier
+            elif not queue:
+                cancelled = earlier[1:]
+            for ticket in cancelled:
                 query("UPDATE tickets SET cancellation = ? WHERE id = ?", reason, ticket)
-            refusal = f"Canceling since the queue of {group} is full" if len(earlier) > _LONGEST_QUEUE and queue else ""
+
+            refusal = ""
+            if queue and len(earlier) > _LONGEST_QUEUE:
+                refusal = f"Canceling since the queue of {group} is full"
             statement = "INSERT INTO tickets (name, owner, cancellation) VALUES (?, ?, ?) RETURNING id"
             return int(query(statement, name, self._database.owner(), refusal)[0][0])
 
     def standing(self, ticket: int) -> QueuePosition:
+        """Returns whether a ticket is first in its queue, and whether it has been cancelled."""
         ((name,),) = self._database.query("SELECT name FROM tickets WHERE id = ?", ticket)
-        living = self._living(name)
-        return QueuePosition(living[0][0] == ticket, dict(living)[ticket])
+        living = self._live_tickets(name)
+        oldest, _ = living[0]
+        return QueuePosition(may_run=oldest == ticket, cancellation=dict(living)[ticket])
 
     def leave(self, ticket: int) -> None:
         self._database.query("DELETE FROM tickets WHERE id = ?", ticket)
 
-    def _living(self, name: str) -> list[tuple[int, str]]:
+    def _live_tickets(self, name: str) -> list[tuple[int, str]]:
+        """Returns a group's tickets with their cancellations, oldest first, and deletes those of dead processes."""
         living = []
         for ticket, owner, cancellation in self._database.query(
             "SELECT id, owner, cancellation FROM tickets WHERE name = ? ORDER BY id", name

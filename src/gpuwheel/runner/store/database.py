@@ -42,12 +42,15 @@ class Database:
     """One connection, shared by the threads of a run. Other processes have their own."""
 
     def __init__(self, root: Path, *, alone: bool = False) -> None:
-        """`alone` keeps other processes out. Only then can the store be opened without writing to the disk."""
+        """Opens the database in `root`, and migrates it if needed.
+
+        `alone` keeps other processes out. Only then can the store be opened without writing to the disk.
+        """
         self.root = root
         self._lock = threading.RLock()
         self._ownership: OwnerLock | None = None
         root.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with self._reporting():
+        with self._translating_errors():
             self._connection = sqlite3.connect(root / "runs.sqlite", 60, check_same_thread=False, isolation_level=None)
             self._connection.create_function("unicode_lower", 1, str.lower, deterministic=True)
             if alone:
@@ -56,23 +59,26 @@ class Database:
             self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
 
     def query(self, statement: str, *parameters: Any) -> Sequence[Any]:
-        with self._lock, self._reporting():
+        """Runs one SQL statement, and returns all its rows."""
+        with self._lock, self._translating_errors():
             return self._connection.execute(statement, parameters).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._lock, self._reporting(), self._connection:
+        """Runs a block in one write transaction, which other threads and processes wait for."""
+        with self._lock, self._translating_errors(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
 
     def owner(self) -> str:
-        """Return the name that marks attempts and tickets as this process's. It is alive until released."""
+        """Returns the name that marks attempts and tickets as this process's. It is alive until released."""
         with self._lock:
             if self._ownership is None:
                 self._ownership = OwnerLock(self._lock_of(os.urandom(8).hex()))
             return self._ownership.file.stem
 
     def is_alive(self, owner: str) -> bool:
+        """Checks whether the process that an owner's name stands for still holds its lock file."""
         if is_locked(self._lock_of(owner)):
             return True
         with suppress(OSError):
@@ -80,6 +86,7 @@ class Database:
         return False
 
     def release_owner(self) -> None:
+        """Releases this process's lock file, so that its attempts and tickets count as abandoned."""
         with self._lock:
             if self._ownership:
                 self._ownership.release()
@@ -90,6 +97,7 @@ class Database:
         return self.root / "owners" / f"{owner.replace(':', '-')}.lock"
 
     def _migrate(self) -> None:
+        """Brings the schema up to the current version."""
         if self._version() == len(_MIGRATIONS):
             return
         with (self.root / "runs.sqlite.lock").open("w") as lock:
@@ -100,6 +108,7 @@ class Database:
                 self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
 
     def _version(self) -> int:
+        """Returns the schema's version, and fails if a newer gpuwheel wrote it."""
         ((version,),) = self.query("PRAGMA user_version")
         if version > len(_MIGRATIONS):
             raise InputError(
@@ -110,7 +119,8 @@ class Database:
         return int(version)
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Turns SQLite's errors into a GpuwheelError with a remedy."""
         try:
             yield
         except sqlite3.DatabaseError as error:

@@ -1,4 +1,4 @@
-"""What is kept of a run."""
+"""The records that the store keeps of a run, its jobs and its artifacts."""
 
 from typing import Any, Literal
 
@@ -13,6 +13,8 @@ RunConclusion = Literal["success", "failure", "cancelled", "partial", "skipped",
 
 
 class Annotation(msgspec.Struct, frozen=True):
+    """An error, warning or notice from a job or from the run as a whole."""
+
     level: Literal["error", "warning", "notice"]
     job: str | None
     """The job's name, or None for the run as a whole."""
@@ -23,6 +25,8 @@ class Annotation(msgspec.Struct, frozen=True):
 
 
 class StepRecord(msgspec.Struct, frozen=True):
+    """The result of one step."""
+
     name: str
     conclusion: str
     seconds: float
@@ -31,13 +35,13 @@ class StepRecord(msgspec.Struct, frozen=True):
 
 
 class TestTally(msgspec.Struct, frozen=True):
-    """All of a job's test cases are in a file beside its log."""
+    """The counts of a job's test results. The test cases themselves are in a file beside its log."""
 
     passed: int
     failed: int
     skipped: int
     failures: dict[str, str] = {}
-    """The first few, with their messages."""
+    """The messages of the first few failed tests, by their names."""
 
 
 class FileAudit(msgspec.Struct, frozen=True):
@@ -46,7 +50,7 @@ class FileAudit(msgspec.Struct, frozen=True):
     name: str
     size: int
     verdicts: dict[str, dict[str, str]]
-    """By binary, and then by GPU."""
+    """The verdicts, by binary and then by GPU."""
     bytes_by_architecture: dict[str, int]
 
 
@@ -62,7 +66,7 @@ class JobRecord(msgspec.Struct, frozen=True):
     """One matrix cell of one job."""
 
     key: str
-    """The same in every attempt."""
+    """Identifies the cell within its run, and is the same in every attempt."""
     id: str
     name: str
     matrix: dict[str, Any]
@@ -77,32 +81,32 @@ class JobRecord(msgspec.Struct, frozen=True):
     summary: str = ""
     annotations: tuple[Annotation, ...] = ()
     log: str | None = None
-    """Relative to the store."""
+    """The path of its log, relative to the store."""
     continue_on_error: bool = False
     waits_on: tuple[str, ...] = ()
-    """In a dry run, the outputs without which something about it is unknown."""
+    """In a dry run, the outputs of other jobs that are needed to plan it fully."""
     planned_artifacts: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()
     """The paths of the jobs that it waited for."""
     queued: float | None = None
     """When it was ready to start."""
     runner: str = ""
-    """Its labels."""
+    """Its `runs-on` labels, separated by commas."""
     node: str = ""
     """The machine of a fleet that it ran on."""
     gpus: int = 0
     saved_seconds: float = 0
-    """What the build cache spared it."""
+    """The time that the build cache saved it."""
     tests: TestTally | None = None
     audits: tuple[FileAudit, ...] = ()
     blockers: tuple[Blocker, ...] = ()
-    """Only a dry run looks for them."""
+    """What would stop it on this machine. Only a dry run looks for these."""
     promise: Promise | None = None
-    """Only the gate of the table's pipeline has one."""
+    """How far each wheel is proven on each GPU. Only the gate job of the generated pipeline has this."""
 
     @property
     def path(self) -> str:
-        """Names its job in the whole run, and is the same for all cells of that."""
+        """The job's id after those of its callers, as in `caller/build`. All cells of a matrix share it."""
         return "/".join([*self.callers, self.id])
 
     @property
@@ -111,6 +115,8 @@ class JobRecord(msgspec.Struct, frozen=True):
 
 
 class StoredFile(msgspec.Struct, frozen=True, order=True):
+    """One file of an artifact. Its contents are stored under its sha256."""
+
     path: str
     mode: int
     size: int
@@ -118,10 +124,12 @@ class StoredFile(msgspec.Struct, frozen=True, order=True):
 
 
 class Artifact(msgspec.Struct, frozen=True):
+    """A named set of files that a job has uploaded."""
+
     name: str
     files: tuple[StoredFile, ...]
     sha256: str
-    """Of the list of files, and so of their contents."""
+    """The digest of the list of files, and so of their contents."""
     expires: float
     attempt: int
 
@@ -131,7 +139,7 @@ class Artifact(msgspec.Struct, frozen=True):
 
 
 class SourceState(msgspec.Struct, frozen=True):
-    """What an attempt ran. Only an attempt with an equal state may keep its successes and artifacts."""
+    """The sources that an attempt ran. A later attempt may keep its successes and artifacts only if they are equal."""
 
     commit: str
     ref: str
@@ -162,7 +170,7 @@ class RunRecord(msgspec.Struct, frozen=True):
     jobs: tuple[JobRecord, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     annotations: tuple[Annotation, ...] = ()
-    """Those of the run as a whole. Each job has its own."""
+    """The annotations of the run as a whole. Each job has its own."""
     repository: str = ""
     graph: dict[str, tuple[str, ...]] = {}
     """The workflow's jobs with their needs, including those that have not been reached."""

@@ -1,6 +1,5 @@
-"""Runs, their attempts and their jobs."""
+"""Stores and reads runs, their attempts and their jobs."""
 
-import re
 import shutil
 import time
 from collections.abc import Sequence
@@ -16,26 +15,12 @@ from gpuwheel.runner.store.artifacts import StoredArtifacts
 from gpuwheel.runner.store.concurrency import ConcurrencyGroups
 from gpuwheel.runner.store.database import Database
 from gpuwheel.runner.store.records import JobRecord, RunRecord
-
-
-class RunFilter(msgspec.Struct, frozen=True):
-    """An empty field lets every run pass."""
-
-    conclusion: str = ""
-    workflow: str = ""
-    event: str = ""
-    ref: str = ""
-    repository: str = ""
-    text: str = ""
-    """A part of the title, the commit's id or the branch; or `#12` for that run or pull request."""
-    before: int = 0
-    after: int = 0
-    """With this, the runs are those that come next after it, and not the newest."""
-    part_of_ref: str = ""
-    """Unlike `ref`, this also finds the branch that a pull request comes from."""
+from gpuwheel.runner.store.run_filter import RunFilter, record_field, sql_conditions
 
 
 class Store:
+    """The history of runs in one data folder: their records, logs, artifacts and concurrency groups."""
+
     def __init__(self, root: Path, *, alone: bool = False) -> None:
         self.root = root
         self._database = Database(root, alone=alone)
@@ -43,7 +28,7 @@ class Store:
         self.groups = ConcurrencyGroups(self._database)
 
     def begin(self, record: RunRecord, repository: str, request: bytes) -> RunRecord:
-        """Start a new run, or the next attempt of the run that `record` names.
+        """Starts a new run, or the next attempt of the run that `record` names.
 
         The artifacts of earlier attempts are deleted if they were made from another source.
         """
@@ -67,10 +52,11 @@ class Store:
         return record
 
     def close(self) -> None:
-        """Give up what this process owns. An attempt that it has not concluded is then `interrupted`."""
+        """Gives up what this process owns. An attempt that it has not concluded is then `interrupted`."""
         self._database.release_owner()
 
     def update(self, run: RunRecord) -> None:
+        """Saves an attempt's own record. Its jobs and artifacts are saved separately."""
         record = msgspec.json.encode(replace(run, jobs=(), artifacts=()))
         self._database.query("UPDATE attempts SET record = ? WHERE run = ? AND number = ?", record, run.id, run.attempt)
 
@@ -79,99 +65,99 @@ class Store:
         self._database.query(statement, run.id, run.attempt, job.key, msgspec.json.encode(job))
 
     def log_folder(self, run: RunRecord) -> Path:
+        """Returns the folder of an attempt's logs, relative to the store."""
         return Path("logs", str(run.id), str(run.attempt))
 
     def run(self, run_id: int, attempt: int | None = None) -> RunRecord:
+        """Returns an attempt of a run, by default the last, with its jobs and artifacts."""
         run = self._attempt(run_id, attempt)
         rows = self._database.query(
             "SELECT record FROM jobs WHERE run = ? AND attempt = ? ORDER BY rowid", run_id, run.attempt
         )
         jobs = [msgspec.json.decode(record, type=JobRecord) for (record,) in rows]
         if run.conclusion != "running":
-            jobs = [_as_ended(job, run) for job in jobs]
+            jobs = [_interrupt_if_unfinished(job, run) for job in jobs]
         return replace(run, jobs=tuple(jobs), artifacts=tuple(self.artifacts.of_run(run_id).values()))
 
     def recent(self, limit: int, wanted: RunFilter | None = None) -> list[RunRecord]:
-        """Return the last attempt of each run, newest first, without jobs."""
+        """Returns the last attempt of each run that matches, newest first and without jobs. A `limit` of -1 is none."""
         wanted = wanted or RunFilter()
-        # That a run was interrupted is known only from its owner's being gone.
-        stored = "running" if wanted.conclusion == "interrupted" else wanted.conclusion
-        fields = {
-            "conclusion": stored,
-            "workflow": wanted.workflow,
-            "event": wanted.event,
-            "repository": wanted.repository,
-        }
-        tests = {}
-        if re.fullmatch(r"[\w./-]+", wanted.text, re.ASCII):
-            # This rules most records out without parsing them.
-            tests["instr(lower(CAST(record AS TEXT)), ?)"] = wanted.text.lower()
-        tests |= {f"{_field(name)} = ?": value for name, value in fields.items()}
-        tests[f"? IN ({_field('ref')}, substr({_field('ref')}, 12), substr({_field('ref')}, 11))"] = wanted.ref
-        refs = f"{_field('ref')} || ' ' || coalesce({_field('source.ref')}, '')"
-        tests[_contains(refs, wanted.part_of_ref)] = wanted.part_of_ref.lower()
-        if re.fullmatch("#[0-9]+", wanted.text):
-            pull_request = f"'#' || replace(replace({_field('ref')}, 'refs/pull/', ''), '/merge', '')"
-            tests[f"? IN ('#' || run, {pull_request}, {_number_in_title(wanted.text)})"] = wanted.text
-        else:
-            words = f"{_field('title')} || ' ' || {_field('sha')} || ' ' || {refs}"
-            tests[_contains(words, wanted.text)] = wanted.text.lower()
-        given = {test: value for test, value in tests.items() if value}
+        conditions = sql_conditions(wanted)
+        further_conditions = "".join(f"AND {condition} " for condition in conditions)
+        order = "ASC" if wanted.after else "DESC"
+        # SQL cannot tell running runs from interrupted ones, so those are limited only after they are decoded.
+        row_limit = -1 if wanted.stored_conclusion == "running" else limit
         rows = self._database.query(
             "SELECT owner, record FROM attempts AS this WHERE run < ? AND run > ? "
             "AND number = (SELECT max(number) FROM attempts WHERE run = this.run) "
-            f"{''.join(f'AND {test} ' for test in given)}ORDER BY run {'ASC' if wanted.after else 'DESC'} LIMIT ?",
+            f"{further_conditions}ORDER BY run {order} LIMIT ?",
             wanted.before or 2**62,
             wanted.after,
-            *given.values(),
-            -1 if stored == "running" else limit,
+            *conditions.values(),
+            row_limit,
         )
-        runs = [run for row in rows if wanted.conclusion in ("", (run := self._decoded(*row)).conclusion)]
+
+        runs = [self._decode_attempt(owner, record) for owner, record in rows]
+        if wanted.conclusion:
+            runs = [run for run in runs if run.conclusion == wanted.conclusion]
         if limit >= 0:
             runs = runs[:limit]
-        return runs[::-1] if wanted.after else runs
+        if wanted.after:
+            runs.reverse()
+        return runs
 
     def values_in_use(self, field: Literal["workflow", "event"]) -> list[str]:
-        """Look only at the latest runs."""
-        statement = f"SELECT DISTINCT {_field(field)} FROM (SELECT record FROM attempts ORDER BY run DESC LIMIT 1000)"
+        """Returns the workflows or events that the latest 1,000 attempts have."""
+        statement = (
+            f"SELECT DISTINCT {record_field(field)} FROM (SELECT record FROM attempts ORDER BY run DESC LIMIT 1000)"
+        )
         return sorted(value for (value,) in self._database.query(statement))
 
     def job_seconds(self, run: RunRecord) -> float:
-        """Return the time of the jobs that ran in one attempt, without reading them."""
-        statement = (
-            f"SELECT total({_field('seconds')}) FROM jobs WHERE run = ? AND attempt = ? AND {_field('started')} >= ?"
-        )
+        """Returns the time of the jobs that ran in one attempt, without reading them."""
+        seconds, started = record_field("seconds"), record_field("started")
+        statement = f"SELECT total({seconds}) FROM jobs WHERE run = ? AND attempt = ? AND {started} >= ?"
         return float(self._database.query(statement, run.id, run.attempt, run.started)[0][0])
 
     def attempts_up_to(self, run: RunRecord) -> list[RunRecord]:
-        """Return an attempt after the earlier ones of its run, which come without their jobs."""
+        """Returns a run's earlier attempts, without their jobs, followed by the given one."""
         return [*(self._attempt(run.id or 0, number) for number in range(1, run.attempt)), run]
 
     def last_attempt(self, run_id: int) -> int:
+        """Returns the number of a run's last attempt."""
         return self._attempt(run_id, None).attempt
 
     def save_cases(self, job: JobRecord, cases: Sequence[JunitCase]) -> None:
+        """Writes a job's test cases to a file beside its log."""
         (self.root / f"{job.log}.tests").write_bytes(msgspec.json.encode(cases))
 
     def cases_of(self, job: JobRecord) -> list[JunitCase]:
+        """Returns the test cases that were saved for a job."""
         file = self.root / f"{job.log}.tests"
-        return msgspec.json.decode(file.read_bytes(), type=list[JunitCase]) if job.tests and file.is_file() else []
+        if not job.tests or not file.is_file():
+            return []
+        return msgspec.json.decode(file.read_bytes(), type=list[JunitCase])
 
     def with_all_failures(self, run: RunRecord) -> RunRecord:
-        """Return a run whose jobs name every test that failed. Their records have only the first ones."""
+        """Returns a run whose jobs name every test that failed. Their records have only the first ones."""
         jobs = []
         for job in run.jobs:
             if job.tests and job.tests.failed > len(job.tests.failures):
-                stored = {case.name: case.message[:500] for case in self.cases_of(job) if case.verdict == "failed"}
-                job = replace(job, tests=replace(job.tests, failures=job.tests.failures | stored))
+                failures = dict(job.tests.failures)
+                for case in self.cases_of(job):
+                    if case.verdict == "failed":
+                        failures[case.name] = case.message[:500]
+                job = replace(job, tests=replace(job.tests, failures=failures))
             jobs.append(job)
         return replace(run, jobs=tuple(jobs))
 
     def request(self, run_id: int) -> bytes:
-        self._attempt(run_id, None)
+        """Returns the encoded RunRequest that a run was started with."""
+        self._attempt(run_id, None)  # This fails if there is no such run.
         return bytes(self._database.query("SELECT request FROM runs WHERE id = ?", run_id)[0][0])
 
     def request_cancel(self, run_id: int) -> None:
+        """Marks a running run as to be cancelled, for the process that runs it to notice."""
         run = self._attempt(run_id, None)
         if run.conclusion != "running":
             raise InputError(
@@ -186,12 +172,15 @@ class Store:
         return bool(self._database.query(statement, run.id, run.attempt))
 
     def collect_garbage(self, older_than_days: float | None) -> tuple[int, int]:
-        """Delete expired artifacts and old runs. Return the number of those runs, and the bytes of artifacts freed.
+        """Deletes expired artifacts and old runs. Returns the number of those runs, and the bytes of artifacts freed.
 
         Files go before records, since on a full disk there is no room even for deleting a record.
         """
-        limit = 0 if older_than_days is None else time.time() - older_than_days * 86400
-        old = [run for run in self.recent(-1) if run.conclusion != "running" and run.started < limit]
+        cutoff = 0.0
+        if older_than_days is not None:
+            cutoff = time.time() - older_than_days * 86400
+        old = [run for run in self.recent(-1) if run.conclusion != "running" and run.started < cutoff]
+
         for run in old:
             shutil.rmtree(self.root / self.log_folder(run).parent, ignore_errors=True)
         freed = self.artifacts.collect_garbage(without_runs={run.id for run in old if run.id})
@@ -200,15 +189,19 @@ class Store:
         return len(old), freed
 
     def _attempt(self, run_id: int, number: int | None) -> RunRecord:
+        """Returns one attempt without its jobs, or the last one if `number` is None. Fails if there is none."""
         statement = (
             "SELECT owner, record FROM attempts WHERE run = ? AND number = coalesce(?, number) ORDER BY number DESC"
         )
         for owner, record in self._database.query(statement, run_id, number):
-            return self._decoded(owner, record)
-        what = f"attempt {number} of run {run_id}" if number else f"run {run_id}"
+            return self._decode_attempt(owner, record)
+        what = f"run {run_id}"
+        if number:
+            what = f"attempt {number} of {what}"
         raise InputError(f"there is no {what}", remedy="See `gpuwheel runs list`.")
 
-    def _decoded(self, owner: str, record: bytes) -> RunRecord:
+    def _decode_attempt(self, owner: str, record: bytes) -> RunRecord:
+        """Decodes an attempt's record. One that is stored as running but whose owner has died is interrupted."""
         run = msgspec.json.decode(record, type=RunRecord)
         if run.conclusion != "running" or self._database.is_alive(owner):
             return run
@@ -216,26 +209,19 @@ class Store:
         statement = "SELECT record FROM attempts WHERE run = ? AND number = ?"
         for (latest,) in self._database.query(statement, run.id, run.attempt):
             run = msgspec.json.decode(latest, type=RunRecord)
-        return replace(run, conclusion="interrupted") if run.conclusion == "running" else run
+        if run.conclusion == "running":
+            return replace(run, conclusion="interrupted")
+        return run
 
 
-def _as_ended(job: JobRecord, run: RunRecord) -> JobRecord:
-    """Return a job of a run that is over. One that never ended lasted for as long as the run was known to live."""
+def _interrupt_if_unfinished(job: JobRecord, run: RunRecord) -> JobRecord:
+    """Returns a job of a run that is over, marked as interrupted if it never ended.
+
+    A job that was running counts as having lasted for as long as the run was known to be alive.
+    """
     if job.conclusion == "running":
         seconds = max(0, run.started + run.seconds - (job.started or run.started))
         return replace(job, conclusion="interrupted", seconds=seconds)
-    return replace(job, conclusion="interrupted") if job.conclusion == "queued" else job
-
-
-def _contains(text: str, wanted: str) -> str:
-    """Return the SQL test of whether a text has the parameter in it. SQLite's own `lower` is faster, but only ASCII."""
-    return f"instr({'lower' if wanted.isascii() else 'unicode_lower'}({text}), ?)"
-
-
-def _number_in_title(number: str) -> str:
-    """Return the SQL for `#12` if a run's title has that number, as the title of a merged pull request does."""
-    return f"iif({_field('title')} || ' ' GLOB '*{number}[^0-9]*', '{number}', '')"
-
-
-def _field(name: str) -> str:
-    return f"json_extract(CAST(record AS TEXT), '$.{name}')"
+    if job.conclusion == "queued":
+        return replace(job, conclusion="interrupted")
+    return job

@@ -1,4 +1,4 @@
-"""A fleet's nodes, for the terminal and as JSON."""
+"""Renders a fleet's nodes, for the terminal and as JSON."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,23 +10,31 @@ from gpuwheel.runner.placement.ray.nodes import FleetNode
 
 
 def node_json(node: FleetNode) -> dict[str, Any]:
-    facts = node.facts
+    """Returns the JSON document of a node. Its platform, GPUs and driver are empty if it has not reported them."""
+    platform = driver = None
+    gpus = []
+    if node.facts:
+        platform = node.facts.platform.name
+        gpus = [device.name for device in node.facts.hardware.devices]
+        driver = node.facts.hardware.driver_version
+
     return {
         "id": node.id,
         "name": node.name,
-        "platform": facts.platform.name if facts else None,
+        "platform": platform,
         "cores": node.cores,
-        "gpus": [device.name for device in facts.hardware.devices] if facts else [],
-        "driver": facts.hardware.driver_version if facts else None,
+        "gpus": gpus,
+        "driver": driver,
         "labels": own_labels(node.labels),
         "problem": node.problem,
     }
 
 
 def show_nodes(nodes: Sequence[FleetNode]) -> None:
+    """Prints a table of nodes. A node that cannot take jobs has its problem in place of its labels."""
     rows = []
-    for each in map(node_json, nodes):
-        gpus = ", ".join(f"{count} x {name}" for name, count in Counter(each["gpus"]).items())
-        remark = each["problem"] or ", ".join(each["labels"])
-        rows.append([each["name"], each["platform"] or "", str(each["cores"]), gpus, each["driver"] or "", remark])
+    for node in map(node_json, nodes):
+        gpus = ", ".join(f"{count} x {name}" for name, count in Counter(node["gpus"]).items())
+        remark = node["problem"] or ", ".join(node["labels"])
+        rows.append([node["name"], node["platform"] or "", str(node["cores"]), gpus, node["driver"] or "", remark])
     show_table(["node", "platform", "cores", "GPUs", "driver", "labels"], rows)

@@ -1,4 +1,4 @@
-"""A run as it happens: a table of running jobs on a terminal, and plain lines or only failures elsewhere."""
+"""Shows a run as it happens: a table of running jobs on a terminal, and plain lines or only failures elsewhere."""
 
 import shlex
 import time
@@ -20,7 +20,8 @@ _CONTROLS = bytes(range(9)) + bytes(range(11, 32)) + b"\x7f"
 _TAIL_LINES = 25
 
 
-def harmless(lines: bytes) -> bytes:
+def _plain_output(lines: bytes) -> bytes:
+    """Prepares a job's output for printing: removes escape sequences and carriage returns, and rewrites markers."""
     if b"\x1b" in lines:
         lines = ESCAPE_SEQUENCE.sub("", lines.decode(errors="replace")).encode()
     if b"\r" in lines:
@@ -38,38 +39,47 @@ def harmless(lines: bytes) -> bytes:
 
 @contextmanager
 def watching(stream: BinaryIO, *, plain: bool, only_failures: bool = False) -> Iterator[Listener]:
-    """Yield the listener that shows a run.
+    """Yields the listener that shows a run.
 
     `plain` asks for every line of every job. So does output that is no terminal, unless `only_failures` is set.
     """
     if plain:
-        yield _Lines(stream)
+        yield _LinePrinter(stream)
         return
     if not is_terminal(stderr=True):
-        yield _Failures(stream) if only_failures else _Lines(stream)
+        if only_failures:
+            yield _FailurePrinter(stream)
+        else:
+            yield _LinePrinter(stream)
         return
     from rich.live import Live
 
-    board = _Board()
+    board = _StatusBoard()
     with Live(get_renderable=board.table, console=console(stderr=True), transient=True, refresh_per_second=4):
         yield board
 
 
 def print_log(job: JobRecord, file: Path, stream: BinaryIO) -> None:
-    lines = _Lines(stream)
+    """Prints a stored log in the same form as the output of a running job."""
+    printer = _LinePrinter(stream)
     with file.open("rb") as log:
         while chunk := log.read(2**20) + log.readline():
-            lines(JobOutput(job, chunk if chunk.endswith(b"\n") else chunk + b"\n"))
+            if not chunk.endswith(b"\n"):
+                chunk += b"\n"
+            printer(JobOutput(job, chunk))
 
 
 def _announce(event: RunStarted) -> None:
+    """Prints the notices of a run that has started, and then its number and title unless it is a dry run."""
     for notice in event.notices:
         show(status("warning"), " ", notice, stderr=True)
     if event.run.id:
         show(f"Run {event.run.id}: {one_line(event.run.title)} ({event.run.event}, {event.run.ref})", stderr=True)
 
 
-class _Lines:
+class _LinePrinter:
+    """A listener that prints every line of every job, after the job's name."""
+
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
         self._is_terminal = stream.isatty()
@@ -82,11 +92,12 @@ class _Lines:
         elif self._is_dry:
             return  # The table at the end says it all.
         elif isinstance(event, JobOutput):
-            self._write(event.job, harmless(event.lines))
+            self._write(event.job, _plain_output(event.lines))
         elif isinstance(event, JobChanged) and event.job.conclusion not in ("running", "planned", "queued"):
             self._write(event.job, f"{event.job.conclusion}\n".encode())
 
     def _write(self, job: JobRecord, lines: bytes) -> None:
+        """Writes lines to the stream, each prefixed with the job's name."""
         prefix = f"[{one_line(job.name)}] ".encode()
         if self._is_terminal:
             lines = lines.translate(None, _CONTROLS)
@@ -97,7 +108,7 @@ class _Lines:
                 self._stream.flush()
 
 
-class _Failures(_Lines):
+class _FailurePrinter(_LinePrinter):
     """Prints the end of a failed job's log, and nothing of the other jobs."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -111,11 +122,13 @@ class _Failures(_Lines):
             _announce(event)
         elif isinstance(event, JobOutput):
             tail = self._tails.setdefault(event.job.key, deque(maxlen=_TAIL_LINES))
-            tail.extend(filter(None, harmless(event.lines[-8192:]).splitlines()))
+            lines = _plain_output(event.lines[-8192:]).splitlines()
+            tail.extend([line for line in lines if line])
         elif isinstance(event, JobChanged) and event.job.conclusion == "failure" and self._run_id:
             self._show_failure(event.job)
 
     def _show_failure(self, job: JobRecord) -> None:
+        """Prints the end of a failed job's log, and the command that shows all of it."""
         lines = list(self._tails.pop(job.key, ()))
         if job.promise:
             # The promise follows, and says all else that the gate has printed.
@@ -125,7 +138,7 @@ class _Failures(_Lines):
         self._write(job, b"\n".join(lines) + b"\n")
 
 
-class _Board:
+class _StatusBoard:
     """Shows each running job's step and last line, and the end of a failed job's log."""
 
     def __init__(self) -> None:
@@ -138,17 +151,20 @@ class _Board:
         elif isinstance(event, StepStarted):
             self._running[event.job.key] = (event.job, event.step)
         elif isinstance(event, JobOutput):
-            self._tails[event.job.key].extend(harmless(event.lines[-8192:]).splitlines())
+            self._tails[event.job.key].extend(_plain_output(event.lines[-8192:]).splitlines())
         elif event.job.conclusion == "running":
             self._running[event.job.key] = (event.job, "")
             self._tails[event.job.key] = deque([b""], _TAIL_LINES)
         elif self._running.pop(event.job.key, None):
             show(status(event.job.conclusion), f" {one_line(event.job.name)}", stderr=True)
             tail = self._tails.pop(event.job.key)
-            for line in filter(None, tail) if event.job.conclusion == "failure" else ():
-                show("  | ", line.decode(errors="replace"), stderr=True)
+            if event.job.conclusion == "failure":
+                for line in tail:
+                    if line:
+                        show("  | ", line.decode(errors="replace"), stderr=True)
 
     def table(self) -> "Table":
+        """Returns the table of running jobs as it is now. rich calls this from its own thread."""
         from rich.table import Table
 
         table = Table("job", "time", "step", "", box=None, pad_edge=False, header_style="dim")

@@ -1,4 +1,4 @@
-"""The promise of a run of the table's pipeline, in the terminal."""
+"""Prints the promise of a run of the generated pipeline: how far each wheel is proven on each GPU."""
 
 import os
 import shlex
@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 
 
 def promise_of(run: RunRecord) -> Promise | None:
-    """Return the promise that this attempt's gate has left, if it has run."""
+    """Returns the promise that this attempt's gate job has recorded, or None if no gate has run."""
     for job in reversed(run.jobs):
         if job.promise:
             return job.promise.explained_by(run.jobs)
@@ -23,7 +23,7 @@ def promise_of(run: RunRecord) -> Promise | None:
 
 
 def show_promise(run: RunRecord) -> None:
-    """Show the table, whether the wheels can be released, and where they are."""
+    """Prints the promise's table, whether the wheels can be released, and where they are."""
     promise = promise_of(run)
     if promise is None:
         return
@@ -31,8 +31,11 @@ def show_promise(run: RunRecord) -> None:
     if promise.wheels:
         _show_proofs(promise)
         show()
-    style = STYLES["warning" if promise.obstacles else "success"]
-    show(Span(promise.verdict, style), ":" if promise.obstacles else ".")
+
+    if promise.obstacles:
+        show(Span(promise.verdict, STYLES["warning"]), ":")
+    else:
+        show(Span(promise.verdict, STYLES["success"]), ".")
     for obstacle in promise.obstacles:
         show("  - ", one_line(obstacle))
     if promise.advice:
@@ -41,12 +44,16 @@ def show_promise(run: RunRecord) -> None:
 
 
 def _show_proofs(promise: Promise) -> None:
+    """Prints the table with a row for each wheel and a column for each GPU, and then its footnotes."""
     footnotes = Footnotes()
     rows = []
     for wheel in promise.wheels:
         row = [Span(one_line(wheel.name))]
         for proof in promise.proofs_of(wheel):
-            row.append(Span(footnotes.cell(proof), STYLES[proof.conclusion] if proof else ""))
+            style = ""
+            if proof:
+                style = STYLES[proof.conclusion]
+            row.append(Span(footnotes.cell(proof), style))
         rows.append(row)
     show_table(promise.headings, rows)
     for remark, number in footnotes.numbers.items():
@@ -54,14 +61,17 @@ def _show_proofs(promise: Promise) -> None:
 
 
 def _show_where_wheels_are(run: RunRecord, promise: Promise) -> None:
+    """Prints which artifacts have the wheels, and the command that downloads them."""
     artifacts = _artifacts_with_wheels(run, promise)
     if not artifacts:
         return
     names = [artifact.name for artifact in artifacts]
-    place = f"the artifact{'s' if len(names) > 1 else ''} {one_line(some_of(names, _MOST_NAMED))}"
+    noun = "artifacts" if len(names) > 1 else "artifact"
+    place = f"the {noun} {one_line(some_of(names, _MOST_NAMED))}"
     if any(map(is_expired, artifacts)):
         show(f"\nThe wheels were in {place}, and have expired.")
         return
+
     if len(names) > _MOST_NAMED:
         names = [os.path.commonprefix(names) + "*"]  # noqa: RUF071 (these are no paths)
     command = shlex.join(["gpuwheel", "runs", "download", str(run.id), *names, "--out", f"run-{run.id}"])
@@ -70,9 +80,9 @@ def _show_where_wheels_are(run: RunRecord, promise: Promise) -> None:
 
 
 def _artifacts_with_wheels(run: RunRecord, promise: Promise) -> list[Artifact]:
-    """Return the smallest artifact that holds each of the table's files."""
+    """Returns the artifacts to download for the promise's wheels: for each wheel, the smallest that has it."""
     holders: dict[str, Artifact] = {}
-    for artifact in sorted(run.artifacts, key=lambda each: each.size):
+    for artifact in sorted(run.artifacts, key=lambda artifact: artifact.size):
         for file in artifact.files:
             holders.setdefault(file.sha256, artifact)
     found = [holders[wheel.sha256] for wheel in promise.wheels if wheel.sha256 in holders]

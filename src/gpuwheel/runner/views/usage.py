@@ -1,11 +1,11 @@
-"""A run's usage, for the terminal and as JSON."""
+"""Renders a run's time and cost, for the terminal and as JSON."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from gpuwheel.core.terminal import Span, bold, show, show_table, status
 from gpuwheel.core.wording import duration
-from gpuwheel.runner.insight.usage import TrendPoint, Usage, cost_text
+from gpuwheel.runner.insight.usage import JobUsage, TrendPoint, Usage, cost_text
 
 Trend = Sequence[TrendPoint]
 
@@ -13,73 +13,101 @@ _TIMELINE_WIDTH = 30
 
 
 def totals(usage: Usage) -> dict[str, str]:
-    figures = {"Job time": usage.seconds, "Wall time": usage.wall_seconds, "Critical path": usage.critical_seconds}
-    figures |= {
-        "GPU time": usage.gpu_seconds,
-        "Queue time": usage.queue_seconds,
-        "Saved by the cache": usage.saved_seconds,
+    """Returns a run's total times and its cost as text, by their titles."""
+    figures = {
+        "Job time": duration(usage.seconds),
+        "Wall time": duration(usage.wall_seconds),
+        "Critical path": duration(usage.critical_seconds),
+        "GPU time": duration(usage.gpu_seconds),
+        "Queue time": duration(usage.queue_seconds),
+        "Saved by the cache": duration(usage.saved_seconds),
     }
-    cost = {} if usage.cost is None else {"Cost": cost_text(usage.cost)}
-    return {title: duration(seconds) for title, seconds in figures.items()} | cost
+    if usage.cost is not None:
+        figures["Cost"] = cost_text(usage.cost)
+    return figures
 
 
 def usage_json(usage: Usage, trend: Trend) -> dict[str, Any]:
-    names = ("seconds", "wall_seconds", "critical_seconds", "gpu_seconds", "queue_seconds", "saved_seconds", "cost")
-    jobs = [
-        {
-            **{"id": each.job.id, "name": each.job.name, "offset": each.offset, "seconds": each.seconds},
-            **{"gpu_seconds": each.seconds * each.job.gpus, "queue_seconds": each.queue_seconds},
-            **{"saved_seconds": each.job.saved_seconds, "cost": each.cost if usage.rates else None},
-            "critical": each.is_critical,
-        }
-        for each in usage.jobs
-    ]
-    runs = [
-        {
-            "id": each.run.id,
-            "attempts": each.run.attempt,
-            "conclusion": each.run.conclusion,
-            "seconds": each.seconds,
-            "wall_seconds": each.wall_seconds,
-        }
-        for each in trend
-    ]
+    """Returns the JSON document of a run's usage: its totals, its jobs, and the trend of its workflow."""
     return {
         "id": usage.run.id,
         "attempt": usage.run.attempt,
-        **{name: getattr(usage, name) for name in names},
-        "jobs": jobs,
-        "trend": runs,
+        "seconds": usage.seconds,
+        "wall_seconds": usage.wall_seconds,
+        "critical_seconds": usage.critical_seconds,
+        "gpu_seconds": usage.gpu_seconds,
+        "queue_seconds": usage.queue_seconds,
+        "saved_seconds": usage.saved_seconds,
+        "cost": usage.cost,
+        "jobs": [_job_json(cell, with_cost=bool(usage.rates)) for cell in usage.jobs],
+        "trend": [_trend_point_json(point) for point in trend],
+    }
+
+
+def _job_json(cell: JobUsage, *, with_cost: bool) -> dict[str, Any]:
+    """Returns one entry of the document's `jobs`."""
+    return {
+        "id": cell.job.id,
+        "name": cell.job.name,
+        "offset": cell.offset,
+        "seconds": cell.seconds,
+        "gpu_seconds": cell.seconds * cell.job.gpus,
+        "queue_seconds": cell.queue_seconds,
+        "saved_seconds": cell.job.saved_seconds,
+        "cost": cell.cost if with_cost else None,
+        "critical": cell.is_critical,
+    }
+
+
+def _trend_point_json(point: TrendPoint) -> dict[str, Any]:
+    """Returns one entry of the document's `trend`."""
+    return {
+        "id": point.run.id,
+        "attempts": point.run.attempt,
+        "conclusion": point.run.conclusion,
+        "seconds": point.seconds,
+        "wall_seconds": point.wall_seconds,
     }
 
 
 def show_usage(usage: Usage, trend: Trend) -> None:
-    scale = _TIMELINE_WIDTH / (usage.wall_seconds or 1)
-    rows = (
-        [
-            each.job.name,
-            duration(each.seconds),
-            duration(each.queue_seconds) if each.queue_seconds >= 1 else "",
-            cost_text(each.cost) if usage.rates else "",
-            "|"
-            + " " * int(each.offset * scale)
-            + ("#" if each.is_critical else "-") * max(1, round(each.seconds * scale)),
-        ]
-        for each in usage.jobs
-    )
-    show_table(["job", "time", "queued", "cost" if usage.rates else "", "timeline (# is the critical path)"], rows)
+    """Prints a timeline of a run's jobs, the times of the workflow's last runs, and the run's totals."""
+    cost_heading = "cost" if usage.rates else ""
+    rows = [_job_row(cell, usage) for cell in usage.jobs]
+    show_table(["job", "time", "queued", cost_heading, "timeline (# is the critical path)"], rows)
+
     if len(trend) > 1:
         show("\n", bold("The last runs of this workflow"))
-        runs: list[list[str | Span]] = [
-            [
-                str(each.run.id),
-                status(each.run.conclusion),
-                str(each.run.attempt),
-                duration(each.seconds),
-                duration(each.wall_seconds),
-            ]
-            for each in trend[-10:]
-        ]
-        show_table(["run", "conclusion", "attempts", "job time", "wall time"], runs)
+        trend_rows = [_trend_row(point) for point in trend[-10:]]
+        show_table(["run", "conclusion", "attempts", "job time", "wall time"], trend_rows)
+
     show()
     show_table(["", ""], totals(usage).items())
+
+
+def _job_row(cell: JobUsage, usage: Usage) -> list[str]:
+    """Returns a job's row of the table: its name, time, time in the queue, cost, and bar on the timeline."""
+    queued = ""
+    if cell.queue_seconds >= 1:
+        queued = duration(cell.queue_seconds)
+    cost = ""
+    if usage.rates:
+        cost = cost_text(cell.cost)
+
+    scale = _TIMELINE_WIDTH / (usage.wall_seconds or 1)
+    indent = " " * int(cell.offset * scale)
+    symbol = "#" if cell.is_critical else "-"
+    bar = symbol * max(1, round(cell.seconds * scale))
+    return [cell.job.name, duration(cell.seconds), queued, cost, f"|{indent}{bar}"]
+
+
+def _trend_row(point: TrendPoint) -> list[str | Span]:
+    """Returns a past run's row of the table: its id, conclusion, number of attempts, job time and wall time."""
+    run = point.run
+    return [
+        str(run.id),
+        status(run.conclusion),
+        str(run.attempt),
+        duration(point.seconds),
+        duration(point.wall_seconds),
+    ]
