@@ -70,7 +70,8 @@ def test_an_artifact_is_never_shown_and_never_sent_damaged(store, tmp_path):
     store.artifacts.add(run, "old", files, -1, overwrite=False)
     with serving_runs() as (url, _):
         response = ask(url, "/runs/1/artifact?name=docs&file=index.html")
-        assert (response.text, response.getheader("Content-Type")) == ("<script>", "application/octet-stream")
+        assert response.text == "<script>"
+        assert response.getheader("Content-Type") == "application/octet-stream"
         assert response.getheader("Content-Disposition").startswith("attachment")
         assert "has expired" in ask(url, "/runs/1/artifact?name=old").text
         (store.root / "blobs" / artifact.files[0].sha256).write_text("other")
@@ -155,11 +156,9 @@ def test_a_grid_has_the_axes_and_not_what_follows_from_them(store):
     ]
     record(store, [job("a", matrix=matrix) for matrix in cells])
     grid = stages_of(store.run(1))[0][0].grid
-    assert (grid.columns, grid.row_axes, list(grid.rows)) == (
-        ["3.9", "3.10", "3.11"],
-        ["with.cuda"],
-        [("12",), ("13",)],
-    )
+    assert grid.columns == ["3.9", "3.10", "3.11"]
+    assert grid.row_axes == ["with.cuda"]
+    assert list(grid.rows) == [("12",), ("13",)]
 
 
 @given(lengths=st.lists(st.integers(0, 40), min_size=1, max_size=40), first=st.integers(1, 40))

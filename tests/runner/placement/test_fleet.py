@@ -117,7 +117,8 @@ def test_a_node_is_known_in_another_container(cluster):
     enter = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"]
     env = environment(GPUWHEEL_DATA_DIR=cluster.root / "small")
     done = subprocess.run([*enter, *COMMAND, "fleet", "stop"], env=env, capture_output=True, text=True, check=False)
-    assert (done.returncode, "cannot be seen" in done.stderr) == (3, True)
+    assert done.returncode == 3
+    assert "cannot be seen" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -163,7 +164,8 @@ def test_a_large_artifact_moves_once_and_in_bounded_memory(cluster, repo):
         assert run(cluster, repo).err.count("large: OK") == 2
     finally:
         done.set()
-    assert (max(peaks) < 600 * 10**6, len(inodes)) == (True, 1)
+    assert max(peaks) < 600 * 10**6
+    assert len(inodes) == 1
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["cancelled", "coordinator killed"])
@@ -185,7 +187,8 @@ def test_no_process_is_left_and_the_run_can_be_resumed(cluster, repo, ending):
     last = cluster.gpuwheel("runs", "list", "--json").json["runs"][0]
     assert last["conclusion"] == ("cancelled" if ending == signal.SIGINT else "interrupted")
     resumed = cluster.gpuwheel("runs", "rerun", last["id"], "--failed", "--json")
-    assert (resumed.json["conclusion"], "first ran" in resumed.err) == ("success", False)
+    assert resumed.json["conclusion"] == "success"
+    assert "first ran" not in resumed.err
 
 
 @pytest.mark.parametrize("fate", ["killed", "frozen"])
@@ -217,7 +220,8 @@ def test_the_jobs_of_a_lost_node_run_again_unless_they_publish(cluster, repo, fa
         cluster.kill(fate)
         cluster.gpuwheel("fleet", "stop", node="spare")
     jobs = {job["id"]: job for job in json.loads(out)["jobs"]}
-    assert (jobs["build"]["conclusion"], jobs["deploy"]["conclusion"]) == ("success", "failure"), err
+    assert jobs["build"]["conclusion"] == "success", err
+    assert jobs["deploy"]["conclusion"] == "failure", err
     assert "not run again" in jobs["deploy"]["reason"]
     assert "raylet" not in err.lower()
 
@@ -252,11 +256,13 @@ def test_the_pipeline_gives_the_same_wheel_as_here_and_its_cache_travels(cluster
     selection = ["run", "--json", "-v", "--job", "tests", "--job", "api"]
     local = gpuwheel(*selection, cwd=project, GPUWHEEL_DATA_DIR=tmp_path / "data")
     remote = cluster.gpuwheel(*selection, "--ray", ADDRESS, cwd=project)
-    assert (wheels(remote), remote.json["conclusion"]) == (wheels(local), "success")
+    assert wheels(remote) == wheels(local)
+    assert remote.json["conclusion"] == "success"
     assert len(wheels(local)) == 1
     assert "cuda13.0: built" in remote.err
 
     for name in ("big", "small"):
         shutil.rmtree(cluster.root / f"{name}-cache")
     again = cluster.gpuwheel("run", "--json", "-v", "--job", "libraries", "--ray", ADDRESS, cwd=project)
-    assert ("cuda13.0: cached" in again.err, ": built" in again.err) == (True, False)
+    assert "cuda13.0: cached" in again.err
+    assert ": built" not in again.err

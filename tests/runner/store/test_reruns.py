@@ -53,7 +53,8 @@ def test_after_a_fix_under_a_moved_tag_only_the_new_wheel_is_released(repo):
     git(repo.root, "tag", "--force", "v1")
     result = rerun(repo)
     assert "released fixed in attempt 2 from refs/tags/v1\n" in result.err
-    assert (result.json["ref"], result.json["sha"]) == ("refs/tags/v1", commit)
+    assert result.json["ref"] == "refs/tags/v1"
+    assert result.json["sha"] == commit
     assert "the commit has changed" in result.json["annotations"][0]["message"]
 
 
@@ -82,7 +83,8 @@ def test_from_another_branch_the_attempt_has_that_branch(repo):
     git(repo.root, "checkout", "-b", "other")
     commit = fix(repo)
     result = rerun(repo)
-    assert (result.json["ref"], result.json["sha"]) == ("refs/heads/other", commit)
+    assert result.json["ref"] == "refs/heads/other"
+    assert result.json["sha"] == commit
     assert "released fixed in attempt 2 from refs/heads/other\n" in result.err
     git(repo.root, "checkout", "main")
     assert "released first in attempt 3 from refs/heads/main\n" in rerun(repo).err

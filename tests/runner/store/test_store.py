@@ -99,7 +99,9 @@ def test_a_rerun_keeps_the_successes_and_their_artifacts(repo):
     repo.workflow(BUILD + TEST.replace("TROUBLE", "false"))
     repo.run(expect=1)
     result = repo.gpuwheel("runs", "rerun", 1, "--failed", "--json")
-    assert (result.json["id"], result.json["attempt"], result.json["conclusion"]) == (1, 2, "success")
+    assert result.json["id"] == 1
+    assert result.json["attempt"] == 2
+    assert result.json["conclusion"] == "success"
     assert all(line in result.err for line in ("[test] built in 1", "[gate] gate saw success"))
     assert "built in 3" in repo.gpuwheel("runs", "rerun", 1).out
     assert repo.gpuwheel("runs", "show", 1, "--attempt", 1, "--json").json["conclusion"] == "failure"
