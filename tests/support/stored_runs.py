@@ -59,12 +59,6 @@ def job_address(run, record):
     return f"/runs/{run.id}/jobs/{job_id(record)}"
 
 
-def times_on_usage_page(text):
-    """Read the jobs and their seconds from the text of GitHub's page of a run's usage."""
-    rows = re.findall(r"^(.+)\n(?:(\d+)m )?(\d+)s$", text, re.MULTILINE)
-    return {name: 60 * int(minutes or 0) + int(seconds) for name, minutes, seconds in rows}
-
-
 @contextmanager
 def serving_runs(*arguments, **env):
     """Yield the address that the server prints, and its process."""

@@ -15,7 +15,7 @@ from gpuwheel.runner.insight.grids import stages_of
 from gpuwheel.runner.store.records import Annotation
 from gpuwheel.runner.store.runs import Store
 from support.cli import gpuwheel, write_files
-from support.stored_runs import START, job, record, serving_runs, times_on_usage_page
+from support.stored_runs import START, job, record, serving_runs
 
 
 @pytest.fixture
@@ -70,7 +70,8 @@ def test_an_artifact_is_never_shown_and_never_sent_damaged(store, tmp_path):
     store.artifacts.add(run, "old", files, -1, overwrite=False)
     with serving_runs() as (url, _):
         response = ask(url, "/runs/1/artifact?name=docs&file=index.html")
-        assert (response.text, response.getheader("Content-Type")) == ("<script>", "application/octet-stream")
+        assert response.text == "<script>"
+        assert response.getheader("Content-Type") == "application/octet-stream"
         assert response.getheader("Content-Disposition").startswith("attachment")
         assert "has expired" in ask(url, "/runs/1/artifact?name=old").text
         (store.root / "blobs" / artifact.files[0].sha256).write_text("other")
@@ -127,9 +128,8 @@ def test_usage(store):
     assert "| Job time | 25m 30s |" in gpuwheel("runs", "report", "2", "--markdown", "-o", "-").out
 
 
-def test_the_usage_of_a_real_run_adds_up_as_on_github(store, reference):
-    times = times_on_usage_page(next(reference.glob("seeds/003*")).read_text())
-    record(store, [job("a", seconds, name=name) for name, seconds in times.items()])
+def test_the_job_time_of_a_large_run_is_the_sum_of_seconds_that_are_not_rounded_to_minutes(store):
+    record(store, [job("a", 410, name=f"job {number}") for number in range(61)])
     assert re.search("Job time +6h 56m 50s", gpuwheel("runs", "usage", "1").out)
     with serving_runs() as (url, _):
         assert "6h 56m 50s" in ask(url, "/runs/1/usage").text
@@ -155,11 +155,9 @@ def test_a_grid_has_the_axes_and_not_what_follows_from_them(store):
     ]
     record(store, [job("a", matrix=matrix) for matrix in cells])
     grid = stages_of(store.run(1))[0][0].grid
-    assert (grid.columns, grid.row_axes, list(grid.rows)) == (
-        ["3.9", "3.10", "3.11"],
-        ["with.cuda"],
-        [("12",), ("13",)],
-    )
+    assert grid.columns == ["3.9", "3.10", "3.11"]
+    assert grid.row_axes == ["with.cuda"]
+    assert list(grid.rows) == [("12",), ("13",)]
 
 
 @given(lengths=st.lists(st.integers(0, 40), min_size=1, max_size=40), first=st.integers(1, 40))
