@@ -11,7 +11,7 @@ import pytest
 from gpuwheel.gpus.detect import detect_hardware
 from gpuwheel.wheels.formats.contents import read_contents
 from gpuwheel.wheels.test.sanitizer import find_sanitizer, read_findings, under_sanitizer
-from gpuwheel.wheels.test.witness import Observation, Witness, kernels_of
+from gpuwheel.wheels.test.witness import ObservedLaunches, Witness, kernels_of
 
 SOURCES = Path(__file__).with_name("cuda")
 GPUS = [device for device in detect_hardware().devices if device.vendor == "nvidia"]
@@ -46,7 +46,7 @@ def test_exactly_the_kernels_that_ran_are_seen(tmp_path, flags):
     (tmp_path / "witness").mkdir()
     witness = Witness(tmp_path / "witness")
     subprocess.run([program], env=witness.environment(os.environ), check=True)
-    assert witness.observed() == Observation(frozenset(expected), "")
+    assert witness.observed() == ObservedLaunches(frozenset(expected), "")
 
 
 @pytest.mark.parametrize(
@@ -83,5 +83,5 @@ def test_the_witness_and_the_sanitizer_work_together(planted_bugs, tmp_path):
     (tmp_path / "witness").mkdir()
     witness = Witness(tmp_path / "witness")
     sanitized(f"{planted_bugs} overrun", "memcheck", tmp_path, witness.environment(os.environ))
-    assert witness.observed() == Observation(frozenset({"_Z7overrunPi"}), "")
+    assert witness.observed() == ObservedLaunches(frozenset({"_Z7overrunPi"}), "")
     assert len(read_findings(tmp_path)) == 1

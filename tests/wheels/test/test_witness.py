@@ -9,7 +9,7 @@ import pytest
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.toolkits.hosts.manylinux import glibc_version
 from gpuwheel.wheels.formats.contents import read_contents
-from gpuwheel.wheels.test.witness import Observation, Witness, demangle, kernels_of, why_unavailable
+from gpuwheel.wheels.test.witness import ObservedLaunches, Witness, demangle, kernels_of, why_unavailable
 from gpuwheel.wheels.test.witness.library import MACHINES, prebuilt_library, source_digest
 from support.compilers import c_library, cuda_library, gencode, loose, make
 from support.driver import LAUNCHER, machine_with_driver, ptx_with
@@ -73,7 +73,7 @@ def variables(folder, version=13000):
 
 
 def saw(*names):
-    return Observation(frozenset(names), "")
+    return ObservedLaunches(frozenset(names), "")
 
 
 @pytest.mark.parametrize("machine", MACHINES)
