@@ -1,4 +1,4 @@
-"""Finds the files that a plan's cells have made."""
+"""Finds the wheels that a plan's cells have built, and chooses among the variants of a wheel."""
 
 import atexit
 import itertools
@@ -27,51 +27,86 @@ from gpuwheel.wheels.stamp import Split, Stamp, read_stamp
 
 
 def find_wheels(cells: Iterable[BuildCell], files: Iterable[Path], gpu: Gpu | None = None) -> dict[str, Path]:
-    """Return the wheel of each cell that has one, by id. Of a cell's variants, it is the one for `gpu`."""
-    capability = gpu.capability if gpu and gpu.vendor == "nvidia" else None
-    return {cell_id: best_for(own, capability) for cell_id, own in find_files(cells, files).items()}
+    """Returns one wheel for each cell that has any, by cell id. Among variants, it takes the best for `gpu`."""
+    capability = None
+    if gpu and gpu.vendor == "nvidia":
+        capability = gpu.capability
+    return {cell_id: best_for(variants, capability) for cell_id, variants in find_files(cells, files).items()}
 
 
 def find_files(cells: Iterable[BuildCell], files: Iterable[Path]) -> dict[str, list[Path]]:
-    """Return all the files of each cell that has any, by id. A py3 or abi3 wheel is that of every Python it serves."""
-    stamps = {file: stamp for file in sorted(files) if WheelName.parse(file.name) and (stamp := read_stamp(file))}
+    """Returns all the wheels of each cell that has any, by cell id.
+
+    A py3 or abi3 wheel counts for the cell of every Python that can install it.
+    """
+    stamps = _read_stamps(files)
     found = {}
     for cell in cells:
-        fitting = [file for file, stamp in stamps.items() if _serves(file, stamp, cell)]
-        if not fitting:
+        candidates = [file for file, stamp in stamps.items() if _serves(file, stamp, cell)]
+        if not candidates:
             continue
-        places = [stamps[file].coordinates for file in fitting]
-        place = cell.coordinates if cell.coordinates in places else places[0]
-        own = [file for file in fitting if stamps[file].coordinates == place]
-        for one, other in itertools.combinations(own, 2):
-            if _are_twins(one, other, stamps):
+
+        # Prefer the wheels that this very cell built to those that were built with another Python.
+        built_at = [stamps[file].coordinates for file in candidates]
+        coordinates = cell.coordinates
+        if coordinates not in built_at:
+            coordinates = built_at[0]
+        wheels = [file for file in candidates if stamps[file].coordinates == coordinates]
+
+        for one, other in itertools.combinations(wheels, 2):
+            if _are_from_different_builds(one, other, stamps):
                 raise InputError(
                     f"{one.name} and {other.name} are both wheels of {cell.id}",
                     where=str(one.parent),
                     remedy="Remove the one that is out of date.",
                 )
-        found[cell.id] = own
+        found[cell.id] = wheels
     return found
 
 
+def _read_stamps(files: Iterable[Path]) -> dict[Path, Stamp]:
+    """Returns the stamp of each file that is a wheel built by gpuwheel, in the order of their paths."""
+    stamps = {}
+    for file in sorted(files):
+        if WheelName.parse(file.name) and (stamp := read_stamp(file)):
+            stamps[file] = stamp
+    return stamps
+
+
 def best_for(files: Sequence[Path], capability: int | None) -> Path:
-    """Return the one of a cell's files that an installer takes for a GPU. Without one, return the most complete."""
+    """Returns the variant of a wheel that an installer would choose for a GPU of some compute capability.
 
-    def rank(file: Path) -> tuple[int, int, str]:
-        stamp = read_stamp(file)
-        if stamp is None or stamp.split is None:
-            return 1, not split_label(file.name)[1], file.name
-        distance = stamp.split.distance_to(capability) if capability else None
-        return (2, stamp.split != Split(), file.name) if distance is None else (0, distance, file.name)
+    Without a capability, it returns the variant that has the most device code.
+    """
+    if len(files) == 1:
+        return files[0]
+    return min(files, key=lambda file: (_variant_rank(file, capability), file.name))
 
-    return files[0] if len(files) == 1 else min(files, key=rank)
+
+def _variant_rank(file: Path, capability: int | None) -> tuple[int, int]:
+    """Returns the sort key of a variant, which is lowest for the best one.
+
+    First come the variants that were split off for this GPU, the closest first. Then come the wheels with all of the
+    device code, those with a variant label first. Last come the variants for other GPUs, led by the null variant.
+    """
+    stamp = read_stamp(file)
+    if stamp is None or stamp.split is None:
+        _, label = split_label(file.name)
+        return 1, not label
+
+    if capability:
+        distance = stamp.split.distance_to(capability)
+        if distance is not None:
+            return 0, distance
+    return 2, stamp.split != Split()
 
 
 def installable(wheel: Path) -> Path:
-    """Return a path by which uv installs a wheel on any machine: for a variant, a link without its label."""
+    """Returns a path by which uv installs a wheel on any machine. For a variant, it is a link without the label."""
     plain, label = split_label(wheel.name)
     if not label:
         return wheel
+
     status = wheel.stat()
     link = _folder_for_links() / short_digest(str(wheel.resolve()), str(status.st_mtime_ns)) / plain
     if not link.exists():
@@ -85,18 +120,23 @@ def installable(wheel: Path) -> Path:
 
 @cache
 def _folder_for_links() -> Path:
+    """Returns a scratch folder that lasts until this process exits."""
     until_exit = ExitStack()
     atexit.register(until_exit.close)
     return until_exit.enter_context(scratch_folder())
 
 
-def _are_twins(one: Path, other: Path, stamps: Mapping[Path, Stamp]) -> bool:
-    """Say whether two files of one cell cannot come from one build of it."""
-    (name, label), (other_name, other_label) = split_label(one.name), split_label(other.name)
-    return name != other_name or (bool(label), stamps[one].split) == (bool(other_label), stamps[other].split)
+def _are_from_different_builds(one: Path, other: Path, stamps: Mapping[Path, Stamp]) -> bool:
+    """Says whether two wheels of a cell conflict, since their names differ or since they are the same variant."""
+    name, label = split_label(one.name)
+    other_name, other_label = split_label(other.name)
+    if name != other_name:
+        return True
+    return bool(label) == bool(other_label) and stamps[one].split == stamps[other].split
 
 
 def installs_on(wheel: Path, python: Python) -> bool:
+    """Says whether a wheel's Python and ABI tags allow a CPython to install it, whatever the platform."""
     name = WheelName.parse(wheel.name)
     assert name is not None
     version = (3, python.minor)
@@ -108,6 +148,7 @@ def installs_on(wheel: Path, python: Python) -> bool:
 
 
 def _serves(wheel: Path, stamp: Stamp, cell: BuildCell) -> bool:
+    """Says whether a wheel can count as a cell's: the cell built it, or it was built alike for several Pythons."""
     if stamp.project != cell.package.name or cell.kind != "wheel":
         return False
     if cell.python is None:
@@ -117,7 +158,8 @@ def _serves(wheel: Path, stamp: Stamp, cell: BuildCell) -> bool:
 
 
 def project_of(name: str) -> str:
-    """Return what the names of all of a project's wheels have in common, whatever their toolkit and framework."""
-    toolkits = "|".join([*VENDORS, *(vendor.abbreviation for vendor in VENDORS.values() if vendor.abbreviation)])
+    """Returns a distribution's name without its suffixes for a toolkit and a framework, as `demo` for `demo-cu13`."""
+    abbreviations = [vendor.abbreviation for vendor in VENDORS.values() if vendor.abbreviation]
+    toolkits = "|".join([*VENDORS, *abbreviations])
     frameworks = "|".join(FRAMEWORKS)
     return re.sub(rf"(-({toolkits})-?\d+x?)?(-({frameworks})\d+)?$", "", normalised(name))

@@ -1,4 +1,4 @@
-"""How far each cell got. Nothing that did not run shows as passed."""
+"""The results of builds and tests. Nothing that did not run shows as passed."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,57 +17,69 @@ Level = Literal["planned", "built", "loaded", "tested", "gpu-tested"]
 
 @dataclass(frozen=True)
 class SanitizerFinding:
+    """One error that compute-sanitizer reported."""
+
     message: str
     kernel: str = ""
     file: str = ""
-    """Known if the kernel was compiled with `-lineinfo`."""
+    """The source file, which is known if the kernel was compiled with `-lineinfo`."""
     line: int | None = None
 
     def __str__(self) -> str:
-        place = f"{self.file}:{self.line}: " if self.file else ""
-        return place + self.message + (f", in {self.kernel}" if self.kernel else "")
+        text = self.message
+        if self.file:
+            text = f"{self.file}:{self.line}: {text}"
+        if self.kernel:
+            text += f", in {self.kernel}"
+        return text
 
 
 @dataclass(frozen=True)
 class TestResult:
+    """The result of a load check, of a test command, or of one of the user's own checks."""
+
     id: str
     kind: Literal["load", "cpu", "gpu", "check"]
     wheel: str
-    """The file's name."""
+    """The wheel's file name."""
     status: Literal["passed", "failed", "not-run"]
     reason: str = ""
     """Why it did not run, or what it ran on."""
     error: GpuwheelError | None = None
     log: Path | None = None
     cases: tuple[JunitCase, ...] | None = None
-    """None if the command left no report."""
+    """The test cases in the command's report. None if it left no report."""
     conditions: Conditions | None = None
-    """None for a check, and for a test that never got as far as its wheel."""
+    """What was tested, and with what. None for a check, and for a test that never got as far as its wheel."""
     kernels: KernelReport | None = None
-    """Only a GPU test that ran has one."""
+    """Which kernels launched. None except for a GPU test that ran."""
     sanitizer: tuple[SanitizerFinding, ...] | None = None
-    """None if it did not run under compute-sanitizer."""
+    """What compute-sanitizer found. None if the test did not run under it."""
     lacks_sibling: bool = False
-    """Whether it did not run for lack of the wheel of another package of the repository."""
+    """Whether it could not run because the wheel of another package of the repository was missing."""
     warnings: tuple[str, ...] = ()
     """What a load check found that does not fail it."""
     inputs: TestInputs | None = None
     reused: TestReceipt | None = None
-    """The receipt of an earlier run, if that stands for this one."""
+    """The receipt of an earlier run, if that was reused in place of running the test."""
 
     def to_json(self) -> dict[str, Any]:
-        counts = None if self.cases is None else tally(self.cases)
-        records: dict[str, object] = {
-            "conditions": self.conditions,
-            "kernels": self.kernels,
-            "sanitizer": self.sanitizer,
-        }
-        fields = vars(self) | {"error": self.error and self.error.to_json(), "cases": counts}
+        """Returns the result as `--json` prints it, with counts in place of the test cases."""
+        fields = dict(vars(self))
+        del fields["inputs"], fields["reused"]
+        fields["conditions"] = msgspec.to_builtins(self.conditions)
+        fields["kernels"] = msgspec.to_builtins(self.kernels)
+        fields["sanitizer"] = msgspec.to_builtins(self.sanitizer)
+        if self.error:
+            fields["error"] = self.error.to_json()
+        if self.cases is not None:
+            fields["cases"] = tally(self.cases)
+
+        fields["reused_from"] = None
         if self.reused and self.inputs:
             fields["cases"] = self.reused.cases
-        records["reused_from"] = self.inputs.origin if self.reused and self.inputs else None
-        del fields["inputs"], fields["reused"]
-        return fields | {name: msgspec.to_builtins(record) for name, record in records.items()}
+            fields["reused_from"] = msgspec.to_builtins(self.inputs.origin)
+        return fields
 
 
 @dataclass(frozen=True)
@@ -78,12 +90,14 @@ class StageTime:
     stage: str
     """A stage of nvcc, such as `ptxas`, or the name of a compiler that ran as a whole."""
     architecture: str
-    """Empty for host code."""
+    """The GPU architecture that it compiled for. Empty for host code."""
     seconds: float
 
 
 @dataclass(frozen=True)
 class CellResult:
+    """The result of building one cell of the plan, with that of its audit and its tests."""
+
     id: str
     status: Literal["built", "cached", "failed", "not-run"]
     reason: str = ""
@@ -107,13 +121,21 @@ class CellResult:
 
     @property
     def level(self) -> Level:
+        """The furthest stage that the cell has passed."""
         passed = {test.kind for test in self.tests if test.status == "passed"}
-        levels: dict[str, Level] = {"gpu": "gpu-tested", "cpu": "tested", "load": "loaded"}
-        reached = (level for kind, level in levels.items() if kind in passed)
-        return next(reached, "built" if self.files else "planned")
+        if "gpu" in passed:
+            return "gpu-tested"
+        if "cpu" in passed:
+            return "tested"
+        if "load" in passed:
+            return "loaded"
+        if self.files:
+            return "built"
+        return "planned"
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        """Returns the result as `--json` prints it."""
+        fields: dict[str, Any] = {
             "id": self.id,
             "status": self.status,
             "level": self.level,
@@ -126,10 +148,14 @@ class CellResult:
             "compiled": self.compiled,
             "reused": self.reused,
             "saved_seconds": round(self.saved_seconds, 1),
-            "times": [vars(each) for each in self.times],
-            "gpus": self.audit.gpus if self.audit else {},
-            "findings": [vars(finding) for finding in self.audit.findings] if self.audit else [],
+            "times": [vars(stage_time) for stage_time in self.times],
+            "gpus": {},
+            "findings": [],
         }
+        if self.audit:
+            fields["gpus"] = self.audit.gpus
+            fields["findings"] = [vars(finding) for finding in self.audit.findings]
+        return fields
 
 
 @dataclass(frozen=True)
@@ -143,16 +169,23 @@ class Outcome:
 
     @property
     def conclusion(self) -> Conclusion:
+        """`failure` if anything failed, else `partial` if anything did not run, else `success`."""
         if "failed" in self._statuses:
             return "failure"
-        return "partial" if "not-run" in self._statuses else "success"
+        if "not-run" in self._statuses:
+            return "partial"
+        return "success"
 
     def exit_code(self, *, strict: bool) -> int:
-        if self.conclusion == "partial":
-            return 3 if strict or self._statuses == {"not-run"} else 0
-        return 1 if self.conclusion == "failure" else 0
+        """Returns 1 for a failure, 3 if nothing ran or, with `strict`, if anything did not, and otherwise 0."""
+        if self.conclusion == "failure":
+            return 1
+        if self.conclusion == "partial" and (strict or self._statuses == {"not-run"}):
+            return 3
+        return 0
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the outcome as `--json` prints it."""
         return {
             "conclusion": self.conclusion,
             "cells": [cell.to_json() for cell in self.cells],

@@ -1,9 +1,13 @@
-"""Makes sure that a repository's packages come from its own build, whoever requires them."""
+"""Makes sure that a repository's packages come from its own build, whoever requires them.
+
+A package's siblings are the other packages of its repository.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuwheel.core.errors import UnavailableError
 from gpuwheel.wheels.config.load import Config
@@ -20,7 +24,7 @@ _NO_VERSION = "0+not.from.an.index"
 
 
 class MissingSiblingError(UnavailableError):
-    """Something requires a package of the repository whose wheel is not at hand."""
+    """Something requires a package of the repository, and no suitable wheel of it is available."""
 
 
 @dataclass(frozen=True)
@@ -28,15 +32,19 @@ class Siblings:
     """Where each of a repository's other packages comes from if it is required, by its normalised name."""
 
     wheels: Mapping[str, Path] = field(default_factory=dict)
-    """Those of this build."""
+    """The wheels that this build made."""
     of_branches: Mapping[str, Path] = field(default_factory=dict)
+    """The wheels that the table takes from the builds of other branches."""
     ranges: Mapping[str, str] = field(default_factory=dict)
-    """The versions of those that the table takes from the index."""
+    """The version ranges of the packages that the table takes from the index."""
     absent: tuple[str, ...] = ()
+    """The packages that have no suitable wheel, so that requiring one is an error."""
     outside: OutsideSiblings = field(default_factory=dict)
+    """The table's `siblings` setting, which names the packages that do not come from this build."""
 
     @property
     def files(self) -> dict[str, Path]:
+        """The wheels of this build and of other branches together."""
         return {**self.wheels, **self.of_branches}
 
     @property
@@ -45,32 +53,45 @@ class Siblings:
         return list(map(installable, self.files.values()))
 
     def constraints(self) -> list[str]:
-        """Return the lines of a constraints file, which hold for indirect requirements too."""
-        lines = [f"{_name_of(wheel)} @ {installable(wheel).resolve().as_uri()}" for wheel in self.files.values()]
-        lines += [name + versions for name, versions in self.ranges.items() if versions]
-        return lines + [f"{name}=={_NO_VERSION}" for name in self.absent]
+        """Returns the lines of a constraints file that pins each sibling, even where it is required indirectly."""
+        lines = []
+        for wheel in self.files.values():
+            lines.append(f"{_name_of(wheel)} @ {installable(wheel).resolve().as_uri()}")
+        for name, versions in self.ranges.items():
+            if versions:
+                lines.append(name + versions)
+        for name in self.absent:
+            lines.append(f"{name}=={_NO_VERSION}")
+        return lines
 
     def in_place_of(self, requirements: Sequence[str]) -> list[str]:
-        """Replace each requirement on a sibling by its wheel, whose name may have a suffix and whose version any."""
+        """Returns the requirements, with each one on a sibling rewritten to match that sibling's wheel.
+
+        The wheel's name may have a suffix for the toolkit, and it may have any version. Extras and markers are kept.
+        """
         replaced = []
         for requirement in requirements:
             wheel = self.files.get(name_in(requirement))
             if wheel is None:
                 replaced.append(requirement)
                 continue
+
             specified, separator, marker = requirement.partition(";")
-            extras = re.search(r"\[.*\]", specified)
-            replaced.append(f"{_name_of(wheel)}{extras[0] if extras else ''}{separator}{marker}")
+            name = _name_of(wheel)
+            if extras := re.search(r"\[.*\]", specified):
+                name += extras[0]
+            replaced.append(name + separator + marker)
         return replaced
 
     def missing_in(self, output: str) -> MissingSiblingError | None:
-        """Return an error if what a failed installation printed shows that it needed a sibling that is absent."""
+        """Returns an error if the output of a failed installation shows that it needed an absent sibling."""
         for name in self.absent:
             if re.search(rf"(?<![\w-]){name}(\[[^\]]*\])?(\{{[^}}]*\}})?=={re.escape(_NO_VERSION)}", output):
-                return self._missing(name)
+                return self._missing_error(name)
         return None
 
-    def _missing(self, name: str) -> MissingSiblingError:
+    def _missing_error(self, name: str) -> MissingSiblingError:
+        """Returns the error that says that a sibling has no wheel, and how to get one."""
         if isinstance(origin := self.outside.get(name), FromBranch):
             return MissingSiblingError(
                 f"needs a wheel of {name} from the branch {origin.name}, and none that fits is at hand",
@@ -85,51 +106,77 @@ class Siblings:
 
 @dataclass(frozen=True)
 class WheelsAtHand:
+    """The wheels among which a package's siblings are looked for."""
+
     files: Sequence[Path]
     """The wheels of this build."""
     folder: Path
-    """The folder below which those of other branches are."""
+    """The folder below which the wheels of other branches are."""
     capability: int | None = None
-    """That of the NVIDIA GPU that they are to run on, which decides among the variants of one wheel."""
+    """The compute capability of the NVIDIA GPU that they are to run on, which decides among a wheel's variants."""
 
     def siblings_of(
-        self, project: str | None, place: Coordinates, config: Config | None, outside: OutsideSiblings
+        self, project: str | None, coordinates: Coordinates, config: Config | None, outside: OutsideSiblings
     ) -> Siblings:
-        """Return a project's siblings for one platform, Python, toolkit and framework.
+        """Returns a project's siblings for one platform, Python, toolkit and framework.
 
         Without a table, every other project among the files counts as one.
         """
-        of_this_build = self._fitting(self.files, place)
-        names = [normalised(package.name or "") for package in config.packages] if config else list(of_this_build)
+        of_this_build = self._suitable_wheels(self.files, coordinates)
+        if config:
+            names = [normalised(package.name or "") for package in config.packages]
+        else:
+            names = list(of_this_build)
+
         wheels, of_branches, ranges, absent = {}, {}, {}, []
-        for name in (each for each in names if each != normalised(project or "")):
+        for name in names:
+            if name == normalised(project or ""):
+                continue
             origin = outside.get(name)
             if isinstance(origin, FromIndex):
                 ranges[name] = origin.versions
-            elif origin and (wheel := self._fitting((self.folder / origin.folder).glob("*.whl"), place).get(name)):
-                of_branches[name] = wheel
-            elif origin is None and name in of_this_build:
+            elif origin:
+                of_branch = self._suitable_wheels((self.folder / origin.folder).glob("*.whl"), coordinates)
+                if name in of_branch:
+                    of_branches[name] = of_branch[name]
+                else:
+                    absent.append(name)
+            elif name in of_this_build:
                 wheels[name] = of_this_build[name]
             else:
                 absent.append(name)
         return Siblings(wheels, of_branches, ranges, tuple(absent), outside)
 
-    def _fitting(self, files: Iterable[Path], place: Coordinates) -> dict[str, Path]:
-        """Return for each project a wheel that goes into an environment: the latest of the newest toolkit."""
-        builds: dict[tuple[str, Coordinates, str], list[Path]] = {}
+    def _suitable_wheels(self, files: Iterable[Path], coordinates: Coordinates) -> dict[str, Path]:
+        """Returns one wheel of each project that suits an environment: the latest build for the newest toolkit."""
+        variants_by_build: dict[_Build, list[Path]] = {}
         for file in files:
-            stamp = read_stamp(file) if WheelName.parse(file.name) else None
-            if stamp is None or stamp.project is None or not stamp.coordinates.suits(place, any_python=True):
+            if not WheelName.parse(file.name):
                 continue
-            if place.python is None or installs_on(file, place.python):
-                build = normalised(stamp.project), stamp.coordinates, split_label(file.name)[0]
-                builds.setdefault(build, []).append(file)
+            stamp = read_stamp(file)
+            if stamp is None or stamp.project is None or not stamp.coordinates.suits(coordinates, any_python=True):
+                continue
+            if coordinates.python is None or installs_on(file, coordinates.python):
+                build = _Build(normalised(stamp.project), stamp.coordinates, split_label(file.name)[0])
+                variants_by_build.setdefault(build, []).append(file)
+
         candidates = []
-        for (name, coordinates, _), variants in builds.items():
+        for build, variants in variants_by_build.items():
             file = best_for(variants, self.capability)
-            candidates.append((coordinates.toolkit_order, file.stat().st_mtime_ns, name, file))
-        return {name: file for _, _, name, file in sorted(candidates)}
+            preference = (build.coordinates.toolkit_order, file.stat().st_mtime_ns)
+            candidates.append((preference, build.project, file))
+        # The most preferred wheel of a project comes last, and so replaces the others.
+        return {project: file for _, project, file in sorted(candidates)}
+
+
+class _Build(NamedTuple):
+    """What the variants of one wheel have in common."""
+
+    project: str
+    coordinates: Coordinates
+    unlabelled_file_name: str
 
 
 def _name_of(wheel: Path) -> str:
+    """Returns the normalised distribution name in a wheel's file name."""
     return normalised(wheel.name.partition("-")[0])

@@ -1,4 +1,4 @@
-"""What a wheel records about its own build, so that it can be tested where its project is not."""
+"""Reads and writes a wheel's stamp: a record of its own build, so that it can be tested without its project."""
 
 import re
 from pathlib import Path
@@ -20,28 +20,38 @@ _FORMAT = 2
 
 
 class StampedFramework(msgspec.Struct, frozen=True):
+    """The release of a framework, such as PyTorch, that a wheel was built against."""
+
     name: str
     version: str
     index: str
 
 
 class Split(msgspec.Struct, frozen=True):
-    """The GPUs for which a variant holds just a part of its cell's code. The null variant has none."""
+    """The GPUs that a variant is for, if it has just a part of its cell's device code. The null variant has none."""
 
     capabilities: tuple[int, ...] = ()
-    """Those that it has machine code for. Each also stands for the later ones of its generation."""
+    """The compute capabilities that it has machine code for. Each also covers the later ones of its generation."""
     generations: tuple[int, ...] = ()
-    """The major versions of those that it has PTX for."""
+    """The major versions of the compute capabilities that it has PTX for."""
 
     def distance_to(self, capability: int) -> int | None:
-        """Return how far its code is from a GPU, by which an installer chooses. None if it is not for that GPU."""
-        earlier = [each for each in self.capabilities if each // 10 == capability // 10 and each <= capability]
-        if earlier:
-            return capability - max(earlier)
-        return 10 if capability // 10 in self.generations else None
+        """Returns how far the variant's code is from a GPU's capability, or None if it is not for that GPU.
+
+        An installer chooses the closest variant. PTX counts as further away than any machine code.
+        """
+        generation = capability // 10
+        usable = [built for built in self.capabilities if built // 10 == generation and built <= capability]
+        if usable:
+            return capability - max(usable)
+        if generation in self.generations:
+            return 10
+        return None
 
 
 class Stamp(msgspec.Struct, frozen=True):
+    """The contents of a wheel's gpuwheel.json: which cell built it, which GPUs it promises, and how to test it."""
+
     format: int
     project: str | None
     """The name in pyproject.toml, without a toolkit's suffix."""
@@ -54,14 +64,14 @@ class Stamp(msgspec.Struct, frozen=True):
     """For each toolkit, the promised GPUs that it serves, with their architectures."""
     test: TestSettings
     platform: str | None = None
-    """None for a pure wheel."""
+    """The platform's name, or None for a pure wheel."""
     python: str | None = None
     """The cell's Python, if the table plans a cell for each."""
     framework: StampedFramework | None = None
     split: Split | None = None
 
     def __post_init__(self) -> None:
-        """Refuse values that name nothing. msgspec reports a ValueError as a fault of the document."""
+        """Rejects an unknown platform, Python or framework. msgspec reports a ValueError as invalid input."""
         try:
             _ = self.coordinates
         except (InputError, KeyError) as error:
@@ -69,18 +79,31 @@ class Stamp(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, cell: BuildCell, pythons: tuple[str, ...]) -> "Stamp":
-        place, release = cell.coordinates, cell.framework
+        """Returns the stamp for the wheel of a cell."""
+        gpus = {}
+        for code in cell.promised_code:
+            gpus[str(code.toolkit)] = {gpu.name: gpu.architecture for gpu in code.gpus}
+
+        coordinates = cell.coordinates
+        platform = python = framework = None
+        if coordinates.platform:
+            platform = coordinates.platform.name
+        if coordinates.python:
+            python = str(coordinates.python)
+        if release := cell.framework:
+            framework = StampedFramework(release.name, release.version, release.index)
+
         return cls(
             format=_FORMAT,
             project=cell.package.name,
             cell=cell.id,
             toolkit=cell.toolkit,
             pythons=pythons,
-            gpus={str(code.toolkit): {gpu.name: gpu.architecture for gpu in code.gpus} for code in cell.promised_code},
+            gpus=gpus,
             test=cell.settings.test,
-            platform=place.platform.name if place.platform else None,
-            python=str(place.python) if place.python else None,
-            framework=StampedFramework(release.name, release.version, release.index) if release else None,
+            platform=platform,
+            python=python,
+            framework=framework,
         )
 
     @property
@@ -92,21 +115,26 @@ class Stamp(msgspec.Struct, frozen=True):
 
     @property
     def coordinates(self) -> Coordinates:
-        return Coordinates(
-            platform=find_platform(self.platform) if self.platform else None,
-            python=Python.parse(self.python) if self.python else None,
-            framework=str(self.release) if self.release else None,
-            toolkit=self.toolkit,
-        )
+        """The platform, Python, framework and toolkit that the wheel was built for."""
+        platform = python = framework = None
+        if self.platform:
+            platform = find_platform(self.platform)
+        if self.python:
+            python = Python.parse(self.python)
+        if self.release:
+            framework = str(self.release)
+        return Coordinates(platform=platform, python=python, framework=framework, toolkit=self.toolkit)
 
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=2) + b"\n"
 
 
 def read_stamp(wheel: Path) -> Stamp | None:
-    """Return a wheel's stamp, or None for anything but a readable wheel from gpuwheel."""
+    """Returns a wheel's stamp, or None for anything but a readable wheel from gpuwheel."""
+    if wheel.suffix != ".whl":
+        return None
     try:
-        text = read_metadata(wheel, zips.list_members(wheel)).stamp if wheel.suffix == ".whl" else None
+        text = read_metadata(wheel, zips.list_members(wheel)).stamp
         if not text:
             return None
         stamp = msgspec.json.decode(text, type=Stamp)
@@ -118,12 +146,17 @@ def read_stamp(wheel: Path) -> Stamp | None:
 
 
 class _OnlyInFormat1(msgspec.Struct):
+    """The fields of format 1 that later formats have dropped."""
+
     torch: str | None = None
     torch_backend: str | None = None
 
 
 def _upgraded(stamp: Stamp, old: _OnlyInFormat1) -> Stamp:
-    """Fill in the fields that format 1 lacks. It has the platform and the Python only as parts of the cell's id."""
+    """Returns a stamp of format 1 with the later fields filled in.
+
+    Format 1 has the platform and the Python only as parts of the cell's id.
+    """
     ending = re.search(
         rf"-(?P<platform>{'|'.join(PLATFORMS)})(-py(?P<python>3\.\d+t?)(-torch[\d.]+)?-(?P<toolkit>[^-]+))?$",
         stamp.cell,

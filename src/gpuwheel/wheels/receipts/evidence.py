@@ -1,7 +1,8 @@
-"""Holds receipts to a plan: is each file this commit's, and has it passed all that was planned for it?"""
+"""Compares receipts with a plan: was each file built from this commit, and has it passed every planned test?"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError
@@ -15,6 +16,8 @@ from gpuwheel.wheels.receipts.records import CheckoutState, TestReceipt
 
 @dataclass
 class Evidence:
+    """What the receipts show to be wrong with a set of files, and what they fail to show."""
+
     refusals: list[GpuwheelError] = field(default_factory=list)
     """What the receipts show to be wrong: a file of another commit, or one that failed."""
     uncommitted: list[GpuwheelError] = field(default_factory=list)
@@ -34,14 +37,17 @@ def weigh(
     *,
     takes_reused: bool = False,
 ) -> Evidence:
-    """Compare the receipts in `folder` with a plan. `wheels` has the files of each cell that has any, by id.
+    """Compares the receipts in `folder` with a plan, and returns what has failed or is missing.
 
-    `takes_reused` lets the result of an earlier run count. For a release, it does not.
+    `wheels` has the files of each cell that has any, by cell id. `takes_reused` lets a test result that was reused from
+    an earlier run count, which it must not for a release.
     """
     return _Comparison(plan, wheels, sdists, Receipts.beside(folder), commit, takes_reused).evidence()
 
 
 class _Comparison:
+    """Collects the evidence for one plan and one set of files."""
+
     def __init__(
         self,
         plan: Plan,
@@ -51,41 +57,63 @@ class _Comparison:
         commit: str | None,
         takes_reused: bool,
     ) -> None:
+        self._plan = plan
+        self._wheels = wheels
+        self._receipts = receipts
+        self._commit = commit
         self._takes_reused = takes_reused
-        self._plan, self._wheels, self._receipts, self._commit = plan, wheels, receipts, commit
-        self._builds = list(dict.fromkeys([*map(tuple, wheels.values()), *((sdist,) for sdist in sdists)]))
-        """The files that each build made together."""
-        self._digests = digests_of(file for files in self._builds for file in files)
         self._found = Evidence()
 
+        builds = [tuple(files) for files in wheels.values()]
+        builds += [(sdist,) for sdist in sdists]
+        self._builds = list(dict.fromkeys(builds))
+        """The files that each build made together."""
+        self._digests = digests_of(chain.from_iterable(self._builds))
+
     def evidence(self) -> Evidence:
+        """Checks every build, load check and test of the plan, and returns what was found."""
         for files in self._builds:
             self._check_build(files)
             for file in files:
                 self._check_for_failures(file.name)
+
         for cell in self._plan.wheels:
             if cell.id in self._wheels:
                 self._check_loads(cell)
         for test in self._plan.tests:
             if test.build.id in self._wheels:
                 self._check_test(test)
-        self._found.missing += [f"{name} (it cannot be read)" for name in self._receipts.unreadable]
+
+        for name in self._receipts.unreadable:
+            self._found.missing.append(f"{name} (it cannot be read)")
         self._found.untested_gpus = self._untested_gpus()
         return self._found
 
     def _untested_gpus(self) -> list[str]:
-        passed = (each for name in self._digests for each in self._tests_of(name) if each.status == "passed")
-        on_gpus = (each.conditions for each in passed if each.kind == "gpu" and not each.conditions.is_custom)
-        tested = {conditions.gpu.architecture for conditions in on_gpus if conditions.gpu}
-        promised = (gpu for cell in self._plan.wheels for code in cell.promised_code for gpu in code.gpus)
-        return list(dict.fromkeys(gpu.name for gpu in promised if gpu.architecture.partition(":")[0] not in tested))
+        """Returns the names of the promised GPUs on whose architecture no test has passed."""
+        tested = set()
+        for name in self._digests:
+            for receipt in self._tests_of(name):
+                conditions = receipt.conditions
+                if receipt.status == "passed" and receipt.kind == "gpu" and conditions.gpu and not conditions.is_custom:
+                    tested.add(conditions.gpu.architecture)
+
+        untested = []
+        for cell in self._plan.wheels:
+            for code in cell.promised_code:
+                for gpu in code.gpus:
+                    if gpu.architecture.partition(":")[0] not in tested:
+                        untested.append(gpu.name)
+        return list(dict.fromkeys(untested))
 
     def _check_build(self, files: Sequence[Path]) -> None:
+        """Checks that the files of one build have a receipt, and that all their parts are from this commit."""
         name = some_of(file.name for file in files)
         receipt = self._receipts.of_build({file.name: self._digests[file.name] for file in files})
         if receipt is None:
             self._found.missing.append(f"the build of {name}")
             return
+
         self._check_source(name, receipt.source)
         for cell_id, source in receipt.reused.items():
             if source is None:
@@ -94,6 +122,7 @@ class _Comparison:
                 self._check_source(f"{cell_id}, which went into {name}", source)
 
     def _check_source(self, what: str, source: CheckoutState) -> None:
+        """Checks that something was built from this commit, without uncommitted changes."""
         if source.commit == self._commit:
             if not source.clean:
                 message = f"was built with changes that are not in the commit: {some_of(source.changed)}"
@@ -107,6 +136,7 @@ class _Comparison:
             self._found.refusals.append(GpuwheelError(message, where=what, remedy=remedy))
 
     def _check_for_failures(self, name: str) -> None:
+        """Records a refusal for each load check or test of a file that failed."""
         for receipt in self._tests_of(name):
             if receipt.status == "failed":
                 remedy = (
@@ -116,27 +146,39 @@ class _Comparison:
                 self._found.refusals.append(failure)
 
     def _check_loads(self, cell: BuildCell) -> None:
-        """A load check that could not run counts, since a wheel may need a driver or a sibling that only tests have."""
-        name = best_for(self._wheels[cell.id], None).name
-        receipts = (receipt for file in self._wheels[cell.id] for receipt in self._tests_of(file.name))
-        tried = {receipt.conditions.python for receipt in receipts if receipt.kind == "load"}
-        for python in (cell.python,) if cell.python else self._plan.config.pythons:
+        """Checks that a load check of a cell's wheel was tried with each of its Pythons.
+
+        One that could not run counts, since a wheel may need a driver or a sibling that only the tests have.
+        """
+        files = self._wheels[cell.id]
+        name = best_for(files, None).name
+        tried = set()
+        for receipt in self._tests_of_all(files):
+            if receipt.kind == "load":
+                tried.add(receipt.conditions.python)
+
+        pythons = self._plan.config.pythons
+        if cell.python:
+            pythons = (cell.python,)
+        for python in pythons:
             if tried.isdisjoint([str(python), None]):
                 self._found.missing.append(f"the load check of {name} with Python {python}")
 
     def _check_test(self, test: TestCell) -> None:
-        receipts = [each for file in self._to_test(test.build, test) for each in self._tests_of(file.name)]
-        receipts = [receipt for receipt in receipts if _is_run_of(test, receipt)]
+        """Records a planned test as missing, unless some receipt proves that it passed for this release."""
+        files = self._files_used_by(test.build, test)
+        receipts = [receipt for receipt in self._tests_of_all(files) if _is_run_of(test, receipt)]
         if any(receipt.status == "failed" for receipt in receipts):
             return  # It is among the refusals.
-        doubts = [self._why_not_enough(receipt, test) for receipt in receipts]
-        if not doubts:
+
+        objections = [self._why_not_enough(receipt, test) for receipt in receipts]
+        if not objections:
             self._found.missing.append(test.id)
-        elif all(doubts):
-            self._found.missing.append(f"{test.id} ({doubts[0]})")
+        elif all(objections):
+            self._found.missing.append(f"{test.id} ({objections[0]})")
 
     def _why_not_enough(self, receipt: TestReceipt, test: TestCell) -> str:
-        """Say why the receipt of a test does not prove it for this release, or return nothing if it does."""
+        """Returns why a receipt does not prove a test for this release, or an empty string if it does."""
         source, conditions = receipt.source, receipt.conditions
         if receipt.status != "passed":
             return "it did not run"
@@ -148,27 +190,46 @@ class _Comparison:
             return f"it ran the tests of the commit {source.commit[:12]}"
         if source and not source.clean and not self._found.uncommitted:
             return f"it ran with changes to {some_of(source.changed)}"
+        return self._why_siblings_differ(receipt, test)
+
+    def _why_siblings_differ(self, receipt: TestReceipt, test: TestCell) -> str:
+        """Returns which sibling package a test took from outside this release, or an empty string if none."""
+        conditions = receipt.conditions
         for cell in self._plan.companions(test.build, test.environment):
             if normalised(cell.package.name or "") in test.outside_siblings:
                 continue  # The table has this test take it from elsewhere.
-            names = [file.name for file in self._to_test(cell, test)]
+            names = [file.name for file in self._files_used_by(cell, test)]
             if not names or normalised(names[0].partition("-")[0]) not in conditions.installed:
                 continue  # Nothing required it.
             if all(conditions.companions.get(name) != self._digests[name] for name in names):
                 return f"it ran without this release's {names[0]}"
         return ""
 
-    def _to_test(self, cell: BuildCell, test: TestCell) -> Sequence[Path]:
-        """Return the files of a cell that a test may have used: on a GPU the variant for it, and else any."""
-        files, capability = self._wheels.get(cell.id, ()), test.environment.capability
-        return [best_for(files, capability)] if files and capability else files
+    def _files_used_by(self, cell: BuildCell, test: TestCell) -> Sequence[Path]:
+        """Returns the files of a cell that a test may have used: the variant for its GPU, or else any of them."""
+        files = self._wheels.get(cell.id, ())
+        capability = test.environment.capability
+        if files and capability:
+            return [best_for(files, capability)]
+        return files
+
+    def _tests_of_all(self, files: Sequence[Path]) -> list[TestReceipt]:
+        """Returns the receipts of the load checks and tests of several files."""
+        receipts = []
+        for file in files:
+            receipts += self._tests_of(file.name)
+        return receipts
 
     def _tests_of(self, name: str) -> list[TestReceipt]:
+        """Returns the receipts of the load checks and tests that ran with exactly this file's contents."""
         return [receipt for receipt in self._receipts.tests if receipt.conditions.sha256 == self._digests[name]]
 
 
 def _is_run_of(test: TestCell, receipt: TestReceipt) -> bool:
-    """Outside the test matrix, a machine with a GPU runs the command only there, and that covers the CPU too."""
+    """Says whether a receipt is that of a planned test, or of a run that covers it.
+
+    Outside the test matrix, a machine with a GPU runs the command only on that GPU, which covers the CPU test too.
+    """
     if receipt.id == test.id:
         return True
     is_on_cpu = test.environment.gpu is None and not test.environment.is_on_cpu_device

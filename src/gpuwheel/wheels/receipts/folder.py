@@ -23,11 +23,11 @@ class Receipts:
     builds: list[BuildReceipt] = field(default_factory=list)
     tests: list[TestReceipt] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
-    """The names of files that count as no receipt."""
+    """The names of the files that are not valid receipts."""
 
     @classmethod
     def beside(cls, files_folder: Path) -> "Receipts":
-        """Read the receipts of the files in a folder. It need not have any."""
+        """Reads the receipts of the files in a folder. It need not have any."""
         receipts = cls(files_folder / FOLDER_NAME)
         for path in sorted(receipts.folder.glob("*.json")):
             receipt = _read(path)
@@ -40,46 +40,61 @@ class Receipts:
         return receipts
 
     def of_build(self, digests: dict[str, str]) -> BuildReceipt | None:
-        """Return the receipt of the build that made exactly these files."""
-        return next((receipt for receipt in self.builds if receipt.files == digests), None)
+        """Returns the receipt of the build that made exactly these files."""
+        for receipt in self.builds:
+            if receipt.files == digests:
+                return receipt
+        return None
 
     def path_of(self, receipt: Receipt) -> Path:
         return self.folder / _file_name(receipt)
 
 
 def digests_of(files: Iterable[Path]) -> dict[str, str]:
+    """Returns the sha256 of each file, by file name."""
     return {file.name: file_digest(file) for file in files}
 
 
 def write_receipt(receipt: Receipt, folder: Path) -> None:
-    """Save a receipt in place of that of an earlier try at the same thing with the same file."""
+    """Saves a receipt, replacing that of an earlier attempt at the same build or test of the same file."""
     path = folder / _file_name(receipt)
     if isinstance(receipt, TestReceipt):
         if receipt.status == "not-run" and path.exists():
-            return  # What another machine found out still holds.
+            return  # Keep the result from a machine that could run the test.
         if receipt.status == "passed" and not receipt.conditions.is_custom:
             (folder / _test_file_name(receipt, is_custom=True)).unlink(missing_ok=True)
+
     with replacing(path) as scratch:
         scratch.write_bytes(msgspec.json.format(msgspec.json.encode(receipt), indent=2) + b"\n")
 
 
 def _file_name(receipt: Receipt) -> str:
+    """Returns the name under which a receipt is saved, which has its id and a digest of its files."""
     if isinstance(receipt, TestReceipt):
         return _test_file_name(receipt, is_custom=receipt.conditions.is_custom)
     return f"{receipt.id}.{short_digest(*sorted(receipt.files.values()))}.json"
 
 
 def _test_file_name(receipt: TestReceipt, *, is_custom: bool) -> str:
-    """A run with other settings has a file of its own, so that it cannot erase a failure of the real tests."""
-    return f"{receipt.id}.{receipt.conditions.sha256[:12]}{'.custom' if is_custom else ''}.json"
+    """Returns the name under which a test's receipt is saved.
+
+    A run with custom settings has a file of its own, so that it cannot erase a failure of the real tests.
+    """
+    stem = f"{receipt.id}.{receipt.conditions.sha256[:12]}"
+    if is_custom:
+        stem += ".custom"
+    return f"{stem}.json"
 
 
 def _read(path: Path) -> Receipt | None:
-    """Return None for a file that is damaged, is of a later format, or has another receipt's name."""
+    """Reads a receipt. Returns None if the file is damaged, is of a later format, or has another receipt's name."""
     try:
         if not path.is_file() or path.stat().st_size > limits.RECEIPT_BYTES:
             return None
         receipt: Receipt = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Receipt)
     except (OSError, ValueError, RecursionError, msgspec.DecodeError):
         return None
-    return receipt if receipt.format == FORMAT and path.name == _file_name(receipt) else None
+
+    if receipt.format != FORMAT or path.name != _file_name(receipt):
+        return None
+    return receipt

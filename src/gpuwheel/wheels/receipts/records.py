@@ -1,4 +1,4 @@
-"""What a receipt says. docs/receipts.md describes the fields, which users' programs may read."""
+"""The types of receipts. docs/receipts.md describes their fields, which users' programs may read."""
 
 from typing import Literal
 
@@ -14,25 +14,27 @@ class CheckoutState(msgspec.Struct, frozen=True):
     """The state of the git checkout that a build or a test took its files from."""
 
     commit: str | None
-    """None outside a checkout, and before its first commit."""
+    """The commit's id. None outside a checkout, and before its first commit."""
     clean: bool = True
     changed: tuple[str, ...] = ()
     """Some of the files that differ from the commit."""
 
 
 class BuildReceipt(msgspec.Struct, frozen=True, tag="build", tag_field="receipt"):
-    """Says that a cell made some files, which passed its audit."""
+    """The record that a cell built some files, and that they passed its audit."""
 
     format: int
     id: str
     files: dict[str, str]
-    """The sha256 of each, by name."""
+    """The sha256 of each file, by its name."""
     source: CheckoutState
     reused: dict[str, CheckoutState | None] = {}
     """The cells that went into it from an earlier build, by id, with their source if they came with a receipt."""
 
 
 class GpuInUse(msgspec.Struct, frozen=True):
+    """The GPUs that a test ran on."""
+
     model: str
     architecture: str
     count: int
@@ -41,12 +43,12 @@ class GpuInUse(msgspec.Struct, frozen=True):
 
 
 class Conditions(msgspec.Struct, frozen=True):
-    """What exactly a load check or a test tried, and with what."""
+    """The exact wheel that a load check or a test tried, and the environment that it ran in."""
 
     sha256: str
-    """Of the wheel."""
+    """The wheel's digest."""
     python: str | None = None
-    """None if no Python of this machine could install the wheel."""
+    """The Python's version. None if no Python of this machine could install the wheel."""
     companions: dict[str, str] = {}
     """The sha256 of each wheel of the repository's other packages that was installed with it, by file name."""
     installed: dict[str, str] = {}
@@ -79,15 +81,17 @@ class KernelReport(msgspec.Struct, frozen=True):
             text = f"{self.launched_count} of {counted(self.total, 'kernel')} launched"
         else:
             text = f"the wheel holds no kernels, and {counted(self.other_count, 'other')} launched"
-        return f"{text}, as far as could be seen: {self.problem}" if self.problem else text
+        if self.problem:
+            text += f", as far as could be seen: {self.problem}"
+        return text
 
 
 class FilesRead(msgspec.Struct, frozen=True):
-    """What a test command read of the project."""
+    """The files of the project that a test command read."""
 
     digest: str
     paths: tuple[str, ...] | None
-    """None if it may have read anything."""
+    """Their paths from the project's folder. None if the command may have read anything."""
 
 
 class ResultOrigin(msgspec.Struct, frozen=True):
@@ -99,12 +103,16 @@ class ResultOrigin(msgspec.Struct, frozen=True):
     """`trusted`, or the name of a pull request."""
 
     def __str__(self) -> str:
-        place = f"in run {self.run}" if self.run else "earlier"
-        return f"{place}, for the commit {self.commit[:12]}" if self.commit else place
+        text = "earlier"
+        if self.run:
+            text = f"in run {self.run}"
+        if self.commit:
+            text += f", for the commit {self.commit[:12]}"
+        return text
 
 
 class TestInputs(msgspec.Struct, frozen=True):
-    """What a later run compares, beside the GPU, in order to tell whether a result still holds."""
+    """The inputs of a test other than its GPU, which a later run compares to tell if it can reuse the result."""
 
     set_up: str
     """A digest of the wheels, the settings, the resolved environment and gpuwheel itself."""
@@ -113,7 +121,7 @@ class TestInputs(msgspec.Struct, frozen=True):
 
 
 class TestReceipt(msgspec.Struct, frozen=True, tag="test", tag_field="receipt"):
-    """Says how a load check or a test of one wheel ended."""
+    """The record of how a load check or a test of one wheel ended."""
 
     format: int
     id: str
@@ -128,7 +136,8 @@ class TestReceipt(msgspec.Struct, frozen=True, tag="test", tag_field="receipt"):
     """How many tests passed, failed and were skipped, if the command left a report."""
     kernels: KernelReport | None = None
     inputs: TestInputs | None = None
-    """Only the pipeline records these."""
+    """What a later run needs in order to reuse the result. Only the pipeline records it."""
+
     is_reused: bool = False
     """Whether the test did not run for `source`, and this is the result of the run that `inputs` names."""
 

@@ -1,4 +1,4 @@
-"""Finds out which commit a project's files are, and whether any differ from it."""
+"""Finds out which commit a project is checked out at, and which files differ from it."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -6,18 +6,21 @@ from pathlib import Path
 from gpuwheel.core.git import commit_of, git, repository_of
 from gpuwheel.wheels.receipts.records import CheckoutState
 
-_MOST_NAMED = 20
+_MAX_CHANGED_FILES = 20
 
 
 def read_source(project: Path, untracked: Iterable[Path] = ()) -> CheckoutState:
-    """Return the checkout's commit, with the tracked files that differ from it.
+    """Returns the checkout's commit, with the tracked files that differ from it.
 
     A file that git does not track counts as a change only if it is among `untracked`, which are those that were used.
     """
     root = repository_of(project)
-    commit = commit_of(root, "HEAD") if root else None
-    if root is None or commit is None:
+    if root is None:
         return CheckoutState(None)
+    commit = commit_of(root, "HEAD")
+    if commit is None:
+        return CheckoutState(None)
+
     options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=untracked"]
     used = set(untracked)
     changed = []
@@ -25,11 +28,11 @@ def read_source(project: Path, untracked: Iterable[Path] = ()) -> CheckoutState:
         state, name = entry[:2], entry[3:]
         if state != "??" or root / name in used:
             changed.append(name.encode(errors="replace").decode())
-    return CheckoutState(commit, not changed, tuple(changed[:_MOST_NAMED]))
+    return CheckoutState(commit, not changed, tuple(changed[:_MAX_CHANGED_FILES]))
 
 
 def source_throughout(before: CheckoutState, after: CheckoutState) -> CheckoutState:
-    """Return the source of work during which the checkout may have changed. It is clean only if it stayed so."""
+    """Merges the states of a checkout before and after some work. It is clean only if it stayed unchanged."""
     changed = [*before.changed, *after.changed]
     if before.commit != after.commit:
         changed.append("HEAD")
