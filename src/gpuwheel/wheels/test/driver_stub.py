@@ -1,4 +1,4 @@
-"""Lends a load check the stubs of NVIDIA's driver, which define its functions and do nothing."""
+"""Gives a load check stubs of NVIDIA's driver libraries, which define their functions and do nothing."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -15,19 +15,29 @@ _PACKAGES = {"libcuda.so.1": "cuda-driver-dev_{subdir}", "libnvidia-ml.so.1": "c
 
 
 def with_driver_stubs(
-    env: Mapping[str, str], lacking: Sequence[str], folder: Path, *, offline: bool
+    env: Mapping[str, str], missing: Sequence[str], folder: Path, *, offline: bool
 ) -> dict[str, str] | None:
-    """Return variables with which the driver's libraries are found as stubs. None if no stub would help."""
+    """Returns `env` with stubs of the driver's libraries on the library path, linked from `folder`.
+
+    Returns None if none of the `missing` libraries has a stub, or if the stubs would have to be fetched offline.
+    """
     platform, variable = this_platform(), this_host().library_path_variable
-    if not variable or _PACKAGES.keys().isdisjoint(lacking):
+    if not variable or _PACKAGES.keys().isdisjoint(missing):
         return None
+
     packages = tuple(package.format(subdir=platform.conda_subdir) for package in _PACKAGES.values())
     recipe = Recipe("tool", "driver-stubs", platform, packages)
     installed = find_installed(recipe)
     if installed is None and offline:
         return None
     prefix = (installed or obtain(recipe)).prefix
+
     make_empty(folder)
     for name in _PACKAGES:
-        (folder / name).symlink_to(next(prefix.glob(f"targets/*/lib/stubs/{name.removesuffix('.1')}")))
-    return {**env, variable: os.pathsep.join(filter(None, [env.get(variable), str(folder)]))}
+        stub = next(prefix.glob(f"targets/*/lib/stubs/{name.removesuffix('.1')}"))
+        (folder / name).symlink_to(stub)
+
+    library_path = str(folder)
+    if env.get(variable):
+        library_path = env[variable] + os.pathsep + library_path
+    return {**env, variable: library_path}

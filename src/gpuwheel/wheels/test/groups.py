@@ -33,27 +33,35 @@ ANY_GPU = Gpu("gpu", "nvidia", "")
 
 @dataclass(frozen=True)
 class WheelUnderTest:
+    """A wheel file, with what is known of how it was built and of how to test it."""
+
     contents: Contents
     stamp: Stamp | None
     """What it was built as. None if gpuwheel did not build it."""
     package: Package | None
     """Its package in the table, if there is one."""
     pythons: tuple[Python, ...]
-    """Those to test it with."""
+    """The Pythons to test it with."""
 
     @classmethod
     def made_by(cls, cell: BuildCell, path: Path, config: Config) -> "WheelUnderTest":
-        stamp = read_stamp(path) if cell.is_variant else None
-        return cls(
-            _read(path), stamp or Stamp.of(cell, ()), cell.package, (cell.python,) if cell.python else config.pythons
-        )
+        """Describes the wheel that a cell of the plan has built."""
+        stamp = None
+        if cell.is_variant:
+            stamp = read_stamp(path)
+        pythons = config.pythons
+        if cell.python:
+            pythons = (cell.python,)
+        return cls(_read_wheel(path), stamp or Stamp.of(cell, ()), cell.package, pythons)
 
     @classmethod
     def read(cls, path: Path, config: Config | None, *, offline: bool) -> "WheelUnderTest":
-        """Describe a file from its own name and stamp."""
+        """Describes a wheel from its file name and its stamp, without a plan."""
         stamp = read_stamp(path)
-        package = config.package_named(stamp.project) if config and stamp else None
-        return cls(_read(path), stamp, package, tuple(_pythons_for(path, stamp, offline=offline)))
+        package = None
+        if config and stamp:
+            package = config.package_named(stamp.project)
+        return cls(_read_wheel(path), stamp, package, tuple(_pythons_for(path, stamp, offline=offline)))
 
     @property
     def path(self) -> Path:
@@ -62,28 +70,37 @@ class WheelUnderTest:
     @property
     def toolkits_by_major(self) -> dict[int, str]:
         """The newest CUDA toolkit of each major version that it promises, from the oldest to the newest."""
-        toolkits = map(Toolkit.named, self.stamp.gpus if self.stamp else ())
-        by_age = sorted((toolkit for toolkit in toolkits if toolkit.cuda), key=lambda toolkit: toolkit.numbers)
-        return {toolkit.numbers[0]: str(toolkit) for toolkit in by_age}
+        if self.stamp is None:
+            return {}
+        toolkits = [toolkit for toolkit in map(Toolkit.named, self.stamp.gpus) if toolkit.cuda]
+        toolkits.sort(key=lambda toolkit: toolkit.numbers)
+        return {toolkit.numbers[0]: str(toolkit) for toolkit in toolkits}
 
     def cuda_major_in(self, environment: TestEnvironment) -> int | None:
-        """Return the major version of CUDA that it runs with: that of the environment, or else its own newest."""
+        """Returns the major version of CUDA that it runs with: that of the environment, or else its own newest."""
         if environment.cuda:
             return parse_version(environment.cuda)[0]
-        return max(self.toolkits_by_major if self.stamp else majors_with_extras(self.contents), default=None)
+        if self.stamp:
+            return max(self.toolkits_by_major, default=None)
+        return max(majors_with_extras(self.contents), default=None)
 
     def is_for(self, gpu: Gpu | None) -> bool:
-        """Say whether it is meant to run on a GPU. Only a variant with a part of its cell's code is not for all."""
+        """Says whether it is meant to run on a GPU. Only a variant with a part of its cell's code is not for all."""
         if gpu is None or self.stamp is None or self.stamp.split is None:
             return True
         return gpu.vendor == "nvidia" and self.stamp.split.distance_to(gpu.capability) is not None
 
     def id_of(self, kind: str, name: str) -> str:
-        return self.package.id_of(kind, name) if self.package else f"{kind}-{name}"
+        """Returns the id of a load check or a test, which has the package's label if the table has several."""
+        if self.package:
+            return self.package.id_of(kind, name)
+        return f"{kind}-{name}"
 
 
 @dataclass(frozen=True)
 class Test:
+    """One run of the test command, in one environment."""
+
     id: str
     environment: TestEnvironment
     settings: TestSettings
@@ -97,7 +114,7 @@ class TestGroup:
     environment: TestEnvironment
     """Decides the Python and the CUDA runtime that are installed."""
     settings: TestSettings
-    """Those of the load check."""
+    """The settings of the load check."""
     tests: tuple[Test, ...]
     siblings: Siblings
     is_matrix_row: bool = False
@@ -110,13 +127,14 @@ class TestGroup:
 
 @dataclass(frozen=True)
 class SettingChanges:
-    """What the command line asks for in place of a test's own settings."""
+    """The test settings that options on the command line override."""
 
     command: str | None = None
     sanitizer: SanitizerTool | None = None
     no_witness: bool = False
 
     def applied_to(self, settings: TestSettings) -> TestSettings:
+        """Returns the settings with these overrides applied."""
         return structs.replace(
             settings,
             command=self.command or settings.command,
@@ -130,7 +148,7 @@ class TestSelection:
     """Which tests a wheel gets outside the test matrix."""
 
     config: Config | None
-    """Its settings win over those that the wheel recorded."""
+    """The project's table, whose settings win over those in the wheel's stamp."""
     at_hand: WheelsAtHand
     changes: SettingChanges = field(default_factory=SettingChanges)
     promised_only: bool = False
@@ -139,7 +157,7 @@ class TestSelection:
 
 
 def group_of_row(row: TestCell, path: Path, at_hand: WheelsAtHand, config: Config) -> TestGroup:
-    """Return the group of one row of the test matrix. `path` is the wheel of its cell."""
+    """Returns the group of one row of the test matrix. `path` is the wheel of its cell."""
     wheel = WheelUnderTest.made_by(row.build, path, config)
     test = Test(row.id, row.environment, row.settings)
     siblings = at_hand.siblings_of(row.build.package.name, row.environment.coordinates, config, row.outside_siblings)
@@ -149,96 +167,155 @@ def group_of_row(row: TestCell, path: Path, at_hand: WheelsAtHand, config: Confi
 def groups_of_promise(
     wheel: WheelUnderTest, platform: Platform, selection: TestSelection, hardware: Hardware
 ) -> Iterator[TestGroup]:
-    """Yield, for each Python, the tests of a wheel on the CPU and on each GPU that it promises."""
+    """Yields, for each Python, the groups that test a wheel on the CPU and on each GPU that it promises."""
     stamp = wheel.stamp
     for python in wheel.pythons:
         on_cpu = TestEnvironment(platform, python, None)
         if stamp:
             on_cpu = replace(on_cpu, toolkit=stamp.toolkit, framework=stamp.release)
-        on_gpus = _on_gpus(on_cpu, stamp, hardware, promised_only=selection.promised_only)
-        on_gpus = [place for place in on_gpus if wheel.is_for(place.gpu)]
+        on_gpus = _gpu_environments(on_cpu, stamp, hardware, promised_only=selection.promised_only)
 
         # An older CUDA whose runtime comes from an extra gets an installation of its own.
-        older = list(wheel.toolkits_by_major.items())[:-1]
-        apart = {major: toolkit for major, toolkit in older if major in majors_with_extras(wheel.contents)}
-        together = [place for place in on_gpus if wheel.cuda_major_in(place) not in apart]
-        yield _group(wheel, on_cpu, [on_cpu, *together], selection)
-        for major, toolkit in apart.items():
-            places = [place for place in on_gpus if wheel.cuda_major_in(place) == major]
-            yield _group(wheel, replace(on_cpu, toolkit=toolkit), places, selection)
+        older_toolkits = _older_toolkits_with_extras(wheel)
+        together = [on_cpu]
+        separate: dict[int, list[TestEnvironment]] = {}
+        for environment in on_gpus:
+            if not wheel.is_for(environment.gpu):
+                continue
+            major = wheel.cuda_major_in(environment)
+            if major is not None and major in older_toolkits:
+                separate.setdefault(major, []).append(environment)
+            else:
+                together.append(environment)
 
-        # So do SYCL libraries, with oneAPI's CPU device.
-        for toolkit in stamp.gpus if stamp and stamp.toolkit is None and not selection.load_only else ():
-            environment = replace(on_cpu, toolkit=toolkit)
-            if environment.is_on_cpu_device:
-                yield _group(wheel, environment, [environment], selection)
+        yield _make_group(wheel, on_cpu, together, selection)
+        for major, toolkit in older_toolkits.items():
+            yield _make_group(wheel, replace(on_cpu, toolkit=toolkit), separate.get(major, []), selection)
+
+        if not selection.load_only:
+            yield from _cpu_device_groups(wheel, on_cpu, selection)
 
 
-def _group(
-    wheel: WheelUnderTest, environment: TestEnvironment, places: Sequence[TestEnvironment], selection: TestSelection
+def _cpu_device_groups(wheel: WheelUnderTest, on_cpu: TestEnvironment, selection: TestSelection) -> Iterator[TestGroup]:
+    """Yields a group of its own for the SYCL libraries of a wheel for several toolkits, on oneAPI's CPU device."""
+    if wheel.stamp is None or wheel.stamp.toolkit is not None:
+        return
+    for toolkit in wheel.stamp.gpus:
+        environment = replace(on_cpu, toolkit=toolkit)
+        if environment.is_on_cpu_device:
+            yield _make_group(wheel, environment, [environment], selection)
+
+
+def _older_toolkits_with_extras(wheel: WheelUnderTest) -> dict[int, str]:
+    """Returns the wheel's CUDA toolkits, but for the newest, that have an extra such as `cu12`, by major version."""
+    toolkits = {}
+    for major, toolkit in list(wheel.toolkits_by_major.items())[:-1]:
+        if major in majors_with_extras(wheel.contents):
+            toolkits[major] = toolkit
+    return toolkits
+
+
+def _make_group(
+    wheel: WheelUnderTest,
+    environment: TestEnvironment,
+    test_environments: Sequence[TestEnvironment],
+    selection: TestSelection,
 ) -> TestGroup:
+    """Returns a group that installs a wheel for `environment`, with a test for each of `test_environments`.
+
+    Tests that are not worth running are left out.
+    """
     tests = []
-    for place in () if selection.load_only else places:
-        test = _test(wheel, place, selection.config)
-        if is_worth_running(selection.changes.applied_to(test.settings), place):
-            tests.append(test)
-    loading = _test(wheel, environment, selection.config)
-    siblings = Siblings()
-    if wheel.stamp:
-        config = selection.config if wheel.package else None
-        outside = outside_siblings(config.settings_for(wheel.stamp.cell, loading.id).siblings if config else {})
-        siblings = selection.at_hand.siblings_of(wheel.stamp.project, environment.coordinates, config, outside)
-    return TestGroup(wheel, environment, loading.settings, tuple(tests), siblings)
+    if not selection.load_only:
+        for test_environment in test_environments:
+            test = _make_test(wheel, test_environment, selection.config)
+            if is_worth_running(selection.changes.applied_to(test.settings), test_environment):
+                tests.append(test)
+
+    load_check = _make_test(wheel, environment, selection.config)
+    return TestGroup(wheel, environment, load_check.settings, tuple(tests), _siblings_for(wheel, load_check, selection))
 
 
-def _test(wheel: WheelUnderTest, environment: TestEnvironment, config: Config | None) -> Test:
-    test_id, stamp = wheel.id_of("test", environment.name), wheel.stamp
-    if config and (stamp is None or wheel.package):
-        settings = settings_of_test(config, stamp.cell if stamp else test_id, test_id)
+def _siblings_for(wheel: WheelUnderTest, test: Test, selection: TestSelection) -> Siblings:
+    """Returns where the repository's other packages come from in a test. The table counts only if it has the wheel."""
+    stamp = wheel.stamp
+    if stamp is None:
+        return Siblings()
+
+    coordinates = test.environment.coordinates
+    if selection.config is None or wheel.package is None:
+        return selection.at_hand.siblings_of(stamp.project, coordinates, None, outside_siblings({}))
+    outside = outside_siblings(selection.config.settings_for(stamp.cell, test.id).siblings)
+    return selection.at_hand.siblings_of(stamp.project, coordinates, selection.config, outside)
+
+
+def _make_test(wheel: WheelUnderTest, environment: TestEnvironment, config: Config | None) -> Test:
+    """Returns a wheel's test in one environment. Its settings are the table's if that applies, or else the stamp's."""
+    test_id = wheel.id_of("test", environment.name)
+    stamp = wheel.stamp
+    if config and stamp is None:
+        settings = settings_of_test(config, test_id, test_id)
+    elif config and stamp and wheel.package:
+        settings = settings_of_test(config, stamp.cell, test_id)
+    elif stamp:
+        settings = stamp.test
     else:
-        settings = stamp.test if stamp else TestSettings()
+        settings = TestSettings()
     return Test(test_id, environment, settings)
 
 
-def _on_gpus(
+def _gpu_environments(
     on_cpu: TestEnvironment, stamp: Stamp | None, hardware: Hardware, *, promised_only: bool
 ) -> list[TestEnvironment]:
-    """Return an environment for each promised GPU and toolkit, and then for this machine's other GPUs."""
+    """Returns an environment for each promised GPU and toolkit, and then for this machine's other GPUs."""
     vendors_here = {device.architecture: device.vendor for device in hardware.devices}
     if stamp is None:
-        gpus_here = [_gpu(architecture, architecture) for architecture in sorted(vendors_here)]
+        gpus_here = [_make_gpu(architecture, architecture) for architecture in sorted(vendors_here)]
         return [replace(on_cpu, gpu=gpu) for gpu in gpus_here or [ANY_GPU]]
 
     environments = []
+    promised = set()
     for toolkit, gpus in stamp.gpus.items():
-        environments += [replace(on_cpu, toolkit=toolkit, gpu=_gpu(*gpu)) for gpu in gpus.items()]
+        for name, architecture in gpus.items():
+            environments.append(replace(on_cpu, toolkit=toolkit, gpu=_make_gpu(name, architecture)))
+            promised.add(architecture)
     if promised_only:
         return environments
-    promised = {architecture for gpus in stamp.gpus.values() for architecture in gpus.values()}
+
     for architecture in sorted(vendors_here.keys() - promised):
         for toolkit in stamp.gpus:
             if Toolkit.named(toolkit).vendor == vendors_here[architecture]:
-                environments.append(replace(on_cpu, toolkit=toolkit, gpu=_gpu(architecture, architecture)))
+                environments.append(replace(on_cpu, toolkit=toolkit, gpu=_make_gpu(architecture, architecture)))
     return environments
 
 
-def _read(wheel: Path) -> Contents:
+def _read_wheel(wheel: Path) -> Contents:
+    """Reads a wheel's contents, and raises InputError if it is damaged."""
     try:
         return read_contents(wheel)
     except MalformedError as error:
         raise InputError(f"cannot be read: {error}", where=str(wheel), remedy="Copy or build it again.") from error
 
 
-def _gpu(name: str, architecture: str) -> Gpu:
-    known = gpu_of_architecture(architecture)
-    return Gpu(name, known.vendor if known else "nvidia", architecture)
+def _make_gpu(name: str, architecture: str) -> Gpu:
+    """Returns a GPU with the vendor of its architecture. An unknown architecture counts as NVIDIA's."""
+    vendor = "nvidia"
+    if known := gpu_of_architecture(architecture):
+        vendor = known.vendor
+    return Gpu(name, vendor, architecture)
 
 
 def _pythons_for(wheel: Path, stamp: Stamp | None, *, offline: bool) -> list[Python]:
+    """Returns the Pythons to test a wheel with: those of its ABI tags, or those in its stamp, or the running one."""
     name = WheelName.parse(wheel.name)
     assert name is not None
-    if tied := sorted({tag.abi for tag in name.tags if re.fullmatch(r"cp3\d+t?", tag.abi)}):
-        return [Python.parse(abi) for abi in tied]
-    named = [Python.parse(text) for text in stamp.pythons] if stamp else []
-    # Offline, the named ones may all be missing, while the running one is certainly there.
-    return list(dict.fromkeys([*named, Python.running()])) if offline or not named else named
+    if abis := sorted({tag.abi for tag in name.tags if re.fullmatch(r"cp3\d+t?", tag.abi)}):
+        return [Python.parse(abi) for abi in abis]
+
+    if stamp is None or not stamp.pythons:
+        return [Python.running()]
+    pythons = [Python.parse(text) for text in stamp.pythons]
+    if offline:
+        # The stamp's Pythons may all be missing, while the running one is certainly there.
+        return list(dict.fromkeys([*pythons, Python.running()]))
+    return pythons

@@ -16,46 +16,68 @@ _GUARD = "_gpuwheel_import_guard"
 
 
 def hide_sources(wheels: Sequence[Contents], venv: VirtualEnv, project: Path, copy: Path) -> None:
-    """Make the wheels' modules come from the environment, and never from a project or its copy, if it has one."""
-    names = sorted({name for wheel in wheels for name in top_level_modules(wheel)})
+    """Makes the wheels' modules come from the environment, and never from the project or from its copy, if any."""
+    names: set[str] = set()
+    for wheel in wheels:
+        names.update(top_level_modules(wheel))
+    source_folders = [str(copy), str(project.resolve())]
+
     shutil.copy(Path(__file__).with_name("import_guard.py"), venv.site_packages / f"{_GUARD}.py")
-    call = f"import {_GUARD}; {_GUARD}.install({names!a}, {[str(copy), str(project.resolve())]!a})\n"
+    call = f"import {_GUARD}; {_GUARD}.install({sorted(names)!a}, {source_folders!a})\n"
     (venv.site_packages / f"{_GUARD}.pth").write_text(call, encoding="ascii")
     if copy.is_dir():
-        _unmake_packages(wheels, copy)
+        _delete_init_files(wheels, copy)
 
 
-def _unmake_packages(wheels: Sequence[Contents], copy: Path) -> None:
-    """Delete from a copy the `__init__.py` of each of the wheels' outermost packages.
+def _delete_init_files(wheels: Sequence[Contents], copy: Path) -> None:
+    """Deletes from a copy the `__init__.py` of each of the wheels' outermost packages.
 
     pytest then takes tests that lie inside such a package for a package of their own, and does not load the sources
     around them by their path.
     """
-    packages = [package for wheel in wheels for package in _outermost_packages(wheel)]
+    packages = []
+    for wheel in wheels:
+        packages += _outermost_packages(wheel)
+
     for file in list(copy.rglob("__init__.py")):
         if any(_is_source_of(package, file.parent, copy) for package in packages):
             file.unlink()
 
 
 def _is_source_of(package: PurePosixPath, folder: Path, copy: Path) -> bool:
-    """Say whether a folder of the copy is a package's source. One inside another package, as in tests/demo, is not."""
+    """Says whether a folder of the copy is a package's source.
+
+    A folder of that name inside another package, such as tests/demo, is not.
+    """
     depth = len(package.parts)
     if folder.relative_to(copy).parts[-depth:] != package.parts or not folder.resolve().is_relative_to(copy.resolve()):
         return False
+
     import_root = folder.parents[depth - 1]
     return import_root == copy or not (import_root / "__init__.py").exists()
 
 
 def _outermost_packages(wheel: Contents) -> list[PurePosixPath]:
-    """Return the folders that have an `__init__.py` and are not inside another such. Namespaces may lie above them."""
-    paths = (PurePosixPath(installed_path(member.name)) for member in wheel.members)
-    packages = {path.parent for path in paths if path.name == "__init__.py"}
+    """Returns the wheel's packages that are not inside another package. Namespace packages may lie above them."""
+    packages = set()
+    for member in wheel.members:
+        path = PurePosixPath(installed_path(member.name))
+        if path.name == "__init__.py":
+            packages.add(path.parent)
     names = top_level_modules(wheel)
-    return [each for each in packages if each.parts and each.parts[0] in names and packages.isdisjoint(each.parents)]
+
+    outermost = []
+    for package in packages:
+        if package.parts and package.parts[0] in names and packages.isdisjoint(package.parents):
+            outermost.append(package)
+    return outermost
 
 
 def check_still_installed(wheels: Sequence[Contents], venv: VirtualEnv, moment: str) -> None:
-    """Raise an error unless the environment has the wheels' code exactly. `moment` says when, as in "after …"."""
+    """Raises an error if any installed module or library differs from the one in its wheel.
+
+    `moment` begins the error's message, as in "after the test command".
+    """
     site_packages = venv.site_packages
     for wheel in wheels:
         code = _code_of(wheel)
@@ -69,14 +91,20 @@ def check_still_installed(wheels: Sequence[Contents], venv: VirtualEnv, moment: 
 
 
 def _code_of(wheel: Contents) -> list[Member]:
-    """Return the modules and libraries that go to site-packages."""
+    """Returns the wheel's modules and libraries that go to site-packages and have a digest to compare."""
     binaries = {binary.path for binary in wheel.binaries}
-    members = [member for member in wheel.members if member.name.endswith(".py") or member.name in binaries]
-    in_site_packages = [each for each in members if not installed_path(each.name).partition("/")[0].endswith(".data")]
-    return [member for member in in_site_packages if member.digest]
+    code = []
+    for member in wheel.members:
+        if not (member.name.endswith(".py") or member.name in binaries):
+            continue
+        top_folder = installed_path(member.name).partition("/")[0]
+        if member.digest and not top_folder.endswith(".data"):
+            code.append(member)
+    return code
 
 
 def _is_installed(member: Member, site_packages: Path) -> bool:
+    """Says whether site-packages has a member of a wheel with exactly its contents."""
     algorithm = member.digest.partition("=")[0]
     try:
         with (site_packages / installed_path(member.name)).open("rb") as file:

@@ -1,4 +1,4 @@
-"""Holds a GPU test to the kernels that it was seen to launch."""
+"""Checks that a GPU test launched kernels, and reports which of the wheel's own it did."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -18,20 +18,29 @@ class LaunchCheck:
     """Observes one run of a test command on a GPU, if the settings and the machine allow that."""
 
     def __init__(self, settings: TestSettings, wheel: Contents, device: Device, cuda: str, folder: Path) -> None:
-        self._settings, self._wheel, self._device, self._cuda = settings, wheel, device, cuda
-        self._obstacle = why_unavailable(device.vendor) if settings.witness else "the witness is turned off"
+        self._settings = settings
+        self._wheel = wheel
+        self._device = device
+        self._cuda = cuda
+        self._obstacle = "the witness is turned off"
+        """Why launches cannot be observed. Empty if they can."""
+        if settings.witness:
+            self._obstacle = why_unavailable(device.vendor)
         self._witness = Witness(folder)
         folder.mkdir()
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """Return the command's variables, with those that observing needs."""
-        return dict(env) if self._obstacle else self._witness.environment(env)
+        """Returns the command's variables, with those that observing needs."""
+        if self._obstacle:
+            return dict(env)
+        return self._witness.environment(env)
 
     @cached_property
     def report(self) -> KernelReport:
-        """What was launched. It is read once, after the command has ended."""
+        """Which kernels launched. It is read once, after the command has ended."""
         if self._obstacle:
             return KernelReport(observed=False, problem=self._obstacle)
+
         own = kernels_of(self._wheel, self._device.architecture, self._cuda)
         seen = self._witness.observed()
         return KernelReport(
@@ -44,14 +53,15 @@ class LaunchCheck:
             not_launched=tuple(sorted(demangle(own - seen.launched))),
         )
 
-    def what_lacks(self) -> GpuwheelError | None:
-        """Return why the launches do not make this a GPU test, or None if they do."""
+    def find_failure(self) -> GpuwheelError | None:
+        """Returns an error if the command launched too few kernels to count as a GPU test, or else None."""
         report, percent = self.report, self._settings.min_kernel_percent
-        if percent and self._settings.witness and (not report.observed or _share(report) < percent):
+        if percent and self._settings.witness and (not report.observed or _percent_launched(report) < percent):
             return GpuwheelError(
                 f"{report}, and test.min-kernel-percent asks for {percent}%",
                 remedy="Test more of the kernels, or ask for less on this GPU in an override.",
             )
+
         if report.problem:
             return None  # A launch may have gone unseen. The report says so.
         if report.total and not report.launched_count:
@@ -67,6 +77,8 @@ class LaunchCheck:
         return None
 
 
-def _share(report: KernelReport) -> float:
-    """Return the percentage of the wheel's kernels that launched. A wheel without any lacks none."""
-    return 100 * report.launched_count / report.total if report.total else 100
+def _percent_launched(report: KernelReport) -> float:
+    """Returns the percentage of the wheel's kernels that launched, which is 100 for a wheel without any."""
+    if not report.total:
+        return 100
+    return 100 * report.launched_count / report.total

@@ -1,6 +1,7 @@
 """Without an index, packs this interpreter's own packages into wheels, so that they install like any other."""
 
 import importlib.metadata
+import itertools
 from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 
@@ -17,12 +18,13 @@ _INSTALLER_FILES = {"INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json"
 def pack_installed(
     requirements: Iterable[Requirement], extras: Sequence[str], folder: Path, *, leave_out: Container[str]
 ) -> None:
-    """Pack what is installed of some requirements, and of theirs. What is not is left for the installer to name.
+    """Writes a wheel into `folder` for each installed distribution that some requirements need, even indirectly.
 
-    `leave_out` has the normalised names of projects that need no wheel.
+    One that is not installed is skipped, so that the installer reports it. `leave_out` has the normalised names of
+    projects that need no wheel.
     """
     seen: set[tuple[str, str]] = set()
-    waiting = [(requirement, extra) for requirement in requirements for extra in ("", *extras)]
+    waiting = list(itertools.product(requirements, ("", *extras)))
     while waiting:
         requirement, asking_extra = waiting.pop()
         if requirement.marker and not requirement.marker.evaluate({"extra": asking_extra}):
@@ -31,27 +33,51 @@ def pack_installed(
             distribution = importlib.metadata.distribution(requirement.name)
         except importlib.metadata.PackageNotFoundError:
             continue
+
+        name = canonicalize_name(requirement.name)
         for extra in ("", *requirement.extras):
-            key = (canonicalize_name(requirement.name), extra)
-            if key not in seen:
-                seen.add(key)
-                waiting += [(each, extra) for each in map(parse_requirement, distribution.requires or ()) if each]
-                if not extra and key[0] not in leave_out:
-                    _pack(distribution, folder)
+            if (name, extra) in seen:
+                continue
+            seen.add((name, extra))
+            for line in distribution.requires or ():
+                if dependency := parse_requirement(line):
+                    waiting.append((dependency, extra))
+            if not extra and name not in leave_out:
+                _pack(distribution, folder)
 
 
 def _pack(distribution: importlib.metadata.Distribution, folder: Path) -> None:
-    description = distribution.read_text("WHEEL") or ""
-    tags = [line.partition(":")[2].strip() for line in description.splitlines() if line.startswith("Tag:")]
-    # Scripts lie outside site-packages, and the installer makes them again from the entry points.
-    listed = [file for file in distribution.files or () if ".." not in file.parts and file.suffix != ".pyc"]
-    dist_info = next((file.parts[0] for file in listed if file.parts[0].endswith(".dist-info")), None)
-    if not tags or dist_info is None or '"editable": true' in (distribution.read_text("direct_url.json") or ""):
+    """Writes an installed distribution as a wheel, unless it is editable or was not installed from a wheel."""
+    tags = []
+    for line in (distribution.read_text("WHEEL") or "").splitlines():
+        if line.startswith("Tag:"):
+            tags.append(line.removeprefix("Tag:").strip())
+
+    listed = []
+    for file in distribution.files or ():
+        # Scripts lie outside site-packages, and the installer makes them again from the entry points.
+        if ".." not in file.parts and file.suffix != ".pyc":
+            listed.append(file)
+
+    dist_info = _find_dist_info(listed)
+    if not tags or dist_info is None:
         return
-    files = {
-        file.as_posix(): Path(file.locate())
-        for file in listed
-        if not (file.parts[0] == dist_info and file.name in _INSTALLER_FILES) and Path(file.locate()).is_file()
-    }
+    if '"editable": true' in (distribution.read_text("direct_url.json") or ""):
+        return
+
+    files = {}
+    for file in listed:
+        path = Path(file.locate())
+        is_installers = file.parts[0] == dist_info and file.name in _INSTALLER_FILES
+        if not is_installers and path.is_file():
+            files[file.as_posix()] = path
     stem = f"{canonicalize_name(distribution.name).replace('-', '_')}-{distribution.version}"
     write_wheel(folder / file_name(stem, tags), files, dist_info, compress=False)
+
+
+def _find_dist_info(files: Iterable[importlib.metadata.PackagePath]) -> str | None:
+    """Returns the name of the .dist-info folder among a distribution's files."""
+    for file in files:
+        if file.parts[0].endswith(".dist-info"):
+            return file.parts[0]
+    return None

@@ -14,6 +14,7 @@ from pathlib import Path
 
 
 def main() -> None:
+    """Loads each item that the request file lists, and writes its error, if any, to the answer file."""
     request, answer = map(Path, sys.argv[1:])
     del sys.argv[1:]  # A module may parse them as it is imported.
     with answer.open("w", encoding="utf-8", buffering=1) as lines:
@@ -21,13 +22,23 @@ def main() -> None:
             lines.write(json.dumps({"starting": name}) + "\n")
             error = ""
             try:
-                (ctypes.CDLL if kind == "library" else importlib.import_module)(name)
+                if kind == "library":
+                    ctypes.CDLL(name)
+                else:
+                    importlib.import_module(name)
             except (Exception, SystemExit):
                 error = traceback.format_exc(limit=-3)
             lines.write(json.dumps({"error": error}) + "\n")
-        maps = Path("/proc/self/maps")
-        rows = maps.read_text(errors="replace").splitlines() if maps.exists() else []
-        lines.write(json.dumps({"mapped": sorted({row[row.index("/") :] for row in rows if "/" in row})}) + "\n")
+        lines.write(json.dumps({"mapped": _mapped_files()}) + "\n")
+
+
+def _mapped_files() -> list[str]:
+    """Returns the paths of the files that this process has mapped into memory. Only Linux tells them."""
+    maps = Path("/proc/self/maps")
+    if not maps.exists():
+        return []
+    rows = maps.read_text(errors="replace").splitlines()
+    return sorted({row[row.index("/") :] for row in rows if "/" in row})
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ from gpuwheel.toolkits.pythons import VirtualEnv
 
 
 class Item(NamedTuple):
+    """A module to import, or a shared library to load."""
+
     kind: Literal["module", "library"]
     name: str
     """A module's dotted name, or a library's path."""
@@ -19,6 +21,8 @@ class Item(NamedTuple):
 
 @dataclass
 class Prober:
+    """Loads modules and libraries in a virtual environment, by running probe.py there."""
+
     venv: VirtualEnv
     env: Mapping[str, str]
     seconds: float
@@ -27,44 +31,60 @@ class Prober:
     """The files that the processes have had in memory."""
 
     def errors_of(self, items: Sequence[Item]) -> dict[Item, str]:
-        """Try items in their order, and return the error of each that fails. Raise TimedOutError if one hangs.
+        """Loads items in their order, and returns the error of each that fails. Raises TimedOutError if one hangs.
 
-        If one ends its process, the rest go on in a new one. Before libraries, that imports the good modules again.
+        If one ends its process, the rest go on in a new one. If a library is next, that process first imports the good
+        modules again.
         """
         results: dict[Item, str] = {}
         while waiting := [item for item in items if item not in results]:
-            good_modules = [item for item, error in results.items() if item.kind == "module" and not error]
-            again = good_modules if waiting[0].kind == "library" else []
-            answers = self._run([*again, *waiting])
-            results.update(zip(waiting, answers[len(again) :] or answers[-1:], strict=False))
+            repeated = []
+            if waiting[0].kind == "library":
+                for item, error in results.items():
+                    if item.kind == "module" and not error:
+                        repeated.append(item)
+            answers = self._run([*repeated, *waiting])
+
+            new_answers = answers[len(repeated) :]
+            if not new_answers:
+                # The process ended among the repeated modules. The next item gets the blame, so that the loop ends.
+                new_answers = answers[-1:]
+            results.update(zip(waiting, new_answers, strict=False))
         return {item: error for item, error in results.items() if error}
 
     def _run(self, items: Sequence[Item]) -> list[str]:
-        """Return the error, or an empty text, of each item that one process got as far as."""
-        request, answer = self.venv.root / "probe-request.json", self.venv.root / "probe-answer.json"
+        """Runs one process, and returns the error of each item that it reached: an empty string if that loaded."""
+        request = self.venv.root / "probe-request.json"
+        answer = self.venv.root / "probe-answer.json"
         request.write_text(json.dumps(items), encoding="utf-8")
         answer.write_text("")
         probe = Path(__file__).with_name("probe.py")
         command: process.Command = [self.venv.python, "-I", "-B", "-X", "faulthandler", probe, request, answer]
-        ending = "It ended the process."
+
+        crash_message = "It ended the process."
         try:
             run_supervised(command, env=self.env, cwd=self.venv.root, log=self.venv.log, seconds=self.seconds)
         except TimedOutError as timeout:
-            names = [line["starting"] for line in _lines_of(answer) if "starting" in line]
-            what = Path(names[-1]).name if names else "the wheel's modules"
+            what = "the wheel's modules"
+            for line in _read_json_lines(answer):
+                if "starting" in line:
+                    what = Path(line["starting"]).name
             timeout.message = f"importing {what} was stopped after {self.seconds / 60:g} minutes"
             raise
         except process.CommandError as error:
-            ending = f"{error.detail}\n{error.message}"
-            if not _lines_of(answer):
+            crash_message = f"{error.detail}\n{error.message}"
+            if not _read_json_lines(answer):
                 raise
-        lines = _lines_of(answer)
-        self.mapped.update(path for line in lines for path in line.get("mapped", ()))
-        results = [line["error"] for line in lines if "error" in line]
+
+        results = []
+        for line in _read_json_lines(answer):
+            self.mapped.update(line.get("mapped", ()))
+            if "error" in line:
+                results.append(line["error"])
         if len(results) < len(items):
-            results.append(ending)
+            results.append(crash_message)
         return results
 
 
-def _lines_of(answer: Path) -> list[dict[str, str]]:
+def _read_json_lines(answer: Path) -> list[dict[str, str]]:
     return [json.loads(line) for line in answer.read_text(encoding="utf-8").splitlines()]

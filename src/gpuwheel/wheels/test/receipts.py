@@ -8,16 +8,16 @@ from gpuwheel.core.junit import tally
 from gpuwheel.wheels.receipts.records import FORMAT, CheckoutState, KernelReport, TestReceipt
 from gpuwheel.wheels.results import TestResult
 
-_MOST_NAMES = 2000
-_LONGEST_NAME = 2000
+_MAX_KERNEL_NAMES = 2000
+_MAX_NAME_LENGTH = 2000
 
 
 def receipts_of(results: Sequence[TestResult], source: CheckoutState | None) -> Iterator[TestReceipt]:
-    """Yield a receipt for each load check, and for each test that ran.
+    """Yields a receipt for each load check, and for each test that ran.
 
     A row of the test matrix gets one receipt, the test's, which also answers for the load check before it.
     """
-    loading = None
+    load_check = None
     for result in results:
         if result.conditions is None:
             continue
@@ -25,38 +25,51 @@ def receipts_of(results: Sequence[TestResult], source: CheckoutState | None) -> 
         if result.reused:
             yield structs.replace(result.reused, source=source, is_reused=True)
         elif result.kind == "load":
-            loading = result
+            load_check = result
             if not is_matrix_row:
-                yield _receipt(result, result, source)
-        elif is_matrix_row and loading and loading.status == "failed":
-            yield _receipt(result, loading, source)
+                yield _make_receipt(result, result, source)
+        elif is_matrix_row and load_check and load_check.status == "failed":
+            yield _make_receipt(result, load_check, source)
         elif result.status != "not-run":
-            yield _receipt(result, result, source)
+            yield _make_receipt(result, result, source)
 
 
-def _receipt(result: TestResult, ending: TestResult, source: CheckoutState | None) -> TestReceipt:
-    """`ending` is the result that decides the status: the same one, or a load check that failed."""
+def _make_receipt(result: TestResult, deciding: TestResult, source: CheckoutState | None) -> TestReceipt:
+    """Returns the receipt of a result.
+
+    Its status is that of `deciding`, which is either the same result or a load check that failed before it.
+    """
     assert result.conditions is not None
     assert result.kind != "check"
+
+    reason = deciding.reason
+    if deciding.error:
+        reason = deciding.error.message
+    cases = kernels = None
+    if result.cases is not None:
+        cases = tally(result.cases)
+    if result.kernels:
+        kernels = _shortened(result.kernels)
+
     return TestReceipt(
         format=FORMAT,
         id=result.id,
         kind=result.kind,
         wheel=result.wheel,
-        status=ending.status,
-        reason=ending.error.message if ending.error else ending.reason,
+        status=deciding.status,
+        reason=reason,
         conditions=result.conditions,
         source=source,
-        cases=None if result.cases is None else tally(result.cases),
-        kernels=_shortened(result.kernels) if result.kernels else None,
+        cases=cases,
+        kernels=kernels,
         inputs=result.inputs,
     )
 
 
 def _shortened(report: KernelReport) -> KernelReport:
-    """Cut the lists of names, so that no wheel's receipt gets too large to be read. The counts stay whole."""
+    """Cuts a report's lists of kernel names, so that no receipt gets too large to read. The counts stay whole."""
 
     def cut(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name[:_LONGEST_NAME] for name in names[:_MOST_NAMES])
+        return tuple(name[:_MAX_NAME_LENGTH] for name in names[:_MAX_KERNEL_NAMES])
 
     return structs.replace(report, launched=cut(report.launched), not_launched=cut(report.not_launched))

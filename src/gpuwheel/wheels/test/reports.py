@@ -1,10 +1,11 @@
-"""What a test command says of the tests that it ran."""
+"""Reads which test cases a command ran, from JUnit reports or unittest's output, and decides its status."""
 
 import re
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from gpuwheel.core import process
@@ -16,36 +17,49 @@ _UNITTEST_END = re.compile(r"^Ran (\d+) tests? in \S+\s+(?:OK|FAILED|NO TESTS RA
 _UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): (\S+) \(([\w.]+)\)", re.MULTILINE)
 
 
-def with_report(env: dict[str, str], command: str, report: Path) -> dict[str, str]:
-    """Have pytest write a report, unless the command asks for one itself."""
+def with_junit_report(env: dict[str, str], command: str, report: Path) -> dict[str, str]:
+    """Returns `env` with the option that has pytest write a JUnit report, unless the command asks for one itself."""
     if "{junit}" in command:
         return env
-    return env | {"PYTEST_ADDOPTS": f"{env.get('PYTEST_ADDOPTS', '')} {shlex.quote(f'--junitxml={report}')}".strip()}
+    option = shlex.quote(f"--junitxml={report}")
+    return env | {"PYTEST_ADDOPTS": f"{env.get('PYTEST_ADDOPTS', '')} {option}".strip()}
 
 
-def judged(
+def judge_command(
     result: TestResult, failure: GpuwheelError | None, output: str, report: Path, folder: Path, *, is_on_gpu: bool
 ) -> TestResult:
-    """Return `result` with the status that a command's exit and its report give it. No test that passed is no pass."""
+    """Returns `result` with the status that follows from a command's exit and from its report.
+
+    `failure` is the command's error, if it had one. A command whose report has no passed test does not pass.
+    """
     try:
         cases = _reported_cases(report, folder, output)
     except GpuwheelError as error:
         return replace(result, status="failed", error=failure or error)
     result = replace(result, cases=cases)
+
     counts = tally(cases or ())
     if failure is None and cases is not None:
         failure = _fault_in_report(counts, is_on_gpu=is_on_gpu)
     if failure:
         return replace(result, status="failed", error=failure)
+
     if cases is not None and not counts["passed"]:
-        advice = "; if they need a GPU, set test.needs-gpu = true" if result.kind == "cpu" else ""
-        return replace(result, status="not-run", reason=f"every test was skipped ({counts['skipped']}){advice}")
-    reason = ": ".join(filter(None, [result.reason, process.last_lines(output, 1).strip("= ")]))
+        reason = f"every test was skipped ({counts['skipped']})"
+        if result.kind == "cpu":
+            reason += "; if they need a GPU, set test.needs-gpu = true"
+        return replace(result, status="not-run", reason=reason)
+
+    last_line = process.last_lines(output, 1).strip("= ")
+    if result.reason and last_line:
+        reason = f"{result.reason}: {last_line}"
+    else:
+        reason = result.reason or last_line
     return replace(result, status="passed", reason=reason)
 
 
 def _fault_in_report(counts: Mapping[str, int], *, is_on_gpu: bool) -> GpuwheelError | None:
-    """Return what is wrong with the counts of a command that exited with 0."""
+    """Returns an error if the report of a command that exited with 0 shows failures, or that no test ran."""
     if counts["failed"]:
         return GpuwheelError(
             f"the test command succeeded, but reports {counts['failed']} failed tests",
@@ -65,20 +79,36 @@ def _fault_in_report(counts: Mapping[str, int], *, is_on_gpu: bool) -> GpuwheelE
 
 
 def _reported_cases(report: Path, folder: Path, output: str) -> tuple[JunitCase, ...] | None:
-    """Read the report that was asked for, others in the command's folder, or unittest's summary. None without any."""
-    reports = [read_report(report)] if report.is_file() else []
+    """Returns the test cases in `report` and in any other JUnit files in `folder`, or else in unittest's `output`.
+
+    Returns None if the command left none of these.
+    """
+    reports = []
+    if report.is_file():
+        reports.append(read_report(report))
     for file in sorted(folder.glob("*.xml")):
         with suppress(InputError):
             reports.append(read_report(file))
-    if reports:
-        return tuple(case for cases in reports for case in cases)
 
+    if reports:
+        return tuple(chain.from_iterable(reports))
+    return _unittest_cases(output)
+
+
+def _unittest_cases(output: str) -> tuple[JunitCase, ...] | None:
+    """Returns the cases that unittest's summaries count, or None without any. Only the failed ones have names."""
     summaries = _UNITTEST_END.findall(output)
     if not summaries:
         return None
-    failed = [
-        JunitCase(name, "failed", "failed") for name in dict.fromkeys(n for _, n in _UNITTEST_FAILURE.findall(output))
-    ]
-    skipped = sum(int(count) for _, ending in summaries for count in re.findall(r"skipped=(\d+)", ending))
-    passed = sum(int(count) for count, _ in summaries) - skipped - len(failed)
-    return (*failed, *[JunitCase("unittest", "passed")] * max(passed, 0), *[JunitCase("unittest", "skipped")] * skipped)
+
+    total = skipped = 0
+    for count, ending in summaries:
+        total += int(count)
+        skipped += sum(map(int, re.findall(r"skipped=(\d+)", ending)))
+    failed_names = dict.fromkeys(name for _, name in _UNITTEST_FAILURE.findall(output))
+    passed = max(total - skipped - len(failed_names), 0)
+
+    cases = [JunitCase(name, "failed", "failed") for name in failed_names]
+    cases += [JunitCase("unittest", "passed")] * passed
+    cases += [JunitCase("unittest", "skipped")] * skipped
+    return tuple(cases)

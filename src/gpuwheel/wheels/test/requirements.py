@@ -17,26 +17,34 @@ _NEEDS_THE_PROJECT = "Run this in the project's folder, since a wheel does not h
 
 @dataclass
 class TestRequirements:
+    """What has to be installed for a test or a check, beside the wheel."""
+
     requirements: list[Requirement] = field(default_factory=list)
     own_extras: list[str] = field(default_factory=list)
+    """The extras of the wheel under test."""
     files: list[Path] = field(default_factory=list)
     """Requirement files. uv reads them, with their options and the files that they include."""
 
     def all_requirements(self) -> list[Requirement]:
-        """Return the requirements, with those that stand on lines of their own in the files."""
-        lines = (line for file in self.files for line in file.read_text("utf-8-sig", errors="replace").splitlines())
-        in_files = (parse_requirement(re.split(r"(^|\s)(#|--|\\)", line)[0].strip()) for line in lines)
-        return [*self.requirements, *filter(None, in_files)]
+        """Returns the requirements, with those that stand on lines of their own in the files."""
+        requirements = list(self.requirements)
+        for file in self.files:
+            for line in file.read_text("utf-8-sig", errors="replace").splitlines():
+                # Cut off a comment, an option such as --hash, or the backslash that continues the line.
+                text = re.split(r"(^|\s)(#|--|\\)", line)[0].strip()
+                if requirement := parse_requirement(text):
+                    requirements.append(requirement)
+        return requirements
 
 
-def read_wanted(items: Sequence[str], folder: Path) -> TestRequirements:
-    """Resolve the items of a `requires` key. `folder` is the package's."""
+def read_requirements(items: Sequence[str], folder: Path) -> TestRequirements:
+    """Resolves the items of a `requires` key. Files and dependency groups are read from the package's `folder`."""
     wanted = TestRequirements()
     for item in map(parse_item, items):
         if isinstance(item, OwnExtras):
             wanted.own_extras += item.names
         elif isinstance(item, DependencyGroup):
-            wanted.requirements += _group(item.name, folder)
+            wanted.requirements += _read_dependency_group(item.name, folder)
         elif isinstance(item, RequirementFile):
             if not (folder / item.path).is_file():
                 raise InputError("there is no such file of requirements", where=item.path, remedy=_NEEDS_THE_PROJECT)
@@ -46,13 +54,17 @@ def read_wanted(items: Sequence[str], folder: Path) -> TestRequirements:
     return wanted
 
 
-def _group(name: str, folder: Path) -> list[Requirement]:
+def _read_dependency_group(name: str, folder: Path) -> list[Requirement]:
+    """Returns the requirements of one of the [dependency-groups] in a folder's pyproject.toml."""
     from dependency_groups import resolve
 
     groups = read_pyproject(folder).get("dependency-groups", {})
     try:
         return [Requirement(line) for line in resolve(groups, name)]
     except (LookupError, TypeError, ValueError) as error:
-        otherwise = "Correct [dependency-groups] in pyproject.toml." if groups else _NEEDS_THE_PROJECT
+        otherwise = _NEEDS_THE_PROJECT
+        if groups:
+            otherwise = "Correct [dependency-groups] in pyproject.toml."
+
         remedy = suggest(name, set(groups) - {name}, otherwise=otherwise)
         raise InputError(f"cannot read the dependency group {name!r}: {error}", remedy=remedy) from error

@@ -1,4 +1,4 @@
-"""Lets the receipt of an earlier run stand for a row of the test matrix, if all that went into that row is the same."""
+"""Reuses an earlier run's receipt for a row of the test matrix, if all the inputs of that row are the same."""
 
 import os
 import re
@@ -24,37 +24,42 @@ from gpuwheel.wheels.test.session import WheelTester
 
 
 class EarlierResults:
-    """The receipts of earlier runs, and the means to make this run's fit for later ones."""
+    """Finds reusable results among earlier runs' receipts, and records the inputs of this run's for later."""
 
     def __init__(self, folder: Path, config: Config) -> None:
         self._receipts = Receipts.beside(folder).tests
         self._config = config
 
-    def set_up_of(self, session: WheelTester) -> str:
-        """Return a digest of all that a row would run with, but for its GPU and the project's files.
+    def digest_set_up(self, tester: WheelTester) -> str:
+        """Returns a digest of all that a row would run with, except its GPU and the project's files.
 
-        Return nothing if that cannot be told without running it.
+        Returns an empty string if that cannot be known without running the row.
         """
-        group = session.group
+        group = tester.group
         (test,) = group.tests
-        settings = session.options.changes.applied_to(test.settings)
+        settings = tester.options.changes.applied_to(test.settings)
         if settings.packages or test.environment.source == "local" or test.environment.is_on_cpu_device:
             return ""  # Each machine chooses its own versions of conda-forge's packages.
         try:
-            resolved = session.resolve(test)
+            resolved = tester.resolve(test)
         except GpuwheelError:
             return ""  # Running it will say why.
+
         wheels = {installable(path).name: path for path in (group.wheel.path, *group.siblings.files.values())}
-        parts = [test.id, own_code_digest(), repr(settings), *(_by_content(line, wheels) for line in resolved)]
-        parts += [f"{file.name} {file_digest(file)}" for file in session.built_extras]
-        parts += [f"{name}={value}" for name, value in sorted(process.variables_matching(settings.pass_env).items())]
+        parts = [test.id, own_code_digest(), repr(settings)]
+        for line in resolved:
+            parts.append(_with_wheel_digest(line, wheels))
+        for file in tester.built_extras:
+            parts.append(f"{file.name} {file_digest(file)}")
+        for name, value in sorted(process.variables_matching(settings.pass_env).items()):
+            parts.append(f"{name}={value}")
         return short_digest(*parts)
 
     def has_any_for(self, test_id: str) -> bool:
         return any(receipt.id == test_id for receipt in self._receipts)
 
     def find(self, test_id: str, set_up: str, is_same_gpu: Callable[[GpuInUse | None], bool]) -> TestResult | None:
-        """Return the result of an earlier run that still holds."""
+        """Returns the result of a trusted earlier run that passed with the same set-up, GPU and files, or None."""
         for receipt in self._receipts:
             inputs = receipt.inputs
             if receipt.id != test_id or receipt.status != "passed" or inputs is None or inputs.set_up != set_up:
@@ -66,25 +71,35 @@ class EarlierResults:
         return None
 
     def with_inputs(self, results: Sequence[TestResult], set_up: str, touched: list[str] | None) -> list[TestResult]:
-        """Return a row's results with the record by which a later run can tell whether they still hold."""
-        origin = ResultOrigin(
-            os.environ.get("GITHUB_RUN_ID", ""), commit_of(self._config.project, "HEAD"), trust_scope()
-        )
+        """Returns a row's results with their inputs recorded, so that a later run can tell if it may reuse them."""
+        run_id = os.environ.get("GITHUB_RUN_ID", "")
+        origin = ResultOrigin(run_id, commit_of(self._config.project, "HEAD"), trust_scope())
         inputs = TestInputs(set_up, self._files.describe(touched), origin)
-        return [replace(each, inputs=inputs) if each.kind != "load" else each for each in results]
+
+        recorded = []
+        for result in results:
+            if result.kind != "load":
+                result = replace(result, inputs=inputs)
+            recorded.append(result)
+        return recorded
 
     @cached_property
     def _files(self) -> ProjectFiles:
-        return ProjectFiles(SourceTree.of(self._config.project), [each.folder for each in self._config.packages])
+        package_folders = [package.folder for package in self._config.packages]
+        return ProjectFiles(SourceTree.of(self._config.project), package_folders)
 
 
-def _by_content(line: str, wheels: Mapping[str, Path]) -> str:
-    """Return a line of uv's plan, with the digest of one of this build's wheels in place of its path."""
-    name = re.search(r"[^/]+\.whl", line.replace("%2B", "+"))
-    return f"{name[0]} {file_digest(wheels[name[0]])}" if name and name[0] in wheels else line
+def _with_wheel_digest(line: str, wheels: Mapping[str, Path]) -> str:
+    """Returns a line of uv's plan, with the digest of one of this build's wheels in place of its path."""
+    match = re.search(r"[^/]+\.whl", line.replace("%2B", "+"))
+    if match is None or match[0] not in wheels:
+        return line
+    name = match[0]
+    return f"{name} {file_digest(wheels[name])}"
 
 
 def _result_from(receipt: TestReceipt) -> TestResult:
+    """Returns the result of a test that did not run again, since an earlier run's receipt was reused."""
     assert receipt.inputs is not None
     return TestResult(
         receipt.id,

@@ -18,35 +18,48 @@ _NOT_A_LIBRARY = re.compile(
     r"__main__|setup|conftest|tests?(_\w+)?|testing|examples?|samples?|scripts?|bench\w*|demos?"
 )
 _NO_MODULE = re.compile(r"^ModuleNotFoundError: No module named '([\w.]+)'", re.MULTILINE)
-_MOST_SECONDS = 120
-_MOST_WARNINGS = 10
+_MAX_SECONDS = 120
+_MAX_WARNINGS = 10
 
 
 def submodules_of(contents: Contents) -> list[str]:
-    """Return the dotted names of the modules inside a wheel's packages, without its tests and scripts."""
-    paths = [match["path"] for each in contents.members if (match := _SOURCE.fullmatch(installed_path(each.name)))]
+    """Returns the dotted names of the modules inside a wheel's packages, without its tests and scripts."""
+    paths = []
+    for member in contents.members:
+        if match := _SOURCE.fullmatch(installed_path(member.name)):
+            paths.append(match["path"])
     for binary in contents.binaries:
         match = _EXTENSION.fullmatch(installed_path(binary.path))
         if match and binary.host and f"PyInit_{match['name']}" in binary.host.exports:
             paths.append(match["path"])
-    parts = (path.removesuffix("/__init__").split("/") for path in paths)
-    return sorted({".".join(each) for each in parts if each[1:] and not any(map(_NOT_A_LIBRARY.fullmatch, each[1:]))})
+
+    names = set()
+    for path in paths:
+        package, *inner = path.removesuffix("/__init__").split("/")
+        if inner and not any(map(_NOT_A_LIBRARY.fullmatch, inner)):
+            names.add(".".join([package, *inner]))
+    return sorted(names)
 
 
 def check_submodules(contents: Contents, packages: Sequence[str], prober: Prober) -> list[str]:
-    """Return warnings about the submodules of some packages that cannot be imported.
+    """Returns warnings about the submodules of some packages that cannot be imported.
 
     They are no errors, since many packages have modules for optional dependencies or for other systems.
     """
-    items = [Item("module", name) for name in submodules_of(contents) if name.partition(".")[0] in packages]
+    items = []
+    for name in submodules_of(contents):
+        if name.partition(".")[0] in packages:
+            items.append(Item("module", name))
+
     try:
-        errors = replace(prober, seconds=min(prober.seconds, _MOST_SECONDS)).errors_of(items)
+        errors = replace(prober, seconds=min(prober.seconds, _MAX_SECONDS)).errors_of(items)
     except TimedOutError as timeout:
         return [f"{timeout.message}, so the submodules were not checked"]
-    return list(_warnings(errors, packages))[:_MOST_WARNINGS]
+    return list(_describe_errors(errors, packages))[:_MAX_WARNINGS]
 
 
-def _warnings(errors: dict[Item, str], packages: Sequence[str]) -> Iterator[str]:
+def _describe_errors(errors: dict[Item, str], packages: Sequence[str]) -> Iterator[str]:
+    """Yields a warning for each missing dependency and each other cause, naming the submodules that it breaks."""
     by_dependency, by_cause = defaultdict(list), defaultdict(list)
     for item, error in errors.items():
         missing = _NO_MODULE.search(error)
@@ -56,6 +69,7 @@ def _warnings(errors: dict[Item, str], packages: Sequence[str]) -> Iterator[str]
             by_dependency[dependency].append(item.name)
         else:
             by_cause[error.strip().splitlines()[-1][:200]].append(item.name)
+
     for dependency, names in by_dependency.items():
         yield f"importing {some_of(names, 2)} needs {dependency}, which the wheel's dependencies do not bring"
     for cause, names in by_cause.items():

@@ -10,7 +10,7 @@ from gpuwheel.wheels.formats.model import Binary, MalformedError
 
 
 def kernels_of(contents: Contents, architecture: str, cuda: str = "") -> frozenset[str]:
-    """Return the mangled names of the wheel's own kernels, in the code that a GPU such as `sm_90` would load.
+    """Returns the mangled names of the wheel's own kernels, in the code that a GPU such as `sm_90` would load.
 
     If the wheel has no code for that GPU, return all of them. `cuda` is the version of the test's CUDA runtime, which
     chooses between the builds of a wheel that has one for each major version. Only NVIDIA's device code is read.
@@ -39,13 +39,21 @@ def kernels_of(contents: Contents, architecture: str, cuda: str = "") -> frozens
 
 
 def _holds_own_kernels(binary: Binary) -> bool:
-    """Leave out NVIDIA's bundled libraries, the files that only a linker can use, and a compiler's PTX in strings."""
+    """Says whether a binary has NVIDIA kernels of the wheel's own that a test could launch.
+
+    NVIDIA's bundled libraries do not count, nor do files that only a linker can use, nor a compiler's PTX in strings.
+    """
     can_be_loaded = binary.is_loose or (binary.host is not None and not binary.has_only_ptx_text)
     return can_be_loaded and "nvidia" in binary.vendors and not binary.is_nvidia_library
 
 
 def _built_for(binaries: Sequence[Binary], major: int) -> list[Binary]:
-    """Leave out the libraries of other major versions of CUDA, if there is one of this version."""
+    """Returns the binaries without those for other major versions of CUDA, if there is a library for this one."""
     if not any(major in binary.cuda_majors and not binary.is_loose for binary in binaries):
         return list(binaries)
-    return [binary for binary in binaries if binary.is_loose or not binary.cuda_majors or major in binary.cuda_majors]
+
+    kept = []
+    for binary in binaries:
+        if binary.is_loose or not binary.cuda_majors or major in binary.cuda_majors:
+            kept.append(binary)
+    return kept

@@ -1,4 +1,4 @@
-"""The witness's native library: where its sources and its prebuilt copies are, and how the two are tied together."""
+"""Locates the sources and the prebuilt copies of the witness's native library, which a digest ties together."""
 
 import hashlib
 from pathlib import Path
@@ -16,7 +16,7 @@ def prebuilt_library(machine: str) -> Path:
 
 
 def source_digest() -> str:
-    """Return the digest of the sources, which each prebuilt library holds as text."""
+    """Returns the digest of the sources, which each prebuilt library holds as text."""
     digest = hashlib.sha256()
     for source in sorted(NATIVE.glob("*.[ch]")):
         # Reading as text gives the same digest in a checkout with Windows line endings.

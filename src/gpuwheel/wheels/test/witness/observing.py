@@ -26,14 +26,16 @@ _PROBLEM_MARK = "!"
 
 @dataclass(frozen=True)
 class ObservedLaunches:
+    """The kernel launches that the witness recorded during one command."""
+
     launched: frozenset[str]
     """The mangled names of all kernels that launched with success, in any process, whoever owns them."""
     problem: str
-    """Why the observation is known to be incomplete, or nothing."""
+    """Why the observation is known to be incomplete. Empty if it is not."""
 
 
 def why_unavailable(vendor: str) -> str:
-    """Say why launches on a vendor's GPUs cannot be observed on this machine, or return nothing if they can."""
+    """Returns why launches on a vendor's GPUs cannot be observed on this machine, or an empty string if they can."""
     if vendor != "nvidia":
         return "kernel launches can be observed only on NVIDIA GPUs"
     if platform.system() != "Linux" or platform.machine() not in MACHINES or platform.libc_ver()[0] != "glibc":
@@ -44,14 +46,20 @@ def why_unavailable(vendor: str) -> str:
 
 
 class Witness:
-    """Observes one command. Its folder holds the library that stands in front of the driver, and that one's record."""
+    """Observes the kernel launches of one command.
+
+    Its folder holds a library that the command loads in place of the driver, and the record that this library writes.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
         self._record = self._folder / "record"
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """Return the test's variables, with those that put the witness in front of the driver that they lead to."""
+        """Returns a test's variables, changed so that its processes load the witness, which then calls the driver.
+
+        The first call also puts the library and a link to the real driver into the folder.
+        """
         driver = _find_driver(env)
         if driver is None:
             return self._give_up(env, _NO_DRIVER)
@@ -68,30 +76,36 @@ class Witness:
                 (self._folder / "libcuda.so").symlink_to(DRIVER)
 
         observing = dict(env)
-        observing["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [str(self._folder), env.get("LD_LIBRARY_PATH")]))
+        observing["LD_LIBRARY_PATH"] = str(self._folder)
+        if env.get("LD_LIBRARY_PATH"):
+            observing["LD_LIBRARY_PATH"] += os.pathsep + env["LD_LIBRARY_PATH"]
         # This only serves to notice processes that get past the witness, so a tool that the user names there wins.
         observing.setdefault("CUDA_INJECTION64_PATH", str(library))
         return observing
 
     def observed(self) -> ObservedLaunches:
-        """Return what was launched, once the command has ended."""
+        """Returns what was launched, once the command has ended."""
         try:
             text = self._record.read_text(encoding="utf-8", errors="replace")
         except OSError as error:
             return ObservedLaunches(frozenset(), f"the record of launches cannot be read: {error.strerror}")
-        lines = set(text.splitlines())
-        problems = {line for line in lines if line.startswith(_PROBLEM_MARK)}
-        reasons = sorted(line.removeprefix(_PROBLEM_MARK) for line in problems)
-        return ObservedLaunches(frozenset(lines - problems), "; ".join(reasons))
+
+        launched, problems = set(), set()
+        for line in set(text.splitlines()):
+            if line.startswith(_PROBLEM_MARK):
+                problems.add(line.removeprefix(_PROBLEM_MARK))
+            else:
+                launched.add(line)
+        return ObservedLaunches(frozenset(launched), "; ".join(sorted(problems)))
 
     def _give_up(self, env: Mapping[str, str], problem: str) -> dict[str, str]:
-        """Record why nothing can be observed, and let the test run as it would without a witness."""
+        """Records why nothing can be observed, and returns the variables unchanged so that the test still runs."""
         self._record.write_text(f"{_PROBLEM_MARK}{problem}\n", encoding="utf-8")
         return dict(env)
 
 
 def _find_driver(env: Mapping[str, str]) -> Path | None:
-    """Return the driver's library that a process with these variables would load."""
+    """Returns the driver's library that a process with these variables would load."""
     try:
         return Path(process.capture([sys.executable, "-I", "-S", "-c", _FIND_DRIVER], env=env))
     except process.CommandError:
