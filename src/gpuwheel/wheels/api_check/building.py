@@ -32,7 +32,7 @@ _CACHE_LIMIT = 4 * 2**30
 
 @dataclass(frozen=True)
 class BaselineBuildSettings:
-    """What a build should have in common with the wheels that it is compared with."""
+    """The Python and the toolkits to build with, so that a build is like the wheels that it is compared with."""
 
     python: Python
     toolkits: tuple[str, ...] = ()
@@ -43,48 +43,76 @@ def is_project(folder: Path) -> bool:
 
 
 def build_wheels(
-    project: Path, config: Config | None, like: BaselineBuildSettings, out: Path, labels: Collection[str] | None = None
+    project: Path,
+    config: Config | None,
+    settings: BaselineBuildSettings,
+    out: Path,
+    labels: Collection[str] | None = None,
 ) -> list[Path]:
-    """Build one wheel of each package, or of those with these labels, for this machine."""
+    """Builds one wheel for this machine of each package, or of those with these labels."""
+
+    def is_wanted(package: Package) -> bool:
+        return labels is None or package.label in labels
+
+    wheels = []
     if config is None or not config.toolkits:
         packages = config.packages if config else read_packages(project, ())
-        return [_build_plainly(project, each, like, out) for each in packages if labels is None or each.label in labels]
-    plan = _sample(config, like)
-    wanted = [cell for cell in plan.wheels if labels is None or cell.package.label in labels]
-    plain = [_build_plainly(project, cell.package, like, out) for cell in wanted if _needs_no_plan(cell)]
-    planned = [cell for cell in wanted if not _needs_no_plan(cell)]
-    return plain + (_build_planned(plan.keeping(planned), out) if planned else [])
+        for package in filter(is_wanted, packages):
+            wheels.append(_build_with_backend(project, package, settings, out))
+        return wheels
+
+    plan = _plan_one_wheel_each(config, settings)
+    planned = []
+    for cell in plan.wheels:
+        if not is_wanted(cell.package):
+            continue
+        if _needs_no_plan(cell):
+            wheels.append(_build_with_backend(project, cell.package, settings, out))
+        else:
+            planned.append(cell)
+    if planned:
+        wheels += _build_planned(plan.keeping(planned), out)
+    return wheels
 
 
-def wheels_of_commit(project: Path, commit: Commit, today: Config | None, like: BaselineBuildSettings) -> list[Path]:
-    """Return the wheels of a commit, from the cache if they are there. There are none before the project began."""
+def wheels_of_commit(
+    project: Path, commit: Commit, current_config: Config | None, settings: BaselineBuildSettings
+) -> list[Path]:
+    """Returns the wheels of a commit, which it builds unless they are cached. A commit without the project has none."""
     subfolder = git(project, "rev-parse", "--show-prefix")
-    # Accepting a break must not cost a build.
-    table = {key: value for key, value in today.values.items() if key != "api"} if today else None
-    key = short_digest(__version__, subfolder, str(this_platform()), str(like), json.dumps(table, sort_keys=True))
+    table = None
+    if current_config:
+        # The `api` table is no part of the key, since accepting a break must not cost a build.
+        table = {key: value for key, value in current_config.values.items() if key != "api"}
+    key = short_digest(__version__, subfolder, str(this_platform()), str(settings), json.dumps(table, sort_keys=True))
+
     cache = cache_folder("api-baselines")
-    home = cache / f"{commit.id}-{key}"
-    with exclusive(home, f"building {commit.title}"):
-        if (cached := _cached(home)) is not None:
+    entry = cache / f"{commit.id}-{key}"
+    with exclusive(entry, f"building {commit.title}"):
+        if (cached := _read_cache_entry(entry)) is not None:
             progress.say(f"Using the cached wheels of {commit.title}")
             return cached
+
         evict(cache.glob("*/wheels/*.whl"), _CACHE_LIMIT)
         progress.say(f"Building the baseline, {commit.title} ({commit.id[:12]})")
         try:
-            old = check_out(project, commit.id, make_empty(home) / "source")
-            wheels = _build_baseline(old, commit, today, like, home / "wheels")
+            checkout = check_out(project, commit.id, make_empty(entry) / "source")
+            wheels = _build_baseline(checkout, commit, current_config, settings, entry / "wheels")
         finally:
-            remove_tree(home / "source")
-        with replacing(home / "wheels.json") as scratch:
+            remove_tree(entry / "source")
+
+        with replacing(entry / "wheels.json") as scratch:
             scratch.write_text(json.dumps([wheel.name for wheel in wheels]), encoding="utf-8")
         return wheels
 
 
-def _cached(home: Path) -> list[Path] | None:
+def _read_cache_entry(entry: Path) -> list[Path] | None:
+    """Returns the wheels of a cache entry and marks them as used. Returns None if the entry is incomplete."""
     try:
-        wheels = [home / "wheels" / name for name in json.loads((home / "wheels.json").read_text(encoding="utf-8"))]
+        wheels = [entry / "wheels" / name for name in json.loads((entry / "wheels.json").read_text(encoding="utf-8"))]
     except (OSError, ValueError):
         return None
+
     if not all(wheel.is_file() for wheel in wheels):
         return None
     for wheel in wheels:
@@ -93,13 +121,21 @@ def _cached(home: Path) -> list[Path] | None:
 
 
 def _build_baseline(
-    old: Path, commit: Commit, today: Config | None, like: BaselineBuildSettings, out: Path
+    checkout: Path, commit: Commit, current_config: Config | None, settings: BaselineBuildSettings, out: Path
 ) -> list[Path]:
+    """Builds the wheels in the checkout of a baseline's commit. Raises UnavailableError if that fails."""
     try:
-        config = _table_for(old, today)
-        if not (config.packages if config and config.table.packages else is_project(old)):
+        config = _config_for(checkout, current_config)
+        if config and config.table.packages:
+            has_packages = bool(config.packages)
+        else:
+            has_packages = is_project(checkout)
+        if not has_packages:
             return []
-        return build_wheels(old, config and _with_usable_lock(config, old, like), like, out)
+
+        if config:
+            config = _with_usable_lock(config, checkout, settings)
+        return build_wheels(checkout, config, settings, out)
     except GpuwheelError as error:
         raise UnavailableError(
             f"the baseline, {commit.title}, does not build here: {error.message}",
@@ -109,58 +145,80 @@ def _build_baseline(
         ) from error
 
 
-def _table_for(old: Path, today: Config | None) -> Config | None:
-    """Return the commit's own table, or else today's, without the packages that have come since."""
+def _config_for(checkout: Path, current_config: Config | None) -> Config | None:
+    """Returns the table to build a commit with: its own, or else the current one without the newer packages."""
     try:
-        if config := load_config_if_any(old):
+        if config := load_config_if_any(checkout):
             return config
     except InputError as error:
         progress.say(f"The baseline's table cannot be used ({error.message}), so it is built with today's")
-    if today is None:
+    if current_config is None:
         return None
-    if folders := [folder for folder in today.table.packages if (old / folder / "pyproject.toml").is_file()]:
-        return replace(today, project=old, packages=read_packages(old, folders))
-    # A repository that was one package before it was split.
-    is_single = not today.table.packages or (is_project(old) and read_packages(old, ())[0].name)
-    return replace(today, project=old, packages=read_packages(old, ()) if is_single else ())
+
+    folders = []
+    for folder in current_config.table.packages:
+        if (checkout / folder / "pyproject.toml").is_file():
+            folders.append(folder)
+
+    if folders:
+        packages = read_packages(checkout, folders)
+    elif not current_config.table.packages or (is_project(checkout) and read_packages(checkout, ())[0].name):
+        # The repository is a single package, or was one before it was split.
+        packages = read_packages(checkout, ())
+    else:
+        packages = ()
+    return replace(current_config, project=checkout, packages=packages)
 
 
-def _with_usable_lock(config: Config, old: Path, like: BaselineBuildSettings) -> Config:
-    """A lock that does not cover this build cannot be updated in a past commit. These wheels are never shipped."""
+def _with_usable_lock(config: Config, checkout: Path, settings: BaselineBuildSettings) -> Config:
+    """Returns the config without its lock file, if that does not cover the baseline's build.
+
+    The lock cannot be updated in a past commit, and these wheels are never shipped.
+    """
     if not config.toolkits or not config.lock_file.exists():
         return config
     with suppress(InputError):
-        check_lock(_sample(config, like))
+        check_lock(_plan_one_wheel_each(config, settings))
         return config
+
     progress.say("The lock does not cover the baseline, so its toolchain is solved afresh")
-    (old / config.lock_file.name).unlink(missing_ok=True)
-    return replace(config, file=old / "pyproject.toml")
+    (checkout / config.lock_file.name).unlink(missing_ok=True)
+    return replace(config, file=checkout / "pyproject.toml")
 
 
-def _sample(config: Config, like: BaselineBuildSettings) -> Plan:
+def _plan_one_wheel_each(config: Config, settings: BaselineBuildSettings) -> Plan:
+    """Returns a plan for one wheel of each package on this machine, preferring the Python and toolkits given."""
     platform = this_platform()
     plan = make_plan(replace(config, platforms=(platform,)))
-    if any(cell.python for cell in plan.wheels) and like.python not in config.pythons:
-        plan = make_plan(replace(plan.config, pythons=(like.python,)))
+    if any(cell.python for cell in plan.wheels) and settings.python not in config.pythons:
+        plan = make_plan(replace(plan.config, pythons=(settings.python,)))
+
     # `sample` takes the first that suits, and an API may depend on the toolkit.
-    alike_first = sorted(plan.builds, key=lambda cell: cell.toolkit not in like.toolkits)
-    chosen = replace(plan, builds=tuple(alike_first)).sample(platform, like.python)
+    alike_first = sorted(plan.builds, key=lambda cell: cell.toolkit not in settings.toolkits)
+    chosen = replace(plan, builds=tuple(alike_first)).sample(platform, settings.python)
     return plan.keeping(chosen.wheels)
 
 
 def _needs_no_plan(cell: BuildCell) -> bool:
-    """A package with nothing to compile needs no toolchain, even if its cell has one."""
+    """Says whether a cell's wheel can be built by its backend alone.
+
+    A package with nothing to compile needs no toolchain, even if its cell has one.
+    """
     is_ordinary = cell.settings.wheel.abi == "auto" and cell.settings.build == BuildSettings()
     is_alone = not (cell.package.label or cell.libraries or cell.parts)
     return is_ordinary and is_alone and not cell.package.has_compiled_code()
 
 
 def _build_planned(plan: Plan, out: Path) -> list[Path]:
+    """Builds a plan's wheels without testing them, and returns them, even those that fail their audit."""
     from gpuwheel.wheels.build.run import build
 
     outcome = build(plan, out, trial="none")
     wheels = list(outcome.wheels)
-    for cell in (cell for cell in outcome.cells if not cell.is_good):
+    for cell in outcome.cells:
+        if cell.is_good:
+            continue
+
         # A wheel that fails only its audit still shows its API.
         if made := [file for file in cell.files if file.suffix == ".whl"]:
             out.mkdir(parents=True, exist_ok=True)
@@ -175,10 +233,10 @@ def _build_planned(plan: Plan, out: Path) -> list[Path]:
     return wheels
 
 
-def _build_plainly(project: Path, package: Package, like: BaselineBuildSettings, out: Path) -> Path:
-    """Have the package's own backend make a wheel, in a copy of the sources."""
+def _build_with_backend(project: Path, package: Package, settings: BaselineBuildSettings, out: Path) -> Path:
+    """Has the package's own backend make a wheel, in a copy of the sources."""
     scratch = make_empty(out / "scratch")
-    command: list[str | Path] = [uv_program(), "build", "--wheel", "--python", find_interpreter(like.python)]
+    command: list[str | Path] = [uv_program(), "build", "--wheel", "--python", find_interpreter(settings.python)]
     command += ["--out-dir", scratch / "made", "--find-links", out]
     try:
         folder = copy_project(project, scratch / "source") / package.folder.relative_to(project)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from gpuwheel.core.wording import some_of
 from gpuwheel.toolkits.vendors import VENDORS
@@ -22,14 +23,30 @@ _CPP_NOISE = re.compile(
 _CYTHON_INTERNAL = re.compile(r"__[pP]yx_(?!fuse)")
 
 Libraries = dict[str, set[str]]
+"""The exported symbols of each library, by its path."""
+
+
+class _Family(NamedTuple):
+    """The builds of one library for all the versions of one sdk."""
+
+    library: str
+    """Its path, without any toolkit, hash or version."""
+    sdk: str
+    """Empty if the path names none."""
 
 
 def compare_capi(old: Mapping[str, Described], new: Mapping[str, Described]) -> Iterator[ApiBreak]:
-    """A module that `cimport`s one of these refuses to load unless the signature is the very same."""
+    """Yields a break for each function in Cython's `__pyx_capi__` that was removed or changed its signature.
+
+    A module that `cimport`s one of these refuses to load unless the signature is the very same.
+    """
     for module, before in old.items():
-        if module in new and new[module].error:
-            continue
-        after = new[module].capi if module in new else {}
+        after = {}
+        if module in new:
+            if new[module].error:
+                continue
+            after = new[module].capi
+
         for name, signature in before.capi.items():
             if _CYTHON_INTERNAL.match(name):
                 continue
@@ -40,94 +57,133 @@ def compare_capi(old: Mapping[str, Described], new: Mapping[str, Described]) -> 
 
 
 def compare_symbols(old: Wheel, new: Wheel) -> Iterator[Finding]:
-    unread = {
-        file: each.message
-        for wheel in (old, new)
-        for file, each in wheel.libraries.items()
-        if not isinstance(each, Exports)
-    }
-    yield from (UncheckedName(file, f"its symbols cannot be read: {why}") for file, why in unread.items())
+    """Yields the exported symbols and the libraries that the new wheel has lost, and what cannot be compared."""
+    unreadable = _unreadable_libraries(old) | _unreadable_libraries(new)
+    for file, why in unreadable.items():
+        yield UncheckedName(file, f"its symbols cannot be read: {why}")
+
     before, after = _own_symbols(old), _own_symbols(new)
     if before and after and _formats(old).isdisjoint(_formats(new)):
         yield UncheckedName("exported symbols", "the two wheels are for different systems")
         return
+
+    unreadable_families = set(map(_family_of, unreadable))
+    new_families = _by_family(after)
     lost: dict[str, list[str]] = {}
-    for family in dict.fromkeys(map(_family, before)):
-        if family in map(_family, unread):
+    for family, was in _by_family(before).items():
+        if family in unreadable_families:
             continue
-        was, now = ({file: each[file] for file in each if _family(file) == family} for each in (before, after))
-        if not now and family[1] and any(_family(file)[0] == family[0] for file in after):
+        now = new_families.get(family, {})
+        if not now and family.sdk and any(other.library == family.library for other in new_families):
             yield UncheckedName(some_of(was), "the new wheel has no library for this back end")
             continue
-        for symbol, file in _lost(was, now, after):
+
+        for symbol, file in _lost_symbols(was, now, after):
             lost.setdefault(symbol, []).append(file)
-        if not now and old.has_headers and not set(was) & set(old.extensions.values()):
+        if not now and old.has_headers and set(was).isdisjoint(old.extensions.values()):
             yield ApiBreak("library-removed", min(was), "the library was removed or renamed")
-    yield from _judged(lost, old)
+    yield from _report_lost_symbols(lost, old)
 
 
-def _lost(was: Libraries, now: Libraries, everything: Libraries) -> Iterator[tuple[str, str]]:
-    """Compare the libraries of one back end. What only a dropped toolkit had goes with that toolkit."""
+def _unreadable_libraries(wheel: Wheel) -> dict[str, str]:
+    """Returns the error of each library whose symbols cannot be read, by its path."""
+    errors = {}
+    for file, exports_or_error in wheel.libraries.items():
+        if not isinstance(exports_or_error, Exports):
+            errors[file] = exports_or_error.message
+    return errors
+
+
+def _by_family(libraries: Libraries) -> dict[_Family, Libraries]:
+    """Groups the libraries that differ only in the version of their toolkit."""
+    families: dict[_Family, Libraries] = {}
+    for file, symbols in libraries.items():
+        families.setdefault(_family_of(file), {})[file] = symbols
+    return families
+
+
+def _lost_symbols(was: Libraries, now: Libraries, all_new: Libraries) -> Iterator[tuple[str, str]]:
+    """Yields each symbol that one family of libraries no longer exports, with the old library that had it.
+
+    A symbol that only the build for a dropped toolkit had does not count. If the whole family is gone, a symbol may
+    have moved to any of the new wheel's libraries, which are `all_new`.
+    """
     by_name = {_undecorated(file): symbols for file, symbols in now.items()}
     kept = [file for file in was if _undecorated(file) in by_name]
     for file in kept:
-        yield from ((symbol, file) for symbol in was[file] - by_name[_undecorated(file)])
-    if not kept:
-        remaining = set.intersection(*now.values()) if now else set().union(*everything.values())
-        yield from ((symbol, max(was)) for symbol in set.intersection(*was.values()) - remaining)
+        for symbol in was[file] - by_name[_undecorated(file)]:
+            yield symbol, file
+    if kept:
+        return
+
+    # No library has a direct successor, so compare what all the old ones had in common.
+    if now:
+        remaining = set.intersection(*now.values())
+    else:
+        remaining = set().union(*all_new.values())
+    for symbol in set.intersection(*was.values()) - remaining:
+        yield symbol, max(was)
 
 
-def _judged(lost: Mapping[str, list[str]], old: Wheel) -> Iterator[Finding]:
-    unjudged: dict[str, list[str]] = {}
+def _report_lost_symbols(lost: Mapping[str, list[str]], old: Wheel) -> Iterator[Finding]:
+    """Yields a break for each lost symbol. C++ symbols count as unchecked if no header made them an API."""
+    without_headers: dict[str, list[str]] = {}
     for symbol, files in sorted(lost.items()):
         if symbol.startswith(_CPP) and not old.has_headers:
-            unjudged.setdefault(files[0], []).append(symbol)
+            without_headers.setdefault(files[0], []).append(symbol)
         else:
             libraries = [file.rpartition("/")[2] for file in files]
             aliases = tuple(f"{library}:{symbol}" for library in libraries)
             yield ApiBreak("symbol-removed", symbol, f"no longer exported by {some_of(libraries)}", aliases)
-    for file, symbols in unjudged.items():
+
+    for file, symbols in without_headers.items():
         yield UncheckedName(
             file, f"C++ symbols are gone, but no header in the wheel makes them an API: {some_of(symbols, 3)}"
         )
 
 
 def _own_symbols(wheel: Wheel) -> Libraries:
-    modules = set(wheel.extensions.values())
+    """Returns the symbols that each library of a wheel exports on purpose, without those that tools added."""
+    extension_files = set(wheel.extensions.values())
     libraries = {}
     for file, exports in wheel.libraries.items():
-        if isinstance(exports, Exports):
+        if not isinstance(exports, Exports):
+            continue
+        symbols = set()
+        for symbol, is_strong in exports.symbols.items():
+            if _NOISE.fullmatch(symbol):
+                continue
             # Nothing links to an extension module, so its C++ symbols are accidents, like any that are weak.
-            libraries[file] = {
-                symbol
-                for symbol, is_strong in exports.symbols.items()
-                if not _NOISE.fullmatch(symbol)
-                and (
-                    not symbol.startswith(_CPP) or (is_strong and file not in modules and not _CPP_NOISE.match(symbol))
-                )
-            }
+            if symbol.startswith(_CPP) and (not is_strong or file in extension_files or _CPP_NOISE.match(symbol)):
+                continue
+            symbols.add(symbol)
+        libraries[file] = symbols
     return libraries
 
 
 def _formats(wheel: Wheel) -> set[str]:
-    return {each.format for each in wheel.libraries.values() if isinstance(each, Exports)}
+    """Returns the binary formats of a wheel's libraries, such as ELF or PE."""
+    return {exports.format for exports in wheel.libraries.values() if isinstance(exports, Exports)}
 
 
 def _undecorated(file: str) -> str:
-    """Return a library's path without its hash, ABI tag and version, but with its toolkit's."""
-    return _DECORATION.sub("", _toolkit_pattern().sub(lambda match: match[0].replace(".", ""), file))
+    """Returns a library's path without its hash, ABI tag and version, but with its toolkit's name and version."""
+    # A dot in the toolkit's version would be taken for the start of the file's suffix.
+    without_dots = _toolkit_pattern().sub(lambda match: match[0].replace(".", ""), file)
+    return _DECORATION.sub("", without_dots)
 
 
-def _family(file: str) -> tuple[str, str]:
-    """Return what a library's builds for all toolkits have in common, and this one's back end."""
+def _family_of(file: str) -> _Family:
+    """Returns the family of a library, from the last toolkit that its path names."""
     pattern = _toolkit_pattern()
-    words = pattern.findall(file)
-    sdk = _sdk_named(words[-1]) if words else ""
-    return _DECORATION.sub("", pattern.sub("", file)), sdk
+    sdk = ""
+    if words := pattern.findall(file):
+        sdk = _sdk_named(words[-1])
+    return _Family(_DECORATION.sub("", pattern.sub("", file)), sdk)
 
 
 def _toolkit_pattern() -> re.Pattern[str]:
-    """Return the pattern of the part of a library's path that names its back end, such as `_cuda128` or `/hip`."""
+    """Returns the pattern of the part of a library's path that names its sdk, such as `_cuda128` or `/hip`."""
     words = ["cpu", "mps"]
     for vendor in VENDORS.values():
         words += [vendor.sdk, *vendor.synonyms, *vendor.related_words]
@@ -137,6 +193,7 @@ def _toolkit_pattern() -> re.Pattern[str]:
 
 
 def _sdk_named(word: str) -> str:
+    """Returns the sdk that a word such as `cu` or `hip` stands for. Any other word is returned as it is."""
     for vendor in VENDORS.values():
         if word == vendor.abbreviation or word in vendor.synonyms:
             return vendor.sdk

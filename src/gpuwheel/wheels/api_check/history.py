@@ -23,17 +23,24 @@ _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 
 @dataclass(frozen=True)
 class Commit:
+    """A commit to compare with, and what to call it in messages."""
+
     id: str
     title: str
 
 
 @dataclass(frozen=True)
 class NoBaseline:
+    """The answer that there is nothing to compare with, as before a first release. That is no error."""
+
     reason: str
 
 
 def find_commit(project: Path, against: str, tag_pattern: str, *, takes_bare_tags: bool = True) -> Commit | NoBaseline:
-    """Find the baseline's commit. With `takes_bare_tags`, a tag such as `1.0` may count whatever the pattern."""
+    """Returns the commit that `against` names: `release`, `merge-base` or a git ref.
+
+    With `takes_bare_tags`, a tag such as `1.0` may count as a release whatever the pattern.
+    """
     if repository_of(project) is None:
         if against == "release":
             return NoBaseline("this is not a git checkout, so it has no release tag")
@@ -54,7 +61,7 @@ def find_commit(project: Path, against: str, tag_pattern: str, *, takes_bare_tag
 
 
 def check_out(project: Path, commit: str, destination: Path) -> Path:
-    """Clone the repository at a commit, with history and tags, and return the project's folder in the clone."""
+    """Clones the repository at a commit, with history and tags, and returns the project's folder in the clone."""
     root = repository_of(project)
     assert root is not None
     try:
@@ -69,10 +76,12 @@ def check_out(project: Path, commit: str, destination: Path) -> Path:
 
 
 def _clone(root: Path, commit: str, destination: Path) -> None:
+    """Checks out a commit of a local repository in a new clone, with its submodules, from local copies if it can."""
     git(root, "clone", "--quiet", "--shared", "--no-checkout", "--", str(root), str(destination))
     if not commit_of(destination, commit):  # A shallow repository shares nothing, and hands over only its branches.
         git(destination, "fetch", "--quiet", "--update-shallow", "origin", commit)
     git(destination, "checkout", "--quiet", "--detach", commit)
+
     entries = git(destination, "ls-tree", "-r", "-z", commit)
     for pinned, path in re.findall(r"(?:^|\0)160000 commit (\w+)\t([^\0]+)", entries):
         local = root / path
@@ -84,52 +93,75 @@ def _clone(root: Path, commit: str, destination: Path) -> None:
 
 
 def _last_release(project: Path, pattern: str, *, takes_bare_tags: bool) -> Commit | NoBaseline:
+    """Returns the commit of the highest release tag in HEAD's history. HEAD's own tags do not count if it is clean."""
     tags = set(git(project, "tag", "--no-column", "--merged", "HEAD").split())
-    own = set(git(project, "tag", "--no-column", "--points-at", "HEAD").split()) if _is_head(project) else set()
-    named = _versions(tags - own, pattern)
-    bare = _versions(tags - own, "{version}") if takes_bare_tags else {}
-    releases = bare | named if pattern == DEFAULT_TAG else named or bare
-    if releases:
-        # Users upgrade from a final release, so a break must not slip in by way of a release candidate.
-        tag = max(releases, key=lambda tag: (not releases[tag].is_prerelease, releases[tag], tag))
-        return Commit(git(project, "rev-parse", f"refs/tags/{tag}^{{commit}}").strip(), tag)
-    _refuse_shallow(project, "the last release")
-    return NoBaseline(f"no commit before HEAD has a release tag ({pattern})")
+    if _is_head(project):
+        tags -= set(git(project, "tag", "--no-column", "--points-at", "HEAD").split())
+
+    releases = _versions_by_tag(tags, pattern)
+    # Tags such as `1.0` count beside those of the default pattern, and for another pattern only if it matches none.
+    if takes_bare_tags and (pattern == DEFAULT_TAG or not releases):
+        releases = _versions_by_tag(tags, "{version}") | releases
+    if not releases:
+        _refuse_shallow(project, "the last release")
+        return NoBaseline(f"no commit before HEAD has a release tag ({pattern})")
+
+    # Users upgrade from a final release, so a break must not slip in by way of a release candidate.
+    tag = max(releases, key=lambda tag: (not releases[tag].is_prerelease, releases[tag], tag))
+    return Commit(git(project, "rev-parse", f"refs/tags/{tag}^{{commit}}").strip(), tag)
 
 
-def _versions(tags: Iterable[str], pattern: str) -> dict[str, Version]:
-    # Without a prefix, a plain number is more likely a date or a build.
-    shape = r"\d+\." if pattern.startswith("{version}") else r"\d"
-    fitting = (tag for tag in tags if re.match(shape, version_text(tag, pattern) or ""))
-    return {tag: version for tag in fitting if (version := version_in(tag, pattern))}
+def _versions_by_tag(tags: Iterable[str], pattern: str) -> dict[str, Version]:
+    """Returns the version of each tag that fits a pattern such as `v{version}`."""
+    version_start = r"\d"
+    if pattern.startswith("{version}"):
+        # Without a prefix, a plain number is more likely a date or a build.
+        version_start = r"\d+\."
+
+    versions = {}
+    for tag in tags:
+        if re.match(version_start, version_text(tag, pattern) or "") and (version := version_in(tag, pattern)):
+            versions[tag] = version
+    return versions
+
+
+def _find_base_branch(project: Path) -> str:
+    """Returns the ref of the pull request's base branch, or else of the repository's default branch."""
+    candidates: tuple[str, ...] = _USUAL_BASES
+    if named := os.environ.get("GITHUB_BASE_REF"):
+        candidates = (f"origin/{named}", named)
+
+    for ref in candidates:
+        if commit_of(project, ref):
+            return ref
+    raise InputError(
+        f"the base branch is not in this checkout; tried {', '.join(candidates)}",
+        remedy="Fetch it (`fetch-depth: 0` in actions/checkout), or give a git ref with --against.",
+    )
 
 
 def _merge_base(project: Path) -> Commit | NoBaseline:
-    named = os.environ.get("GITHUB_BASE_REF")
-    candidates = (f"origin/{named}", named) if named else _USUAL_BASES
-    base = next((each for each in candidates if commit_of(project, each)), None)
-    if base is None:
-        raise InputError(
-            f"the base branch is not in this checkout; tried {', '.join(candidates)}",
-            remedy="Fetch it (`fetch-depth: 0` in actions/checkout), or give a git ref with --against.",
-        )
+    """Returns the commit at which HEAD left the base branch."""
+    base = _find_base_branch(project)
     try:
         commit = git(project, "merge-base", "HEAD", base).strip()
     except CommandError:
         _refuse_shallow(project, f"the merge base with {base}")
         return NoBaseline(f"HEAD shares no history with {base}")
+
     if commit == commit_of(project, "HEAD") and _is_head(project):
         return NoBaseline(f"HEAD is already part of {base}")
     return Commit(commit, f"the merge base with {base}")
 
 
 def _is_head(project: Path) -> bool:
-    """Say whether the sources stand for HEAD itself, not for uncommitted work on top of it."""
+    """Says whether the sources stand for HEAD itself, not for uncommitted work on top of it."""
     if in_actions():
         return True  # A job's edits, such as a stamped version, are part of building that commit.
     return not git(project, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no", "--", ".")
 
 
 def _refuse_shallow(project: Path, wanted: str) -> None:
+    """Raises UnavailableError if the clone is shallow, since `wanted` may be in the history that it lacks."""
     if git(project, "rev-parse", "--is-shallow-repository").strip() == "true":
         raise UnavailableError(f"this clone is shallow, so {wanted} cannot be found", remedy=_FETCH_ALL)

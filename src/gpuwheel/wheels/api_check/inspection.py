@@ -1,9 +1,9 @@
-"""Has a wheel's compiled modules described by a process of their own, in a clean environment."""
+"""Imports a wheel's compiled modules in a clean environment and a process of their own, to describe their API."""
 
 import json
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -21,33 +21,47 @@ _COPIES = ("--link-mode", "copy")
 
 
 class Described(msgspec.Struct, frozen=True):
-    """One object, as probe.py tells of it."""
+    """The description that probe.py gives of a module, a class, a function or another object."""
 
     kind: str
+    """`module`, `class`, `function`, `attribute` or `alias`, or `error` for a module that failed to import."""
     error: str = ""
     members: dict[str, "Described"] = {}
     planted: dict[str, "Described"] = {}
-    """What a module may have added to the package above it."""
+    """The functions and classes that a module may have added to the package above it."""
     exports: list[str] | None = None
+    """A module's `__all__`."""
     capi: dict[str, str] = {}
+    """The C signature of each entry of a Cython module's `__pyx_capi__`."""
     target: str = ""
+    """The dotted name that an alias stands for."""
     imported: bool = False
+    """Whether another module of the wheel defines it."""
     is_data: bool = False
     bases: list[str] = []
     name: str = ""
     doc: str = ""
     has_self: bool = False
     parameters: list[tuple[str, str, str | None]] | None = None
+    """The name, kind and default of each parameter. None if `inspect` finds no signature."""
 
 
 def inspect_modules(wheel: Wheel, others: Sequence[Wheel], scratch: Path) -> dict[str, Described]:
-    """Describe each compiled module, or say why not. `others` are the repository's other packages."""
+    """Returns the description of each compiled module of a wheel, or of why it cannot be imported.
+
+    `others` are the wheels of the repository's other packages, which are installed with it.
+    """
     if not wheel.extensions:
         return {}
     python = wheel.python
     if python is None or not wheel.runs_here:
         return dict.fromkeys(wheel.extensions, _failure("its wheel is for another platform or interpreter"))
-    companions = [installable(each.path) for each in others if each.runs_here and installs_on(each.path, python)]
+
+    companions = []
+    for other in others:
+        if other.runs_here and installs_on(other.path, python):
+            companions.append(installable(other.path))
+
     folder = Path(tempfile.mkdtemp(dir=scratch))
     with progress.task(f"Importing the compiled modules of {wheel.path.name}"):
         try:
@@ -60,43 +74,73 @@ def inspect_modules(wheel: Wheel, others: Sequence[Wheel], scratch: Path) -> dic
 
 
 def _import_all(wheel: Wheel, venv: VirtualEnv, companions: Sequence[Path]) -> dict[str, Described]:
-    """Dependencies can run to gigabytes, so they are installed only if a module does not import without them."""
-    own = sorted({module.partition(".")[0] for module in (*wheel.extensions, *wheel.modules(".py"))})
-    found = _probe(venv, sorted(wheel.extensions), own)
+    """Imports and describes each compiled module, in up to three attempts.
+
+    Dependencies can run to gigabytes, so the first attempt does without them and the second installs them. The third
+    skips the `__init__.py` of the packages above the module.
+    """
+    top_level = sorted({module.partition(".")[0] for module in (*wheel.extensions, *wheel.modules(".py"))})
+    found = _probe(venv, sorted(wheel.extensions), top_level)
+
     caveat = ""
-    if _failed(found):
+    if failed_modules(found):
         try:
             venv.install([_with_runtime(wheel), *companions], _COPIES)
         except GpuwheelError:
             caveat = " (its dependencies could not be installed)"
-        found |= _probe(venv, _failed(found), own)
-    bare = _probe(venv, _failed(found), own, skip_parents=True)
-    return found | {name: _failure(found[name].error + caveat) if each.error else each for name, each in bare.items()}
+        found |= _probe(venv, failed_modules(found), top_level)
+
+    for name, described in _probe(venv, failed_modules(found), top_level, skip_parents=True).items():
+        if described.error:
+            # The error of the ordinary import says more.
+            found[name] = _failure(found[name].error + caveat)
+        else:
+            found[name] = described
+    return found
 
 
 def _with_runtime(wheel: Wheel) -> str:
-    """Ask for the extra that brings a CUDA runtime, such as `cu13`. Those of two versions exclude each other."""
+    """Returns the argument that installs a wheel with its extra for the newest CUDA runtime, such as `cu13`.
+
+    It names only one, since the extras of two versions exclude each other.
+    """
     metadata = read_metadata(wheel.path, list(wheel.files.values())).metadata
-    provided = metadata.get_all("Provides-Extra", []) if metadata else []
-    extras = [extra for extra in provided if re.fullmatch(r"cu\d\d", extra)]
-    return str(installable(wheel.path)) + (f"[{max(extras)}]" if extras else "")
+    extras = []
+    if metadata:
+        for extra in metadata.get_all("Provides-Extra", []):
+            if re.fullmatch(r"cu\d\d", extra):
+                extras.append(extra)
+
+    argument = str(installable(wheel.path))
+    if extras:
+        argument += f"[{max(extras)}]"
+    return argument
 
 
 def _probe(
     venv: VirtualEnv, modules: Sequence[str], own: Sequence[str], *, skip_parents: bool = False
 ) -> dict[str, Described]:
-    """A module that takes the process down is blamed for it, and the rest get a new one."""
-    request, probe = venv.root / "request.json", Path(__file__).with_name("probe.py")
+    """Runs probe.py on some modules, and returns the description of each. `own` are the wheel's top-level names.
+
+    A module that takes the process down is blamed for it, and the rest get a new process.
+    """
+    request = venv.root / "request.json"
+    probe = Path(__file__).with_name("probe.py")
     found: dict[str, Described] = {}
     while waiting := [name for name in modules if name not in found]:
         answers = make_empty(venv.root / "answers")
         request.write_text(json.dumps({"modules": waiting, "own": own, "skip_parents": skip_parents}), encoding="utf-8")
+
         ending = "ended the process"
         try:
             command: process.Command = [venv.python, "-I", "-B", probe, request, answers]
             process.run(command, env=venv.activated(process.clean_environment()), cwd=venv.root, log=venv.log)
         except process.CommandError as error:
-            ending = "took too long" if "Timeout (" in error.output else f"ended the process: {error.message}"
+            if "Timeout (" in error.output:
+                ending = "took too long"
+            else:
+                ending = f"ended the process: {error.message}"
+
         for name in waiting:
             try:
                 found[name] = msgspec.json.decode((answers / f"{name}.json").read_bytes(), type=Described)
@@ -106,8 +150,9 @@ def _probe(
     return found
 
 
-def _failed(found: dict[str, Described]) -> list[str]:
-    return [name for name, each in found.items() if each.error]
+def failed_modules(modules: Mapping[str, Described]) -> list[str]:
+    """Returns the names of the modules that could not be imported."""
+    return [name for name, described in modules.items() if described.error]
 
 
 def _failure(reason: str) -> Described:

@@ -19,57 +19,82 @@ SECONDS_PER_MODULE = 120
 
 
 class Describer:
+    """Describes the objects of an imported module as JSON data, in the form of `inspection.Described`."""
+
     def __init__(self, own_modules: list[str]) -> None:
         self._own = own_modules
-        self._open: list[int] = []
+        self._in_progress: list[int] = []
+        """The ids of the modules and classes that are being described, so that a cycle ends."""
 
     def module(self, module: types.ModuleType, name: str) -> dict[str, Any]:
-        self._open.append(id(module))
+        """Describes a module and all its members."""
+        self._in_progress.append(id(module))
         members = {key: self._member(value, key, name) for key, value in list(vars(module).items())}
-        self._open.pop()
+        self._in_progress.pop()
+
+        exports = None
         listed = vars(module).get("__all__")
-        exports = list(map(str, listed)) if isinstance(listed, (list, tuple)) else None
+        if isinstance(listed, (list, tuple)):
+            exports = list(map(str, listed))
         return {"kind": "module", "members": members, "exports": exports, "capi": _capi(module)}
 
     def planted(self, package: str) -> dict[str, Any]:
-        """Describe the compiled functions and classes that call a package their home. A module may put them there."""
-        members = dict(vars(sys.modules[package])) if package in sys.modules else {}
-        return {
-            name: self._member(value, name, package)
-            for name, value in members.items()
-            if callable(value) and type(value) is not types.FunctionType and _home_of(value) == package
-        }
+        """Describes the compiled functions and classes that name a package as their `__module__`.
+
+        A compiled module may put such objects straight into the package above it.
+        """
+        if package not in sys.modules:
+            return {}
+
+        described = {}
+        for name, value in list(vars(sys.modules[package]).items()):
+            if callable(value) and type(value) is not types.FunctionType and _defining_module(value) == package:
+                described[name] = self._member(value, name, package)
+        return described
 
     def _member(self, value: Any, name: str, module: str) -> dict[str, Any]:
-        if id(value) in self._open or (name.startswith("__") and not name.endswith("__")):
+        """Describes a member of a module. One that comes from outside the wheel is described as an alias."""
+        if id(value) in self._in_progress or (name.startswith("__") and not name.endswith("__")):
             return {"kind": "attribute"}
         if issubclass(type(value), types.ModuleType):
             # pybind11 and its like make submodules that have no file.
             is_inner = value.__name__.rpartition(".")[2] == name and not vars(value).get("__spec__")
-            return self.module(value, f"{module}.{name}") if is_inner else {"kind": "alias", "target": value.__name__}
-        home = _home_of(value) if callable(value) else None
+            if is_inner:
+                return self.module(value, f"{module}.{name}")
+            return {"kind": "alias", "target": value.__name__}
+
+        home = None
+        if callable(value):
+            home = _defining_module(value)
         if home and not self._is_own(home):
             return {"kind": "alias", "target": f"{home}.{value.__name__}"}
         is_imported = bool(home) and not f"{module}.".startswith(f"{home}.")
         return {**self._value(value, is_method=False), "imported": is_imported}
 
     def _value(self, value: Any, *, is_method: bool) -> dict[str, Any]:
+        """Describes an object as a class, a function or a plain attribute."""
         if issubclass(type(value), type):
-            return {"kind": "attribute"} if id(value) in self._open else self._class(value)
+            if id(value) in self._in_progress:
+                return {"kind": "attribute"}
+            return self._class(value)
         if isinstance(value, (staticmethod, classmethod)):
             return _function(value.__func__, has_self=isinstance(value, classmethod))
+
         kind = type(value).__name__
         if callable(value) and (inspect.isroutine(value) or "function" in kind or kind in ("nb_func", "nb_method")):
             return _function(value, has_self=is_method and hasattr(type(value), "__get__"))
         return {"kind": "attribute", "is_data": not callable(value)}
 
     def _class(self, cls: type) -> dict[str, Any]:
-        self._open.append(id(cls))
+        """Describes a class, with its own members and those that it inherits from the wheel's other classes."""
+        self._in_progress.append(id(cls))
         members = {}
         for base in reversed(cls.__mro__):
-            if base is cls or self._is_own(_home_of(base)):
-                members.update({key: self._value(each, is_method=True) for key, each in list(vars(base).items())})
-        self._open.pop()
+            if base is cls or self._is_own(_defining_module(base)):
+                for key, value in list(vars(base).items()):
+                    members[key] = self._value(value, is_method=True)
+        self._in_progress.pop()
+
         constructor = inspect.getattr_static(cls, "__init__")
         if isinstance(constructor, types.WrapperDescriptorType) and not _has_own_signature(constructor):
             # A type's slot takes anything. What the constructor really takes is told by the class, if at all.
@@ -78,51 +103,68 @@ class Describer:
         return {"kind": "class", "members": members, "bases": bases}
 
     def _is_own(self, module: str | None) -> bool:
-        return module is None or any(f"{module}.".startswith(f"{each}.") for each in self._own)
+        """Says whether a module is part of the wheel. An unknown one, which is None, counts as such."""
+        return module is None or any(f"{module}.".startswith(f"{own}.") for own in self._own)
 
 
-def _home_of(value: Any) -> str | None:
-    """Return the module that an object says it is from, if it is really there. Many C types name none, or builtins."""
+def _defining_module(value: Any) -> str | None:
+    """Returns the module that an object says it is from, if it is really there. Many C types name none, or builtins."""
     try:
-        return str(value.__module__) if getattr(sys.modules[value.__module__], value.__name__) is value else None
+        if getattr(sys.modules[value.__module__], value.__name__) is value:
+            return str(value.__module__)
     except Exception:
-        return None
+        pass
+    return None
 
 
 def _function(function: Any, *, has_self: bool) -> dict[str, Any]:
-    name, doc = getattr(function, "__name__", ""), getattr(function, "__doc__", None)
-    doc = doc if isinstance(doc, str) else ""
+    """Describes a function by its name, its docstring and, if `inspect` can find them, its parameters."""
+    name = getattr(function, "__name__", "")
+    doc = getattr(function, "__doc__", None)
+    if not isinstance(doc, str):
+        doc = ""
     described = {"kind": "function", "has_self": has_self, "name": str(name), "doc": doc[:4000]}
+
     try:
-        parameters = inspect.signature(function).parameters.values()
+        signature = inspect.signature(function)
     except Exception:
         return described
-    return {**described, "parameters": [[each.name, each.kind.name.lower(), _default(each)] for each in parameters]}
+    parameters = []
+    for parameter in signature.parameters.values():
+        parameters.append([parameter.name, parameter.kind.name.lower(), _default(parameter)])
+    return {**described, "parameters": parameters}
 
 
 def _has_own_signature(slot: Any) -> bool:
+    """Says whether the docstring of a slot such as `__init__` begins with a signature."""
     return (slot.__doc__ or "").startswith(f"{slot.__name__}(")
 
 
 def _default(parameter: inspect.Parameter) -> str | None:
-    """Only a literal reads the same in every process."""
+    """Returns the text of a parameter's default, or None if it has none.
+
+    Only a literal reads the same in every process, so any other default is given as "...".
+    """
     if parameter.default is parameter.empty:
         return None
     try:
         ast.literal_eval(repr(parameter.default))
     except Exception:
         return "..."
-    return "..." if isinstance(parameter.default, (set, type(...))) else repr(parameter.default)
+    if isinstance(parameter.default, (set, type(...))):
+        return "..."
+    return repr(parameter.default)
 
 
 def _capi(module: types.ModuleType) -> dict[str, str]:
-    """Cython names each capsule for the C signature of what it holds."""
+    """Returns the C signature of each entry of a module's `__pyx_capi__`, which Cython uses as the capsule's name."""
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    return {name: (name_of(each) or b"").decode() for name, each in vars(module).get("__pyx_capi__", {}).items()}
+    capsules = vars(module).get("__pyx_capi__", {})
+    return {name: (name_of(capsule) or b"").decode() for name, capsule in capsules.items()}
 
 
 def _skip_parents(name: str) -> None:
-    """Put empty packages above a module, since an `__init__.py` may need a GPU that the module does not."""
+    """Puts empty packages above a module, since an `__init__.py` may need a GPU that the module does not."""
     parts = name.split(".")
     for depth in range(1, len(parts)):
         package = types.ModuleType(".".join(parts[:depth]))
@@ -131,6 +173,7 @@ def _skip_parents(name: str) -> None:
 
 
 def main() -> None:
+    """Imports each module that the request file lists, and writes its description into the folder of answers."""
     request, answers = map(Path, sys.argv[1:])
     wanted = json.loads(request.read_text(encoding="utf-8"))
     for name in wanted["modules"]:

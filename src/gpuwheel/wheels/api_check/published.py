@@ -1,4 +1,4 @@
-"""Baselines from a package index."""
+"""Gets baselines from a package index."""
 
 import re
 import sys
@@ -15,21 +15,26 @@ from gpuwheel.wheels.audit.sources import resolve
 
 
 def download(requirement: str, downloads: Path) -> Wheel:
+    """Downloads the wheel of a requirement such as `name==1.0`."""
     (source,) = resolve(requirement, downloads)
     return Wheel.open(source.path)
 
 
 def last_published(wheel: Wheel, downloads: Path) -> Wheel | None:
-    """Return the newest release that is no newer than a wheel, so that a maintenance branch meets its own series."""
+    """Downloads the newest release of a wheel's package, or returns None if the index has none.
+
+    It prefers a release that is no newer than the wheel, so that a maintenance branch is compared with its own series.
+    """
     # The name on the index may lack the toolkit's suffix, if that is new.
     for name in dict.fromkeys([wheel.name.project, wheel.project]):
         for bound in (f"<={Version(wheel.name.version).public}", ""):
-            if pinned := _newest(name + bound, wheel.python or Python.running(), downloads):
+            if pinned := _newest_release(name + bound, wheel.python or Python.running(), downloads):
                 return download(pinned, downloads)
     return None
 
 
-def _newest(requirement: str, python: Python, scratch: Path) -> str | None:
+def _newest_release(requirement: str, python: Python, scratch: Path) -> str | None:
+    """Returns the newest release that fits a requirement, as `name==version`, or None if the index has none."""
     (scratch / "wanted.in").write_text(requirement, encoding="utf-8")
     arguments = ["pip", "compile", "wanted.in", "--no-deps", "--no-header", "--no-annotate", "--universal"]
     arguments += ["--only-binary", ":all:", "--python", sys.executable, "--python-version", python.version]

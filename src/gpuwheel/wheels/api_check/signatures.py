@@ -1,4 +1,4 @@
-"""A function's parameters as a caller sees them, and what griffe finds broken between two such lists."""
+"""Reads a function's parameters as a caller sees them, and finds the breaks between two versions of them."""
 
 import ast
 import re
@@ -20,6 +20,8 @@ _PARAMETER = re.compile(r"\s*(?P<stars>\*{0,2})(?:[\w.#]+ +)*(?P<name>[^\W\d]\w*
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter of a function. Its `default` is the text of the expression, or None if it is required."""
+
     name: str
     kind: Kind
     default: str | None = None
@@ -29,30 +31,49 @@ Signature = tuple[Parameter, ...]
 
 
 def of_source(function: griffe.Function) -> Signature:
-    parameters = [
-        Parameter(each.name, each.kind or Kind.positional_or_keyword, None if each.required else str(each.default))
-        for each in function.parameters
-    ]
-    is_method = function.parent is not None and function.parent.is_class and "staticmethod" not in function.labels
-    return _without_self(parameters) if is_method else tuple(parameters)
+    """Returns the signature of a function in Python source or in a stub, without `self`."""
+    parameters = []
+    for parameter in function.parameters:
+        default = None
+        if not parameter.required:
+            default = str(parameter.default)
+        parameters.append(Parameter(parameter.name, parameter.kind or Kind.positional_or_keyword, default))
+
+    if function.parent is not None and function.parent.is_class and "staticmethod" not in function.labels:
+        return _without_self(parameters)
+    return tuple(parameters)
 
 
 def of_compiled(function: Described) -> Signature | None:
-    """Return None where the function does not tell. A bare `(*args, **kwargs)` is how many say so."""
-    told = [Parameter(name, Kind[kind], default) for name, kind, default in function.parameters or ()]
-    signature = _without_self(told) if function.has_self else tuple(told)
-    if function.parameters is not None and not _takes_anything(signature):
-        return signature
-    documented = _documented(function.name, function.doc)
+    """Returns the signature of a compiled function, from `inspect` or else from its docstring, without `self`.
+
+    Returns None if neither has one. A bare `(*args, **kwargs)` counts as none, since many bindings give just that.
+    """
+    if function.parameters is not None:
+        signature = tuple(Parameter(name, Kind[kind], default) for name, kind, default in function.parameters)
+        if function.has_self:
+            signature = _without_self(signature)
+        if not _takes_anything(signature):
+            return signature
+
+    documented = _parse_docstring_signature(function.name, function.doc)
     if documented and documented[0].name in ("self", "cls"):
         documented = documented[1:]
-    return None if documented is None or _takes_anything(documented) else tuple(documented)
+    if documented is None or _takes_anything(documented):
+        return None
+    return tuple(documented)
 
 
-def changes(old: Signature, new: Signature, *, literals_only: bool) -> Iterator[tuple[str, str]]:
-    """Yield the kind and the message of each break. Source and compiled code spell only literal defaults alike."""
-    old = tuple(_as_in(new, each, index, old, literals_only) for index, each in enumerate(old))
-    for breakage in griffe.find_breaking_changes(_holding(old), _holding(new)):
+def find_breaks(old: Signature, new: Signature, *, literals_only: bool) -> Iterator[tuple[str, str]]:
+    """Yields the kind and the message of each change of a signature that breaks its callers.
+
+    `literals_only` compares only the defaults that are literals, since source and compiled code spell no others alike.
+    """
+    respelt = []
+    for index, parameter in enumerate(old):
+        respelt.append(_respelt_as_new(new, parameter, index, old, literals_only))
+
+    for breakage in griffe.find_breaking_changes(_as_griffe_module(tuple(respelt)), _as_griffe_module(new)):
         before, after = breakage.old_value, breakage.new_value
         match breakage.kind:
             case griffe.BreakageKind.PARAMETER_REMOVED:
@@ -70,61 +91,94 @@ def changes(old: Signature, new: Signature, *, literals_only: bool) -> Iterator[
         yield breakage.kind.name.lower().replace("_", "-"), f"parameter {(before or after).name} {what}"
 
 
-def _as_in(new: Signature, parameter: Parameter, index: int, old: Signature, literals_only: bool) -> Parameter:
-    """Give an old parameter the new one's spelling, where no caller could tell the two apart."""
-    taken = {each.name for each in old}
+def _respelt_as_new(new: Signature, parameter: Parameter, index: int, old: Signature, literals_only: bool) -> Parameter:
+    """Returns an old parameter with the new one's name or default, where no caller could tell the two apart.
+
+    griffe would otherwise report a break for a renamed `*args`, or for a default that is only written differently.
+    """
     if parameter.kind in _VARIADIC:
-        return next((each for each in new if each.kind == parameter.kind), parameter)
-    successor = new[index] if index < len(new) and new[index].kind in _POSITIONAL else None
-    if parameter.kind == Kind.positional_only and successor and successor.name not in taken:
-        parameter = replace(parameter, name=successor.name)
-    default = next((each.default for each in new if each.name == parameter.name), None)
-    if parameter.default is None or default is None:
+        for candidate in new:
+            if candidate.kind == parameter.kind:
+                return candidate
         return parameter
-    values = _literal(parameter.default), _literal(default)
-    is_unknown = UNKNOWN_DEFAULT in (parameter.default, default) or (literals_only and None in values)
-    return replace(parameter, default=default) if is_unknown or values[0] == values[1] is not None else parameter
+
+    if parameter.kind == Kind.positional_only and index < len(new):
+        successor = new[index]
+        if successor.kind in _POSITIONAL and all(other.name != successor.name for other in old):
+            parameter = replace(parameter, name=successor.name)
+
+    for candidate in new:
+        if candidate.name == parameter.name:
+            if _may_be_same_default(parameter.default, candidate.default, literals_only=literals_only):
+                return replace(parameter, default=candidate.default)
+            break
+    return parameter
+
+
+def _may_be_same_default(old: str | None, new: str | None, *, literals_only: bool) -> bool:
+    """Says whether two defaults have equal values, or cannot be compared. It is false if either is absent."""
+    if old is None or new is None:
+        return False
+    if UNKNOWN_DEFAULT in (old, new):
+        return True
+
+    old_value, new_value = _literal(old), _literal(new)
+    if old_value is None or new_value is None:
+        return literals_only
+    return old_value == new_value
 
 
 def _literal(text: str) -> tuple[object] | None:
+    """Returns the value of a literal, or None for other text. The value is in a tuple, since it may itself be None."""
     try:
         return (ast.literal_eval(text.strip()),)
     except (ValueError, SyntaxError, TypeError):
         return None
 
 
-def _holding(signature: Signature) -> griffe.Module:
-    parameters = (
-        griffe.Parameter(each.name, kind=each.kind, default="()" if each.kind in _VARIADIC else each.default)
-        for each in signature
-    )
+def _as_griffe_module(signature: Signature) -> griffe.Module:
+    """Returns a module with one function of this signature, since griffe compares only whole modules."""
+    parameters = []
+    for parameter in signature:
+        default = parameter.default
+        if parameter.kind in _VARIADIC:
+            default = "()"
+        parameters.append(griffe.Parameter(parameter.name, kind=parameter.kind, default=default))
+
     module = griffe.Module("module")
     module.set_member("function", griffe.Function("function", parameters=griffe.Parameters(*parameters)))
     return module
 
 
 def _without_self(parameters: Sequence[Parameter]) -> Signature:
-    return tuple(parameters[1:] if parameters and parameters[0].kind in _POSITIONAL else parameters)
+    """Returns a method's parameters without the first, unless that is `*args` or a keyword."""
+    if parameters and parameters[0].kind in _POSITIONAL:
+        return tuple(parameters[1:])
+    return tuple(parameters)
 
 
 def _takes_anything(parameters: Sequence[Parameter]) -> bool:
-    return tuple(each.kind for each in parameters) == _VARIADIC
+    """Says whether the parameters are just `*args, **kwargs`."""
+    return tuple(parameter.kind for parameter in parameters) == _VARIADIC
 
 
-def _documented(name: str, doc: str) -> list[Parameter] | None:
-    """Read the signature that a binding generator put in a docstring. Overloads have several, and count as none."""
+def _parse_docstring_signature(name: str, doc: str) -> list[Parameter] | None:
+    """Returns the parameters of the signature that a binding generator put in a docstring, or None without one.
+
+    An overloaded function has several signatures, which count as none.
+    """
     lines = re.findall(rf"^(?:\w+\.)?{re.escape(name)}\((.*?)\)(?: -> .+)?$", doc.partition("\n\n")[0], re.MULTILINE)
     if len(lines) != 1:
         return None
-    masked = text = lines[0]
-    while _NESTED.search(masked):
-        masked = _NESTED.sub(lambda match: "#" * len(match[0]), masked)
+    text = lines[0]
+    masked = _mask_nested(text)
+
     parameters: list[Parameter] = []
     kind = Kind.positional_or_keyword
     for piece in re.finditer(r"[^,]+", masked):
         match = _PARAMETER.fullmatch(masked, *piece.span())
         if piece[0].strip() == "/":
-            parameters = [replace(each, kind=Kind.positional_only) for each in parameters]
+            parameters = [replace(earlier, kind=Kind.positional_only) for earlier in parameters]
         elif piece[0].strip() == "*":
             kind = Kind.keyword_only
         elif match is None:
@@ -133,9 +187,26 @@ def _documented(name: str, doc: str) -> list[Parameter] | None:
             parameters.append(Parameter(match["name"], _VARIADIC[len(match["stars"]) - 1]))
             kind = Kind.keyword_only
         else:
-            default = match["default"] and text[slice(*match.span("default"))].strip()
-            # pybind11 numbers the parameters that have no name.
-            own_kind = Kind.positional_only if re.fullmatch(r"arg\d+", match["name"]) else kind
-            is_opaque = default is not None and _literal(default) is None
-            parameters.append(Parameter(match["name"], own_kind, UNKNOWN_DEFAULT if is_opaque else default))
+            parameters.append(_named_parameter(match, text, kind))
     return parameters
+
+
+def _mask_nested(text: str) -> str:
+    """Overwrites each string and each bracketed part with as many `#`, so that only commas between parameters stay."""
+    while _NESTED.search(text):
+        text = _NESTED.sub(lambda match: "#" * len(match[0]), text)
+    return text
+
+
+def _named_parameter(match: re.Match[str], text: str, kind: Kind) -> Parameter:
+    """Returns the parameter that `_PARAMETER` matched in a masked signature. Its default is read from the `text`."""
+    # pybind11 numbers the parameters that have no name.
+    if re.fullmatch(r"arg\d+", match["name"]):
+        kind = Kind.positional_only
+
+    default = None
+    if match["default"]:
+        default = text[match.start("default") : match.end("default")].strip()
+        if _literal(default) is None:
+            default = UNKNOWN_DEFAULT
+    return Parameter(match["name"], kind, default)

@@ -1,4 +1,4 @@
-"""A wheel as the check sees it: whose it is, where it runs, and its modules and libraries."""
+"""Reads what the API check needs of a wheel: its project, where it runs, and its modules and libraries."""
 
 import re
 import zipfile
@@ -29,16 +29,20 @@ _HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh")
 
 @dataclass(frozen=True)
 class Wheel:
+    """A wheel file that is one side of a comparison."""
+
     path: Path
     name: WheelName
 
     @classmethod
     def open(cls, path: Path) -> "Wheel":
+        """Returns the wheel at a path. Raises InputError if the file is missing or is no wheel."""
         remedy = "Give a wheel, with the file name that it was built with."
         if not path.is_file():
             raise InputError("there is no such file", where=str(path), remedy=remedy)
         if (name := WheelName.parse(path.name)) is None:
             raise InputError("is not named like a wheel", where=str(path), remedy=remedy)
+
         wheel = cls(path.resolve(), name)
         if not any(member.endswith(".dist-info/METADATA") for member in wheel.files):
             raise InputError("has no metadata, so it is no wheel", where=str(path), remedy=remedy)
@@ -46,6 +50,7 @@ class Wheel:
 
     @property
     def project(self) -> str:
+        """The distribution's name, without any suffix for a toolkit or a framework."""
         return project_of(self.name.project)
 
     @cached_property
@@ -56,11 +61,18 @@ class Wheel:
     def files(self) -> dict[str, zipfile.ZipInfo]:
         """The members, by their paths below site-packages."""
         try:
-            return {installed_path(each.filename): each for each in zips.list_members(self.path) if not each.is_dir()}
+            members = zips.list_members(self.path)
         except MalformedError as error:
             raise self._damaged(error) from error
 
+        files = {}
+        for member in members:
+            if not member.is_dir():
+                files[installed_path(member.filename)] = member
+        return files
+
     def read(self, file: str) -> bytes:
+        """Returns the contents of one of `files`."""
         try:
             return b"".join(zips.member_chunks(self.path, self.files[file]))
         except MalformedError as error:
@@ -72,13 +84,32 @@ class Wheel:
 
     @property
     def python(self) -> Python | None:
-        """The CPython to import it with: the running one if the wheel allows, or else the oldest that it names."""
-        built_for = list(map(Python.parse, self.stamp.pythons)) if self.stamp else []
-        tags = [tag.abi if tag.abi.startswith("cp") else tag.interpreter for tag in self.name.tags]
-        tagged = sorted(Python.parse(tag) for tag in tags if re.fullmatch(r"cp3([89]|\d\dt?)", tag))
+        """The CPython to import it with, or None if none can.
+
+        That is the running one, unless the stamp names only others. Failing that, it is the oldest in the wheel's tags.
+        """
         running = Python.running()
-        candidates = [*(built_for if running not in built_for else ()), running, *tagged]
-        return next((each for each in candidates if installs_on(self.path, each)), None)
+        candidates = [running, *self._pythons_in_tags()]
+        if self.stamp:
+            built_for = list(map(Python.parse, self.stamp.pythons))
+            if running not in built_for:
+                candidates = built_for + candidates
+
+        for python in candidates:
+            if installs_on(self.path, python):
+                return python
+        return None
+
+    def _pythons_in_tags(self) -> list[Python]:
+        """Returns the CPythons from 3.8 on that the wheel's tags name, oldest first."""
+        pythons = []
+        for tag in self.name.tags:
+            text = tag.interpreter
+            if tag.abi.startswith("cp"):
+                text = tag.abi
+            if re.fullmatch(r"cp3([89]|\d\dt?)", text):
+                pythons.append(Python.parse(text))
+        return sorted(pythons)
 
     @property
     def has_headers(self) -> bool:
@@ -86,7 +117,7 @@ class Wheel:
 
     @cached_property
     def libraries(self) -> dict[str, Exports | MalformedError]:
-        """Its own shared libraries and extension modules."""
+        """The exports of each of its own shared libraries and extension modules, or the error of reading them."""
         found: dict[str, Exports | MalformedError] = {}
         for file, member in self.files.items():
             if _LIBRARY.fullmatch(file) and not self._is_vendored(file):
@@ -98,7 +129,7 @@ class Wheel:
 
     @cached_property
     def extensions(self) -> dict[str, str]:
-        """The file of each compiled module. A library that is only named like one has no entry point."""
+        """The file of each extension module, by dotted name. A library without a module's entry point is none."""
         modules = {}
         for file, exports in self.libraries.items():
             if file.endswith((".so", ".pyd")) and (module := module_of(file)):
@@ -110,16 +141,21 @@ class Wheel:
         return modules
 
     def modules(self, suffix: str) -> dict[str, str]:
-        """Return the file of each module that has one with this suffix."""
-        files = (file for file in self.files if file.endswith(suffix) and "__pycache__" not in file)
-        return {module: file for file in files if (module := module_of(file))}
+        """Returns the file of each module that has one with this suffix."""
+        modules = {}
+        for file in self.files:
+            if file.endswith(suffix) and "__pycache__" not in file and (module := module_of(file)):
+                modules[module] = file
+        return modules
 
     def _is_vendored(self, file: str) -> bool:
+        """Says whether a library is someone else's: bundled by a repair tool, a compiler's runtime or a toolkit's."""
         name = file.rpartition("/")[2]
         is_vendors = is_toolkit_library(name) and not self._is_named_for(name)
         return bool(_VENDORED.search(file) or _RUNTIME.match(name.lower()) or is_vendors)
 
     def _is_named_for(self, library: str) -> bool:
+        """Says whether the project is named after a library, which is then its own even if a toolkit has it too."""
         return normalised(library.removeprefix("lib").partition(".")[0]) in self.project
 
     def _damaged(self, error: MalformedError) -> InputError:
@@ -127,16 +163,24 @@ class Wheel:
 
 
 def module_of(file: str) -> str | None:
-    *folders, name = file.split("/")
+    """Returns the dotted name of the module in a file of a wheel, or None if that path cannot be imported."""
+    *parts, name = file.split("/")
     stem = name.partition(".")[0]
-    parts = folders if stem == "__init__" else [*folders, stem]
-    return ".".join(parts) if parts and all(part.isidentifier() for part in parts) else None
+    if stem != "__init__":
+        parts.append(stem)
+
+    if parts and all(part.isidentifier() for part in parts):
+        return ".".join(parts)
+    return None
 
 
 def one_of_each(wheels: Iterable[Wheel]) -> dict[str, Wheel]:
-    """Choose a wheel for each project, preferring what this machine can import."""
+    """Chooses one wheel of each project, preferring what this machine can import.
+
+    Raises InputError if the wheels of a project have different versions.
+    """
     chosen: dict[str, Wheel] = {}
-    for wheel in sorted(wheels, key=lambda each: (not each.runs_here, each.python != Python.running(), each.path)):
+    for wheel in sorted(wheels, key=lambda wheel: (not wheel.runs_here, wheel.python != Python.running(), wheel.path)):
         first = chosen.setdefault(wheel.project, wheel)
         if Version(first.name.version).public != Version(wheel.name.version).public:
             raise InputError(
