@@ -1,4 +1,4 @@
-"""The result of a build or a test in the terminal."""
+"""Prints the result of a build or a test in the terminal."""
 
 from collections import Counter
 
@@ -14,6 +14,7 @@ _VERBS = {"passed": "passed", "failed": "failed", "not-run": "did not run"}
 
 
 def show_outcome(outcome: Outcome) -> None:
+    """Prints the details of cells and tests, a table of all results and a summary, and reports them to CI."""
     for cell in outcome.cells:
         _show_cell(cell, is_wheel=any(file.suffix == ".whl" for file in cell.files))
     for test in outcome.tests:
@@ -26,29 +27,37 @@ def show_outcome(outcome: Outcome) -> None:
     show_where_time_went(outcome.cells)
 
     show()
-    cells = ((cell.id, status(cell.status), cell.reason or _product(cell, outcome)) for cell in outcome.cells)
-    tests = ((test.id, status(test.status), remarks_on(test)) for test in outcome.tests)
-    show_table(["", "", ""], [*cells, *tests])
+    rows = []
+    for cell in outcome.cells:
+        rows.append((cell.id, status(cell.status), cell.reason or _describe_files(cell, outcome)))
+    for test in outcome.tests:
+        rows.append((test.id, status(test.status), remarks_on(test)))
+    show_table(["", "", ""], rows)
     show("\n", status(outcome.conclusion), ": ", _summary(outcome))
+
     _tell_ci_of_cells(outcome)
     tell_ci_of_tests(outcome.tests)
 
 
 def _tell_ci_of_cells(outcome: Outcome) -> None:
+    """Writes annotations for build and audit errors, and records the time that the cache saved."""
     for cell in outcome.cells:
-        for finding in cell.audit.errors if cell.audit else ():
-            annotate(
-                "error", f"{cell.id}: {finding.code}", f"{finding.binary or 'It'} {finding.message}. {finding.remedy}"
-            )
+        if cell.audit:
+            for finding in cell.audit.errors:
+                message = f"{finding.binary or 'It'} {finding.message}. {finding.remedy}"
+                annotate("error", f"{cell.id}: {finding.code}", message)
         if cell.error:
             annotate("error", cell.id, str(cell.error))
+
     if saved := sum(cell.saved_seconds for cell in outcome.cells):
         leave_report({"saved_seconds": saved})
 
 
 def _show_cell(cell: CellResult, *, is_wheel: bool) -> None:
+    """Prints the error and the audit of a cell that failed or that built a wheel. Others print nothing."""
     if not (is_wheel and cell.audit) and cell.status != "failed":
         return
+
     show("\n", bold(cell.id))
     if cell.error:
         show_error(cell.error, stderr=False)
@@ -61,36 +70,69 @@ def _show_cell(cell: CellResult, *, is_wheel: bool) -> None:
         show(f"  Full log: {cell.log}")
 
 
-def _product(cell: CellResult, outcome: Outcome) -> str:
+def _describe_files(cell: CellResult, outcome: Outcome) -> str:
+    """Returns the text that names the files that a cell built, for the table of results."""
     if not cell.files:
         return ""
+
     if cell.files[0].name.endswith((".whl", ".tar.gz")):
-        more = f" and {len(cell.files) - 1} more" if cell.files[1:] else ""
-        return f"{short_path(cell.files[0])}{more} (level: {cell.level})"
-    # Libraries that reached no wheel are the product, so say where they are.
-    return ", ".join(file.name if outcome.wheels or outcome.sdists else short_path(file) for file in cell.files)
+        text = short_path(cell.files[0])
+        if len(cell.files) > 1:
+            text += f" and {len(cell.files) - 1} more"
+        return f"{text} (level: {cell.level})"
+
+    if outcome.wheels or outcome.sdists:
+        return ", ".join(file.name for file in cell.files)
+    # Libraries that went into no wheel are the result of the build, so say where they are.
+    return ", ".join(map(short_path, cell.files))
 
 
 def _summary(outcome: Outcome) -> str:
+    """Returns the closing line, which counts what was built and what was tested."""
+    return "; ".join(_summarise_builds(outcome) + _summarise_tests(outcome)) + "."
+
+
+def _summarise_builds(outcome: Outcome) -> list[str]:
+    """Returns the phrases that count the files made, the cells that made none, and what came from the cache."""
     parts = []
     if outcome.sdists:
         parts.append(counted(len(outcome.sdists), "sdist") + " made and built from")
     elif outcome.cells:
         parts.append(counted(len(outcome.wheels), "wheel") + " made")
-    cells: Counter[str] = Counter(cell.status for cell in outcome.cells)
-    parts += [f"{counted(cells[word], 'cell')} {verb}" for word, verb in _VERBS.items() if cells[word]]
-    compiled, reused = (sum(len(getattr(cell, name)) for cell in outcome.cells) for name in ("compiled", "reused"))
-    if reused or cells["cached"]:
-        parts.append(
-            f"{counted(cells['cached'], 'cell')} cached, {counted(compiled, 'file')} compiled and {reused} reused"
-        )
+
+    statuses: Counter[str] = Counter()
+    compiled = reused = 0
+    for cell in outcome.cells:
+        statuses[cell.status] += 1
+        compiled += len(cell.compiled)
+        reused += len(cell.reused)
+    parts += _describe_counts(statuses, "cell")
+    if reused or statuses["cached"]:
+        cached = counted(statuses["cached"], "cell")
+        parts.append(f"{cached} cached, {counted(compiled, 'file')} compiled and {reused} reused")
+    return parts
+
+
+def _summarise_tests(outcome: Outcome) -> list[str]:
+    """Returns the phrases that count each kind of test by its status, and that say what was left untested."""
+    parts = []
     for kind, noun in (("load", "load check"), ("cpu", "CPU test"), ("gpu", "GPU test"), ("check", "check")):
-        tests: Counter[str] = Counter(test.status for test in outcome.tests if test.kind == kind)
-        parts += [f"{counted(tests[word], noun)} {verb}" for word, verb in _VERBS.items() if tests[word]]
-    if earlier := sum(bool(test.reused) for test in outcome.tests):
-        parts.append(f"{counted(earlier, 'result')} taken from earlier runs")
+        statuses: Counter[str] = Counter(test.status for test in outcome.tests if test.kind == kind)
+        parts += _describe_counts(statuses, noun)
+    if reused := sum(bool(test.reused) for test in outcome.tests):
+        parts.append(f"{counted(reused, 'result')} taken from earlier runs")
+
     if not outcome.tests and outcome.wheels:
         parts.append("nothing was loaded or tested")
     elif outcome.tests and all(test.kind == "load" for test in outcome.tests):
         parts.append("no test command ran")
-    return "; ".join(parts) + "."
+    return parts
+
+
+def _describe_counts(statuses: Counter[str], noun: str) -> list[str]:
+    """Returns a phrase such as "2 GPU tests passed" for each status that occurs."""
+    phrases = []
+    for word, verb in _VERBS.items():
+        if statuses[word]:
+            phrases.append(f"{counted(statuses[word], noun)} {verb}")
+    return phrases

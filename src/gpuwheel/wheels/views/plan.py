@@ -1,4 +1,4 @@
-"""The plan, for the terminal and as JSON."""
+"""Renders the plan, for the terminal and as JSON."""
 
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,13 +11,14 @@ from gpuwheel.wheels.plan.gaps import older_code, untested_builds, untested_gpus
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
+    """Returns the plan as `gpuwheel plan --json` prints it."""
+    coverage = []
+    for entry in plan.coverage:
+        coverage.append({"name": entry.name, "rows": entry.rows, "pairs": entry.possible, "missing": entry.missing})
     return {
         "builds": [_build_json(cell) for cell in plan.builds],
         "tests": [_test_json(test) for test in plan.tests],
-        "coverage": [
-            {"name": each.name, "rows": each.rows, "pairs": each.possible, "missing": each.missing}
-            for each in plan.coverage
-        ],
+        "coverage": coverage,
         "untested_gpus": [gpu.name for gpu in untested_gpus(plan)],
         "untested_builds": untested_builds(plan),
         "untested_warp_widths": untested_warp_widths(plan),
@@ -27,29 +28,20 @@ def plan_json(plan: Plan) -> dict[str, Any]:
 
 
 def show_plan(plan: Plan) -> None:
+    """Prints the builds, the reasons for their architectures, the tests, and what the tests leave uncovered."""
     show(bold(f"Builds ({len(plan.builds)})"))
-    show_table(["", ""], ([cell.id, _product(cell)] for cell in plan.builds))
-
-    # Cells of one toolkit usually compile the same, so each choice is explained once.
-    choices: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = {}
-    for cell in plan.builds:
-        if (code := cell.code) and code.reasons:
-            rows = list(code.reasons.items())
-            rows += [(f"not {gpu.name}", f"{why}; another toolkit serves it") for gpu, why in code.left_out.items()]
-            for gpu, target in older_code(code).items():
-                rows.append((gpu.name, f"runs {target}, without the code that the sources have for {gpu.architecture}"))
-            title = code.toolkit.title + (f", from driver {cell.cuda.oldest_driver}" if cell.cuda else "")
-            choices.setdefault((title, tuple(rows)), []).append(cell.id)
-    for (title, explained), ids in choices.items():
-        is_only_choice = sum(other == title for other, _ in choices) == 1
-        show("\n", bold(title), "" if is_only_choice else f" ({', '.join(ids)})")
-        show_table(["", ""], explained)
+    show_table(["", ""], ([cell.id, _describe_build(cell)] for cell in plan.builds))
+    _show_architecture_choices(plan)
 
     show("\n", bold(f"Tests ({len(plan.tests)})"))
     if not plan.tests:
         show("No test.command is set, so wheels are only loaded.")
     for test in plan.tests:
-        show(test.id, "" if test.on_pull_requests else "  (not on pull requests)")
+        if test.on_pull_requests:
+            show(test.id)
+        else:
+            show(test.id, "  (not on pull requests)")
+
     if lines := gap_lines(plan):
         show("\n", bold("Coverage"), "\n", "\n".join(lines))
     for title, names in (("Checks", plan.config.table.checks), ("Benchmarks", plan.config.table.benchmarks)):
@@ -57,12 +49,47 @@ def show_plan(plan: Plan) -> None:
             show("\n", bold(title), ": ", ", ".join(names))
 
 
+def _show_architecture_choices(plan: Plan) -> None:
+    """Prints a table for each toolkit that says why each of its architectures is compiled for.
+
+    The cells of one toolkit usually compile for the same ones, so each distinct table is printed once.
+    """
+    cells_by_table: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = {}
+    for cell in plan.builds:
+        code = cell.code
+        if not (code and code.reasons):
+            continue
+        rows = list(code.reasons.items())
+        for gpu, why in code.left_out.items():
+            rows.append((f"not {gpu.name}", f"{why}; another toolkit serves it"))
+        for gpu, target in older_code(code).items():
+            rows.append((gpu.name, f"runs {target}, without the code that the sources have for {gpu.architecture}"))
+        title = code.toolkit.title
+        if cell.cuda:
+            title += f", from driver {cell.cuda.oldest_driver}"
+        cells_by_table.setdefault((title, tuple(rows)), []).append(cell.id)
+
+    titles = [title for title, _ in cells_by_table]
+    for (title, table), cell_ids in cells_by_table.items():
+        which_cells = ""
+        if titles.count(title) > 1:
+            which_cells = f" ({', '.join(cell_ids)})"
+        show("\n", bold(title), which_cells)
+        show_table(["", ""], table)
+
+
 def gap_lines(plan: Plan) -> list[str]:
+    """Returns lines that say how much the test matrix covers, and which GPUs and builds no test touches."""
     lines = []
-    for each in plan.coverage:
-        if each.possible:
-            line = f"{each.name}: {each.rows} rows have {each.possible - len(each.missing)} of {each.possible} pairs"
-            lines.append(line + (f"; not {some_of(each.missing)}" if each.missing else ""))
+    for entry in plan.coverage:
+        if entry.possible:
+            line = (
+                f"{entry.name}: {entry.rows} rows have {entry.possible - len(entry.missing)} of {entry.possible} pairs"
+            )
+            if entry.missing:
+                line += f"; not {some_of(entry.missing)}"
+            lines.append(line)
+
     if gpus := untested_gpus(plan):
         lines.append(f"Promised, and touched by no test: {', '.join(gpu.name for gpu in gpus)}")
     if plan.tests and (builds := untested_builds(plan)):
@@ -73,23 +100,43 @@ def gap_lines(plan: Plan) -> list[str]:
 
 
 def show_idle_globs(plan: Plan) -> None:
-    ids = [cell.id for cell in plan.builds] + [test.id for test in plan.tests]
+    """Warns of each override whose `select` patterns match no build and no test."""
+    cells: list[BuildCell | TestCell] = [*plan.builds, *plan.tests]
+    ids = [cell.id for cell in cells]
     for override in plan.config.values.get("overrides", ()):
-        if not any(fnmatchcase(each, pattern) for each in ids for pattern in override["select"]):
+        if not any(_matches_any(ids, pattern) for pattern in override["select"]):
             show(status("warning"), f": the override for {', '.join(override['select'])} selects no cell", stderr=True)
 
 
-def _product(cell: BuildCell) -> str:
+def _matches_any(cell_ids: list[str], pattern: str) -> bool:
+    return any(fnmatchcase(cell_id, pattern) for cell_id in cell_ids)
+
+
+def _describe_build(cell: BuildCell) -> str:
+    """Returns what a cell builds: the parts that it joins into a wheel, or the architectures that it compiles for."""
     if cell.parts:
         return f"one wheel of {', '.join(part.part_name for part in cell.parts)}"
     if cell.libraries:
         return f"one wheel of {len(cell.libraries)} libraries"
-    targets = " ".join(cell.code.reasons if cell.code else ()) or "no device code"
-    return targets + (f" (wheel marked {cell.variant})" if cell.variant else "")
+
+    text = "no device code"
+    if cell.code and cell.code.reasons:
+        text = " ".join(cell.code.reasons)
+    if cell.variant:
+        text += f" (wheel marked {cell.variant})"
+    return text
 
 
 def _build_json(cell: BuildCell) -> dict[str, Any]:
-    code = cell.code
+    """Returns one build of the plan as JSON data."""
+    reasons, left_out, older = {}, {}, {}
+    if code := cell.code:
+        reasons = dict(code.reasons)
+        for gpu, reason in code.left_out.items():
+            left_out[gpu.name] = reason
+        for gpu, target in older_code(code).items():
+            older[gpu.name] = str(target)
+
     return {
         "id": cell.id,
         "kind": cell.kind,
@@ -98,17 +145,18 @@ def _build_json(cell: BuildCell) -> dict[str, Any]:
         "python": str(cell.python) if cell.python else None,
         "toolkit": cell.toolkit,
         **versions_by_framework(cell.built_against),
-        "architectures": list(code.reasons) if code else [],
-        "reasons": code.reasons if code else {},
+        "architectures": list(reasons),
+        "reasons": reasons,
         "gpus": [gpu.name for gpu in cell.gpus],
-        "left_out": {gpu.name: reason for gpu, reason in code.left_out.items()} if code else {},
-        "older_code": {gpu.name: str(target) for gpu, target in older_code(code).items()} if code else {},
-        "needs": [each.id for each in (*cell.libraries, *cell.parts, *cell.siblings)],
+        "left_out": left_out,
+        "older_code": older,
+        "needs": [needed.id for needed in (*cell.libraries, *cell.parts, *cell.siblings)],
         "variant": cell.variant,
     }
 
 
 def _test_json(test: TestCell) -> dict[str, Any]:
+    """Returns one row of the test matrix as JSON data."""
     row = test.environment
     return {
         "id": test.id,

@@ -1,9 +1,9 @@
-"""The result of `publish`, for the terminal and for a job's summary."""
+"""Renders the result of `publish`, for the terminal and for a job's summary."""
 
 from collections.abc import Iterator
 
 from gpuwheel.core import ci_output as ci
-from gpuwheel.core.terminal import bold, one_line, show, show_error, show_table, status
+from gpuwheel.core.terminal import Span, bold, one_line, show, show_error, show_table, status
 from gpuwheel.core.wording import counted, size_text
 from gpuwheel.wheels.publish.release_notes import code_block
 from gpuwheel.wheels.publish.report import PublishReport
@@ -18,11 +18,16 @@ _TITLES = {
 
 
 def show_publication(report: PublishReport) -> None:
+    """Prints which files went where, with any notes and problems, and writes the same as a job summary."""
     if report.files:
         headings, rows = _table(report)
-        show_table(headings, [[name, size, *map(status, cells)] for name, size, *cells in rows])
+        coloured_rows: list[list[str | Span]] = []
+        for name, size, *states in rows:
+            coloured_rows.append([name, size, *map(status, states)])
+        show_table(headings, coloured_rows)
     for line in _destination_lines(report):
         show(line)
+
     for note in report.notes:
         show(status("note"), ": ", note)
     if report.untested_gpus:
@@ -32,11 +37,13 @@ def show_publication(report: PublishReport) -> None:
         ci.annotate("error", "gpuwheel publish", str(problem))
     for line in report.commands:
         show("  ", line)
+
     show(bold(_headline(report)))
     ci.add_summary("\n".join(_markdown(report)) + "\n")
 
 
 def _headline(report: PublishReport) -> str:
+    """Returns the sentence that says whether the release was published."""
     files = counted(len(report.files), "file")
     if report.conclusion == "success":
         return f"Published {files} as {report.tag}."
@@ -44,29 +51,37 @@ def _headline(report: PublishReport) -> str:
         return f"Would publish {files} as {report.tag}. No server was contacted: {report.reason}."
     if report.conclusion == "skipped":
         return f"Nothing was published: {report.reason}."
-    statuses = {each for destination in report.destinations for each in destination.statuses.values()}
-    if statuses & {"sent", "failed"}:
-        return f"Publishing {report.tag} stopped part-way. With the same files, the same command resumes it."
+
+    for destination in report.destinations:
+        if not {"sent", "failed"}.isdisjoint(destination.statuses.values()):
+            return f"Publishing {report.tag} stopped part-way. With the same files, the same command resumes it."
     return f"No file was sent: {counted(len(report.problems), 'problem')}."
 
 
 def _table(report: PublishReport) -> tuple[list[str], list[list[str]]]:
-    def cells(name: str) -> Iterator[str]:
-        for destination in report.destinations:
-            state = destination.statuses.get(name, "-")
-            yield "planned" if report.conclusion == "planned" and state == "not-sent" else state
-
+    """Returns the headings and the rows of the table that gives each file's status at each destination."""
     headings = ["file", "size", *(destination.kind for destination in report.destinations)]
-    return headings, [[file.name, size_text(file.size), *cells(file.name)] for file in report.files]
+    rows = []
+    for file in report.files:
+        row = [file.name, size_text(file.size)]
+        for destination in report.destinations:
+            state: str = destination.statuses.get(file.name, "-")
+            if report.conclusion == "planned" and state == "not-sent":
+                state = "planned"
+            row.append(state)
+        rows.append(row)
+    return headings, rows
 
 
 def _destination_lines(report: PublishReport) -> Iterator[str]:
+    """Yields a line for each destination that says where it is, and whether the upload was verified."""
     for destination in report.destinations:
         state = "verified" if destination.is_verified else "not verified"
         yield f"To {_TITLES[destination.kind]} {destination.where}: {state}"
 
 
 def _markdown(report: PublishReport) -> Iterator[str]:
+    """Yields the Markdown lines of the job summary."""
     yield from ("## gpuwheel publish", "", ci.markdown_text(_headline(report)))
     if report.files:
         yield from ci.markdown_table(*_table(report))
