@@ -94,7 +94,7 @@ def test_the_table_can_require_every_receipt(tmp_path, machine):
     gpuwheel("test", "--only", H100_TEST, "--no-witness", cwd=project, **machine)
     assert "it ran with other settings" in publish(project, expect=1)
     gpuwheel("test", "--only", H100_TEST, cwd=project, **machine)
-    gpuwheel("build", cwd=project)  # That this machine has no GPU does not undo the other machine's receipt.
+    gpuwheel("build", cwd=project)  # A build without a GPU keeps the receipt from the machine that had one.
     assert "no receipt" not in publish(project)
 
     commit(project, {"tests/test_more.py": "def test_more(): assert False"})

@@ -47,7 +47,9 @@ def test_the_last_release_of_a_subfolder_is_built_once(root):
     make_wheel(root / "python/dist", module("a"), name="demo-cu12-torch211", version="2.0", tag=PURE)
     before = snapshot(root)
     report = gpuwheel("api-check", "--from", "dist", "--json", cwd=root / "python", expect=1).json
-    assert (report["baseline"], broken(report), report["unused_accepts"]) == ("1.10", ["demo.b"], ["demo.z"])
+    assert report["baseline"] == "1.10"
+    assert broken(report) == ["demo.b"]
+    assert report["unused_accepts"] == ["demo.z"]
     assert snapshot(root) == before
     assert "cached" in gpuwheel("api-check", "--from", "dist", "-v", "--accept", "*.b", cwd=root / "python").err
 

@@ -69,7 +69,7 @@ def test_the_witness_can_be_turned_off_and_the_result_says_so(tmp_path, machine,
 
 def test_where_the_witness_cannot_run_that_is_said_and_no_share_is_granted(tmp_path):
     machine = machine_with(tmp_path, "NVIDIA H100", 90)
-    write_files(tmp_path, {"nvml/libcuda.so.1": "It is damaged, and hides any driver that this machine has."})
+    write_files(tmp_path, {"nvml/libcuda.so.1": "It is damaged, and hides any driver that is installed."})
     assert "kernel launches were not observed" in run(tmp_path, machine, WITH_KERNELS, command="true").err
     run(tmp_path, machine, WITH_KERNELS, command="true", expect=1, **{"min-kernel-percent": 1})
 

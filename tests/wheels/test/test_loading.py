@@ -55,7 +55,8 @@ def test_without_a_driver_its_stub_shows_a_symbol_that_nothing_defines(tmp_path)
 )
 def test_an_import_that_uses_the_gpu_has_not_run_where_there_is_none(tmp_path, source):
     result = load(tmp_path, {"demo/__init__.py": source, "demo/liba.so": driver_user()}, expect=3)
-    assert (result["status"], result["reason"]) == ("not-run", "needs a GPU, which is not here")
+    assert result["status"] == "not-run"
+    assert result["reason"] == "needs a GPU, which is not here"
 
 
 def test_submodules_show_an_undeclared_dependency_and_fail_nothing(tmp_path):

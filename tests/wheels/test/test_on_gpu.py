@@ -62,7 +62,8 @@ def test_exactly_the_kernels_that_ran_are_seen(tmp_path, flags):
 def test_a_planted_bug_is_found_although_the_command_hides_it(planted_bugs, tmp_path, tool, mistake, kernel):
     sanitized(f"{planted_bugs} {mistake} | cat", tool, tmp_path)
     (finding,) = read_findings(tmp_path, SOURCES)
-    assert (finding.kernel, finding.file) == (f"{kernel}(int *)", "planted_bugs.cu")
+    assert finding.kernel == f"{kernel}(int *)"
+    assert finding.file == "planted_bugs.cu"
 
 
 @pytest.mark.parametrize("mistake", ["none", "api"])

@@ -71,7 +71,9 @@ def test_a_report_without_errors_has_no_findings(tmp_path, name):
 def test_a_finding_in_a_toolkits_header_is_placed_at_the_projects_own_call(tmp_path):
     project = write_files(tmp_path / "project", {"csrc/planted_bugs.cu": "", "planted_bugs.cu": ""})
     (finding,) = findings_in(tmp_path, report("13.0-mask"), project)
-    assert (finding.kernel, finding.file, finding.line) == ("wrong_mask(int *)", "csrc/planted_bugs.cu", 17)
+    assert finding.kernel == "wrong_mask(int *)"
+    assert finding.file == "csrc/planted_bugs.cu"
+    assert finding.line == 17
 
 
 def test_a_finding_outside_the_project_keeps_its_path(tmp_path):
@@ -101,7 +103,7 @@ def test_errors_that_are_only_counted_are_a_finding(tmp_path):
 
 @pytest.fixture
 def no_toolkit(monkeypatch, tmp_path):
-    """Hide any sanitizer that this machine has of its own."""
+    """Hides any sanitizer that is already installed."""
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_HOME", raising=False)
     monkeypatch.delenv("CUDA_PATH", raising=False)

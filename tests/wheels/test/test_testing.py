@@ -22,7 +22,8 @@ def ran(result):
 def test_without_a_gpu_the_command_runs_once_and_the_result_is_partial(tmp_path):
     wheel = stamped_wheel(tmp_path, command=SHOW)
     result = gpuwheel("test", wheel, "--json", cwd=tmp_path)
-    assert (result.json["conclusion"], ran(result)) == ("partial", {"cpu": "//"})
+    assert result.json["conclusion"] == "partial"
+    assert ran(result) == {"cpu": "//"}
     assert "5 GPU tests did not run" in gpuwheel("test", wheel, "--strict", cwd=tmp_path, expect=3).out
 
 

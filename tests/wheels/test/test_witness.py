@@ -62,7 +62,9 @@ def observe(tmp_path, witness):
         env = witness.environment(variables(tmp_path, version))
         source = "\n".join([LAUNCHER, HELPERS, load, script])
         done = subprocess.run([sys.executable, "-S", "-c", source], env=env, cwd=tmp_path, capture_output=True)
-        assert (done.returncode, done.stdout, done.stderr.decode()) == (status, b"", "")
+        assert done.returncode == status
+        assert done.stdout == b""
+        assert done.stderr.decode() == ""
         return witness.observed()
 
     return run
