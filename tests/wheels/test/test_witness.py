@@ -9,7 +9,7 @@ import pytest
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.toolkits.hosts.manylinux import glibc_version
 from gpuwheel.wheels.formats.contents import read_contents
-from gpuwheel.wheels.test.witness import Observation, Witness, demangle, kernels_of, why_unavailable
+from gpuwheel.wheels.test.witness import ObservedLaunches, Witness, demangle, kernels_of, why_unavailable
 from gpuwheel.wheels.test.witness.library import MACHINES, prebuilt_library, source_digest
 from support.compilers import c_library, cuda_library, gencode, loose, make
 from support.driver import LAUNCHER, machine_with_driver, ptx_with
@@ -62,7 +62,9 @@ def observe(tmp_path, witness):
         env = witness.environment(variables(tmp_path, version))
         source = "\n".join([LAUNCHER, HELPERS, load, script])
         done = subprocess.run([sys.executable, "-S", "-c", source], env=env, cwd=tmp_path, capture_output=True)
-        assert (done.returncode, done.stdout, done.stderr.decode()) == (status, b"", "")
+        assert done.returncode == status
+        assert done.stdout == b""
+        assert done.stderr.decode() == ""
         return witness.observed()
 
     return run
@@ -73,7 +75,7 @@ def variables(folder, version=13000):
 
 
 def saw(*names):
-    return Observation(frozenset(names), "")
+    return ObservedLaunches(frozenset(names), "")
 
 
 @pytest.mark.parametrize("machine", MACHINES)
