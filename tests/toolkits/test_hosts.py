@@ -11,7 +11,7 @@ import pytest
 from gpuwheel.core.errors import UnavailableError
 from gpuwheel.core.platforms import PLATFORMS, Platform
 from gpuwheel.toolkits import toolchain
-from gpuwheel.toolkits.hosts import HOSTS, Host, host_of, this_host
+from gpuwheel.toolkits.hosts import HOSTS, HostSystem, host_of, this_host
 from gpuwheel.toolkits.hosts.macos import folder_for_delocate
 from gpuwheel.toolkits.hosts.repair import LinkedBinary, Repair, WheelTarget
 from gpuwheel.toolkits.hosts.visual_studio import Toolset, choose_toolset
@@ -34,7 +34,7 @@ from support.wheels import audited, make_wheel
 TOY = Platform("toyos-riscv64", "toyos-riscv64")
 
 
-class ToyOS(Host):
+class ToyOS(HostSystem):
     title = "ToyOS"
     binary_format = "elf"
     tag_names = ("toyos",)

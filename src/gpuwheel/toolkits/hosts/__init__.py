@@ -5,7 +5,7 @@ from gpuwheel.core.platforms import Platform, this_system
 from gpuwheel.toolkits.hosts import linux, macos, windows
 from gpuwheel.toolkits.hosts.base import HostSystem
 
-__all__ = ["HOSTS", "Host", "host_of", "this_host"]
+__all__ = ["HOSTS", "HostSystem", "host_of", "this_host"]
 
 HOSTS: dict[str, HostSystem] = {
     "linux": linux.Linux(),
