@@ -81,7 +81,7 @@ def toyos(monkeypatch):
 
 @pytest.fixture
 def on_toyos(monkeypatch):
-    """Make this machine say that it runs ToyOS."""
+    """Make Python report ToyOS as the operating system."""
     monkeypatch.setattr(platform, "system", lambda: "ToyOS")
 
 

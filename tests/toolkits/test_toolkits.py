@@ -77,7 +77,9 @@ def test_every_toolkit_gets_a_gcc_that_it_supports():
         for cuda in releases()
     }
     assert all(chosen[str(cuda)] <= cuda.max_gcc for cuda in releases())
-    assert (chosen["11.8"], chosen["12.2"], chosen["13.0"]) == (11, 12, 13)
+    assert chosen["11.8"] == 11
+    assert chosen["12.2"] == 12
+    assert chosen["13.0"] == 13
 
 
 @pytest.mark.slow
@@ -159,7 +161,9 @@ def test_a_lock_that_cannot_be_read_is_left_alone(tmp_path, text, words):
 
 def test_doctor_says_what_is_here(tmp_path):
     machine = gpuwheel("doctor", "--json", GPUWHEEL_CACHE_DIR=tmp_path / "new").json
-    assert (machine["platform"], machine["gpus"], machine["toolkits"]) == (this_platform().name, [], [])
+    assert machine["platform"] == this_platform().name
+    assert machine["gpus"] == []
+    assert machine["toolkits"] == []
     assert "GPU tests will be reported as not run" in gpuwheel("doctor").out
 
 

@@ -106,7 +106,8 @@ def test_a_new_vendors_toolkit_is_understood_by_name(acme):
 
 def test_a_new_vendor_gets_its_packages_and_a_gcc_that_it_takes(acme):
     specs = toolchain_recipe(PLATFORMS["linux-x86_64"], ACME).specs
-    assert (specs[0], specs[-1]) == ("gxx_impl_linux-64=12", "acme-sdk=2.1")
+    assert specs[0] == "gxx_impl_linux-64=12"
+    assert specs[-1] == "acme-sdk=2.1"
 
 
 def test_a_new_vendors_compiler_is_on_the_path_of_a_build(installed, tmp_path):

@@ -10,7 +10,10 @@ from gpuwheel.core import process
 @cache
 def container_engine() -> str | None:
     """Return the path of podman or docker, whichever works here."""
-    for program in filter(None, map(shutil.which, ("podman", "docker"))):
+    for name in ("podman", "docker"):
+        program = shutil.which(name)
+        if program is None:
+            continue
         try:
             process.capture([program, "info"], env=os.environ)
         except process.CommandError:

@@ -7,7 +7,7 @@ from gpuwheel.toolkits.prefix import OWN_FOLDER, Prefix
 from gpuwheel.toolkits.recipes import Recipe
 
 VERSION = "2"
-"""Part of every prefix's name. Change it whenever `adapt` changes what an existing kind of prefix gets."""
+"""The layout's version, which goes into every prefix's name. Change it whenever `adapt` gives another result."""
 
 
 def describe(recipe: Recipe, path: Path) -> Prefix:
@@ -15,24 +15,30 @@ def describe(recipe: Recipe, path: Path) -> Prefix:
     toolkit_root = path / OWN_FOLDER
     if not toolkit_root.exists():
         toolkit_root = host_of(recipe.platform).software_folder(path)
+
+    toolkit_title = ""
+    if recipe.toolkit:
+        toolkit_title = recipe.toolkit.title
+
     return Prefix(
         path=path,
         toolkit_root=toolkit_root,
         platform=recipe.platform,
         target=recipe.target,
         static_libstdcxx=recipe.static_libstdcxx,
-        toolkit_title=recipe.toolkit.title if recipe.toolkit else "",
+        toolkit_title=toolkit_title,
         toolkit_source=recipe.origin.path or recipe.origin.image or "the download",
         msvc=recipe.msvc,
     )
 
 
 def runtime_folder(recipe: Recipe, path: Path) -> Path:
-    """Return where the target's libraries of the compiler and of `toolchain.packages` are."""
+    """Return the folder of the target's shared libraries, from the compiler and from `toolchain.packages`."""
     return host_of(recipe.platform).runtime_folder(describe(recipe, path))
 
 
 def adapt(recipe: Recipe, path: Path) -> None:
+    """Let the host system and the vendor rearrange a newly installed toolchain as build systems expect it."""
     prefix = describe(recipe, path)
     host_of(recipe.platform).adapt(prefix)
     if recipe.vendor:

@@ -1,4 +1,4 @@
-"""The lock file: exact packages for each environment, without URLs, so that any mirror serves it."""
+"""Reads and writes the lock file. It pins each environment's packages without URLs, so that any mirror serves it."""
 
 import json
 import tomllib
@@ -16,12 +16,14 @@ FORMAT = 2
 """Format 1 is the same without build requirements, and is written where there are none."""
 _REMAKE = "Restore the file, or delete it and run `gpuwheel lock`."
 
-# These become parts of paths and URLs.
+# Values of these types become parts of paths and URLs, so their characters are restricted.
 _Word = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.+!-]*$")]
 _Sha256 = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
 
 
 class CondaPackage(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
+    """One exact file of conda-forge."""
+
     name: _Word
     version: _Word
     build: _Word
@@ -47,6 +49,8 @@ class Archive(msgspec.Struct, frozen=True, order=True):
 
 
 class LockedEnvironment(msgspec.Struct, frozen=True):
+    """The exact packages that a recipe was solved to."""
+
     name: str
     platform: str
     specs: tuple[str, ...]
@@ -55,14 +59,18 @@ class LockedEnvironment(msgspec.Struct, frozen=True):
     """Where its toolkit comes from."""
     archives: tuple[Archive, ...] = ()
     image: str = ""
-    """By digest."""
+    """The container image that holds its toolkit, pinned by digest. It is empty for other providers."""
 
     @property
     def size(self) -> int:
-        return sum(each.size for each in self.packages) + sum(each.size for each in self.archives)
+        """The total size of its downloads, in bytes."""
+        conda_bytes = sum(package.size for package in self.packages)
+        archive_bytes = sum(archive.size for archive in self.archives)
+        return conda_bytes + archive_bytes
 
     def answers(self, recipe: Recipe) -> bool:
-        return (self.platform, self.specs) == (recipe.platform.name, recipe.specs)
+        """Say whether this was solved for the same platform and specifications as a recipe has."""
+        return self.platform == recipe.platform.name and self.specs == recipe.specs
 
 
 class Pin(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -75,7 +83,7 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class LockedRequirements(msgspec.Struct, frozen=True):
-    """What some build requirements come to, with their dependencies."""
+    """The pinned versions of some build requirements and of their dependencies."""
 
     specs: tuple[str, ...]
     options: tuple[str, ...]
@@ -87,19 +95,30 @@ class LockedRequirements(msgspec.Struct, frozen=True):
     def constraints(self) -> Iterator[str]:
         """Yield the lines of a constraints file. uv refuses a file whose digest is not among them."""
         for pin in self.pins:
-            marker = f" ; {pin.marker}" if pin.marker else ""
-            yield f"{pin.name}=={pin.version}{marker}" + "".join(f" --hash=sha256:{each}" for each in pin.sha256)
+            line = f"{pin.name}=={pin.version}"
+            if pin.marker:
+                line += f" ; {pin.marker}"
+            for digest in pin.sha256:
+                line += f" --hash=sha256:{digest}"
+            yield line
 
 
 class Lock(msgspec.Struct, frozen=True):
+    """The contents of a lock file."""
+
     environments: tuple[LockedEnvironment, ...] = msgspec.field(name="environment", default=())
     requirements: tuple[LockedRequirements, ...] = ()
 
     def find(self, recipe: Recipe) -> LockedEnvironment | None:
-        return next((environment for environment in self.environments if environment.answers(recipe)), None)
+        """Return the environment that was locked for a recipe, if there is one."""
+        for environment in self.environments:
+            if environment.answers(recipe):
+                return environment
+        return None
 
 
 def read_lock(path: Path) -> Lock | None:
+    """Read and validate a lock file. Return None if it does not exist."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         version = document.get("format")
@@ -119,32 +138,57 @@ def read_lock(path: Path) -> Lock | None:
 
 
 def write_lock(path: Path, lock: Lock) -> None:
-    """Write one line for each package, so that an upgrade reads well as a diff."""
-    lines = [
-        "# Written by `gpuwheel lock`. Commit it; do not edit it.",
-        f"format = {FORMAT if lock.requirements else 1}",
-    ]
+    """Write a lock file. Each package has one line, so that an upgrade reads well as a diff."""
+    version = FORMAT if lock.requirements else 1
+    lines = ["# Written by `gpuwheel lock`. Commit it; do not edit it.", f"format = {version}"]
     for environment in lock.environments:
-        lines += ["", "[[environment]]", f"name = {json.dumps(environment.name)}"]
-        lines += [
-            f"platform = {json.dumps(environment.platform)}",
-            f"specs = {json.dumps(environment.specs)}",
-        ]
-        lines.append(f"provider = {json.dumps(environment.provider)}")
-        lines += [f"image = {json.dumps(environment.image)}"] if environment.image else []
-        lines += _array("packages", environment.packages)
-        lines += _array("archives", environment.archives) if environment.archives else []
+        lines += _environment_lines(environment)
     for requirements in lock.requirements:
-        lines += ["", "[[requirements]]"]
-        lines += [f"{key} = {json.dumps(getattr(requirements, key))}" for key in ("specs", "options", "python")]
-        lines += _array("pins", requirements.pins)
+        lines += _requirements_lines(requirements)
+
     with replacing(path) as scratch:
         scratch.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
 
 
-def _array(name: str, items: Iterable[CondaPackage | Archive | Pin]) -> Iterator[str]:
+def _environment_lines(environment: LockedEnvironment) -> list[str]:
+    """Return the lines of one [[environment]] table."""
+    lines = [
+        "",
+        "[[environment]]",
+        _toml_pair("name", environment.name),
+        _toml_pair("platform", environment.platform),
+        _toml_pair("specs", environment.specs),
+        _toml_pair("provider", environment.provider),
+    ]
+    if environment.image:
+        lines.append(_toml_pair("image", environment.image))
+    lines += _toml_array("packages", environment.packages)
+    if environment.archives:
+        lines += _toml_array("archives", environment.archives)
+    return lines
+
+
+def _requirements_lines(requirements: LockedRequirements) -> list[str]:
+    """Return the lines of one [[requirements]] table."""
+    return [
+        "",
+        "[[requirements]]",
+        _toml_pair("specs", requirements.specs),
+        _toml_pair("options", requirements.options),
+        _toml_pair("python", requirements.python),
+        *_toml_array("pins", requirements.pins),
+    ]
+
+
+def _toml_pair(key: str, value: object) -> str:
+    """Return `key = value` as TOML, which spells these strings, numbers and arrays as JSON does."""
+    return f"{key} = {json.dumps(value)}"
+
+
+def _toml_array(name: str, items: Iterable[CondaPackage | Archive | Pin]) -> Iterator[str]:
+    """Yield the lines of a TOML array that has an inline table for each item."""
     yield f"{name} = ["
     for item in items:
-        fields = msgspec.to_builtins(item).items()
-        yield "    { " + ", ".join(f"{key} = {json.dumps(value)}" for key, value in fields) + " },"
+        pairs = [_toml_pair(key, value) for key, value in msgspec.to_builtins(item).items()]
+        yield "    { " + ", ".join(pairs) + " },"
     yield "]"

@@ -14,7 +14,7 @@ import platformdirs
 
 from gpuwheel.core.errors import InputError
 
-# pip's setting, with uv's variable for it and what separates several values there.
+# For each setting of pip: uv's variable for it, and the separator between that variable's values.
 _VARIABLES = {
     "index-url": ("UV_DEFAULT_INDEX", " "),
     "extra-index-url": ("UV_INDEX", " "),
@@ -26,21 +26,27 @@ _UV_KEYS = {"index", "index-url", "extra-index-url", "find-links", "no-index"}
 
 
 def indexes_from_pip(env: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that make uv ask the same indexes as pip."""
-    if any(map(env.get, _UV_VARIABLES)) or any(map(_names_an_index, uv_settings(env))):
+    """Return the variables that make uv ask the same indexes as pip. There are none if uv has its own settings."""
+    if _uv_has_index_settings(env):
         return {}
+
     variables = {}
     for key, text in _pip_settings(env).items():
         name, separator = _VARIABLES[key]
-        # pip passes over a folder that is not there, and uv would stop.
-        if values := [value for value in text.split() if key == "trusted-host" or _exists(value)]:
+        values = text.split()
+        if key != "trusted-host":
+            # pip passes over a folder that is not there, and uv would stop.
+            values = [value for value in values if _index_exists(value)]
+        if values:
             variables[name] = separator.join(values)
+
     if "UV_INDEX" in variables:  # pip takes the best version of all indexes, and uv would stop at the first.
         variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
     return {name: value for name, value in variables.items() if name not in env}
 
 
 def _pip_settings(env: Mapping[str, str]) -> dict[str, str]:
+    """Return pip's settings about indexes. Its environment variables take precedence over its files."""
     parser = configparser.RawConfigParser()
     try:
         parser.read(_pip_files(env), encoding="utf-8-sig")
@@ -48,48 +54,82 @@ def _pip_settings(env: Mapping[str, str]) -> dict[str, str]:
         raise InputError(
             f"pip's settings cannot be read: {error}", remedy="Correct that file, or set UV_DEFAULT_INDEX."
         ) from error
-    sections = [parser[name] for name in ("global", "install") if parser.has_section(name)]
-    settings = {key.replace("_", "-"): value for section in sections for key, value in section.items()}
-    settings |= {key: value for key in _VARIABLES if (value := env.get(f"PIP_{key.upper().replace('-', '_')}"))}
-    return {key: settings[key] for key in _VARIABLES if key in settings}
+
+    from_files = {}
+    for section in ("global", "install"):
+        if parser.has_section(section):
+            for key, value in parser[section].items():
+                from_files[key.replace("_", "-")] = value
+
+    settings = {}
+    for key in _VARIABLES:
+        variable = "PIP_" + key.upper().replace("-", "_")
+        if env.get(variable):
+            settings[key] = env[variable]
+        elif key in from_files:
+            settings[key] = from_files[key]
+    return settings
 
 
 def _pip_files(env: Mapping[str, str]) -> list[Path]:
     """Return pip's files in the order in which it reads them: the machine's, the user's, the environment's."""
-    own = env.get("PIP_CONFIG_FILE")
-    if own == os.devnull:
+    named_file = env.get("PIP_CONFIG_FILE")
+    if named_file == os.devnull:
         return []
+
+    site_path = platformdirs.site_config_dir("pip", appauthor=False, multipath=True)
+    machine_folders = [*site_path.split(os.pathsep), "/etc"]
+    user_folders = [
+        str(Path.home() / ".pip"),
+        str(Path.home() / ".config" / "pip"),
+        platformdirs.user_config_dir("pip", appauthor=False, roaming=True),
+    ]
+
     name = "pip.ini" if sys.platform == "win32" else "pip.conf"
-    of_machine = [*platformdirs.site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep), "/etc"]
-    of_user = [str(Path.home() / ".pip"), str(Path.home() / ".config" / "pip")]
-    of_user.append(platformdirs.user_config_dir("pip", appauthor=False, roaming=True))
-    if own and Path(own).exists():
-        return [*(Path(folder, name) for folder in (*of_machine, sys.prefix)), Path(own)]
-    return [Path(folder, name) for folder in (*of_machine, *of_user, sys.prefix)]
+    if named_file and Path(named_file).exists():  # pip then leaves the user's files out.
+        files = [Path(folder, name) for folder in (*machine_folders, sys.prefix)]
+        return [*files, Path(named_file)]
+    return [Path(folder, name) for folder in (*machine_folders, *user_folders, sys.prefix)]
 
 
 def uv_settings(env: Mapping[str, str]) -> list[dict[str, Any]]:
     """Return the contents of the user's and the machine's uv.toml, each with its [pip] table merged in."""
-    of_user = env.get("APPDATA") or env.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-    files = [Path(folder, "uv", "uv.toml") for folder in (of_user, env.get("PROGRAMDATA") or "/etc", "/etc/xdg")]
     found = []
-    for file in [Path(env["UV_CONFIG_FILE"])] if env.get("UV_CONFIG_FILE") else files:
+    for file in _uv_files(env):
         with suppress(OSError, ValueError, TypeError):  # If it is there, uv will say what is wrong with it.
             settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
             found.append(settings | settings.get("pip", {}))
     return found
 
 
-def _names_an_index(settings: Mapping[str, Any]) -> bool:
-    return not _UV_KEYS.isdisjoint(settings)
+def _uv_files(env: Mapping[str, str]) -> list[Path]:
+    """Return the paths at which uv looks for its settings, apart from those of a project."""
+    if named_file := env.get("UV_CONFIG_FILE"):
+        return [Path(named_file)]
+    user_folder = env.get("APPDATA") or env.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    machine_folder = env.get("PROGRAMDATA") or "/etc"
+    return [Path(folder, "uv", "uv.toml") for folder in (user_folder, machine_folder, "/etc/xdg")]
 
 
-def _exists(location: str) -> bool:
+def _uv_has_index_settings(env: Mapping[str, str]) -> bool:
+    """Say whether uv's own variables or files already decide which indexes it uses."""
+    for variable in _UV_VARIABLES:
+        if env.get(variable):
+            return True
+    for settings in uv_settings(env):
+        if _UV_KEYS.intersection(settings):
+            return True
+    return False
+
+
+def _index_exists(location: str) -> bool:
     """Say whether an index is remote, or else is a folder that this machine has."""
     from urllib.request import url2pathname
 
     url = urlsplit(location)
     if url.scheme in ("http", "https"):
         return True
-    path = Path(url2pathname(url.path) if url.scheme == "file" else location)
+    if url.scheme == "file":
+        location = url2pathname(url.path)
+    path = Path(location)
     return path.is_absolute() and path.exists()

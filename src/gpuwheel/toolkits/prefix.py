@@ -1,4 +1,4 @@
-"""The folder of an installed toolchain: what is where in it, and the ways in which hosts and vendors add to it."""
+"""Describes the folder of an installed toolchain, and lets hosts and vendors add scripts and links to it."""
 
 import os
 from collections.abc import Mapping
@@ -9,11 +9,11 @@ from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.platforms import Platform
 
 RECEIPT = "gpuwheel-receipt.toml"
-"""Written last. A prefix without it was interrupted, and is made again."""
+"""The file that marks a prefix as complete. It is written last, so a prefix without it is installed again."""
 OWN_FOLDER = "toolkit"
-"""Holds a toolkit that is not from conda-forge."""
+"""The subfolder of a prefix that holds a toolkit that is not from conda-forge."""
 WRAPPERS = "wrappers"
-"""Holds scripts that start a vendor's compilers with our sysroot and libstdc++."""
+"""The subfolder of a prefix that holds the scripts that start a vendor's compilers with our sysroot and libstdc++."""
 CMAKE_FILE = "toolchain.cmake"
 MESON_FILE = "cross.ini"
 
@@ -30,6 +30,8 @@ class MsvcRequest:
 
 @dataclass(frozen=True)
 class Prefix:
+    """An installed toolchain: where its parts are, and what it compiles for."""
+
     path: Path
     toolkit_root: Path
     platform: Platform
@@ -38,7 +40,7 @@ class Prefix:
     """The platform that its compilers make code for."""
     static_libstdcxx: bool
     toolkit_title: str
-    """Such as `CUDA 12.8`. It is empty if the toolchain has no toolkit."""
+    """The toolkit's name and version, such as `CUDA 12.8`. It is empty if the toolchain has no toolkit."""
     toolkit_source: str
     """Where the toolkit came from, in words for a message."""
     msvc: MsvcRequest = field(default_factory=MsvcRequest)
@@ -56,7 +58,7 @@ class Prefix:
         return self.path / WRAPPERS
 
     def find_in_toolkit(self, *patterns: str) -> Path:
-        """Return the first match of the first glob that has one. It is an error if none has."""
+        """Return the first path in the toolkit that matches a glob, trying them in order. Raise if none matches."""
         for pattern in patterns:
             for path in sorted(self.toolkit_root.glob(pattern)):
                 return path

@@ -1,4 +1,4 @@
-"""Single programs from conda-forge, such as bubblewrap."""
+"""Gets single programs from conda-forge, such as bubblewrap."""
 
 from pathlib import Path
 
@@ -9,13 +9,16 @@ from gpuwheel.toolkits.prefix import RECEIPT
 
 
 def conda_program(package: str, program: str, version: str = "") -> Path:
-    """Return the path of a program, installing its package if this machine has no whole installation of it."""
+    """Return the path of a program from conda-forge, and install its package first if need be."""
     for receipt in cache_dir().glob(f"toolkits/{package}{version}-*/{RECEIPT}"):
-        if (found := receipt.with_name("bin") / program).exists():
+        path = receipt.with_name("bin") / program
+        if path.exists():
             mark_in_use(receipt)
-            return found
+            return path
+
     # Every job asks for bubblewrap, and should not wait for these imports once it is installed.
     from gpuwheel.toolkits.recipes import tool_recipe
     from gpuwheel.toolkits.store import obtain
 
-    return obtain(tool_recipe(this_platform(), package, version)).prefix / "bin" / program
+    installed = obtain(tool_recipe(this_platform(), package, version))
+    return installed.prefix / "bin" / program

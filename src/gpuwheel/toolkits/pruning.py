@@ -1,4 +1,4 @@
-"""Removes the toolkits that have not been used for the longest, and the downloads that only they needed."""
+"""Removes the least recently used toolkits, and the downloads that only they needed."""
 
 import time
 from contextlib import suppress
@@ -11,14 +11,19 @@ from gpuwheel.toolkits.prefix import RECEIPT
 
 
 def prune_toolkits(unused_seconds: float, most_bytes: int) -> None:
-    """Remove the toolkits that are older than a time, or do not fit a size. One that is in use stays."""
+    """Remove the toolkits that were not used for `unused_seconds`, and the oldest ones beyond `most_bytes` in all.
+
+    A toolkit that is in use, or is being installed, stays.
+    """
     counted: set[tuple[int, int]] = set()  # Toolkits share their files through hard links.
+    bytes_left = most_bytes
     is_installing = False
     for prefix in sorted(cache_dir().glob("toolkits/*/"), key=_last_use, reverse=True):
         with exclusive_if_free(prefix) as is_free:
-            is_installing |= not is_free
-            most_bytes -= disk_usage(prefix, counted)
-            is_wanted = most_bytes >= 0 and time.time() - _last_use(prefix) < unused_seconds
+            if not is_free:
+                is_installing = True
+            bytes_left -= disk_usage(prefix, counted)
+            is_wanted = bytes_left >= 0 and time.time() - _last_use(prefix) < unused_seconds
             if is_free and not is_wanted and not is_in_use(prefix / RECEIPT):
                 _remove(prefix)
     if not is_installing:
@@ -26,7 +31,7 @@ def prune_toolkits(unused_seconds: float, most_bytes: int) -> None:
 
 
 def _last_use(prefix: Path) -> float:
-    """Return when a toolkit was last asked for. One whose installation was cut short never was."""
+    """Return the time at which a toolkit was last used, or 0 if its installation was interrupted."""
     try:
         return (prefix / RECEIPT).stat().st_mtime
     except FileNotFoundError:
@@ -40,6 +45,7 @@ def _remove(prefix: Path) -> None:
 
 
 def _remove_unused_packages() -> None:
+    """Remove from conda's package cache every package that no installed toolkit has."""
     installed = {record.stem for record in cache_dir().glob("toolkits/*/conda-meta/*.json")}
     for package in cache_dir().glob("conda/packages/*/"):
         if package.is_dir() and package.name not in installed:

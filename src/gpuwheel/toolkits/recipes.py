@@ -1,4 +1,4 @@
-"""What to ask the providers for."""
+"""Describes the environments that gpuwheel installs: toolchains, Pythons and single tools."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,28 +11,28 @@ from gpuwheel.toolkits.prefix import MsvcRequest
 from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS, Vendor
 
-USUAL_PROVIDERS = ("conda", "pypi", "nvidia", "amd")
+DEFAULT_PROVIDERS = ("conda", "pypi", "nvidia", "amd")
 
 
 @dataclass(frozen=True)
 class ToolkitOrigin:
     """Where a toolkit may come from. A folder or an image is the only provider if it is named."""
 
-    providers: tuple[str, ...] = USUAL_PROVIDERS
+    providers: tuple[str, ...] = DEFAULT_PROVIDERS
     path: str | None = None
     image: str | None = None
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The wish for one environment. Solving it gives exact packages."""
+    """The requirements for one environment. Solving it gives exact packages."""
 
     kind: Literal["toolchain", "python", "tool"]
     name: str
     platform: Platform
-    """The one that its programs run on."""
+    """The platform that its programs run on."""
     tools: tuple[str, ...]
-    """What comes from conda-forge in any case."""
+    """The specifications of the packages that come from conda-forge, whichever provider has the toolkit."""
     toolkit: Toolkit | None = None
     libraries: tuple[str, ...] = ()
     origin: ToolkitOrigin = field(default_factory=ToolkitOrigin)
@@ -42,36 +42,41 @@ class Recipe:
 
     @property
     def target(self) -> Platform:
+        """The platform that its compilers make code for."""
         return self.cross_target or self.platform
 
     @property
     def vendor(self) -> Vendor | None:
-        return VENDORS[self.toolkit.sdk] if self.toolkit else None
+        if self.toolkit is None:
+            return None
+        return VENDORS[self.toolkit.sdk]
 
     @property
     def providers(self) -> tuple[str, ...]:
+        """The names of the providers to ask, in order."""
         if self.toolkit is None:
             return ("conda",)
         if self.origin.path:
             return ("installed",)
-        return ("image",) if self.origin.image else self.origin.providers
+        if self.origin.image:
+            return ("image",)
+        return self.origin.providers
 
     @property
     def toolkit_specs(self) -> tuple[str, ...]:
-        """The toolkit as conda-forge's packages."""
+        """The specifications of the conda-forge packages that make up the toolkit."""
         if self.toolkit is None:
             return ()
         return tuple(VENDORS[self.toolkit.sdk].conda_specs(self.toolkit.version, self.platform, self.libraries))
 
     @property
     def specs(self) -> tuple[str, ...]:
-        """The whole wish, by which a lock finds its answer."""
-        is_usual = self.toolkit is None or self.providers in (USUAL_PROVIDERS, USUAL_PROVIDERS[:-1])
-        return (
-            *self.tools,
-            *self.toolkit_specs,
-            *([] if is_usual else [f"from {self.origin.image or ' '.join(self.providers)}"]),
-        )
+        """Everything that the recipe asks for. A lock file finds the recipe's environment by this."""
+        specs = (*self.tools, *self.toolkit_specs)
+        if self.toolkit is None or self.providers in (DEFAULT_PROVIDERS, DEFAULT_PROVIDERS[:-1]):
+            return specs
+        origin = self.origin.image or " ".join(self.providers)
+        return (*specs, f"from {origin}")
 
 
 def toolchain_recipe(
@@ -87,19 +92,27 @@ def toolchain_recipe(
     packages: Sequence[str] = (),
     origin: ToolkitOrigin | None = None,
 ) -> Recipe:
-    """Describe the build tools and at most one toolkit, for use on `machine`. On Linux, gcc and its sysroot as well."""
-    host, platform = host_of(target), builder_of(target, machine)
+    """Return the recipe of a toolchain that runs on `machine` and compiles for `target`.
+
+    It has the build tools and at most one toolkit. On Linux, it has gcc and its sysroot as well.
+    """
+    host = host_of(target)
+    platform = builder_of(target, machine)
     is_cross = platform != target
+
     name = "cpu"
-    newest_gcc, newest_msvc = None, None
+    newest_gcc = None
+    newest_msvc = None
     chosen_libraries: tuple[str, ...] = ()
     if toolkit:
         vendor = VENDORS[toolkit.sdk]
-        name, newest_gcc = str(toolkit), vendor.newest_gcc(toolkit.version)
+        name = str(toolkit)
+        newest_gcc = vendor.newest_gcc(toolkit.version)
         newest_msvc = vendor.newest_msvc(toolkit.version)
-        chosen_libraries = tuple(name for name in libraries if vendor.has_library(name))
+        chosen_libraries = tuple(library for library in libraries if vendor.has_library(library))
     if is_cross:
         name += f"-{target.machine}"
+
     tools = host.build_tools(CompilerRequest(target, is_cross, manylinux, gcc, newest_gcc))
     return Recipe(
         kind="toolchain",
@@ -116,9 +129,14 @@ def toolchain_recipe(
 
 
 def python_recipe(platform: Platform, python: Python) -> Recipe:
+    """Return the recipe of an environment with one of conda-forge's Pythons."""
     specs = (f"python={python.version}", f"python_abi {python.version}.* *_{python.abi_tag}")
     return Recipe("python", f"python{python}", platform, specs)
 
 
 def tool_recipe(platform: Platform, package: str, version: str = "") -> Recipe:
-    return Recipe("tool", package + version, platform, (f"{package}={version}" if version else package,))
+    """Return the recipe of an environment with one conda-forge package, in any version unless one is given."""
+    spec = package
+    if version:
+        spec += f"={version}"
+    return Recipe("tool", package + version, platform, (spec,))

@@ -1,4 +1,4 @@
-"""The variables that make a toolchain the only one that a build can find, and the proof that it works."""
+"""Activates a toolchain so that it is the only one that a build can find, and checks that it works."""
 
 import os
 import tempfile
@@ -28,16 +28,15 @@ def environment(recipe: Recipe, path: Path, base: Mapping[str, str]) -> dict[str
 
 def _with_tools(recipe: Recipe, path: Path, base: Mapping[str, str]) -> dict[str, str]:
     """Return `base` with all of a toolchain activated but the C++ compiler."""
-    prefix, software = layout.describe(recipe, path), host_of(recipe.platform).software_folder(path)
+    prefix = layout.describe(recipe, path)
+    software = host_of(recipe.platform).software_folder(path)
     env = dict(base)
-    candidates = (prefix.wrappers, software / "bin", prefix.toolkit_root / "bin")
-    ours = [str(folder) for folder in candidates if folder.is_dir()]
-    others = [folder for folder in env.get("PATH", "").split(os.pathsep) if not _is_of_another_toolkit(folder)]
-    env["PATH"] = os.pathsep.join([*dict.fromkeys(ours), *others])
-    searched = list(dict.fromkeys([prefix.toolkit_root, software]))
+    env["PATH"] = _search_path([prefix.wrappers, software / "bin", prefix.toolkit_root / "bin"], env.get("PATH", ""))
+
+    cmake_prefixes = list(dict.fromkeys([prefix.toolkit_root, software]))
     if prefix.is_cross:  # CMake would prefer its libraries, which are for this machine, to those of the compiler.
-        searched.remove(software)
-    env["CMAKE_PREFIX_PATH"] = os.pathsep.join(map(str, searched))
+        cmake_prefixes.remove(software)
+    env["CMAKE_PREFIX_PATH"] = os.pathsep.join(map(str, cmake_prefixes))
     if (path / CMAKE_FILE).exists():
         env["CMAKE_TOOLCHAIN_FILE"] = str(path / CMAKE_FILE)
 
@@ -45,6 +44,15 @@ def _with_tools(recipe: Recipe, path: Path, base: Mapping[str, str]) -> dict[str
         env |= dict.fromkeys(recipe.vendor.root_variables, str(prefix.toolkit_root))
         env |= recipe.vendor.toolchain_variables(prefix, env)
     return env
+
+
+def _search_path(toolchain_folders: list[Path], inherited_path: str) -> str:
+    """Return a PATH that starts with the toolchain's folders, and has none of any other toolkit."""
+    folders = [str(folder) for folder in dict.fromkeys(toolchain_folders) if folder.is_dir()]
+    for folder in inherited_path.split(os.pathsep):
+        if not _belongs_to_another_toolkit(folder):
+            folders.append(folder)
+    return os.pathsep.join(folders)
 
 
 def runtime_environment(recipe: Recipe, path: Path, base: Mapping[str, str]) -> dict[str, str]:
@@ -57,13 +65,18 @@ def runtime_environment(recipe: Recipe, path: Path, base: Mapping[str, str]) -> 
         return env
     prefix = layout.describe(recipe, path)
     if variable := host_of(recipe.platform).library_path_variable:
-        libraries = str(prefix.toolkit_root / recipe.vendor.library_folder)
-        env[variable] = os.pathsep.join(filter(None, [libraries, env.get(variable)]))
+        folders = [str(prefix.toolkit_root / recipe.vendor.library_folder)]
+        if inherited := env.get(variable):
+            folders.append(inherited)
+        env[variable] = os.pathsep.join(folders)
     return env | recipe.vendor.runtime_variables(prefix)
 
 
 def prove(recipe: Recipe, path: Path) -> None:
-    """Link a trivial library now, so that a broken or mislabelled toolchain does not show only after a long build."""
+    """Check that a toolchain has the expected version and can link a trivial library.
+
+    Otherwise a broken or mislabelled toolchain would show only after a long build.
+    """
     try:
         env = environment(recipe, path, process.clean_environment())
     except UnavailableError:
@@ -91,6 +104,7 @@ def prove(recipe: Recipe, path: Path) -> None:
 
 
 def _check_version(toolkit: Toolkit, prefix: Prefix, env: Mapping[str, str]) -> None:
+    """Raise an error if the installed toolkit reports another version than the one that was asked for."""
     found = VENDORS[toolkit.sdk].installed_version(prefix, env) or "unknown"
     if found != toolkit.version:
         raise GpuwheelError(
@@ -99,13 +113,18 @@ def _check_version(toolkit: Toolkit, prefix: Prefix, env: Mapping[str, str]) -> 
         )
 
 
-def _is_of_another_toolkit(folder: str) -> bool:
-    """Recognise a toolkit's bin folder. /usr/bin has to stay, even with a distribution's nvcc in it."""
+def _belongs_to_another_toolkit(folder: str) -> bool:
+    """Say whether a folder of PATH is the bin folder of a GPU toolkit.
 
-    def holds(name: str) -> bool:
+    A folder with `sh` in it does not count, since /usr/bin has to stay even with a distribution's nvcc in it.
+    """
+
+    def contains(name: str) -> bool:
         return os.path.exists(f"{folder}/{name}")  # noqa: PTH110  # pathlib raises for a folder that cannot be read.
 
-    compilers = [vendor.ambient_compiler for vendor in VENDORS.values() if vendor.ambient_compiler]
-    # Under WSL, PATH has another system's folders too.
-    names = {host.program_name(compiler) for host in HOSTS.values() for compiler in compilers}
-    return any(map(holds, names)) and not holds("sh")
+    compilers = set()
+    for vendor in VENDORS.values():
+        if vendor.ambient_compiler:
+            for host in HOSTS.values():  # Under WSL, PATH has another system's folders too.
+                compilers.add(host.program_name(vendor.ambient_compiler))
+    return any(map(contains, compilers)) and not contains("sh")

@@ -1,4 +1,4 @@
-"""A vendor's compiler stack at one version."""
+"""Names a GPU toolkit by its SDK and its version."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,14 @@ from gpuwheel.gpus.cuda import CudaRelease, find_release, parse_version
 from gpuwheel.toolkits.vendors import VENDORS
 
 SdkName = str
-"""The kind of a toolkit, as a key of the table names it: `cuda`, `rocm` or `oneapi`."""
-"""A key of the registry of vendors."""
+"""The kind of a toolkit: `cuda`, `rocm` or `oneapi`. It is a key of the table, and of the registry of vendors."""
 SDKS = VENDORS.keys()
 
 
 @dataclass(frozen=True)
 class Toolkit:
+    """A vendor's SDK at one version, such as CUDA 12.8."""
+
     sdk: SdkName
     version: str
 
@@ -23,7 +24,7 @@ class Toolkit:
 
     @classmethod
     def named(cls, name: str) -> "Toolkit":
-        """Understand `rocm6.4` and `cuda12.8`. A bare version is CUDA's."""
+        """Return the toolkit for a name such as `rocm6.4` or `cuda12.8`. A bare version is CUDA's."""
         for sdk in VENDORS:
             if name.lower().startswith(sdk):
                 return cls.parse(sdk, name)
@@ -36,10 +37,14 @@ class Toolkit:
 
     @property
     def cuda(self) -> CudaRelease | None:
-        return find_release(self.version) if self.sdk == "cuda" else None
+        """The catalogue's entry for this release of CUDA, or None for another SDK."""
+        if self.sdk != "cuda":
+            return None
+        return find_release(self.version)
 
     @property
     def numbers(self) -> tuple[int, int]:
+        """The major and minor version."""
         return parse_version(self.version)
 
     @property

@@ -8,11 +8,13 @@ from gpuwheel.core import process
 from gpuwheel.core.locations import cache_dir
 from gpuwheel.toolkits.pip_settings import indexes_from_pip
 
-# These are about the user's own project and environments. Ours have other folders, and hold only what was asked for.
+# These variables are about the user's own project and environments, so uv does not get them. gpuwheel's environments
+# are in other folders, and hold only what was asked for.
 _NOT_FOR_OUR_UV = ("UV_PROJECT", "UV_WORKING_DIR", "UV_VENV_SEED", "UV_REQUIRE_HASHES")
 
 
 def uv_program() -> str:
+    """Return the path of the uv that is installed with gpuwheel."""
     from uv import find_uv_bin
 
     return find_uv_bin()
@@ -38,4 +40,5 @@ def empty_own_cache() -> None:
 
 
 def ask_uv(arguments: Sequence[str], folder: Path | None = None) -> str:
+    """Run uv in a folder, and return its output."""
     return process.capture([uv_program(), *arguments], env=uv_environment(), cwd=folder)

@@ -1,4 +1,4 @@
-"""This machine and its toolkits, for the terminal and as JSON."""
+"""Shows this machine and its toolkits, in the terminal and as JSON."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +10,16 @@ from gpuwheel.toolkits.store import InstalledEnvironment
 
 
 def machine_json(machine: MachineReport) -> dict[str, Any]:
-    hardware = machine.hardware
-    fields = {key: value for key, value in vars(machine).items() if key != "hardware"}
-    return fields | {"gpus": [vars(device) for device in hardware.devices], "driver": hardware.driver_version}
+    """Return the report as `gpuwheel doctor --json` prints it."""
+    fields = dict(vars(machine))
+    del fields["hardware"]
+    fields["gpus"] = [vars(device) for device in machine.hardware.devices]
+    fields["driver"] = machine.hardware.driver_version
+    return fields
 
 
 def show_machine(machine: MachineReport) -> None:
+    """Print the report as a table, followed by its advice."""
     hardware = machine.hardware
     rows = [
         ["platform", f"{machine.platform} {machine.libc}"],
@@ -23,12 +27,17 @@ def show_machine(machine: MachineReport) -> None:
         ["resources", f"{machine.cores} cores, {machine.memory / 2**30:.0f} GiB of memory"],
         ["cache", f"{machine.cache_dir}, {machine.free_disk / 2**30:.0f} GiB free"],
         ["toolkits", ", ".join(machine.toolkits) or "none yet; they are installed when first needed"],
-        *(["gpu", f"{device.name} ({device.architecture})"] for device in hardware.devices),
-        *([] if hardware.devices else [["gpu", "none"]]),
     ]
+    for device in hardware.devices:
+        rows.append(["gpu", f"{device.name} ({device.architecture})"])
+    if not hardware.devices:
+        rows.append(["gpu", "none"])
     if hardware.driver_version:
-        reach = f", runs programs up to CUDA {machine.newest_cuda_major}.x" if machine.newest_cuda_major else ""
-        rows.append(["driver", hardware.driver_version + reach])
+        driver = hardware.driver_version
+        if machine.newest_cuda_major:
+            driver += f", runs programs up to CUDA {machine.newest_cuda_major}.x"
+        rows.append(["driver", driver])
+
     show_table(["", ""], rows)
     show("".join(f"\n{line}" for line in machine.advice))
 
@@ -39,22 +48,30 @@ def toolkit_json(installed: InstalledEnvironment) -> dict[str, Any]:
 
 
 def show_toolkits(toolkits: Sequence[InstalledEnvironment]) -> None:
+    """Print the installed toolkits, and the CUDA versions that gpuwheel knows."""
     if toolkits:
-        show_table(
-            ["toolkit", "holds", "folder"],
-            ([each.environment.name, _holds(each), str(each.prefix)] for each in toolkits),
-        )
+        rows = []
+        for installed in toolkits:
+            rows.append([installed.environment.name, _summarise_contents(installed), str(installed.prefix)])
+        show_table(["toolkit", "holds", "folder"], rows)
     else:
         show("No toolkit is installed yet.")
     show(f"\nCUDA versions that can be planned: {', '.join(map(str, releases()))}.")
 
 
-def _holds(installed: InstalledEnvironment) -> str:
+def _summarise_contents(installed: InstalledEnvironment) -> str:
+    """Return the main contents of an environment in one line, such as `nvcc 12.8.93, gcc 13.4.0, cublas`."""
+    versions = {}
+    for package in installed.environment.packages:
+        name_without_platform = package.name.partition("_linux")[0]
+        versions[name_without_platform] = package.version
+
+    contents = []
     labels = {"cuda-nvcc-impl": "nvcc", "gxx_impl": "gcc", "sysroot": "glibc", "python": "python"}
-    versions = {package.name.partition("_linux")[0]: package.version for package in installed.environment.packages}
-    libraries = [
-        name.removeprefix("lib").removesuffix("-dev")
-        for name in versions
-        if name.startswith("libcu") and name.endswith("-dev")
-    ]
-    return ", ".join([*(f"{label} {versions[name]}" for name, label in labels.items() if name in versions), *libraries])
+    for name, label in labels.items():
+        if name in versions:
+            contents.append(f"{label} {versions[name]}")
+    for name in versions:
+        if name.startswith("libcu") and name.endswith("-dev"):
+            contents.append(name.removeprefix("lib").removesuffix("-dev"))
+    return ", ".join(contents)

@@ -24,6 +24,7 @@ def this_host() -> HostSystem:
 
 
 def _find_host(system: str) -> HostSystem:
+    """Return the host system of a name such as `linux`. Raise an error if gpuwheel does not know it."""
     if system not in HOSTS:
         titles = ", ".join(host.title for host in HOSTS.values())
         raise UnavailableError(f"gpuwheel does not know the system {system!r}", remedy=f"Use one of {titles}.")

@@ -15,7 +15,7 @@ from gpuwheel.toolkits.prefix import MsvcRequest, Prefix
 
 @dataclass(frozen=True)
 class CompilerRequest:
-    """What a toolchain asks of its C++ compiler. It matters only where that compiler comes from conda-forge."""
+    """The requirements for a toolchain's C++ compiler. They apply only where it comes from conda-forge."""
 
     target: Platform
     is_cross: bool
@@ -33,9 +33,9 @@ class HostSystem(ABC):
     binary_format: str
     """The format of its shared libraries, as `wheels.formats` names it."""
     tag_names: tuple[str, ...]
-    """The words with which its wheels' platform tags begin."""
+    """The prefixes of its wheels' platform tags, such as `manylinux`."""
     virtual_packages: Mapping[str, str]
-    """The machine that conda solves for. It is fixed, and never this one, so that a lock is valid on everyone's."""
+    """The virtual packages that conda solves with. They are fixed, not detected, so that a lock suits any machine."""
     repair_tool: str
     """The PyPI project that bundles libraries. Its version is part of the key of a cached wheel."""
 
@@ -87,13 +87,17 @@ class HostSystem(ABC):
         return process.sh_command(script, placeholders)
 
     def test_shell(self, script: str, placeholders: Mapping[str, str]) -> list[str]:
-        """Return the command for a test's script, in which a pipeline fails if any of its commands does.
+        """Return the command that runs a test's script, in which a pipeline fails if any of its commands does.
 
-        That takes bash. Without it, the script runs as any other.
+        That needs bash's `pipefail`. Without bash, the script runs as `shell` would run it.
         """
         command = self.shell(script, placeholders)
-        bash = shutil.which("bash") if command[0] == "/bin/sh" else None
-        return [bash, "-o", "pipefail", *command[1:]] if bash else command
+        if command[0] != "/bin/sh":
+            return command
+        bash = shutil.which("bash")
+        if bash is None:
+            return command
+        return [bash, "-o", "pipefail", *command[1:]]
 
     def system_path(self) -> list[str] | None:
         """Return the folders of the system's own programs, or None if a build needs the caller's whole PATH."""
@@ -114,7 +118,7 @@ class HostSystem(ABC):
 
     @abstractmethod
     def unlocked_compiler(self, platform: Platform, msvc: MsvcRequest) -> str:
-        """Describe the version of the system's own compiler. Return nothing if the lock pins the compiler."""
+        """Return the version of the system's own compiler, or an empty string if the lock pins the compiler."""
 
     # Wheels
 
@@ -139,5 +143,5 @@ class HostSystem(ABC):
         """Make each binary find the libraries that it needs, in this wheel and in others."""
 
     def missing_libraries(self, error: str, needed: Sequence[str]) -> list[str]:
-        """Return the libraries that the loader has not found, by its error. `needed` are those that it may mean."""
+        """Return the libraries that a loader's error reports as missing. `needed` lists the candidates."""
         return []

@@ -1,4 +1,4 @@
-"""conda-forge's gcc: which packages to ask for, and how to make them act like an ordinary compiler."""
+"""Chooses conda-forge's gcc packages, and makes them act like an ordinary compiler once they are installed."""
 
 import re
 from pathlib import Path
@@ -9,19 +9,19 @@ from gpuwheel.core.platforms import Platform
 from gpuwheel.toolkits.hosts.base import CompilerRequest
 from gpuwheel.toolkits.prefix import MESON_FILE, Prefix, add_link
 
-# The newest gcc that most CUDA versions take, so that their toolchains share one download.
+# The newest gcc that most CUDA versions accept, so that their toolchains share one download.
 _PREFERRED_GCC = 13
 # conda-forge keeps fewer cross compilers than native ones.
 _NEWEST_CROSS_GCC = 14
 
 
 def triple(platform: Platform) -> str:
-    """Return conda-forge's name for a Linux target."""
+    """Return conda-forge's target triple for a Linux platform."""
     return f"{platform.machine}-conda-linux-gnu"
 
 
 def packages(request: CompilerRequest) -> list[str]:
-    """Return the specifications of the compiler and of its sysroot."""
+    """Return the conda specifications of the compiler and of its sysroot."""
     newest = request.newest_gcc or _NEWEST_CROSS_GCC
     if request.gcc:
         version = f"={request.gcc}"
@@ -36,27 +36,44 @@ def packages(request: CompilerRequest) -> list[str]:
 
 def adapt(prefix: Prefix) -> None:
     """Give the tools their plain names, and keep the prefix's path and shared libstdc++ out of what they link."""
-    root, target = prefix.path, triple(prefix.target)
-    for tool in (root / "bin").glob(f"{target}-*"):
-        add_link(root / "bin" / tool.name.removeprefix(f"{target}-"), tool)
+    target = triple(prefix.target)
+    programs = prefix.path / "bin"
+    for tool in programs.glob(f"{target}-*"):
+        add_link(programs / tool.name.removeprefix(f"{target}-"), tool)
 
-    for specs in (root / "lib" / "gcc" / target).glob("*/specs"):
-        # conda's gcc writes its own prefix into the RPATH of everything that it links.
-        text = re.sub(r"%\{!static:-rpath [^}]*\}", "", specs.read_text(encoding="utf-8"))
-        if prefix.static_libstdcxx:
-            # Hidden, so that the copy neither replaces nor is replaced by the process's own libstdc++.
-            text = text.replace("*link:\n", "*link:\n--exclude-libs=libstdc++.a ")
-        with replacing(specs) as scratch:  # Never in place: it may be a hard link into the package cache.
-            scratch.write_text(text, encoding="utf-8")
+    for specs in (prefix.path / "lib" / "gcc" / target).glob("*/specs"):
+        _rewrite_specs(specs, static_libstdcxx=prefix.static_libstdcxx)
 
     if prefix.static_libstdcxx:
-        # Without the development links, -lstdc++ finds only the archive, however a build system spells it.
-        # The shared library is conda's newest, and would need a far newer manylinux than the sysroot.
-        for link in [*root.glob("lib/**/libstdc++.so"), *root.glob(f"{target}/lib*/libstdc++.so")]:
-            link.unlink(missing_ok=True)
-        for archive in root.glob("lib/gcc/*/*/libstdc++.a"):
-            with replacing(archive) as lean:  # Its debug information would add megabytes to every library.
-                process.run([root / "bin" / "strip", "--strip-debug", "-o", lean, archive], env={})
+        _force_static_libstdcxx(prefix.path, target)
+
+
+def _rewrite_specs(specs: Path, *, static_libstdcxx: bool) -> None:
+    """Edit gcc's specs file so that it adds no RPATH, and exports no symbol of a static libstdc++."""
+    # conda's gcc writes its own prefix into the RPATH of everything that it links.
+    text = re.sub(r"%\{!static:-rpath [^}]*\}", "", specs.read_text(encoding="utf-8"))
+    if static_libstdcxx:
+        # With its symbols hidden, the copy neither replaces nor is replaced by the process's own libstdc++.
+        text = text.replace("*link:\n", "*link:\n--exclude-libs=libstdc++.a ")
+
+    # The file is not written in place, since it may be a hard link into the package cache.
+    with replacing(specs) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _force_static_libstdcxx(root: Path, target: str) -> None:
+    """Leave the static libstdc++ as the only one that the linker can find.
+
+    The shared library is conda's newest, and would need a far newer manylinux than the sysroot.
+    """
+    # Without the development links, -lstdc++ finds only the archive, however a build system spells it.
+    for link in [*root.glob("lib/**/libstdc++.so"), *root.glob(f"{target}/lib*/libstdc++.so")]:
+        link.unlink(missing_ok=True)
+
+    # The archive's debug information would add megabytes to every library.
+    for archive in root.glob("lib/gcc/*/*/libstdc++.a"):
+        with replacing(archive) as stripped:
+            process.run([root / "bin" / "strip", "--strip-debug", "-o", stripped, archive], env={})
 
 
 def cross_runtime_folder(prefix: Prefix) -> Path:
@@ -67,14 +84,17 @@ def cross_runtime_folder(prefix: Prefix) -> Path:
     return prefix.path / target / "lib"  # Where older builds of the package keep them.
 
 
-def describe_cross_target(prefix: Prefix) -> None:
+def write_cross_files(prefix: Prefix) -> None:
     """Write the files that tell CMake and Meson that they compile for another processor."""
     machine = prefix.target.machine
     prefix.add_cmake_variables({"CMAKE_SYSTEM_NAME": "Linux", "CMAKE_SYSTEM_PROCESSOR": machine})
-    programs = {"c": "gcc", "cpp": "g++", "cuda": "nvcc", "ar": "ar", "strip": "strip"}
     lines = [
         "[binaries]",
-        *(f"{role} = '{program}'" for role, program in programs.items()),
+        "c = 'gcc'",
+        "cpp = 'g++'",
+        "cuda = 'nvcc'",
+        "ar = 'ar'",
+        "strip = 'strip'",
         "[host_machine]",
         "system = 'linux'",
         f"cpu_family = '{machine}'",

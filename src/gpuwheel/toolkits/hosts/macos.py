@@ -1,4 +1,4 @@
-"""macOS: Xcode's compiler, and repair by delocate."""
+"""Supports macOS as a host system."""
 
 import os
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ from gpuwheel.toolkits.prefix import MsvcRequest, Prefix
 
 
 class MacOS(HostSystem):
+    """macOS, where Xcode supplies the compiler, and delocate repairs wheels."""
+
     title = "macOS"
     binary_format = "macho"
     tag_names = ("macosx",)
@@ -26,22 +28,24 @@ class MacOS(HostSystem):
         return f"{platform.machine.replace('arm64', 'aarch64')}-apple-darwin"
 
     def compiler_variables(self, prefix: Prefix) -> dict[str, str]:
-        return _xcode() | {"PKG_CONFIG_PATH": str(prefix.path / "lib" / "pkgconfig")}
+        return _xcode_variables() | {"PKG_CONFIG_PATH": str(prefix.path / "lib" / "pkgconfig")}
 
     def unlocked_compiler(self, platform: Platform, msvc: MsvcRequest) -> str:
-        return _xcode()["GPUWHEEL_COMPILER"]
+        return _xcode_variables()["GPUWHEEL_COMPILER"]
 
     def platform_variables(self, target: WheelTarget, python: Python | None, *, is_cross: bool) -> dict[str, str]:
         return {"MACOSX_DEPLOYMENT_TARGET": target.macos, "ARCHFLAGS": f"-arch {target.platform.machine}"}
 
     def platform_tag(self, target: WheelTarget) -> str:
+        """Return the tag for the deployment target, such as `macosx_11_0_arm64`."""
         major, minor = parse_version(target.macos)
-        # From 11 on, installers know only major versions, so the next one is the first that is true.
+        # From macOS 11 on, installers know only major versions. Rounding up never promises too old a system.
         if major >= 11 and minor:
             major, minor = major + 1, 0
         return f"macosx_{major}_{minor}_{target.platform.machine}"
 
     def bundle(self, wheel: UnpackedWheel, repair: Repair) -> None:
+        """Bundle libraries with delocate."""
         arguments = ["--require-archs", repair.target.platform.machine, "--sanitize-rpaths"]
         for name in repair.exclude:
             arguments += ["--exclude", name.strip("*")]
@@ -54,6 +58,7 @@ class MacOS(HostSystem):
         repair.run_tool(wheel, "delocate.cmd.delocate_wheel", arguments, env)
 
     def make_loadable(self, wheel: UnpackedWheel, binaries: Sequence[LinkedBinary], log: Path) -> None:
+        """Add the folders of other wheels' libraries to each binary's rpaths, and sign the changed binary again."""
         for binary in binaries:
             options = []
             for entry in binary.rpaths_to(binary.supplier_folders, "@loader_path"):
@@ -70,28 +75,37 @@ def folder_for_delocate(repair: Repair) -> Path:
     delocate looks there by file name before all else. So it must not find the toolchain's copy of a library that a
     binary takes from the system, such as libc++.
     """
-    needed = [name for binary in repair.binaries for name in binary.needed]
-    of_system = {Path(name).name for name in needed if name.startswith(("/usr/lib/", "/System/"))}
+    needed = set()
+    from_system = set()
+    for binary in repair.binaries:
+        for install_name in binary.needed:
+            name = Path(install_name).name
+            needed.add(name)
+            if install_name.startswith(("/usr/lib/", "/System/")):
+                from_system.add(name)
+
     folder = make_empty(repair.scratch / "libraries")
-    for name in {Path(name).name for name in needed} - of_system:
-        if found := next((each / name for each in repair.search if (each / name).is_file()), None):
-            (folder / name).symlink_to(found)
+    for name in needed - from_system:
+        for search_folder in repair.search:
+            if (search_folder / name).is_file():
+                (folder / name).symlink_to(search_folder / name)
+                break
     return folder
 
 
 @cache
-def _xcode() -> dict[str, str]:
+def _xcode_variables() -> dict[str, str]:
     """Return the variables that select Xcode's compiler and SDK."""
 
-    def ask(*arguments: str) -> str:
+    def xcrun(*arguments: str) -> str:
         return process.capture(["xcrun", "--sdk", "macosx", *arguments], env=os.environ).strip()
 
     try:
-        version = f"{ask('clang', '--version').splitlines()[0]} with SDK {ask('--show-sdk-version')}"
+        version = f"{xcrun('clang', '--version').splitlines()[0]} with SDK {xcrun('--show-sdk-version')}"
         return {
-            "CC": ask("-f", "clang"),
-            "CXX": ask("-f", "clang++"),
-            "SDKROOT": ask("--show-sdk-path"),
+            "CC": xcrun("-f", "clang"),
+            "CXX": xcrun("-f", "clang++"),
+            "SDKROOT": xcrun("--show-sdk-path"),
             "GPUWHEEL_COMPILER": version,
         }
     except process.CommandError as error:

@@ -20,13 +20,13 @@ class WheelTarget:
 
     platform: Platform
     manylinux: str
-    """Such as `2_28`."""
+    """The glibc version of its manylinux tag, such as `2_28`."""
     macos: str
-    """Such as `11.0`."""
+    """The macOS deployment target, such as `11.0`."""
 
 
 class UnpackedWheel(Protocol):
-    """A wheel as a folder. `wheels.formats.wheel_tree` has the implementation."""
+    """A wheel that is unpacked into a folder. `wheels.formats.wheel_tree` has the implementation."""
 
     @property
     def root(self) -> Path: ...
@@ -62,22 +62,26 @@ class LinkedBinary:
     supplier_folders: tuple[str, ...]
     """The folders of the libraries that it needs from other wheels."""
     toolkit_folders: tuple[str, ...]
-    """Those of `supplier_folders` that belong to the wheels of a GPU toolkit."""
+    """The folders among `supplier_folders` that belong to the wheels of a GPU toolkit."""
 
     def rpaths_to(self, folders: Sequence[str], origin: str) -> list[str]:
-        """Return a search path entry for each folder. `origin` is the loader's word for the binary's own folder."""
+        """Return an rpath entry that leads from this binary to each folder.
+
+        `origin` is the loader's token for the binary's own folder, such as `$ORIGIN`.
+        """
         if not self.folder:
             return []
         entries = []
         for folder in dict.fromkeys(folders):
             if folder:
-                entries.append(posixpath.join(origin, posixpath.relpath(folder, self.folder)).removesuffix("/."))
+                relative = posixpath.relpath(folder, self.folder)
+                entries.append(posixpath.join(origin, relative).removesuffix("/."))
         return entries
 
 
 @dataclass(frozen=True)
 class Repair:
-    """What to bundle into one wheel, and where to work."""
+    """The job of repairing one wheel: which libraries to bundle, where to find them, and where to work."""
 
     target: WheelTarget
     binaries: Sequence[LinkedBinary]
@@ -108,8 +112,10 @@ class Repair:
 
 
 def is_relative_rpath(entry: str) -> bool:
+    """Say whether an rpath entry is relative to a binary, and so stays valid wherever the wheel is installed."""
     return bool(_RELATIVE_RPATH.match(entry))
 
 
 def is_stubs_rpath(entry: str) -> bool:
+    """Say whether an rpath entry leads to a toolkit's stub libraries, which can be linked but not run."""
     return "stubs" in entry.split("/")

@@ -15,6 +15,8 @@ _INSTALL = "Install Visual Studio or its Build Tools, with the C++ workload."
 
 @dataclass(frozen=True, order=True)
 class Toolset:
+    """One version of MSVC in an installation of Visual Studio. Toolsets sort by version."""
+
     numbers: tuple[int, ...]
     installation: Path
 
@@ -23,7 +25,7 @@ class Toolset:
 
 
 @cache
-def activated(platform: Platform, request: MsvcRequest) -> dict[str, str]:
+def activation_variables(platform: Platform, request: MsvcRequest) -> dict[str, str]:
     """Return the variables that Visual Studio sets or changes in order to activate the toolset for a request."""
     machine = "x64" if platform.machine == "x86_64" else "arm64"
     before = process.clean_environment()
@@ -35,8 +37,12 @@ def activated(platform: Platform, request: MsvcRequest) -> dict[str, str]:
         listing = process.capture(["cmd", "/c", script], env=before, cwd=folder)
     except process.CommandError as error:
         raise UnavailableError("cannot activate Visual Studio", detail=error.detail, remedy=_INSTALL) from error
-    pairs = (line.partition("=") for line in listing.splitlines())
-    after = {name.upper(): value for name, equals, value in pairs if name and equals}
+
+    after = {}
+    for line in listing.splitlines():
+        name, equals, value = line.partition("=")
+        if name and equals:
+            after[name.upper()] = value
     return {name: value for name, value in after.items() if before.get(name) != value}
 
 
@@ -44,16 +50,19 @@ def choose_toolset(toolsets: list[Toolset], request: MsvcRequest) -> Toolset:
     """Return the newest toolset of the version that the user names, or else the newest that the toolkit accepts."""
     if not toolsets:
         raise UnavailableError("no Visual Studio has the C++ compiler", remedy=_INSTALL)
-    fitting, lack = toolsets, ""
+
     if request.wanted:
-        fitting = [each for each in toolsets if f"{each}.".startswith(f"{request.wanted}.")]
-        lack = f"toolchain.msvc names {request.wanted}"
+        fitting = [toolset for toolset in toolsets if f"{toolset}.".startswith(f"{request.wanted}.")]
+        requirement = f"toolchain.msvc names {request.wanted}"
     elif request.newest:
-        fitting = [each for each in toolsets if each.numbers[:2] <= request.newest]
-        lack = f"this toolkit takes MSVC up to {request.newest[0]}.{request.newest[1]}"
+        fitting = [toolset for toolset in toolsets if toolset.numbers[:2] <= request.newest]
+        requirement = f"this toolkit takes MSVC up to {request.newest[0]}.{request.newest[1]}"
+    else:
+        return max(toolsets)
+
     if not fitting:
         raise UnavailableError(
-            f"{lack}, and Visual Studio has only {', '.join(map(str, sorted(toolsets)))}",
+            f"{requirement}, and Visual Studio has only {', '.join(map(str, sorted(toolsets)))}",
             remedy="Add such a toolset with the Visual Studio Installer, or name another image in `runners`. "
             "toolchain.msvc chooses a toolset whatever the toolkit says.",
         )
@@ -61,12 +70,15 @@ def choose_toolset(toolsets: list[Toolset], request: MsvcRequest) -> Toolset:
 
 
 def _installed_toolsets(machine: str) -> list[Toolset]:
-    locator = Path(os.environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio", "Installer", "vswhere.exe")
-    listing = process.capture([locator, "-products", "*", "-property", "installationPath", "-utf8"], env=os.environ)
+    """Return the toolsets of every Visual Studio that have a compiler for `machine`, which is x64 or arm64."""
+    vswhere = Path(os.environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio", "Installer", "vswhere.exe")
+    listing = process.capture([vswhere, "-products", "*", "-property", "installationPath", "-utf8"], env=os.environ)
     toolsets = []
     for installation in map(Path, listing.splitlines()):
         # An update can leave the folder of an older toolset behind, without its compiler.
         compilers = installation.glob(f"VC/Tools/MSVC/[0-9]*/bin/Host*/{machine}/cl.exe")
         versions = {compiler.parents[3].name for compiler in compilers}
-        toolsets += [Toolset(tuple(map(int, version.split("."))), installation) for version in versions]
+        for version in versions:
+            numbers = tuple(map(int, version.split(".")))
+            toolsets.append(Toolset(numbers, installation))
     return toolsets

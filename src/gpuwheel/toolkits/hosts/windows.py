@@ -1,4 +1,4 @@
-"""Windows: Visual Studio's compiler, cmd, and repair by delvewheel."""
+"""Supports Windows as a host system."""
 
 import ctypes.util
 import os
@@ -22,7 +22,7 @@ _REDISTRIBUTABLE = re.compile(
 )
 # Later additions to Windows, and the loaders that come with every graphics driver.
 _OTHER_SYSTEM_DLLS = {"dxcore.dll", "d3d12.dll", "directml.dll", "bcryptprimitives.dll", "opencl.dll", "vulkan-1.dll"}
-# These are Python's words for an extension module and for ctypes. Windows' own are in the user's language.
+# These are Python's messages for an extension module and for ctypes. Windows' own are in the user's language.
 _NOT_FOUND = re.compile(r"DLL load failed|Could not find module")
 
 
@@ -37,6 +37,8 @@ def is_system_dll(file_name: str) -> bool:
 
 
 class Windows(HostSystem):
+    """Windows, where Visual Studio supplies the compiler, cmd runs scripts, and delvewheel repairs wheels."""
+
     title = "Windows"
     binary_format = "pe"
     tag_names = ("win",)
@@ -67,18 +69,25 @@ class Windows(HostSystem):
         return f"{platform.machine.replace('arm64', 'aarch64')}-pc-windows-msvc"
 
     def shell(self, script: str, placeholders: Mapping[str, str]) -> list[str]:
-        words = {name: _as_one_word(value) for name, value in placeholders.items()}
-        if len(script.strip().splitlines()) <= 1:
-            return ["cmd", "/c", process.fill_script(script.strip(), words)]
-        used = [name for name in words if f"{{{name}}}" in script]
-        file = _as_one_word(str(_batch_file(script.strip(), used)))
-        return ["cmd", "/c", " ".join([file, *(words[name] for name in used)])]
+        """Return the command that runs a script with cmd. A script of several lines goes through a batch file."""
+        script = script.strip()
+        quoted = {name: _quote_for_cmd(value) for name, value in placeholders.items()}
+        if len(script.splitlines()) <= 1:
+            return ["cmd", "/c", process.fill_script(script, quoted)]
+
+        used = [name for name in quoted if "{" + name + "}" in script]
+        batch_file = _write_batch_file(script, used)
+        words = [_quote_for_cmd(str(batch_file))]
+        for name in used:
+            words.append(quoted[name])
+        return ["cmd", "/c", " ".join(words)]
 
     def system_path(self) -> list[str] | None:
         return None
 
     def compiler_variables(self, prefix: Prefix) -> dict[str, str]:
-        env = dict(visual_studio.activated(prefix.platform, prefix.msvc))
+        """Return the variables that activate MSVC, and let it find the prefix's headers and libraries."""
+        env = dict(visual_studio.activation_variables(prefix.platform, prefix.msvc))
         for name, folder in (("INCLUDE", "include"), ("LIB", "lib")):
             env[name] = os.pathsep.join([env.get(name, ""), str(self.software_folder(prefix.path) / folder)])
         return env | {
@@ -91,23 +100,26 @@ class Windows(HostSystem):
         }
 
     def unlocked_compiler(self, platform: Platform, msvc: MsvcRequest) -> str:
-        env = visual_studio.activated(platform, msvc)
+        env = visual_studio.activation_variables(platform, msvc)
         return f"msvc {env.get('VCTOOLSVERSION')} with SDK {env.get('WINDOWSSDKVERSION')}"
 
     def platform_tag(self, target: WheelTarget) -> str:
-        return "win_amd64" if target.platform.machine == "x86_64" else "win_arm64"
+        if target.platform.machine == "x86_64":
+            return "win_amd64"
+        return "win_arm64"
 
     def bundle(self, wheel: UnpackedWheel, repair: Repair) -> None:
+        """Bundle DLLs with delvewheel."""
         # Libraries that Python opens with ctypes are no extension modules, and have to be asked for.
         arguments = ["repair", "--analyze-existing", "--ignore-existing"]
         arguments += ["--add-path", os.pathsep.join(map(str, repair.search))]
         if repair.exclude:
             arguments += ["--exclude", os.pathsep.join(repair.exclude)]
         repair.run_tool(wheel, "delvewheel", arguments, {})
-        (wheel.dist_info / "DELVEWHEEL").unlink(missing_ok=True)  # It holds paths of this machine.
+        (wheel.dist_info / "DELVEWHEEL").unlink(missing_ok=True)  # It contains paths of the build machine.
 
     def make_loadable(self, wheel: UnpackedWheel, binaries: Sequence[LinkedBinary], log: Path) -> None:
-        """Write a .pth file that adds the folders of a toolkit's wheels as Python starts. A DLL cannot name them."""
+        """Write a .pth file that adds the DLL folders of a toolkit's wheels when Python starts. DLLs have no rpath."""
         folders = set()
         for binary in binaries:
             for folder in binary.toolkit_folders:
@@ -120,33 +132,43 @@ class Windows(HostSystem):
                 f"paths = map(os.path.normpath, map(join, {sorted(folders)})); "
                 "list(map(os.add_dll_directory, filter(os.path.isdir, paths)))\n"
             )
-            (wheel.root / f"{wheel.dist_info.stem.partition('-')[0]}_dlls.pth").write_text(line, encoding="utf-8")
+            distribution = wheel.dist_info.stem.partition("-")[0]
+            (wheel.root / f"{distribution}_dlls.pth").write_text(line, encoding="utf-8")
 
     def missing_libraries(self, error: str, needed: Sequence[str]) -> list[str]:
-        """Windows does not say which DLL it has missed, so each of those that are needed is looked for."""
+        """Return the needed DLLs that cannot be found. Each is looked for, since Windows' error names none."""
         if not _NOT_FOUND.search(error):
             return []
         return [name for name in needed if not ctypes.util.find_library(name)]
 
 
-def _as_one_word(text: str) -> str:
-    return f'"{text}"' if re.search(r"[\s&|<>()^;,=]", text) or not text else text
+def _quote_for_cmd(text: str) -> str:
+    """Quote a text if cmd would not read it as one word otherwise."""
+    if not text or re.search(r"[\s&|<>()^;,=]", text):
+        return f'"{text}"'
+    return text
 
 
-def _batch_file(script: str, placeholders: Sequence[str]) -> Path:
-    """Write a script as a file that ends at the first line that fails. `cmd /c` would run the first line alone.
+def _write_batch_file(script: str, placeholders: Sequence[str]) -> Path:
+    """Write a script as a batch file that stops at the first line that fails, and return its path.
 
-    The file takes the values of the placeholders as its arguments, which no code page can spoil.
+    `cmd /c` would run only the script's first line. The file takes the values of the placeholders as its arguments,
+    which no code page can spoil.
     """
     # Without a console, chcp fails. `ver` clears that status, which commands such as `echo` would leave as it is.
     lines = ["@echo off", "chcp 65001 >nul", "ver >nul"]
-    variables = {name: f"GPUWHEEL_ARGUMENT_{number}" for number, name in enumerate(placeholders)}
-    for variable in variables.values():
+
+    references = {}
+    for number, name in enumerate(placeholders):
+        variable = f"GPUWHEEL_ARGUMENT_{number}"
         lines += [f"set {variable}=%1", "shift"]
-    for line in process.fill_script(script, {name: f"%{each}%" for name, each in variables.items()}).splitlines():
+        references[name] = f"%{variable}%"
+
+    for line in process.fill_script(script, references).splitlines():
         lines.append(line)
-        if not line.endswith("^"):
+        if not line.endswith("^"):  # A caret continues the command on the next line.
             lines.append("if %errorlevel% neq 0 exit /b %errorlevel%")
+
     file = cache_folder("scripts") / f"{short_digest(*lines)}.cmd"
     if not file.exists():
         with replacing(file) as scratch:

@@ -1,4 +1,7 @@
-"""Where toolkits come from. Whichever provider has one, it goes into a conda prefix with the other build tools."""
+"""Solves and installs recipes through the providers of toolkits, such as conda-forge and NVIDIA's archives.
+
+Whichever provider has the toolkit, it goes into a conda prefix with the other build tools.
+"""
 
 from pathlib import Path
 
@@ -15,28 +18,36 @@ from gpuwheel.toolkits.toolkit import Toolkit
 from gpuwheel.toolkits.vendors import VENDORS
 
 _TITLES = {"conda": "conda-forge", "pypi": "NVIDIA's wheels", "nvidia": "NVIDIA's archives", "amd": "AMD's packages"}
-_OF_ONE_VENDOR = {"pypi": ("cuda", pypi.solve), "nvidia": ("cuda", nvidia.solve), "amd": ("rocm", amd.solve)}
+# For each provider that serves a single vendor: its SDK, and the function that chooses its archives.
+_VENDOR_PROVIDERS = {"pypi": ("cuda", pypi.solve), "nvidia": ("cuda", nvidia.solve), "amd": ("rocm", amd.solve)}
 
 
 def solve(recipe: Recipe) -> LockedEnvironment:
-    """Ask each provider in turn."""
-    lacks = {}
+    """Return the exact packages for a recipe, with the toolkit from the first provider that has it."""
+    refusals = {}
     with progress.task(f"Solving {recipe.name}"):
         for provider in recipe.providers:
-            offer = _ask(provider, recipe)
-            if isinstance(offer, LockedEnvironment):
-                return offer if offer.packages else replace(offer, packages=conda.solve(recipe, recipe.tools))
-            lacks[provider] = offer
+            offer = _ask_provider(provider, recipe)
+            if isinstance(offer, ToolkitUnavailable):
+                refusals[provider] = offer
+                continue
+            if not offer.packages:  # The provider has only the toolkit, and conda-forge adds the build tools.
+                offer = replace(offer, packages=conda.solve(recipe, recipe.tools))
+            return offer
+
     assert recipe.toolkit is not None
+    details = []
+    for provider, refusal in refusals.items():
+        details.append(f"{_TITLES[provider]}: {_explain_refusal(refusal, recipe.toolkit)}")
     raise GpuwheelError(
         f"no provider has {recipe.toolkit.title} for {recipe.target}",
-        detail="\n".join(f"{_TITLES[name]}: {_explanation(lack, recipe.toolkit)}" for name, lack in lacks.items()),
+        detail="\n".join(details),
         remedy="Choose a version that one has, or name your own in toolchain.path or toolchain.image.",
     )
 
 
 def install(recipe: Recipe, environment: LockedEnvironment, prefix: Path, toolkit: Path) -> None:
-    """`toolkit` is the place for one that does not come from conda-forge."""
+    """Install an environment into `prefix`. A toolkit that is not from conda-forge goes into the folder `toolkit`."""
     conda.install(environment, prefix)
     if environment.provider == "pypi":
         pypi.install(environment.archives, toolkit)
@@ -50,40 +61,53 @@ def install(recipe: Recipe, environment: LockedEnvironment, prefix: Path, toolki
         local.link_installed(recipe, toolkit)
 
 
-def _ask(provider: str, recipe: Recipe) -> LockedEnvironment | ToolkitUnavailable:
-    bare = LockedEnvironment(recipe.name, recipe.platform.name, recipe.specs, ())
+def _ask_provider(provider: str, recipe: Recipe) -> LockedEnvironment | ToolkitUnavailable:
+    """Return what one provider offers for a recipe. Only conda-forge's offer includes the build tools."""
+    empty = LockedEnvironment(recipe.name, recipe.platform.name, recipe.specs, ())
     if provider == "installed":
-        return replace(bare, provider="installed")
+        return replace(empty, provider="installed")
     if provider == "image":
-        return replace(bare, provider="image", image=local.pin_image(recipe))
+        return replace(empty, provider="image", image=local.pin_image(recipe))
     if provider == "conda":
-        return _ask_conda(recipe, bare)
-    sdk, solve_archives = _OF_ONE_VENDOR[provider]
-    if not (recipe.toolkit and recipe.toolkit.sdk == sdk):
+        return _ask_conda(recipe, empty)
+
+    sdk, solve_archives = _VENDOR_PROVIDERS[provider]
+    if recipe.toolkit is None or recipe.toolkit.sdk != sdk:
         return ToolkitUnavailable(f"they are only for {VENDORS[sdk].title}")
     archives = solve_archives(recipe)
-    return archives if isinstance(archives, ToolkitUnavailable) else replace(bare, provider=provider, archives=archives)
+    if isinstance(archives, ToolkitUnavailable):
+        return archives
+    return replace(empty, provider=provider, archives=archives)
 
 
-def _ask_conda(recipe: Recipe, bare: LockedEnvironment) -> LockedEnvironment | ToolkitUnavailable:
-    if recipe.toolkit and recipe.cross_target:
-        return ToolkitUnavailable("its toolkits are not used for cross-compiling")
-    if recipe.toolkit and recipe.toolkit.version not in (versions := conda.versions(recipe)):
-        return ToolkitUnavailable(versions=versions)
+def _ask_conda(recipe: Recipe, empty: LockedEnvironment) -> LockedEnvironment | ToolkitUnavailable:
+    """Return `empty` filled with conda-forge's build tools and toolkit, or why it cannot supply the toolkit."""
+    if recipe.toolkit:
+        if recipe.cross_target:
+            return ToolkitUnavailable("its toolkits are not used for cross-compiling")
+        versions = conda.versions(recipe)
+        if recipe.toolkit.version not in versions:
+            return ToolkitUnavailable(versions=versions)
+
     try:
-        return replace(bare, packages=conda.solve(recipe, (*recipe.tools, *recipe.toolkit_specs)))
+        return replace(empty, packages=conda.solve(recipe, (*recipe.tools, *recipe.toolkit_specs)))
     except GpuwheelError as error:
         if recipe.toolkit is None:
             raise
-        conda.solve(recipe, recipe.tools)  # A mistake among the other packages is no lack of the toolkit.
+        # This raises if the mistake is among the other packages, in which case no other provider would help.
+        conda.solve(recipe, recipe.tools)
         return ToolkitUnavailable(f"its packages for it do not fit together\n{error.detail}")
 
 
-def _explanation(lack: ToolkitUnavailable, toolkit: Toolkit) -> str:
-    if lack.reason:
-        return lack.reason
-    versions = sorted({parse_version(each) for each in lack.versions if "." in each})
-    older = [each for each in versions if each < toolkit.numbers]
-    newer = [each for each in versions if each > toolkit.numbers]
-    near = [*older[-2:], *newer[:2]]
-    return "the nearest are " + ", ".join(f"{major}.{minor}" for major, minor in near) if near else "it has no version"
+def _explain_refusal(refusal: ToolkitUnavailable, toolkit: Toolkit) -> str:
+    """Return a provider's reason for not having a toolkit, or else the nearest versions that it does have."""
+    if refusal.reason:
+        return refusal.reason
+
+    versions = sorted({parse_version(text) for text in refusal.versions if "." in text})
+    older = [version for version in versions if version < toolkit.numbers]
+    newer = [version for version in versions if version > toolkit.numbers]
+    nearest = older[-2:] + newer[:2]
+    if not nearest:
+        return "it has no version"
+    return "the nearest are " + ", ".join(f"{major}.{minor}" for major, minor in nearest)

@@ -1,4 +1,4 @@
-"""ROCm from AMD's own packages for RHEL 8, whose glibc is that of manylinux_2_28.
+"""Gets ROCm from AMD's own packages for RHEL 8, whose glibc is that of manylinux_2_28.
 
 Up to ROCm 7.2, each release has a repository of its own. Later ones, the Core SDK, share a repository and carry their
 version in the names of their packages.
@@ -22,8 +22,9 @@ from gpuwheel.toolkits.providers.rpm_repository import newest_packages, with_req
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.toolkit import Toolkit
 
-_VARIABLE = "GPUWHEEL_AMD_REPOSITORY"
+_MIRROR_VARIABLE = "GPUWHEEL_AMD_REPOSITORY"
 _FIRST_CORE_SDK = (7, 9)
+# Each server, by the first version of ROCm that is on it.
 _SERVERS = {
     (0, 0): "https://repo.radeon.com/rocm",
     _FIRST_CORE_SDK: "https://repo.amd.com/rocm",
@@ -32,39 +33,52 @@ _SERVERS = {
 
 
 def solve(recipe: Recipe) -> tuple[Archive, ...] | ToolkitUnavailable:
+    """Return the RPM packages that make up a recipe's ROCm, or why AMD's repository cannot supply it."""
     toolkit = recipe.toolkit
     assert toolkit is not None
     try:
-        folder = _core_sdk_folder(toolkit) if toolkit.numbers >= _FIRST_CORE_SDK else _release_folder(toolkit)
-        return folder if isinstance(folder, ToolkitUnavailable) else _choose(recipe, toolkit, folder)
+        folder = _repository_folder(toolkit)
+        if isinstance(folder, ToolkitUnavailable):
+            return folder
+        return _choose_packages(recipe, toolkit, folder)
     except web.WebError as error:
-        return ToolkitUnavailable(f"{error.where} {error.message}; {_VARIABLE} names a mirror")
+        return ToolkitUnavailable(f"{error.where} {error.message}; {_MIRROR_VARIABLE} names a mirror")
     except ValueError as error:
         return ToolkitUnavailable(f"its list of packages cannot be read: {error}")
 
 
 def install(recipe: Recipe, packages: Sequence[Archive], cmake: Path, root: Path) -> None:
-    """Unpack the packages, without running their scripts. CMake can read an RPM, and every toolchain has it."""
+    """Download the packages and unpack them into `root`, without running their scripts.
+
+    CMake unpacks them, since it can read an RPM and every toolchain has it.
+    """
     assert recipe.toolkit is not None
     with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
         for package in packages:
-            file = archives.download(package, _server(recipe.toolkit), _VARIABLE)
+            file = archives.download(package, _server(recipe.toolkit), _MIRROR_VARIABLE)
             with progress.task(f"Unpacking {package.name}"):
                 process.run([cmake, "-E", "tar", "xf", file], env=process.clean_environment(), cwd=Path(scratch))
         # The folder is /opt/rocm-6.4.3, or for the Core SDK /opt/rocm/core-10.0.
         headers = [*Path(scratch).glob("opt/rocm-*/include/hip"), *Path(scratch).glob("opt/rocm/*/include/hip")]
         if not headers:
-            raise GpuwheelError("AMD's packages hold no HIP headers", remedy=f"Check the mirror in {_VARIABLE}.")
+            raise GpuwheelError("AMD's packages hold no HIP headers", remedy=f"Check the mirror in {_MIRROR_VARIABLE}.")
         headers[0].resolve().parents[1].rename(root)
 
 
 def _server(toolkit: Toolkit) -> str:
-    usual = _SERVERS[max(first for first in _SERVERS if first <= toolkit.numbers)]
-    return (os.environ.get(_VARIABLE) or usual).rstrip("/")
+    """Return the URL of the server that has a version of ROCm, or of the user's mirror."""
+    first_version = max(first for first in _SERVERS if first <= toolkit.numbers)
+    url = os.environ.get(_MIRROR_VARIABLE) or _SERVERS[first_version]
+    return url.rstrip("/")
 
 
-def _core_sdk_folder(toolkit: Toolkit) -> str:
-    return "core/packages/rhel8/x86_64" if toolkit.numbers >= (10, 0) else "packages-multi-arch/rhel8/x86_64"
+def _repository_folder(toolkit: Toolkit) -> str | ToolkitUnavailable:
+    """Return the path, on its server, of the repository that has a version of ROCm."""
+    if toolkit.numbers >= (10, 0):
+        return "core/packages/rhel8/x86_64"
+    if toolkit.numbers >= _FIRST_CORE_SDK:
+        return "packages-multi-arch/rhel8/x86_64"
+    return _release_folder(toolkit)
 
 
 def _release_folder(toolkit: Toolkit) -> str | ToolkitUnavailable:
@@ -74,23 +88,42 @@ def _release_folder(toolkit: Toolkit) -> str | ToolkitUnavailable:
     patches = [patch for version, patch in releases if version == toolkit.version]
     if not patches:
         return ToolkitUnavailable(versions=[version for version, _ in releases])
-    return f"rhel8/{toolkit.version}{max(patches, key=lambda patch: int(patch[1:] or 0))}/main"
+
+    # A patch is a suffix such as ".3", and is empty for a version's first release.
+    last_patch = max(patches, key=lambda patch: int(patch.removeprefix(".") or 0))
+    return f"rhel8/{toolkit.version}{last_patch}/main"
 
 
-def _choose(recipe: Recipe, toolkit: Toolkit, folder: str) -> tuple[Archive, ...] | ToolkitUnavailable:
+def _choose_packages(recipe: Recipe, toolkit: Toolkit, folder: str) -> tuple[Archive, ...] | ToolkitUnavailable:
+    """Return a repository's packages for the compiler and the recipe's libraries, with all that they require."""
     packages = newest_packages(f"{_server(toolkit)}/{folder}")
     libraries = [catalogue().rocm_libraries[name] for name in recipe.libraries]
+
     if toolkit.numbers >= _FIRST_CORE_SDK:
-        parts = ["runtime", *(library.core_sdk for library in libraries)]
-        wanted = [f"amdrocm-{part}-devel{toolkit.version}" for part in parts]
-        if wanted[0] not in packages:
+        runtime = f"amdrocm-runtime-devel{toolkit.version}"
+        if runtime not in packages:
             return ToolkitUnavailable(versions=re.findall(r"amdrocm-runtime-devel(\d+\.\d+)", " ".join(packages)))
+        wanted = [runtime]
+        for library in libraries:
+            wanted.append(f"amdrocm-{library.core_sdk}-devel{toolkit.version}")
     else:
-        wanted = ["hip-devel", "rocm-llvm", "rocm-device-libs", *(f"{each.package}-devel" for each in libraries)]
-    if absent := [name for name in wanted if name not in packages]:
-        return ToolkitUnavailable(f"that release has no {absent[0]}")
+        wanted = ["hip-devel", "rocm-llvm", "rocm-device-libs"]
+        for library in libraries:
+            wanted.append(f"{library.package}-devel")
+
+    for name in wanted:
+        if name not in packages:
+            return ToolkitUnavailable(f"that release has no {name}")
+
     chosen = []
     for rpm in with_requirements(wanted, packages):
-        fields = {"name": rpm.name, "version": rpm.version, "platform": recipe.platform.name, "size": rpm.size}
-        chosen.append(msgspec.convert(fields | {"file": f"{folder}/{rpm.location}", "sha256": rpm.sha256}, Archive))
+        fields = {
+            "name": rpm.name,
+            "version": rpm.version,
+            "platform": recipe.platform.name,
+            "size": rpm.size,
+            "file": f"{folder}/{rpm.location}",
+            "sha256": rpm.sha256,
+        }
+        chosen.append(msgspec.convert(fields, Archive))  # Unlike the constructor, this validates the fields.
     return tuple(chosen)

@@ -12,7 +12,7 @@ from gpuwheel.toolkits.lockfile import Archive
 
 
 def download(archive: Archive, base_url: str, mirror_variable: str) -> Path:
-    """Return an archive's file in the cache, with its sha256 checked."""
+    """Download an archive unless the cache has it, check its sha256, and return its path in the cache."""
     file = cache_folder("downloads") / archive.sha256
     if file.is_file() and file_digest(file) == archive.sha256:
         return file
@@ -26,7 +26,7 @@ def download(archive: Archive, base_url: str, mirror_variable: str) -> Path:
 
 
 def merge(source: Path, target: Path) -> None:
-    """Move a folder's contents into another. What is there already stays."""
+    """Move a folder's contents into another folder. Files that are there already are kept."""
     if source.is_dir() and not source.is_symlink() and target.is_dir():
         for child in source.iterdir():
             merge(child, target / child.name)

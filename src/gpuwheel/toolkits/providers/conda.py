@@ -1,4 +1,4 @@
-"""The adapter to py-rattler: solve a recipe, and install exact packages."""
+"""Solves recipes against conda-forge and installs exact packages, through py-rattler."""
 
 import asyncio
 import os
@@ -22,9 +22,11 @@ _NETWORK_REMEDY = "Check the network, or name a mirror of conda-forge in GPUWHEE
 
 
 def solve(recipe: Recipe, specs: Sequence[str]) -> tuple[CondaPackage, ...]:
-    with _explained():
+    """Return the exact packages that satisfy some specifications on the recipe's platform."""
+    with _translating_errors():
         try:
-            return tuple(sorted(map(_package, asyncio.run(_solve(recipe, specs)))))
+            records = asyncio.run(_solve(recipe, specs))
+            return tuple(sorted(map(_to_locked_package, records)))
         except exceptions.SolverError as error:
             raise GpuwheelError(
                 f"conda-forge cannot supply {recipe.name} for {recipe.platform}: {' '.join(specs)}",
@@ -34,16 +36,23 @@ def solve(recipe: Recipe, specs: Sequence[str]) -> tuple[CondaPackage, ...]:
 
 
 def versions(recipe: Recipe) -> list[str]:
-    """Return the versions of the recipe's kind of toolkit whose compiler is there."""
+    """Return the versions, as major.minor, in which conda-forge has the compiler of the recipe's toolkit."""
     assert recipe.toolkit is not None
     package = VENDORS[recipe.toolkit.sdk].versioned_package(recipe.toolkit.version, recipe.platform)
-    with _explained():
+    with _translating_errors():
         found = asyncio.run(_gateway().query([_channel()], _subdirs(recipe), [package], recursive=False))
-    return [".".join(str(record.version).split(".")[:2]) for records in found for record in records]
+
+    available = []
+    for records in found:
+        for record in records:
+            numbers = str(record.version).split(".")
+            available.append(".".join(numbers[:2]))
+    return available
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
+    """Turn rattler's errors about specifications and the network into gpuwheel's, with a remedy."""
     try:
         yield
     except exceptions.InvalidMatchSpecError as error:
@@ -56,11 +65,11 @@ def _explained() -> Iterator[None]:
 
 
 def install(environment: LockedEnvironment, prefix: Path) -> None:
-    """Download what the package cache lacks, check each sha256, and link it all into `prefix`."""
+    """Download the packages that are not cached yet, check each sha256, and link them all into `prefix`."""
     sizes = {package.name: package.size for package in environment.packages}
     with progress.task(f"Installing {environment.name}", sum(sizes.values())) as advance:
         installation = rattler.install(
-            [_record(package) for package in environment.packages],
+            [_to_rattler_record(package) for package in environment.packages],
             prefix,
             cache_dir=cache_folder("conda") / "packages",
             config=_client_settings(),
@@ -81,7 +90,7 @@ def install(environment: LockedEnvironment, prefix: Path) -> None:
 
 
 class _ByteCounter(rattler.InstallerReporter):
-    """Adds rattler's reports up into one number. A package that was cached counts as done at once."""
+    """Reports an installation's progress as the total of bytes downloaded. A cached package counts at once."""
 
     def __init__(self, sizes: dict[str, int], advance: progress.Advance) -> None:
         self._names = list(sizes)
@@ -104,6 +113,7 @@ class _ByteCounter(rattler.InstallerReporter):
 
 
 def _channel() -> rattler.Channel:
+    """Return conda-forge, or the mirror of it that GPUWHEEL_CONDA_CHANNEL names."""
     try:
         return rattler.Channel(os.environ.get("GPUWHEEL_CONDA_CHANNEL") or "conda-forge")
     except exceptions.InvalidChannelError as error:
@@ -135,20 +145,24 @@ def _subdirs(recipe: Recipe) -> list[rattler.Subdir]:
 
 
 async def _solve(recipe: Recipe, specs: Sequence[str]) -> list[rattler.RepoDataRecord]:
-    machine = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-        for name, version in host_of(recipe.platform).virtual_packages.items()
-    ]
+    """Run rattler's solver with the host system's fixed virtual packages."""
+    virtual_packages = []
+    for name, version in host_of(recipe.platform).virtual_packages.items():
+        virtual_packages.append(
+            rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        )
+
     return await rattler.solve(
         [_channel()],
         specs,
         gateway=_gateway(),
         platforms=_subdirs(recipe),
-        virtual_packages=machine,
+        virtual_packages=virtual_packages,
     )
 
 
-def _package(record: rattler.RepoDataRecord) -> CondaPackage:
+def _to_locked_package(record: rattler.RepoDataRecord) -> CondaPackage:
+    """Convert a record from rattler's solver into an entry of the lock file."""
     if record.sha256 is None:
         raise GpuwheelError(f"the channel gives no sha256 for {record.file_name}", remedy=_NETWORK_REMEDY)
     return CondaPackage(
@@ -162,7 +176,8 @@ def _package(record: rattler.RepoDataRecord) -> CondaPackage:
     )
 
 
-def _record(package: CondaPackage) -> rattler.RepoDataRecord:
+def _to_rattler_record(package: CondaPackage) -> rattler.RepoDataRecord:
+    """Convert an entry of the lock file into a record for rattler's installer, with a URL on the current channel."""
     base = _channel().base_url
     record = rattler.PackageRecord(
         package.name,

@@ -1,4 +1,4 @@
-"""What a provider answers when it is asked for a toolkit."""
+"""Defines how a provider says that it cannot supply a toolkit."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class ToolkitUnavailable:
+    """A provider's answer that it does not have a toolkit. The next provider is then asked."""
+
     reason: str = ""
-    """Why it could not be asked, or cannot serve at all."""
+    """Why the provider could not be asked, or cannot supply any version."""
     versions: Iterable[str] = field(default_factory=tuple)
-    """Those that it has instead, as major.minor."""
+    """The versions that the provider has instead, as major.minor."""

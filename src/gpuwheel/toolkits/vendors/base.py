@@ -32,12 +32,14 @@ class TargetRequest:
 
 @dataclass(frozen=True)
 class TargetChoice:
+    """The targets that one version of a toolkit is to compile for."""
+
     reasons: dict[str, str]
     """Each target, with why it is built."""
     left_out: dict[Gpu, str] = field(default_factory=dict)
     """The promised GPUs that these targets do not serve, with why."""
     driver: int | None = None
-    """The oldest driver that the code answers for, where one is promised."""
+    """The oldest driver that the code has to run on, if the table promises one."""
 
 
 class Vendor(ABC):
@@ -66,7 +68,7 @@ class Vendor(ABC):
     ambient_compiler: str | None = None
     """A compiler that build systems look for on PATH. Folders that hold another copy are taken off it."""
     trial_source = ""
-    """C++ source with a kernel, with which a new toolchain is tried."""
+    """C++ source with a kernel, which is compiled to check a newly installed toolchain."""
     runs_on_cpu = False
     """Whether its kernels can be tested on a machine with no GPU."""
     compiles_at_first_use = False
@@ -77,7 +79,7 @@ class Vendor(ABC):
     runtime_projects: re.Pattern[str] | None = None
     """Matches the PyPI projects that install those libraries."""
     project_hint: re.Pattern[str] | None = None
-    """Found in the name of a project that probably supplies GPU libraries."""
+    """Matches part of the name of a project that probably supplies GPU libraries."""
     standard_rpaths: tuple[str, ...] = ()
     """The folders in which users' own installations keep the libraries."""
 
@@ -86,12 +88,12 @@ class Vendor(ABC):
     synonyms: tuple[str, ...] = ()
     """Other words that mean `sdk` in the names of libraries."""
     related_words: tuple[str, ...] = ()
-    """Further words that mark a library as built for this vendor, each as a back end of its own."""
+    """Further words that mark a library as built for this vendor, each standing for an SDK of its own."""
 
     # Versions and names
 
     def parse_version(self, text: str) -> str:
-        """Return a version that the user wrote as major.minor."""
+        """Validate a version that the user wrote, and return it as major.minor."""
         version = text.strip().lower().removeprefix(self.sdk)
         if not re.fullmatch(r"[0-9]+\.[0-9]+", version):
             raise InputError(
@@ -119,7 +121,7 @@ class Vendor(ABC):
         return []
 
     def versioned_package(self, version: str, platform: Platform) -> str:
-        """Return the conda-forge package that exists in every version that the toolkit can be had in."""
+        """Return the conda-forge package whose versions show which versions of the toolkit are available."""
         return self.conda_specs(version, platform, ())[0].partition("=")[0]
 
     def newest_gcc(self, version: str) -> int | None:
@@ -156,10 +158,11 @@ class Vendor(ABC):
         if request.listed:
             reasons = dict.fromkeys(request.listed, LISTED)
         else:
-            users: dict[str, list[str]] = {}
+            gpus_by_target: dict[str, list[str]] = {}
             for gpu in request.gpus:
-                users.setdefault(gpu.architecture, []).append(gpu.name)
-            reasons = {target: "for " + ", ".join(names) for target, names in users.items()}
+                gpus_by_target.setdefault(gpu.architecture, []).append(gpu.name)
+            reasons = {target: "for " + ", ".join(names) for target, names in gpus_by_target.items()}
+
         left_out = {}
         for gpu in request.gpus:
             if not any(self.target_runs_on(target, gpu.architecture) for target in reasons):
@@ -167,11 +170,14 @@ class Vendor(ABC):
         return TargetChoice(reasons, left_out)
 
     def remedy_for_unserved(self, gpu: Gpu, versions: Sequence[str], *, has_list: bool) -> str:
-        """Say how to serve a GPU that none of these versions does. `has_list` says that `architectures` is set."""
+        """Return advice on a promised GPU that none of these versions of the toolkit builds code for.
+
+        `has_list` says whether `architectures` is set.
+        """
         return f'Add "{gpu.architecture}" to `architectures`, or remove that key to derive it.'
 
     def check_driver(self, gpu: Gpu, versions: Sequence[str], min_drivers: Sequence[str]) -> None:  # noqa: B027
-        """Refuse a promised driver on which none of these versions of the toolkit runs the GPU."""
+        """Raise an error if none of these versions of the toolkit runs the GPU on the promised driver."""
 
     def warp_width(self, architecture: str) -> int | None:
         """Return how many lanes run in step on a GPU, if its architecture fixes that."""
@@ -216,5 +222,6 @@ class Vendor(ABC):
 
 def version_in_banner(compiler: str, after: str, env: Mapping[str, str]) -> str | None:
     """Return the major.minor that follows a word in what a compiler prints for --version."""
-    found = re.search(rf"{after} (\d+\.\d+)", process.run([compiler, "--version"], env=env))
-    return found[1] if found else None
+    banner = process.run([compiler, "--version"], env=env)
+    match = re.search(rf"{after} (\d+\.\d+)", banner)
+    return match[1] if match else None

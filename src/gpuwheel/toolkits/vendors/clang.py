@@ -13,10 +13,10 @@ def wrap_clang(prefix: Prefix, name: str, program: Path, flags: Sequence[str] = 
     target = triple(prefix.target)
     command = [str(program), f"--target={target}", f"--gcc-toolchain={prefix.path}"]
     command += [f"--sysroot={prefix.path / target / 'sysroot'}", "-Qunused-arguments", *flags]
-    # The vendor's runtime needs a newer system than the sysroot, and that is the user's business.
+    # The vendor's runtime needs a newer system than the sysroot. The user's system supplies its symbols.
     linking = "-Wl,--allow-shlib-undefined"
     if prefix.static_libstdcxx:
         linking += ",--exclude-libs=libstdc++.a"
-    # Given to a run without files, a linker's flag would make it link.
+    # A linker's flag would make clang link even without input files, so the script adds it only if there are some.
     look_for_files = f"for word; do case $word in [!-]*) linking={linking};; esac; done"
     prefix.add_wrapper(name, f'{look_for_files}\nexec {shlex.join(command)} "$@" $linking')

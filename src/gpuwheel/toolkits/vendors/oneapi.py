@@ -1,4 +1,4 @@
-"""Intel's oneAPI, whose compiler turns SYCL into SPIR-V."""
+"""Supports Intel's oneAPI."""
 
 import os
 import re
@@ -11,6 +11,8 @@ from gpuwheel.toolkits.vendors.clang import wrap_clang
 
 
 class OneApi(Vendor):
+    """Intel's oneAPI toolkit, whose compiler turns SYCL into SPIR-V."""
+
     name = "intel"
     sdk = "oneapi"
     title = "oneAPI"
@@ -29,11 +31,17 @@ class OneApi(Vendor):
         return [f"dpcpp_impl_{platform.conda_subdir}={version}", f"intel-opencl-rt={version}"]
 
     def tools_for(self, build_scripts: str, platform: Platform) -> list[str]:
-        """Compiling ahead of time for a GPU takes `ocloc`, which comes with the GPU's runtime and not with oneAPI."""
+        """Return the package with `ocloc` if the build scripts compile ahead of time for a GPU.
+
+        That program comes with the GPU's runtime, and not with oneAPI.
+        """
         compiles_ahead = re.search(r"spir64_gen|intel_gpu_|\bocloc\b", build_scripts)
-        return ["intel-compute-runtime"] if compiles_ahead and platform.system == "linux" else []
+        if compiles_ahead and platform.system == "linux":
+            return ["intel-compute-runtime"]
+        return []
 
     def adapt(self, prefix: Prefix) -> None:
+        """Wrap Intel's compilers so that they use the toolchain's sysroot, and give `ocloc` its plain name."""
         if prefix.is_linux:
             for name in ("icx", "icpx"):
                 wrap_clang(prefix, name, prefix.find_in_toolkit(f"bin/{name}"))

@@ -1,4 +1,4 @@
-"""AMD's ROCm, whose HIP sources are compiled by clang."""
+"""Supports AMD's ROCm."""
 
 import re
 import shlex
@@ -12,13 +12,15 @@ from gpuwheel.toolkits.prefix import Prefix
 from gpuwheel.toolkits.vendors.base import Vendor
 from gpuwheel.toolkits.vendors.clang import wrap_clang
 
-# Upstream clang, of about the age of AMD's own from that release on.
+# The version of upstream clang that is closest to AMD's own, by the first release of ROCm that it is used for.
 _CLANG_FROM_ROCM = {(0, 0): 19, (7, 0): 20, (7, 2): 22}
 _CLANG_PLACES = ("llvm/bin/clang++", "lib/llvm/bin/clang++", "bin/clang++")
 _BITCODE_PLACES = ("amdgcn/bitcode", "lib/amdgcn/bitcode", "lib/llvm/lib/clang/*/lib/amdgcn/bitcode")
 
 
 class Rocm(Vendor):
+    """AMD's ROCm toolkit, whose HIP sources are compiled by clang."""
+
     name = "amd"
     sdk = "rocm"
     title = "ROCm"
@@ -43,6 +45,7 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
     synonyms = ("hip",)
 
     def conda_specs(self, version: str, platform: Platform, libraries: Sequence[str]) -> list[str]:
+        """Return the packages of HIP, the device libraries, a matching clang, and the libraries."""
         numbers = parse_version(version)
         clang = max(major for first, major in _CLANG_FROM_ROCM.items() if first <= numbers)
         compiler = [f"clangxx={clang}", f"clang-tools={clang}", f"lld={clang}"]
@@ -53,13 +56,14 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         return name in catalogue().rocm_libraries
 
     def adapt(self, prefix: Prefix) -> None:
+        """Add the wrappers `amdclang++` and `hipcc`, and tell CMake where ROCm is."""
         if not prefix.is_linux:
             return
         root = prefix.toolkit_root
         clang = prefix.find_in_toolkit(*_CLANG_PLACES)
         flags = [f"--rocm-path={root}", f"--rocm-device-lib-path={prefix.find_in_toolkit(*_BITCODE_PLACES)}"]
         wrap_clang(prefix, "amdclang++", clang, [*flags, f"-idirafter{root}/include", f"-L{root}/lib"])
-        # AMD's hipcc takes every source for HIP, and links the runtime.
+        # Like AMD's hipcc, this script treats every source file as HIP, and links the runtime.
         prefix.add_wrapper(
             "hipcc",
             "for word; do\n"
@@ -71,13 +75,20 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         prefix.add_cmake_variables({"CMAKE_HIP_COMPILER_ROCM_ROOT": str(root), "CMAKE_HIP_PLATFORM": "amd"})
 
     def installed_version(self, prefix: Prefix, env: Mapping[str, str]) -> str | None:
-        """The Core SDK's versions are not those of its HIP."""
-        if (release := prefix.toolkit_root / ".info" / "version").is_file():
-            return ".".join(release.read_text(encoding="utf-8").strip().split(".")[:2])
+        """Return the version in ROCm's version file, or else the one in HIP's header.
+
+        The file comes first, since the Core SDK's versions are not those of its HIP.
+        """
+        version_file = prefix.toolkit_root / ".info" / "version"
+        if version_file.is_file():
+            numbers = version_file.read_text(encoding="utf-8").strip().split(".")
+            return ".".join(numbers[:2])
+
         header = prefix.toolkit_root / "include" / "hip" / "hip_version.h"
         if not header.is_file():
             return None
-        return ".".join(re.findall(r"define HIP_VERSION_M(?:AJ|IN)OR (\d+)", header.read_text(encoding="utf-8")))
+        numbers = re.findall(r"define HIP_VERSION_M(?:AJ|IN)OR (\d+)", header.read_text(encoding="utf-8"))
+        return ".".join(numbers)
 
     def trial_command(self, prefix: Prefix, env: Mapping[str, str]) -> list[str]:
         return [env["HIPCXX"], "-x", "hip", "--offload-arch=gfx90a", "-fPIC", "-shared"]
@@ -99,6 +110,7 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         }
 
     def target_variables(self, targets: Sequence[str], build_system: str) -> dict[str, str]:
+        """Return the variables that give the targets to CMake, to PyTorch's extension builder and to hipcc."""
         names = ";".join(targets)
         flags = " ".join(f"--offload-arch={target}" for target in targets)
         env = dict.fromkeys(("PYTORCH_ROCM_ARCH", "GPU_TARGETS", "AMDGPU_TARGETS"), names)

@@ -1,4 +1,4 @@
-"""NVIDIA's CUDA."""
+"""Supports NVIDIA's CUDA."""
 
 import os
 import re
@@ -23,6 +23,8 @@ _FLAG_VARIABLES = {"meson": "CUFLAGS", "plain": "NVCC_APPEND_FLAGS"}
 
 
 class Cuda(Vendor):
+    """NVIDIA's CUDA toolkit, whose compiler is nvcc."""
+
     name = "nvidia"
     sdk = "cuda"
     title = "CUDA"
@@ -48,6 +50,7 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         return self.abbreviation + version.replace(".", "")
 
     def conda_specs(self, version: str, platform: Platform, libraries: Sequence[str]) -> list[str]:
+        """Return the packages of nvcc, the runtime and the libraries, and on Linux that of the driver's stubs."""
         specs = [f"cuda-version={version}", "cuda-nvcc-impl", "cuda-cudart-dev"]
         if platform.system == "linux":
             specs.append(f"cuda-driver-dev_{platform.conda_subdir}")
@@ -64,8 +67,10 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         return find_release(version).max_gcc
 
     def newest_msvc(self, version: str) -> tuple[int, int] | None:
+        # The catalogue lists each limit under the first version of CUDA that has it.
         limits = {parse_version(first): toolset for first, toolset in catalogue().max_msvc.items()}
-        return parse_version(limits[max(first for first in limits if first <= parse_version(version))])
+        first_version = max(first for first in limits if first <= parse_version(version))
+        return parse_version(limits[first_version])
 
     def adapt(self, prefix: Prefix) -> None:
         """Put include/ and lib64/ beside nvcc's bin/, and below targets/, as NVIDIA's installer does."""
@@ -80,6 +85,7 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         return version_in_banner(env["CUDACXX"], "release", env)
 
     def trial_command(self, prefix: Prefix, env: Mapping[str, str]) -> list[str]:
+        """Return the command with which nvcc compiles a file as CUDA into a shared library."""
         command = [env["CUDACXX"], "-x", "cu", "-shared"]
         if prefix.is_linux:
             command += ["-Xcompiler", "-fPIC"]
@@ -104,6 +110,7 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         return 32
 
     def toolchain_variables(self, prefix: Prefix, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the variables that select nvcc and its host compiler, and let them find the toolkit's libraries."""
         variables = {"CUDACXX": str(prefix.toolkit_root / "bin" / host_of(prefix.platform).program_name("nvcc"))}
         if prefix.is_linux:
             libraries = prefix.toolkit_root / self.library_folder
@@ -114,13 +121,14 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         return variables
 
     def target_variables(self, targets: Sequence[str], build_system: str) -> dict[str, str]:
+        """Return the variables that give the targets to CMake, to PyTorch's extension builder and to nvcc."""
         parsed = [Target.parse(target) for target in targets]
         gencode = " ".join(target.gencode() for target in parsed)
         env = {
-            "CUDAARCHS": _for_cmake(parsed),
+            "CUDAARCHS": _cmake_architectures(parsed),
             # scikit-build passes this on. Projects that test the variable before enabling CUDA need it defined.
-            "CMAKE_ARGS": f"-DCMAKE_CUDA_ARCHITECTURES={_for_cmake(parsed)}",
-            "TORCH_CUDA_ARCH_LIST": _for_torch(parsed),
+            "CMAKE_ARGS": f"-DCMAKE_CUDA_ARCHITECTURES={_cmake_architectures(parsed)}",
+            "TORCH_CUDA_ARCH_LIST": _torch_arch_list(parsed),
             "FORCE_CUDA": "1",
             "GPUWHEEL_GENCODE": gencode,
         }
@@ -131,7 +139,7 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
     def target_placeholders(self, targets: Sequence[str]) -> dict[str, str]:
         parsed = [Target.parse(target) for target in targets]
         capabilities = dict.fromkeys(target.number for target in parsed)
-        return {"architectures": _for_cmake(parsed), "capabilities": ";".join(capabilities)}
+        return {"architectures": _cmake_architectures(parsed), "capabilities": ";".join(capabilities)}
 
     def is_driver(self, file_name: str) -> bool:
         return is_driver(file_name)
@@ -140,10 +148,12 @@ void launch(int* out) { kernel<<<1, 1>>>(out); }
         return is_driver(file_name) or library_of(file_name) is not None
 
     def library_globs(self) -> list[str]:
+        """Return globs of the driver's libraries, and of every CUDA library in the catalogue."""
         globs = list(_DRIVER_GLOBS)
         for library in cuda_libraries():
             # Every version matches, so that no list has to follow the toolkit.
-            globs += [f"lib{stem}.so*" for stem in library.entry.stems]
+            for stem in library.entry.stems:
+                globs.append(f"lib{stem}.so*")
         return globs
 
 
@@ -157,12 +167,19 @@ def _windows_variables(prefix: Prefix, env: Mapping[str, str]) -> dict[str, str]
     # By default nvcc runs Visual Studio's script again, which would activate the newest toolset.
     variables = {"NVCC_PREPEND_FLAGS": "--use-local-env"}
     for name, candidates in subfolders.items():
-        folders = [str(prefix.toolkit_root / each) for each in candidates if (prefix.toolkit_root / each).is_dir()]
-        variables[name] = os.pathsep.join(filter(None, [*folders, env.get(name)]))
+        folders = []
+        for candidate in candidates:
+            folder = prefix.toolkit_root / candidate
+            if folder.is_dir():
+                folders.append(str(folder))
+        if inherited := env.get(name):
+            folders.append(inherited)
+        variables[name] = os.pathsep.join(folders)
     return variables
 
 
 def _adapt_conda_packages(prefix: Prefix) -> None:
+    """Link the headers and libraries that conda-forge keeps below targets/ into include/ and lib64/."""
     target = prefix.path / "targets" / _TARGET_FOLDERS[prefix.platform.name]
     add_link(prefix.path / "lib64", target / "lib")
     for header in (target / "include").iterdir():
@@ -170,8 +187,9 @@ def _adapt_conda_packages(prefix: Prefix) -> None:
 
 
 def _adapt_own_folder(prefix: Prefix) -> None:
+    """Add the links that NVIDIA's installer would make to a toolkit that is not from conda-forge."""
     root = prefix.toolkit_root
-    prefix.find_in_toolkit("bin/nvcc")
+    prefix.find_in_toolkit("bin/nvcc")  # This raises if the folder is not a whole toolkit.
     add_link(root / "lib64", root / "lib")
     if not (root / "lib").is_symlink():
         for library in sorted((root / "lib").glob("*.so.*")):  # Wheels cannot hold the links that -l needs.
@@ -181,11 +199,23 @@ def _adapt_own_folder(prefix: Prefix) -> None:
             add_link(root / "targets" / _TARGET_FOLDERS[prefix.target.name] / name, root / name)
 
 
-def _for_cmake(targets: Sequence[Target]) -> str:
-    return ";".join(f"{target.number}-{'real' if target.kind == 'sm' else 'virtual'}" for target in targets)
+def _cmake_architectures(targets: Sequence[Target]) -> str:
+    """Return targets as a value of CMAKE_CUDA_ARCHITECTURES, such as `75-real;90-virtual`."""
+    entries = []
+    for target in targets:
+        if target.kind == "sm":
+            entries.append(f"{target.number}-real")
+        else:
+            entries.append(f"{target.number}-virtual")
+    return ";".join(entries)
 
 
-def _for_torch(targets: Sequence[Target]) -> str:
-    with_ptx = {target.dotted for target in targets if target.kind == "compute"}
-    names = dict.fromkeys(target.dotted for target in targets)
-    return ";".join(f"{name}+PTX" if name in with_ptx else name for name in names)
+def _torch_arch_list(targets: Sequence[Target]) -> str:
+    """Return targets as a value of TORCH_CUDA_ARCH_LIST, such as `7.5;9.0+PTX`."""
+    entries: dict[str, str] = {}
+    for target in targets:
+        if target.kind == "compute":
+            entries[target.dotted] = f"{target.dotted}+PTX"
+        else:
+            entries.setdefault(target.dotted, target.dotted)
+    return ";".join(entries.values())
