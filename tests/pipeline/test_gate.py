@@ -45,7 +45,8 @@ def project(tmp_path):
 def test_blockquant_goes_from_source_to_the_gate(tmp_path):
     project = copy_example("blockquant", tmp_path)
     result = run(project)
-    assert (result.json["conclusion"], result.gate) == ("partial", "partial")
+    assert result.json["conclusion"] == "partial"
+    assert result.gate == "partial"
     assert {job for job, conclusion in result.jobs.items() if conclusion != "success"} == {"gpu-tests"}
     summaries = [job["summary"] for job in result.json["jobs"] if job["id"] == "tests"]
     assert "passed, 0 failed" in summaries[0]
@@ -76,7 +77,8 @@ def test_extensions_get_the_wheel_of_a_library_from_an_earlier_job(tmp_path):
     write_files(project / "top", files | {"kernel.cu": (project / "core/kernel.cu").read_text()})
     result = run(project)
     assert [job["id"] for job in result.json["jobs"]].count("wheels") == 2
-    assert (result.jobs["base-wheels"], result.gate) == ("success", "success")
+    assert result.jobs["base-wheels"] == "success"
+    assert result.gate == "success"
 
 
 @pytest.mark.slow
@@ -85,7 +87,8 @@ def test_a_failing_test_and_an_api_break_each_turn_the_gate_red(project):
     commit(project, {"demo/__init__.py": "def double(x, /):\n    return 3 * x\n"})
     result = run(project, expect=1)
     failed = [job for job, conclusion in result.jobs.items() if conclusion == "failure"]
-    assert (sorted(failed), result.gate) == (["api", "benchmark-speed", "status", "tests"], "failure")
+    assert sorted(failed) == ["api", "benchmark-speed", "status", "tests"]
+    assert result.gate == "failure"
     assert "api, tests did not succeed" in result.err
     assert "[api] failure. The whole log: gpuwheel runs logs 1 --job api\n" in result.err
     assert "test failed" in gpuwheel("runs", "show", 1, GPUWHEEL_DATA_DIR=project.with_name("data")).out
@@ -97,7 +100,9 @@ def test_a_broken_promise_turns_the_gate_red(tmp_path):
     table = TABLE + 'test.command = "true"\nworkflow.sdist = false\nbuild.replace-architectures = false'
     project = make_project(tmp_path / "demo", table, files={"CMakeLists.txt": cmake})
     result = run(project, expect=1)
-    assert (result.jobs["wheels"], result.jobs["tests"], result.gate) == ("failure", "skipped", "failure")
+    assert result.jobs["wheels"] == "failure"
+    assert result.jobs["tests"] == "skipped"
+    assert result.gate == "failure"
     assert any("gpu-unsupported" in each["title"] for each in result.json["annotations"])
 
 
@@ -127,9 +132,11 @@ def test_a_wheel_that_cannot_be_loaded_is_in_the_promise(project):
 def test_a_run_of_some_cells_is_partial_as_its_gate_is(project):
     """Every selected cell can run here, so only the selection can make the run partial."""
     result = run(project, "--matrix", "toolkit=cpu")
-    assert (result.jobs["tests"], result.jobs["gpu-tests"]) == ("success", "skipped")
+    assert result.jobs["tests"] == "success"
+    assert result.jobs["gpu-tests"] == "skipped"
     assert "not-run" not in result.jobs.values()
-    assert (result.json["conclusion"], result.gate) == ("partial", "partial")
+    assert result.json["conclusion"] == "partial"
+    assert result.gate == "partial"
 
 
 @pytest.mark.slow
@@ -138,7 +145,9 @@ def test_a_benchmark_does_not_block_and_a_partial_run_does_not_publish(project):
     commit(project, {"pyproject.toml": table})
     git(project, "tag", "v1.0")
     result = run(project, "--ref", "v1.0", "--allow-publish")
-    assert (result.jobs["benchmark-speed"], result.gate, result.jobs["publish"]) == ("failure", "partial", "not-run")
+    assert result.jobs["benchmark-speed"] == "failure"
+    assert result.gate == "partial"
+    assert result.jobs["publish"] == "not-run"
 
 
 @pytest.mark.parametrize(
@@ -149,7 +158,8 @@ def test_a_planned_skip_passes(project, files, message, ran):
     commit(project, files, message)
     result = run(project, "--event", "push")
     assert [job for job, conclusion in result.jobs.items() if conclusion == "success"] == ["plan", *ran, "status"]
-    assert (result.gate, [artifact["name"] for artifact in result.json["artifacts"]]) == ("skipped", ran)
+    assert result.gate == "skipped"
+    assert [artifact["name"] for artifact in result.json["artifacts"]] == ran
     assert "[plan] " not in result.err
     shown = gpuwheel("runs", "show", 1, GPUWHEEL_DATA_DIR=project.with_name("data")).out
     assert "\nPromise\nCannot be released:\n" in shown

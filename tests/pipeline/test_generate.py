@@ -163,11 +163,12 @@ def test_users_text_stays_text(project):
 def test_past_256_cells_share_jobs(project):
     values = json.dumps([str(number) for number in range(100)])
     folder = project(
-        f'cuda = "13.0"\ngpus = ["t4", "l4", "h100"]\ntest.command = "x"\ntest-matrix.axes.seed = {values}'
+        f'cuda = "13.0"\ngpus = ["t4", "l4", "h100"]\ntest.command = "x"\ntest-matrix.axes.case = {values}'
     )
     entries = jobs_for(folder)["jobs"]["gpu-tests"]
     planned = [test["id"] for test in gpuwheel("plan", "--json", cwd=folder).json["tests"] if test["gpu"]]
-    assert (len(entries), len(planned)) == (150, 300)
+    assert len(entries) == 150
+    assert len(planned) == 300
     assert sorted(cell for entry in entries for cell in entry["cells"].split()) == sorted(planned)
     assert all(cell.endswith(entry["runner"][-1]) for entry in entries for cell in entry["cells"].split())
 
@@ -175,7 +176,7 @@ def test_past_256_cells_share_jobs(project):
 def test_matrices_that_github_would_not_pass_on_are_refused(project):
     values = json.dumps([f"{number:0200}" for number in range(250)])
     table = 'cuda = "13.0"\ngpus = ["t4", "l4", "a100", "h100", "b200", "rtx5090", "a10", "l40s"]\n'
-    folder = project(f'{table}test.command = "x"\ntest-matrix.axes.seed = {values}')
+    folder = project(f'{table}test.command = "x"\ntest-matrix.axes.case = {values}')
     assert "GitHub passes on 500,000" in gpuwheel("ci", "plan", cwd=folder, expect=2).err
 
 
@@ -229,7 +230,8 @@ def test_extensions_do_not_share_the_job_of_a_wheel_that_they_all_need(project, 
     assert [entry["cells"] for entry in jobs["wheels"]] == [
         f"wheel-top-linux-x86_64-py{python}-cuda13.0" for python in ("3.12", "3.13")
     ]
-    assert all(base["name"] in entry["downloads"] and base["name"] != entry["name"] for entry in jobs["wheels"])
+    assert all(base["name"] in entry["downloads"] for entry in jobs["wheels"])
+    assert all(base["name"] != entry["name"] for entry in jobs["wheels"])
 
 
 def test_a_glob_reaches_every_cell_of_a_job_and_an_idle_one_gets_a_warning(project):

@@ -40,15 +40,52 @@ def test_a_matrix_the_size_of_bitsandbytes(plan):
     kinds = Counter(re.sub(r"[\d.]", "", cell["toolkit"] or "wheel") for cell in plan(table)["builds"])
     assert kinds == {"cuda": 33, "rocm": 6, "oneapi": 2, "cpu": 4, "wheel": 4}
     jobs = plan(table, "ci", "plan")["jobs"]
-    assert (len(jobs["libraries"]), len(jobs["wheels"])) == (45, 4)
+    assert len(jobs["libraries"]) == 45
+    assert len(jobs["wheels"]) == 4
 
 
-def test_a_matrix_the_size_of_cuda_pythons(plan, reference):
-    """Its rows are read from the page of one of its runs."""
-    page = next(reference.glob("seeds/003*")).read_text()
-    theirs = re.findall(r"/ py([\d.t]+), (\d+\.\d+)\.\d, (\w+), (\w+)(?: \((\w+)\))?", page)
+# The test jobs of one run of cuda-python's CI: Python, CUDA, its source, GPU and, on Windows, the driver mode.
+CUDA_PYTHON_ROWS = [
+    ("3.11", "12.9", "wheels", "a100", ""),
+    ("3.10", "13.0", "wheels", "a100", ""),
+    ("3.11", "13.1", "local", "a100", ""),
+    ("3.11", "13.0", "local", "a100", ""),
+    ("3.10", "12.9", "local", "a100", ""),
+    ("3.12", "12.9", "local", "a100", ""),
+    ("3.14t", "13.0", "local", "a100", ""),
+    ("3.12", "13.0", "wheels", "a100", ""),
+    ("3.14t", "13.1", "local", "a100", ""),
+    ("3.14", "13.0", "local", "a100", ""),
+    ("3.13", "13.0", "local", "a100", ""),
+    ("3.14", "13.1", "local", "a100", ""),
+    ("3.13", "13.1", "local", "a100", ""),
+    ("3.10", "13.1", "wheels", "a100", ""),
+    ("3.12", "13.1", "wheels", "a100", ""),
+    ("3.13", "12.9", "wheels", "a100", ""),
+    ("3.10", "13.1", "local", "rtxpro6000", "TCC"),
+    ("3.11", "13.0", "wheels", "rtx4090", "WDDM"),
+    ("3.14t", "12.9", "local", "l4", "TCC"),
+    ("3.11", "12.9", "local", "v100", "MCDM"),
+    ("3.13", "12.9", "local", "l4", "TCC"),
+    ("3.14", "12.9", "wheels", "v100", "TCC"),
+    ("3.13", "13.0", "wheels", "rtxpro6000", "MCDM"),
+    ("3.14", "13.0", "local", "l4", "MCDM"),
+    ("3.14", "13.1", "local", "l4", "MCDM"),
+    ("3.13", "13.1", "wheels", "rtxpro6000", "MCDM"),
+    ("3.12", "13.1", "local", "a100", "TCC"),
+    ("3.11", "13.1", "wheels", "rtx4090", "WDDM"),
+    ("3.14t", "13.0", "wheels", "a100", "MCDM"),
+    ("3.12", "12.9", "wheels", "l4", "MCDM"),
+    ("3.12", "13.0", "local", "a100", "TCC"),
+    ("3.14t", "13.1", "wheels", "a100", "MCDM"),
+    ("3.10", "12.9", "wheels", "rtx2080", "WDDM"),
+    ("3.10", "13.0", "local", "rtxpro6000", "TCC"),
+]
+
+
+def test_a_matrix_the_size_of_cuda_pythons(plan):
     rows = []
-    for python, cuda, source, gpu, mode in theirs:
+    for python, cuda, source, gpu, mode in CUDA_PYTHON_ROWS:
         where = f'platform = "windows-x86_64", driver-mode = "{mode}"' if mode else 'platform = "linux-aarch64"'
         rows.append(f'{{ {where}, python = "{python}", cuda = "{cuda}", source = "{source}", gpu = "{gpu}" }}')
     document = plan(f"""{SIX_PYTHONS}platforms = ["linux-x86_64", "linux-aarch64", "windows-x86_64"]
@@ -57,12 +94,15 @@ def test_a_matrix_the_size_of_cuda_pythons(plan, reference):
         kernels = false
         test-matrix.rows = [{", ".join(rows)}]
     """)
-    assert (len(document["builds"]), len(document["tests"])) == (18, 34)
+    assert len(document["builds"]) == 18
+    assert len(document["tests"]) == 34
     aarch64 = document["coverage"][0]
-    assert (aarch64["rows"], aarch64["pairs"], len(aarch64["missing"])) == (16, 36, 4)
+    assert aarch64["rows"] == 16
+    assert aarch64["pairs"] == 36
+    assert len(aarch64["missing"]) == 4
     keys = ("python", "runtime", "source", "gpu")
     ours = [(*(test[key] for key in keys), (test["driver_mode"] or "").upper()) for test in document["tests"]]
-    assert sorted(ours) == sorted(theirs)
+    assert sorted(ours) == sorted(CUDA_PYTHON_ROWS)
 
 
 def test_a_matrix_the_size_of_cutile_pythons(plan):
@@ -94,12 +134,14 @@ def test_a_pairwise_cover_is_as_small_as_can_be_and_always_the_same(plan):
     """
     document = plan(table, PYTHONHASHSEED=1)
     rows = [(test["python"], test["runtime"], test["source"]) for test in document["tests"]]
-    assert (len(rows), len({pair for row in rows for pair in itertools.combinations(row, 2)})) == (18, 36)
+    assert len(rows) == 18
+    assert len({pair for row in rows for pair in itertools.combinations(row, 2)}) == 36
     assert document["coverage"] == [{"name": "test-linux-x86_64", "rows": 18, "pairs": 36, "missing": []}]
     assert document == plan(table, PYTHONHASHSEED=2)
 
     fewer = [row for row, test in zip(rows, document["tests"], strict=True) if test["on_pull_requests"]]
-    assert (len(fewer), len({value for row in fewer for value in row})) == (6, 11)
+    assert len(fewer) == 6
+    assert len({value for row in fewer for value in row}) == 11
 
 
 @given(st.lists(st.integers(1, 4), min_size=2, max_size=5), st.randoms())
@@ -138,7 +180,8 @@ def test_rows_that_cannot_exist_are_left_out(plan):
 def test_the_plan_says_what_is_shipped_untested(plan, tmp_path):
     table = 'cuda = "13.0"\nrocm = "6.4"\ngpus = ["t4", "h100", "h200", "mi300x", "rx7900"]\n'
     document = plan(table + 'test-matrix.gpu = ["h100", "mi300x"]')
-    assert (document["untested_gpus"], document["untested_warp_widths"]) == (["t4", "rx7900"], ["32 lanes on AMD"])
+    assert document["untested_gpus"] == ["t4", "rx7900"]
+    assert document["untested_warp_widths"] == ["32 lanes on AMD"]
     assert "touched by no test: t4, rx7900" in gpuwheel("-C", tmp_path, "plan").out
 
 

@@ -198,15 +198,15 @@ def test_only_the_repositorys_own_pull_requests_can_ask_for_no_ci(tmp_path, repo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
-def test_no_release_is_published_with_one_output_of_the_real_workflow_spoilt(tmp_path, seed):
+@pytest.mark.parametrize("random_seed", range(12))
+def test_no_release_is_published_with_one_output_of_the_real_workflow_spoilt(tmp_path, random_seed):
     project = released_project(tmp_path / "demo", ON_CPU_ONLY)
     workflow = yaml.safe_load(gpuwheel("generate", "--stdout", cwd=project).out)
     workflow["on"] = workflow.pop(True)
     jobs = workflow["jobs"]
     outputs = [(job, name) for job in ("plan", "status") for name in jobs[job]["outputs"]]
-    choose = random.Random(seed).choice
-    job, name = outputs[seed % len(outputs)]
+    choose = random.Random(random_seed).choice
+    job, name = outputs[random_seed % len(outputs)]
     # Swapping the matrix of `audit` or `sdist` for another would only have that job do its work under another name.
     swaps = [jobs["plan"]["outputs"][other] for other in ("audit", "sdist")] if name not in ("audit", "sdist") else []
     jobs[job]["outputs"][name] = choose(["", "{}", '{"include": []}', *swaps])

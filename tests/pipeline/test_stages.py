@@ -95,7 +95,8 @@ def test_a_header_that_the_sdist_lacks_fails_it(tmp_path):
 
     write_files(project, {"MANIFEST.in": "include *.cuh"})
     document = gpuwheel("build", "--sdist", "--json", cwd=project).json
-    assert ([Path(each).name for each in document["sdists"]], document["wheels"]) == (["demo-1.0.tar.gz"], [])
+    assert [Path(each).name for each in document["sdists"]] == ["demo-1.0.tar.gz"]
+    assert document["wheels"] == []
 
 
 def test_a_source_that_is_compiled_into_the_wheel_need_not_be_there_for_a_fallback(tmp_path):
@@ -157,4 +158,5 @@ def test_several_packages_build_in_order_and_need_each_other_by_toolkit(tmp_path
     assert needs == [None, ["demo-help"], ["demo-base-cu13>=1"]]
 
     jobs = gpuwheel("ci", "plan", "--json", cwd=tmp_path).json["jobs"]
-    assert (jobs["libraries"][0]["cells"], jobs["wheels"][0]["downloads"]) == ("wheel-help-any", "wheel-any")
+    assert jobs["libraries"][0]["cells"] == "wheel-help-any"
+    assert jobs["wheels"][0]["downloads"] == "wheel-any"

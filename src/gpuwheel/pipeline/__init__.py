@@ -1,1 +1,1 @@
-"""The pipeline: the workflow that a table stands for, the jobs that it runs, and its gate."""
+"""Turns a project's table into a workflow, plans that workflow's jobs, and judges their results at its gate."""

@@ -8,20 +8,30 @@ from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.jobs import CACHING_JOBS, plan_jobs
 from gpuwheel.wheels.plan.cells import Plan
 
-_BYTES_OF_A_RUN = 4 * 10**9
-"""The most that one run saves. GitHub gives a repository 10 GB of cache, so two runs fit with room to spare."""
+_BYTES_PER_RUN = 4 * 10**9
+"""The most cache that one run saves. GitHub gives a repository 10 GB of cache, so two runs fit with room to spare."""
 
 
 def share_of_a_job(plan: Plan) -> int:
+    """Return how many bytes of build cache each job may save, when all that save one get equal shares."""
     matrices = plan_jobs(plan, Change()).matrices
-    return _BYTES_OF_A_RUN // max(1, sum(len(matrices.get(job, ())) for job in CACHING_JOBS))
+    job_count = sum(len(matrices.get(job, ())) for job in CACHING_JOBS)
+    return _BYTES_PER_RUN // max(1, job_count)
 
 
 def trim(folder: Path, most_bytes: int) -> str:
-    """Delete the least recently used files past a size, and return a name for the rest, if any are left."""
+    """Delete a folder's least recently used files until it fits a size.
+
+    Return a digest of the files that are left, or an empty string if there are none.
+    """
     evict(_files_in(folder), most_bytes)
-    entries = [f"{file.relative_to(folder).as_posix()} {file_digest(file)}" for file in _files_in(folder)]
-    return short_digest(*entries) if entries else ""
+
+    entries = []
+    for file in _files_in(folder):
+        entries.append(f"{file.relative_to(folder).as_posix()} {file_digest(file)}")
+    if not entries:
+        return ""
+    return short_digest(*entries)
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -13,12 +13,14 @@ from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.tags import packages_of_tag
 
 COMPLETE_STEP = "Mark the run as complete"
-"""The gate runs the step of this name only for a complete run. A green run without it left something out."""
+"""The name of the step that the gate runs only for a complete run. A green run without it left something out."""
 MOST_CANDIDATES = 50
 _TRUSTED_EVENTS = ("push", "schedule", "workflow_dispatch")
 
 
 class EarlierRun(msgspec.Struct, frozen=True):
+    """The facts about an earlier run that decide whether its files may be used."""
+
     id: int
     commit: str
     event: str
@@ -33,7 +35,7 @@ class EarlierRun(msgspec.Struct, frozen=True):
 
 
 class RunHistory(Protocol):
-    """The runs of the pipeline. Lists have the newest run first."""
+    """A source of the pipeline's earlier runs. Its lists have the newest run first."""
 
     def run(self, run_id: int) -> EarlierRun | None: ...
 
@@ -43,21 +45,18 @@ class RunHistory(Protocol):
 
 
 def holds_release_files(artifact: str) -> bool:
+    """Say whether the artifact of this name has files that a release needs: sdists, wheels or receipts."""
     return artifact == "sdist" or artifact.startswith(("wheel-", "test-"))
 
 
 def run_to_promote(history: RunHistory, jobs: PlannedJobs) -> int:
-    """Return the id of the run whose files are released."""
-    wanted, config = jobs.promoted_run, jobs.work.config
+    """Return the id of the run whose files are released. If none can be, raise an error that says why for each."""
+    config = jobs.work.config
     commit = commit_of(config.project, "HEAD") or ""
-    if wanted == LATEST:
+    if jobs.promoted_run == LATEST:
         candidates = history.of_commit(commit)
-    elif not (wanted.isascii() and wanted.isdigit()):
-        raise InputError(f"{wanted!r} names no run", where=RUN_INPUT, remedy=f"Give a run's id, or {LATEST}.")
-    elif named := history.run(int(wanted)):
-        candidates = [named]
     else:
-        raise InputError(f"there is no run {wanted}", where=RUN_INPUT, remedy=f"Give a run's id, or {LATEST}.")
+        candidates = [_find_named_run(history, jobs.promoted_run)]
 
     refusals = []
     for run in candidates:
@@ -73,6 +72,7 @@ def run_to_promote(history: RunHistory, jobs: PlannedJobs) -> int:
 
 
 def last_green_run(history: RunHistory, branch: str, config: Config) -> int:
+    """Return the id of the newest run on a branch whose wheels may be used as siblings."""
     refusals = []
     for run in history.of_branch(branch):
         objection = _why_unusable(run, config)
@@ -86,7 +86,19 @@ def last_green_run(history: RunHistory, branch: str, config: Config) -> int:
     )
 
 
+def _find_named_run(history: RunHistory, run_id: str) -> EarlierRun:
+    """Return the run whose id the user has given as the workflow's input."""
+    remedy = f"Give a run's id, or {LATEST}."
+    if not (run_id.isascii() and run_id.isdigit()):
+        raise InputError(f"{run_id!r} names no run", where=RUN_INPUT, remedy=remedy)
+    run = history.run(int(run_id))
+    if run is None:
+        raise InputError(f"there is no run {run_id}", where=RUN_INPUT, remedy=remedy)
+    return run
+
+
 def _why_unusable(run: EarlierRun, config: Config) -> str:
+    """Return why a run's files must not be used, in words that follow "run N". It is empty if they may be."""
     if run.event.startswith("pull_request") or config.table.workflow.counts_as_pull_request(run.ref_name):
         return "is a pull request's, and so is not trusted"
     if run.event not in _TRUSTED_EVENTS:
@@ -105,7 +117,10 @@ def _why_unusable(run: EarlierRun, config: Config) -> str:
 
 
 def _why_not_this_release(run: EarlierRun, commit: str, jobs: PlannedJobs) -> str:
-    """Find what the run cannot have done. The gate still holds its receipts to the plan."""
+    """Return why a run cannot have built and tested what this release needs, or an empty string if it can have.
+
+    The gate still checks the run's receipts against the plan.
+    """
     if run.commit != commit:
         return f"is of the commit {run.commit[:12]}"
     config = jobs.work.config

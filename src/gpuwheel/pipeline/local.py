@@ -1,4 +1,4 @@
-"""The generated workflow as a request to gpuwheel's own engine."""
+"""Makes the request with which gpuwheel's own engine runs the generated workflow."""
 
 import os
 from contextlib import closing
@@ -28,16 +28,16 @@ from gpuwheel.wheels.plan.planner import make_plan
 _TRUSTED_BUILDS = ("trusted", "build-cache/trusted")
 
 
-def local_request(plan: Plan, made: GeneratedWorkflow, event: str | None) -> RunRequest:
+def local_request(plan: Plan, workflow: GeneratedWorkflow, event: str | None) -> RunRequest:
     """Return the request that runs the pipeline. By default it is a manual run, which nothing skips."""
     config = plan.config
     return RunRequest(
-        folder=str(made.root),
-        workflow=made.file,
-        workflow_text=made.text,
+        folder=str(workflow.root),
+        workflow=workflow.file,
+        workflow_text=workflow.text,
         workflow_origin={
-            "project": os.path.relpath(config.project, made.root),
-            "table": os.path.relpath(config.file.resolve(), made.root),
+            "project": os.path.relpath(config.project, workflow.root),
+            "table": os.path.relpath(config.file.resolve(), workflow.root),
         },
         event=event or "workflow_dispatch",
         labels=dict.fromkeys(Runners(config).default, ""),
@@ -50,18 +50,25 @@ def local_request(plan: Plan, made: GeneratedWorkflow, event: str | None) -> Run
 
 
 def prepared(plan: Plan, request: RunRequest) -> RunRequest:
-    """Complete the pipeline's request, once its event, ref and inputs are known."""
+    """Return the pipeline's request, completed with what depends on its event, ref and inputs.
+
+    It gets the outputs that the job `plan` will have, and the earlier runs that this job may have to choose from.
+    """
     assert request.workflow_text is not None
-    github = describe(request, parse_workflow(request.workflow_text.encode(), request.workflow)).context
+    workflow = parse_workflow(request.workflow_text.encode(), request.workflow)
+    github = describe(request, workflow).context
     inputs = request.payload.get("inputs", {}) | request.inputs
     change = change_of_event(plan.config, github["event_name"], github["ref"], inputs)
     jobs = plan_jobs(plan, change, is_local=True)
-    if not request.like_github:  # There, the job `plan` has another Python and other runners.
+
+    if not request.like_github:  # In a run that imitates GitHub, the job `plan` has another Python and other runners.
         request = replace(request, outputs=_expected_outputs(plan, jobs) | request.outputs)
     if not (jobs.promoted_run or jobs.branches):
         return request
+
     runs = _earlier_runs(jobs, request.workflow, github["repository"], github["sha"])
-    return replace(request, payload=request.payload | {PAYLOAD_KEY: msgspec.json.encode(runs).decode()})
+    payload = request.payload | {PAYLOAD_KEY: msgspec.json.encode(runs).decode()}
+    return replace(request, payload=payload)
 
 
 def with_current_pipeline(stored: RunRequest) -> RunRequest:
@@ -90,37 +97,48 @@ def with_current_pipeline(stored: RunRequest) -> RunRequest:
 
 def _earlier_runs(jobs: PlannedJobs, workflow: str, repository: str, commit: str) -> list[EarlierRun]:
     """Return the stored runs among which the job `plan` may have to choose, newest first."""
-    filters = [
-        RunFilter("success", workflow, repository=repository, ref=f"refs/heads/{name}") for name in jobs.branches
-    ]
+    filters = []
+    for branch in jobs.branches:
+        filters.append(RunFilter("success", workflow, repository=repository, ref=f"refs/heads/{branch}"))
     if jobs.promoted_run:
         filters.append(RunFilter(workflow=workflow, repository=repository, text=commit))
+
     with closing(Store(data_dir())) as store:
-        ids = {run.id or 0 for wanted in filters for run in store.recent(MOST_CANDIDATES, wanted)}
+        ids = set()
+        for run_filter in filters:
+            for run in store.recent(MOST_CANDIDATES, run_filter):
+                ids.add(run.id or 0)
         if jobs.promoted_run.isascii() and jobs.promoted_run.isdigit():
             ids.add(int(jobs.promoted_run))
-        return [_described(store.run(run_id), workflow, repository) for run_id in sorted(ids, reverse=True)]
+        return [_summarise(store.run(run_id), workflow, repository) for run_id in sorted(ids, reverse=True)]
 
 
-def _described(run: RunRecord, workflow: str, repository: str) -> EarlierRun:
-    artifacts = [each for each in run.artifacts if holds_release_files(each.name)]
-    gate_steps = [step for job in run.jobs if job.id == "status" for step in job.steps]
+def _summarise(run: RunRecord, workflow: str, repository: str) -> EarlierRun:
+    """Return the facts about a stored run that decide whether its files may be used."""
+    artifacts = [artifact for artifact in run.artifacts if holds_release_files(artifact.name)]
+    is_complete = False
+    for job in run.jobs:
+        for step in job.steps:
+            if job.id == "status" and step.name == COMPLETE_STEP and step.conclusion == "success":
+                is_complete = True
+
     return EarlierRun(
         id=run.id or 0,
         commit=run.sha,
         event=run.event,
         ref_name=run.ref.split("/", 2)[-1],
         conclusion=run.conclusion,
-        is_same_workflow=(run.workflow, run.repository) == (workflow, repository),
-        is_complete=any(step.name == COMPLETE_STEP and step.conclusion == "success" for step in gate_steps),
-        has_wheels=any(each.name.startswith("wheel-") for each in artifacts),
+        is_same_workflow=run.workflow == workflow and run.repository == repository,
+        is_complete=is_complete,
+        has_wheels=any(artifact.name.startswith("wheel-") for artifact in artifacts),
         has_expired_files=any(map(is_expired, artifacts)),
     )
 
 
 def _expected_outputs(plan: Plan, jobs: PlannedJobs) -> dict[str, str]:
-    """Return what the job `plan` would find. With it, the runner knows every matrix before anything runs."""
-    outputs = dict.fromkeys(plan_jobs(plan, Change(), is_local=True).matrices, "")
+    """Return the outputs that the job `plan` will have, so that the runner knows every matrix before anything runs."""
+    every_job = plan_jobs(plan, Change(), is_local=True).matrices
+    outputs = dict.fromkeys(every_job, "")
     outputs |= jobs.outputs()
     return {f"plan.{name}": value for name, value in outputs.items()}
 

@@ -1,7 +1,6 @@
 """Puts the promise of a run together: how far its wheels are proven, and whether they can be released."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from gpuwheel.core.errors import GpuwheelError
@@ -9,7 +8,7 @@ from gpuwheel.core.promise import Promise
 from gpuwheel.core.wording import some_of
 from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.gate import GateVerdict
-from gpuwheel.pipeline.jobs import PlannedJobs
+from gpuwheel.pipeline.jobs import PlannedJobs, without_gpu_tests
 from gpuwheel.pipeline.proofs import prove_wheels
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.config.tags import packages_of_tag
@@ -32,28 +31,37 @@ _RECEIPTS_ARE_OPTIONAL = (
 def promise_of(
     plan: Plan, change: Change, planned: PlannedJobs, verdict: GateVerdict, folder: Path, env: Mapping[str, str]
 ) -> Promise:
-    """Return what the files and receipts in `folder` show. A folder that makes no sense is an obstacle, no error."""
+    """Return how far the files and receipts in `folder` prove each wheel, and what stands in the way of a release.
+
+    An error in reading the folder is not raised, but reported as an obstacle.
+    """
     try:
         wheels = prove_wheels(plan, planned, folder, env)
-        obstacles, advice = _Release(plan, change, folder).judge(verdict)
+        obstacles, advice = _ReleaseCheck(plan, change, folder).judge(verdict)
     except GpuwheelError as error:
-        return Promise((), (), (_text_of(error),))
-    gpus = dict.fromkeys(gpu for wheel in wheels for gpu in wheel.gpus)
-    return Promise(tuple(gpus), tuple(wheels), tuple(obstacles), advice)
+        return Promise((), (), (_describe_problem(error),))
+
+    gpus: list[str] = []
+    for wheel in wheels:
+        gpus += wheel.gpus
+    return Promise(tuple(dict.fromkeys(gpus)), tuple(wheels), tuple(obstacles), advice)
 
 
-class _Release:
+class _ReleaseCheck:
     """Makes the checks of `gpuwheel publish --require-receipts` that need neither credentials nor a network."""
 
     def __init__(self, plan: Plan, change: Change, folder: Path) -> None:
-        self._plan, self._change, self._folder, self._config = plan, change, folder, plan.config
+        self._plan = plan
+        self._change = change
+        self._folder = folder
+        self._config = plan.config
         self._settings = plan.config.table.release or ReleaseSettings()
         self._ref = find_ref(plan.config, None)
         self._packages = change.released or plan.config.packages
         self._is_rolling = bool(self._settings.rolling and self._ref.is_default_branch)
 
     def judge(self, verdict: GateVerdict) -> tuple[list[str], str]:
-        """Return what stands in the way of a release, and what else there is to know about it."""
+        """Return the obstacles to a release, and a sentence of advice about it, which may be empty."""
         try:
             refuse_pull_requests(self._config, self._ref)
         except GpuwheelError as refusal:
@@ -63,21 +71,23 @@ class _Release:
 
         plan = self._plan_to_prove()
         wheels = find_files(plan.wheels, self._folder.glob("*.whl"))
-        evidence = weigh(plan, wheels, sorted(self._folder.glob("*.tar.gz")), self._folder, self._ref.commit)
-        obstacles = _obstacles_in(evidence, unbuilt=[cell.id for cell in plan.wheels if cell.id not in wheels])
-        lacks_only_receipts = bool(evidence.missing) and len(obstacles) == 1
+        sdists = sorted(self._folder.glob("*.tar.gz"))
+        evidence = weigh(plan, wheels, sdists, self._folder, self._ref.commit)
+        unbuilt = [cell.id for cell in plan.wheels if cell.id not in wheels]
+        obstacles = _obstacles_in(evidence, unbuilt)
+        only_receipts_are_missing = bool(evidence.missing) and len(obstacles) == 1
 
-        is_let_through = verdict.conclusion == "success" or (self._is_rolling and verdict.is_complete)
+        passes_gate = verdict.conclusion == "success" or (self._is_rolling and verdict.is_complete)
         if verdict.conclusion == "failure":
             return [verdict.reason, *obstacles], ""
-        if lacks_only_receipts and not self._config.table.require_receipts:
+        if only_receipts_are_missing and not self._config.table.require_receipts:
             return obstacles, _RECEIPTS_ARE_OPTIONAL
         if obstacles:
             return obstacles, ""
-        if not is_let_through:
+        if not passes_gate:
             return [verdict.reason], ""
-        if problems := self._problems_of_files():
-            return _first_of(problems), ""
+        if problems := self._check_files():
+            return _describe_first_problems(problems), ""
         return [], _STILL_TO_CHECK
 
     def _plan_to_prove(self) -> Plan:
@@ -87,23 +97,30 @@ class _Release:
             return plan
         plan = in_tier(plan, self._change.tier)
         if self._config.table.workflow.gpu_runners is False:
-            return replace(plan, tests=tuple(test for test in plan.tests if not test.environment.gpu))
+            return without_gpu_tests(plan)
         return plan
 
-    def _problems_of_files(self) -> list[GpuwheelError]:
+    def _check_files(self) -> list[GpuwheelError]:
         """Check the files themselves. This audits every wheel, so it is done only if nothing else is in the way."""
         found = collect(self._config, self._folder, self._packages, needs_sdists=True)
-        tags = [tag for tag in self._ref.tags if packages_of_tag(tag, self._settings, self._config.packages)]
-        problems = [*found.problems, *check_versions(found.files, tags[0] if tags else None, self._settings)]
+        problems = [*found.problems, *check_versions(found.files, self._release_tag(), self._settings)]
         if self._settings.index and not self._is_rolling:
             problems += Index(found, self._settings).check()
         return problems
 
+    def _release_tag(self) -> str | None:
+        """Return the first tag of the commit that releases a package, if there is one."""
+        for tag in self._ref.tags:
+            if packages_of_tag(tag, self._settings, self._config.packages):
+                return tag
+        return None
+
 
 def _obstacles_in(evidence: Evidence, unbuilt: Sequence[str]) -> list[str]:
-    obstacles = _first_of(evidence.refusals)
+    """Return a sentence for each way in which the receipts and wheels fall short of a release."""
+    obstacles = _describe_first_problems(evidence.refusals)
     if evidence.uncommitted:  # The other files usually have the same changes.
-        obstacles.append(_text_of(evidence.uncommitted[0]))
+        obstacles.append(_describe_problem(evidence.uncommitted[0]))
     if unbuilt:
         obstacles.append(f"there is no wheel for {some_of(unbuilt, 2)}")
     if evidence.missing:
@@ -111,12 +128,15 @@ def _obstacles_in(evidence: Evidence, unbuilt: Sequence[str]) -> list[str]:
     return obstacles
 
 
-def _first_of(problems: Sequence[GpuwheelError]) -> list[str]:
-    texts = [_text_of(problem) for problem in problems[:_MOST_PROBLEMS]]
+def _describe_first_problems(problems: Sequence[GpuwheelError]) -> list[str]:
+    """Return a line for each of the first few problems, and one that counts the rest."""
+    texts = [_describe_problem(problem) for problem in problems[:_MOST_PROBLEMS]]
     if len(problems) > len(texts):
         texts.append(f"and {len(problems) - len(texts)} more like these")
     return texts
 
 
-def _text_of(problem: GpuwheelError) -> str:
-    return f"{problem.where}: {problem.message}" if problem.where else problem.message
+def _describe_problem(problem: GpuwheelError) -> str:
+    if problem.where:
+        return f"{problem.where}: {problem.message}"
+    return problem.message

@@ -16,6 +16,7 @@ from gpuwheel.wheels.receipts.records import TestReceipt
 from gpuwheel.wheels.stamp import read_stamp
 
 _NOT_RUN = "A test did not run"
+_NOT_OBSERVED = "Kernel launches were not observed"
 
 
 def prove_wheels(plan: Plan, planned: PlannedJobs, folder: Path, env: Mapping[str, str]) -> list[WheelProofs]:
@@ -29,17 +30,23 @@ def prove_wheels(plan: Plan, planned: PlannedJobs, folder: Path, env: Mapping[st
         for file in files.get(cell.id, ()):
             cells_of.setdefault(file, []).append(cell)
 
-    jobs, receipts = _JobsOfCells(planned, env), Receipts.beside(folder).tests
+    jobs = _CellJobs(planned, env)
+    receipts = Receipts.beside(folder).tests
     rows = [_missing_wheel(cell, jobs) for cell in planned.work.wheels if cell.id not in files]
     for file, cells in cells_of.items():
         ids = {cell.id for cell in cells}
         tests = [test for test in plan.tests if test.build.id in ids]
-        rows.append(_Wheel(file, files[cells[0].id], cells[0], tests, receipts, jobs).row())
+        variants = files[cells[0].id]
+        rows.append(_WheelProver(file, variants, cells[0], tests, receipts, jobs).row())
     return rows
 
 
 def _promised_gpus(cell: BuildCell) -> list[Gpu]:
-    return list(dict.fromkeys(gpu for code in cell.promised_code for gpu in code.gpus))
+    """Return each GPU that a cell's wheel is promised to run on, once."""
+    gpus: list[Gpu] = []
+    for code in cell.promised_code:
+        gpus += code.gpus
+    return list(dict.fromkeys(gpus))
 
 
 def _architecture(name: str) -> str:
@@ -47,8 +54,8 @@ def _architecture(name: str) -> str:
     return name.partition(":")[0]
 
 
-class _JobsOfCells:
-    """Which job was to build or test each cell, and what became of it."""
+class _CellJobs:
+    """Knows which job was to build or test each cell, and what became of that job."""
 
     def __init__(self, planned: PlannedJobs, env: Mapping[str, str]) -> None:
         self._planned = planned
@@ -60,15 +67,20 @@ class _JobsOfCells:
                     self._jobs.setdefault(cell_id, (entry.name, result))  # `sdist` lists some wheels once more.
 
     def name(self, cell_id: str) -> str:
-        return self._jobs[cell_id][0] if cell_id in self._jobs else ""
+        """Return the name of a cell's job, or an empty string if this run has none for it."""
+        if cell_id not in self._jobs:
+            return ""
+        name, _ = self._jobs[cell_id]
+        return name
 
     def failed_to_build(self, cell: BuildCell) -> bool:
+        """Say whether the job that was to build a cell ran and failed."""
         if cell.id not in self._jobs:
             return False
         name, job = self._jobs[cell.id]
         return job.result == "failure" and name not in job.not_run
 
-    def why_nothing_from(self, cell_id: str) -> str:
+    def why_no_result(self, cell_id: str) -> str:
         """Say why a cell has left no file, or no receipt."""
         if any(test.id == cell_id for test in self._planned.left_tests):
             return "there is no GPU runner, so it is left to a GPU of your own"
@@ -88,19 +100,27 @@ class _JobsOfCells:
         return "its job left no record of it"
 
 
-def _missing_wheel(cell: BuildCell, jobs: _JobsOfCells) -> WheelProofs:
+def _missing_wheel(cell: BuildCell, jobs: _CellJobs) -> WheelProofs:
+    """Return the row of a cell that has no wheel, with the reason."""
     job = jobs.name(cell.id)
     level: Level
     if jobs.failed_to_build(cell):
-        level, note = "build failed", Note("No wheel", "its job failed to build, audit or load it", job)
+        level = "build failed"
+        reason = "its job failed to build, audit or load it"
     else:
-        level, note = "not built", Note("No wheel", jobs.why_nothing_from(cell.id), job)
+        level = "not built"
+        reason = jobs.why_no_result(cell.id)
+
+    note = Note("No wheel", reason, job)
     gpus = {gpu.name: Proof(level) for gpu in _promised_gpus(cell)}
     return WheelProofs(cell.id, "", Proof(level, notes=(note,)), gpus)
 
 
-class _Wheel:
-    """One file, with the tests that are planned for it and the receipts that are about it."""
+class _WheelProver:
+    """Works out how far one wheel file is proven, from the tests that are planned for it and from its receipts.
+
+    `variants` are all the files that its cell has built, this one included.
+    """
 
     def __init__(
         self,
@@ -109,39 +129,51 @@ class _Wheel:
         cell: BuildCell,
         tests: Sequence[TestCell],
         receipts: Sequence[TestReceipt],
-        jobs: _JobsOfCells,
+        jobs: _CellJobs,
     ) -> None:
-        self._file, self._variants, self._cell, self._tests, self._jobs = file, variants, cell, tests, jobs
+        self._file = file
+        self._variants = variants
+        self._cell = cell
+        self._tests = tests
+        self._jobs = jobs
         self._sha256 = file_digest(file)
         self._receipts = [receipt for receipt in receipts if receipt.conditions.sha256 == self._sha256]
 
     def row(self) -> WheelProofs:
-        gpus = {gpu.name: self._on_gpu(gpu) for gpu in self._gpus()}
-        return WheelProofs(self._file.name, self._sha256, self._on_cpu(), gpus)
+        """Return the wheel's row: its proof on the CPU, and on each promised GPU."""
+        gpus = {gpu.name: self._gpu_proof(gpu) for gpu in self._gpus()}
+        return WheelProofs(self._file.name, self._sha256, self._cpu_proof(), gpus)
 
     def _gpus(self) -> Sequence[Gpu]:
+        """Return the GPUs that this file is for. A wheel that was split by architecture has only some of its cell's."""
         stamp = read_stamp(self._file)
         if stamp and stamp.split is not None:
             return AuditOptions.for_file(self._cell, self._file).gpus
         return _promised_gpus(self._cell)
 
-    def _on_cpu(self) -> Proof:
+    def _cpu_proof(self) -> Proof:
+        """Return the proof from the load checks, and from the tests that need no GPU."""
         notes = []
-        for load in self._receipts:
-            if load.kind == "load" and load.status == "failed":
-                notes.append(Note(f"{load.id} failed", load.reason))
-            elif load.kind == "load" and load.status == "not-run":
-                notes.append(Note("A load check did not run", load.reason))
+        for receipt in self._receipts:
+            if receipt.kind != "load":
+                continue
+            if receipt.status == "failed":
+                notes.append(Note(f"{receipt.id} failed", receipt.reason))
+            elif receipt.status == "not-run":
+                notes.append(Note("A load check did not run", receipt.reason))
+
         tests = [test for test in self._tests if test.environment.gpu is None]
         receipts = [receipt for receipt in self._receipts if receipt.kind == "cpu"]
         return self._proof(tests, receipts, notes, capability=None)
 
-    def _on_gpu(self, gpu: Gpu) -> Proof:
+    def _gpu_proof(self, gpu: Gpu) -> Proof:
+        """Return the proof on one GPU. A test on any GPU of the same architecture counts for it."""
         architecture = _architecture(gpu.architecture)
         tests = []
         for test in self._tests:
             if test.environment.gpu and _architecture(test.environment.gpu.architecture) == architecture:
                 tests.append(test)
+
         ids = {test.id for test in tests}
         receipts = []
         for receipt in self._receipts:
@@ -149,12 +181,17 @@ class _Wheel:
             ran_on_it = receipt.kind == "gpu" and used is not None and _architecture(used.architecture) == architecture
             if ran_on_it or (receipt.id in ids and receipt.status != "passed"):
                 receipts.append(receipt)
+
         notes = self._jit_notes(gpu)
         if not (tests or receipts):
             notes.append(Note("The table plans no test on this GPU"))
-        return self._proof(tests, receipts, notes, gpu.capability if gpu.vendor == "nvidia" else None)
+        capability = None
+        if gpu.vendor == "nvidia":
+            capability = gpu.capability
+        return self._proof(tests, receipts, notes, capability)
 
     def _jit_notes(self, gpu: Gpu) -> list[Note]:
+        """Return a note for each toolkit whose code reaches a GPU only as PTX."""
         notes = []
         for code in self._cell.shipped_code:
             if code.cuda_targets and gpu in code.gpus and gpu not in code.native_gpus:
@@ -164,44 +201,70 @@ class _Wheel:
     def _proof(
         self, tests: Sequence[TestCell], receipts: Sequence[TestReceipt], remarks: list[Note], capability: int | None
     ) -> Proof:
-        """Weigh the receipts from one kind of device against the tests that are planned on it."""
-        failed = [each for each in receipts if each.status == "failed"]
-        passed = [each for each in receipts if each.status == "passed" and not each.conditions.is_custom]
-        ended = {each.id for each in (*failed, *passed)}
-        lacking = [test for test in tests if test.id not in ended]
+        """Return the proof on one kind of device, by comparing its receipts with the tests that are planned on it."""
+        failed = []
+        passed = []
+        for receipt in receipts:
+            if receipt.status == "failed":
+                failed.append(receipt)
+            elif receipt.status == "passed" and not receipt.conditions.is_custom:
+                passed.append(receipt)
+        finished = failed + passed
+        finished_ids = {receipt.id for receipt in finished}
+        unfinished = [test for test in tests if test.id not in finished_ids]
 
-        notes = [Note(f"{each.id} failed", each.reason, self._jobs.name(each.id)) for each in failed]
-        notes += [self._why_not_run(test, capability) for test in lacking]
+        notes = []
+        for receipt in failed:
+            notes.append(Note(f"{receipt.id} failed", receipt.reason, self._jobs.name(receipt.id)))
+        for test in unfinished:
+            notes.append(self._why_not_run(test, capability))
         notes += _launch_notes(passed)
+        notes += remarks
+
         level = self._level(passed, failed)
         is_tested = level in TESTED_LEVELS
-        models = [each.conditions.gpu.model for each in (*failed, *passed) if each.conditions.gpu]
-        origins = [each.inputs.origin.run if each.inputs else "" for each in passed if each.is_reused]
-        jobs = [self._jobs.name(each.id) for each in passed if not each.is_reused]
-        jobs.append(self._jobs.name(self._cell.id))
+        kernels = ""
+        if is_tested:
+            kernels = _describe_launches(passed)
+
+        models = [receipt.conditions.gpu.model for receipt in finished if receipt.conditions.gpu]
         return Proof(
             level,
             models=tuple(dict.fromkeys(models)),
-            kernels=_launches(passed) if is_tested else "",
-            reused_from=tuple(dict.fromkeys(origins)),
-            is_incomplete=is_tested and bool(lacking),
-            notes=tuple(dict.fromkeys([*notes, *remarks])),
-            jobs=tuple(dict.fromkeys(filter(None, jobs))),
+            kernels=kernels,
+            reused_from=_reused_runs(passed),
+            is_incomplete=is_tested and bool(unfinished),
+            notes=tuple(dict.fromkeys(notes)),
+            jobs=self._proving_jobs(passed),
         )
 
+    def _proving_jobs(self, passed: Sequence[TestReceipt]) -> tuple[str, ...]:
+        """Return the names of this run's jobs that have passed the tests, and of the one that built the wheel."""
+        cell_ids = [receipt.id for receipt in passed if not receipt.is_reused]
+        names = []
+        for cell_id in [*cell_ids, self._cell.id]:
+            name = self._jobs.name(cell_id)
+            if name and name not in names:
+                names.append(name)
+        return tuple(names)
+
     def _level(self, passed: Sequence[TestReceipt], failed: Sequence[TestReceipt]) -> Level:
+        """Return how far the wheel is proven. Any failure outranks every pass."""
         loads = {receipt.status for receipt in self._receipts if receipt.kind == "load"}
         if "failed" in loads:
             return "load failed"
         if failed:
             return "test failed"
-        if any(each.kernels and each.kernels.launched_count for each in passed):
+        if any(receipt.kernels and receipt.kernels.launched_count for receipt in passed):
             return "kernels launched"
         if passed:
             return "tested"
-        return "loaded" if "passed" in loads else "built"
+        if "passed" in loads:
+            return "loaded"
+        return "built"
 
     def _why_not_run(self, test: TestCell, capability: int | None) -> Note:
+        """Return the note that explains why a planned test has no result that counts for this file."""
         if best_for(self._variants, capability) != self._file:
             return Note("The tests use another variant of this wheel")
         job = self._jobs.name(test.id)
@@ -213,12 +276,12 @@ class _Wheel:
             if receipt.conditions.is_custom:
                 return Note("A test does not count", "it ran with other settings than the table's", job)
             return Note("A test does not count", "it did not run on this GPU's architecture", job)
-        return Note(_NOT_RUN, self._jobs.why_nothing_from(test.id), job)
+        return Note(_NOT_RUN, self._jobs.why_no_result(test.id), job)
 
 
-def _launches(passed: Sequence[TestReceipt]) -> str:
+def _describe_launches(passed: Sequence[TestReceipt]) -> str:
     """Say how many kernels launched in the test that launched the most."""
-    reports = [each.kernels for each in passed if each.kernels and each.kernels.observed]
+    reports = [receipt.kernels for receipt in passed if receipt.kernels and receipt.kernels.observed]
     if not reports:
         return ""
     text = str(max(reports, key=lambda report: report.launched_count))
@@ -228,8 +291,26 @@ def _launches(passed: Sequence[TestReceipt]) -> str:
 
 
 def _launch_notes(passed: Sequence[TestReceipt]) -> list[Note]:
+    """Return a note for each GPU test that passed without its kernel launches being observed."""
     notes = []
     for receipt in passed:
-        if receipt.kind == "gpu" and not (receipt.kernels and receipt.kernels.observed):
-            notes.append(Note("Kernel launches were not observed", receipt.kernels.problem if receipt.kernels else ""))
+        if receipt.kind != "gpu":
+            continue
+        if receipt.kernels is None:
+            notes.append(Note(_NOT_OBSERVED, ""))
+        elif not receipt.kernels.observed:
+            notes.append(Note(_NOT_OBSERVED, receipt.kernels.problem))
     return notes
+
+
+def _reused_runs(passed: Sequence[TestReceipt]) -> tuple[str, ...]:
+    """Return the earlier runs from which results were reused. An empty string stands for an unknown one."""
+    runs = []
+    for receipt in passed:
+        if not receipt.is_reused:
+            continue
+        if receipt.inputs:
+            runs.append(receipt.inputs.origin.run)
+        else:
+            runs.append("")
+    return tuple(dict.fromkeys(runs))

@@ -1,4 +1,4 @@
-"""The events that start the generated workflow, and the expressions that tell them apart."""
+"""Defines the events that start the generated workflow, and the expressions that tell them apart."""
 
 from fnmatch import fnmatchcase
 from typing import Any
@@ -27,25 +27,30 @@ def promotes(table: Table) -> bool:
 
 
 def events(table: Table) -> dict[str, Any]:
-    """Return the workflow's `on`."""
-    settings, release = table.workflow, table.release
+    """Return the value of the workflow's `on` key."""
+    settings = table.workflow
+    release = table.release
     push: dict[str, Any] = {"branches": (*settings.branches, *settings.pull_request_branches)}
     if release:
         push["tags"] = _tag_filters(release)
-    found: dict[str, Any] = {"push": push}
+
+    on: dict[str, Any] = {"push": push}
     if not settings.pull_request_branches:
-        found["pull_request"] = None
-    found["merge_group"] = None  # Without it, a merge queue would wait in vain for the required check.
+        on["pull_request"] = None
+    on["merge_group"] = None  # Without it, a merge queue would wait in vain for the required check.
     if settings.schedule:
-        found["schedule"] = [{"cron": cron} for cron in settings.schedule]
-    found["workflow_dispatch"] = None
-    if release and (inputs := _inputs(table, release)):
-        found["workflow_dispatch"] = {"inputs": inputs}
-    return found
+        on["schedule"] = [{"cron": cron} for cron in settings.schedule]
+    on["workflow_dispatch"] = None
+    if release and (inputs := _dispatch_inputs(table, release)):
+        on["workflow_dispatch"] = {"inputs": inputs}
+    return on
 
 
 def concurrency(settings: WorkflowSettings) -> dict[str, str]:
-    """Give each push a group of its own: the next one may change only documentation, and so test nothing."""
+    """Return the value of the workflow's `concurrency` key, by which a newer run cancels an older one of its ref.
+
+    Each push has a group of its own, since the next one may change only documentation, and so test nothing.
+    """
     is_push = "github.event_name == 'push'"
     if settings.pull_request_branches:
         is_push += f" && !({on_pull_request_branch(settings)})"
@@ -56,11 +61,13 @@ def concurrency(settings: WorkflowSettings) -> dict[str, str]:
 
 
 def on_pull_request_branch(settings: WorkflowSettings) -> str:
+    """Return the condition that a run is on a branch to which a bot copies pull requests."""
     prefixes = [pattern.removesuffix("*") for pattern in settings.pull_request_branches]
     return " || ".join(f"startsWith(github.ref, 'refs/heads/{prefix}')" for prefix in prefixes)
 
 
 def _tag_filters(release: ReleaseSettings) -> tuple[str, ...]:
+    """Return the globs of the tags that start a release. The rolling release's own tag is excluded."""
     forms = dict.fromkeys([release.tag, *release.tags.values()])
     filters = [form.replace("{version}", "*") for form in forms]
     if release.rolling and any(fnmatchcase(release.rolling, glob) for glob in filters):
@@ -68,7 +75,8 @@ def _tag_filters(release: ReleaseSettings) -> tuple[str, ...]:
     return tuple(filters)
 
 
-def _inputs(table: Table, release: ReleaseSettings) -> dict[str, Any]:
+def _dispatch_inputs(table: Table, release: ReleaseSettings) -> dict[str, Any]:
+    """Return the inputs that a manual run takes."""
     inputs: dict[str, Any] = {}
     if promotes(table):
         description = f"Build nothing, and publish the files of this earlier run (its id, or {LATEST})"
