@@ -5,7 +5,7 @@ from gpuwheel.core.platforms import Platform, this_system
 from gpuwheel.toolkits.hosts import linux, macos, windows
 from gpuwheel.toolkits.hosts.base import HostSystem
 
-__all__ = ["HOSTS", "Host", "host_of", "this_host"]
+__all__ = ["HOSTS", "HostSystem", "host_of", "this_host"]
 
 HOSTS: dict[str, HostSystem] = {
     "linux": linux.Linux(),
@@ -24,6 +24,7 @@ def this_host() -> HostSystem:
 
 
 def _find_host(system: str) -> HostSystem:
+    """Return the host system of a name such as `linux`. Raise an error if gpuwheel does not know it."""
     if system not in HOSTS:
         titles = ", ".join(host.title for host in HOSTS.values())
         raise UnavailableError(f"gpuwheel does not know the system {system!r}", remedy=f"Use one of {titles}.")
