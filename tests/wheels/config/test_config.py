@@ -152,7 +152,8 @@ def test_files_as_people_save_them(tmp_path):
 def test_a_choice_in_capitals_and_a_bare_manylinux(tmp_path):
     table = HEAD + "cuda = 13.0\ngpus = 'T4'\nmanylinux = 2_34\nwheel.naming = 'Local'"
     settings = load_config(write_files(tmp_path, {"pyproject.toml": table})).table
-    assert (parse_manylinux(settings.manylinux), settings.wheel.naming) == ("2_34", "local")
+    assert parse_manylinux(settings.manylinux) == "2_34"
+    assert settings.wheel.naming == "local"
 
 
 def test_the_table_may_live_outside_the_project(tmp_path):

@@ -34,89 +34,114 @@ class BuildFiles:
 
     root: Path
     scripts: dict[Path, str]
-    """Each with its text, without comments."""
+    """The text of each build script, without comments."""
     code: tuple[Path, ...]
+    """The C, C++, CUDA and Cython sources and headers."""
 
     @classmethod
     def of(cls, root: Path) -> "BuildFiles":
+        """Finds the build scripts and the code of the project in `root`."""
         files = [file for file in project_files(root) if (root / file).is_file()]
         document = read_pyproject(root)
         scripts = {file: _without_comments(text_of(root / file)) for file in _python_scripts(root, document)}
-        others = [file for file in files if _SCRIPT.fullmatch(plain_name(file))]
+        other_scripts = [file for file in files if _SCRIPT.fullmatch(plain_name(file))]
+        cmake_settings = repr(value_at(document, "tool", "scikit-build", "cmake"))
 
-        projects = {file.parent for file in files if file.name in ("setup.py", "pyproject.toml")} - {Path()}
-        folders = {folder for file in files for folder in file.parents}
-        aside = projects | {folder for folder in folders if _NOT_BUILT.fullmatch(folder.name)}
+        # A script can bring an excluded folder into the build, and that folder's scripts can bring in more.
+        excluded = _folders_outside_build(files)
         while True:
-            reached = [file for file in others if file not in scripts and aside.isdisjoint(file.parents)]
-            scripts |= {file: _without_comments(text_of(root / file)) for file in reached}
-            text = "\n".join([*scripts.values(), repr(value_at(document, "tool", "scikit-build", "cmake"))])
-            named = {folder for folder in aside if _is_named(folder.name, text)}
+            for file in other_scripts:
+                if file not in scripts and excluded.isdisjoint(file.parents):
+                    scripts[file] = _without_comments(text_of(root / file))
+            text = "\n".join([*scripts.values(), cmake_settings])
+            named = {folder for folder in excluded if _is_named(folder.name, text)}
             if not named:
                 break
-            aside -= named
+            excluded -= named
+
         code = (file for file in files if Path(plain_name(file)).suffix in _CODE_SUFFIXES)
-        return cls(root, scripts, tuple(file for file in code if aside.isdisjoint(file.parents)))
+        return cls(root, scripts, tuple(file for file in code if excluded.isdisjoint(file.parents)))
 
     def own_scripts(self, ending: str) -> str:
-        """Return the text of the scripts whose names end in some way, without those of vendored libraries."""
+        """Returns the joined text of the scripts whose names end with `ending`, except vendored ones."""
         return "\n".join(text for file, text in self.scripts.items() if is_own(file) and file.name.endswith(ending))
 
 
 def is_own(file: Path) -> bool:
+    """Says whether a file is the project's own, and not part of a vendored library."""
     return not any(map(_VENDORED.fullmatch, file.parts[:-1]))
 
 
 def is_built(folder: Path) -> bool:
-    """Say whether a folder's path allows that it holds something other than tests, examples or vendored code."""
+    """Says whether a folder may hold shipped code: its path does not suggest tests, examples or vendored code."""
     return not any(_NOT_BUILT.fullmatch(part) or _VENDORED.fullmatch(part) for part in folder.parts)
 
 
 def plain_name(file: Path) -> str:
-    """Return the name of a file, or of the file that a template stands for."""
+    """Returns the name of a file, or of the file that a template stands for."""
     return _TEMPLATE_SUFFIX.sub("", file.name)
 
 
 def text_of(file: Path) -> str:
+    """Returns a file's text, or "" if there is no such file. Bytes that are not UTF-8 are replaced."""
     return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
 
 
 def imports_in(file: Path, *, only_certain: bool = False) -> list[str]:
-    """Return the modules that a Python file imports. With `only_certain`, only those that it always does."""
+    """Returns the modules that a Python file imports. With `only_certain`, only its unconditional top-level imports."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Old scripts are full of invalid escapes.
             tree = ast.parse(text_of(file))
     except (SyntaxError, ValueError):
         return []
+
+    nodes = tree.body if only_certain else ast.walk(tree)
     names: list[str] = []
-    for node in tree.body if only_certain else ast.walk(tree):
-        if isinstance(node, ast.Import):
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.module:
+            names.append(node.module)
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import | ast.ImportFrom):
             names += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            names += [node.module] if node.module else []
-            names += [f"{node.module}.{alias.name}" if node.module else alias.name for alias in node.names]
     return names
 
 
+def _folders_outside_build(files: Sequence[Path]) -> set[Path]:
+    """Returns the folders that a build usually ignores: those of tests, examples and nested projects."""
+    nested_projects = {file.parent for file in files if file.name in ("setup.py", "pyproject.toml")} - {Path()}
+    folders: set[Path] = set()
+    for file in files:
+        folders.update(file.parents)
+    return nested_projects | {folder for folder in folders if _NOT_BUILT.fullmatch(folder.name)}
+
+
 def _python_scripts(root: Path, document: object) -> list[Path]:
-    """Return setup.py or its like, a backend in the project's folder, and the project's modules that they import."""
-    found = [Path(name) for name in _HOOKS if (root / name).is_file()]
+    """Returns a build's Python files: hooks such as setup.py, an in-tree backend, and local modules they import."""
     backend = str(value_at(document, "build-system", "build-backend")).partition(":")[0]
-    paths = value_at(document, "build-system", "backend-path")
-    folders = [Path(), *(Path(str(path)) for path in (paths if isinstance(paths, list) else ()))]
-    found += _files_of(root, folders[1:], backend)
-    for script in list(found):
-        found += [file for module in imports_in(root / script) for file in _files_of(root, folders, module)]
-    return list(dict.fromkeys(found))
+    backend_path = value_at(document, "build-system", "backend-path")
+    backend_folders = []
+    if isinstance(backend_path, list):
+        backend_folders = [Path(str(path)) for path in backend_path]
+
+    scripts = [Path(name) for name in _HOOKS if (root / name).is_file()]
+    scripts += _files_of_module(root, backend_folders, backend)
+    for script in list(scripts):
+        for module in imports_in(root / script):
+            scripts += _files_of_module(root, [Path(), *backend_folders], module)
+    return list(dict.fromkeys(scripts))
 
 
-def _files_of(root: Path, folders: Sequence[Path], module: str) -> Iterator[Path]:
+def _files_of_module(root: Path, folders: Sequence[Path], module: str) -> Iterator[Path]:
+    """Yields the files in `folders` that an import of `module` could load."""
     path = module.replace(".", "/")
     for folder in folders:
-        yield from (folder / name for name in (f"{path}.py", f"{path}/__init__.py") if (root / folder / name).is_file())
+        for name in (f"{path}.py", f"{path}/__init__.py"):
+            if (root / folder / name).is_file():
+                yield folder / name
 
 
 def _is_named(folder: str, scripts: str) -> bool:
+    """Says whether the text of the build scripts refers to a folder of this name."""
     name = re.escape(folder)
     if _NOT_BUILT.fullmatch(folder):  # Scripts have such words for other reasons too, as in exclude=["tests"].
         return bool(

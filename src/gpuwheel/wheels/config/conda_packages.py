@@ -38,5 +38,8 @@ _SUPPLIERS |= {rf"{name}([/.].*)?": (name,) for name in _NAMESAKES.split()}
 
 
 def packages_supplying(name: str) -> tuple[str, ...]:
-    """Return the packages for the name of a CMake or pkg-config package, a header, a library or a program, if known."""
-    return next((packages for pattern, packages in _SUPPLIERS.items() if re.fullmatch(pattern, name.lower())), ())
+    """Returns the conda-forge packages known to supply a header, library, program or CMake or pkg-config package."""
+    for pattern, packages in _SUPPLIERS.items():
+        if re.fullmatch(pattern, name.lower()):
+            return packages
+    return ()

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Parses a TOML file. Raises InputError, with the offending line, if it is not valid."""
     text = _text_of(path)
     try:
         # Floats stay as written, so that a bare 3.10 is not taken for 3.1.
@@ -27,11 +28,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         if place := re.search(r"at line (\d+), column (\d+)", str(error)):
             line, column = text.split("\n")[int(place[1]) - 1], int(place[2]) - 1
         raise InputError(
-            f"is not valid TOML: {error}", where=str(path), detail=line.strip()[:200], remedy=_remedy(line, column)
+            f"is not valid TOML: {error}",
+            where=str(path),
+            detail=line.strip()[:200],
+            remedy=_syntax_remedy(line, column),
         ) from error
 
 
 def _text_of(path: Path) -> str:
+    """Returns the text of a TOML file. Raises InputError if it is unreadable, too large or not UTF-8."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             text = file.read(limits.TOML_BYTES + 1)
@@ -48,10 +53,11 @@ def _text_of(path: Path) -> str:
     return text
 
 
-def _remedy(line: str, column: int) -> str:
-    """The parser says only where it stopped. These are the usual reasons."""
-    if not (odd := line[column : column + 1]).isascii():
-        return f"Replace the {unicodedata.name(odd, 'odd character').lower()} in that line with plain ASCII."
+def _syntax_remedy(line: str, column: int) -> str:
+    """Returns advice for a syntax error. The parser says only where it stopped, so this guesses the cause."""
+    character = line[column : column + 1]
+    if not character.isascii():
+        return f"Replace the {unicodedata.name(character, 'odd character').lower()} in that line with plain ASCII."
     if re.search(r"= *(True|False|TRUE|FALSE)\b", line):
         return "Write true and false in small letters."
     if re.search(r"[=,\[] *\d+\.\d+[.a-z]", line):
@@ -61,7 +67,7 @@ def _remedy(line: str, column: int) -> str:
 
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Give a place to errors that were raised without one."""
+    """Sets `where` on any InputError that the block raises without a location."""
     try:
         yield
     except InputError as error:
@@ -70,37 +76,43 @@ def located(where: str) -> Iterator[None]:
 
 
 def normalise(value: Any, schema: type, where: str) -> Any:
-    """Reject unknown keys and wrong types, and accept a bare number for text or one item for a list."""
+    """Returns a TOML value in the form that `schema` expects, and rejects unknown keys and wrong types.
+
+    A bare number is accepted for text, and a single item for a list.
+    """
     return _normalise(value, types.type_info(schema), where)
 
 
 def convert(value: Any, schema: type[T], where: str) -> T:
-    """Build the schema's types from normalised values."""
+    """Builds the schema's types from normalised values."""
     try:
         return msgspec.convert(value, schema)
     except msgspec.ValidationError as error:
         cause, _, path = str(error).partition(" - at `$")
         missing = re.search(r"missing required field `(.+)`", cause)
-        raise InputError(
-            f"the key {missing[1]!r} is missing" if missing else cause,
-            where=where + path.rstrip("`"),
-            remedy="Add it." if missing else "See docs/configuration.md for the values of this key.",
-        ) from error
+        if missing:
+            message, remedy = f"the key {missing[1]!r} is missing", "Add it."
+        else:
+            message, remedy = cause, "See docs/configuration.md for the values of this key."
+        raise InputError(message, where=where + path.rstrip("`"), remedy=remedy) from error
 
 
 def _normalise(value: Any, kind: types.Type, where: str) -> Any:
+    """Normalises a value of any type of the schema, and the values inside it."""
     match kind:
         case types.UnionType(types=members):
             options = [member for member in members if not isinstance(member, types.NoneType)]
-            return _normalise(value, options[-1] if isinstance(value, list) else options[0], where)
+            if isinstance(value, list):  # In the schema's unions, the list type comes last.
+                return _normalise(value, options[-1], where)
+            return _normalise(value, options[0], where)
         case types.StructType(fields=fields):
             return _normalise_table(value, {field.encode_name: field.type for field in fields}, where)
         case types.DictType(value_type=item):
             _expect(isinstance(value, dict), value, "a table", '{ NAME = "value" }', where)
-            return {key: _normalise(each, item, f"{where}.{key}") for key, each in value.items()}
+            return {key: _normalise(entry, item, f"{where}.{key}") for key, entry in value.items()}
         case types.VarTupleType(item_type=item):
             items = value if isinstance(value, list) else [value]
-            return [_normalise(each, item, f"{where}[{index}]") for index, each in enumerate(items)]
+            return [_normalise(entry, item, f"{where}[{index}]") for index, entry in enumerate(items)]
         case types.LiteralType(values=choices):
             choice = value.lower() if isinstance(value, str) else value
             _expect(choice in choices, value, "one of " + ", ".join(map(repr, choices)), repr(choices[0]), where)
@@ -109,6 +121,7 @@ def _normalise(value: Any, kind: types.Type, where: str) -> Any:
 
 
 def _normalise_scalar(value: Any, kind: types.Type, where: str) -> Any:
+    """Checks and normalises a value that is neither a table nor a list."""
     match kind:
         case types.DateType():
             _expect(bool(re.fullmatch(r"\d{4}-\d\d-\d\d", str(value))), value, "a date", '"2025-03-01"', where)
@@ -128,14 +141,16 @@ def _normalise_scalar(value: Any, kind: types.Type, where: str) -> Any:
 
 
 def _normalise_table(value: Any, fields: dict[str, types.Type], where: str) -> dict[str, Any]:
+    """Normalises a table with fixed keys, and rejects any key that is not in `fields`."""
     _expect(isinstance(value, dict), value, "a table", f"{{ {next(iter(fields))} = ... }}", where)
     for key in value:
         if key not in fields:
             keys = f"The keys here are {', '.join(fields)}."
             raise InputError("unknown key", where=f"{where}.{key}", remedy=suggest(key, fields, otherwise=keys))
-    return {key: _normalise(each, fields[key], f"{where}.{key}") for key, each in value.items()}
+    return {key: _normalise(entry, fields[key], f"{where}.{key}") for key, entry in value.items()}
 
 
-def _expect(holds: bool, value: Any, wanted: str, example: str, where: str) -> None:
-    if not holds:
+def _expect(is_valid: bool, value: Any, wanted: str, example: str, where: str) -> None:
+    """Raises an InputError that says what was expected, unless `is_valid` is true."""
+    if not is_valid:
         raise InputError(f"expected {wanted}, not {value!r}", where=where, remedy=f"For example: {example}.")

@@ -15,16 +15,21 @@ from gpuwheel.toolkits.toolkit import SDKS, Toolkit
 from gpuwheel.wheels.config.decode import convert, located, normalise, read_toml
 from gpuwheel.wheels.config.matrix import MatrixTable
 from gpuwheel.wheels.config.packages import Package, read_packages
+from gpuwheel.wheels.config.pyproject import value_at
 from gpuwheel.wheels.config.release_values import check_release
 from gpuwheel.wheels.config.runners import check_runners
 from gpuwheel.wheels.config.schema import Settings, Table
 from gpuwheel.wheels.config.siblings import check_are_packages
 from gpuwheel.wheels.config.values import check_settings, check_table, parse_each
 from gpuwheel.wheels.config.workflow_values import check_workflow
+from gpuwheel.wheels.frameworks import FRAMEWORKS
+from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 
 
 @dataclass(frozen=True)
 class Config:
+    """A project's checked `[tool.gpuwheel]` table, with its platforms, Pythons, toolkits and packages parsed."""
+
     project: Path
     """The folder that holds the sources."""
     file: Path
@@ -41,39 +46,55 @@ class Config:
         return self.file.with_name("gpuwheel.lock")
 
     def package_named(self, name: str | None) -> Package | None:
-        return next((package for package in self.packages if package.name == name), None)
+        """Returns the package with this `[project]` name, or None."""
+        for package in self.packages:
+            if package.name == name:
+                return package
+        return None
 
     def with_run_needs(self, labels: Iterable[str]) -> list[str]:
-        """Return the labels of some packages, and of all that these may need in order to run."""
+        """Returns the labels of some packages, and of all that these may need in order to run."""
         run_needs = {package.label: package.run_needs for package in self.packages}
         found = list(labels)
         for label in found:
             found += [other for other in run_needs[label] if other not in found]
         return found
 
+    def framework_releases(self) -> list[FrameworkRelease]:
+        """Returns the releases of frameworks that the table asks to build against."""
+        releases = []
+        for name, framework in FRAMEWORKS.items():
+            for version in self.table.versions(name):
+                releases.append(FrameworkRelease(framework, version))
+        return releases
+
     def gpu(self, name: str) -> Gpu:
+        """Returns the GPU of this name, from gpuwheel's catalogue or the table's own."""
         return find_gpu(name, self.table.catalogue)
 
     def where(self, key: str = "") -> str:
+        """Returns the location of a key, for error messages."""
         return _where(self.file, key)
 
     def settings_for(self, *cell_ids: str) -> Settings:
-        """Return the table's settings, changed by each override that selects any of the ids, in their order."""
+        """Returns the table's settings, changed by each override that selects any of the ids, in their order."""
         values = self.values
         for override in self.values.get("overrides", ()):
-            if any(fnmatchcase(cell_id, pattern) for cell_id in cell_ids for pattern in override["select"]):
+            if any(_matches_any(cell_id, override["select"]) for cell_id in cell_ids):
                 values = _merged(values, override)
         return convert(values, Settings, self.where())
 
     def skips(self, cell_id: str) -> bool:
-        return any(fnmatchcase(cell_id, pattern) for pattern in self.table.skip)
+        """Says whether a glob in `skip` matches a cell's id."""
+        return _matches_any(cell_id, self.table.skip)
 
     def gpus(self, settings: Settings) -> tuple[Gpu, ...]:
+        """Returns the GPUs that `settings` promises, without repeats."""
         return tuple(dict.fromkeys(map(self.gpu, settings.gpus)))
 
 
 def load_config(project: Path, file: Path | None = None) -> Config:
-    """Read `[tool.gpuwheel]` from `file`, by default the project's pyproject.toml.
+    """Reads `[tool.gpuwheel]` from `file`, by default the project's pyproject.toml.
 
     Every mistake that shows in the table alone is refused here, so the stages do not check its values again.
     """
@@ -81,32 +102,46 @@ def load_config(project: Path, file: Path | None = None) -> Config:
     document = read_toml(file)
     values = _table_in(document)
     if values is None:
-        near = _misspelt_table(document)
-        remedy = f"Rename [{near}] to that." if near else "Run `gpuwheel init` to add one."
+        remedy = "Run `gpuwheel init` to add one."
+        if misspelt := _misspelt_table(document):
+            remedy = f"Rename [{misspelt}] to that."
         raise InputError("there is no [tool.gpuwheel] table", where=str(file), remedy=remedy)
     return _parse(project.resolve(), file, values)
 
 
 def load_config_if_any(project: Path, file: Path | None = None) -> Config | None:
-    """As `load_config`, for commands that also work where there is no table."""
+    """Loads the table like `load_config`, but returns None if the project's pyproject.toml has none."""
     default = project / "pyproject.toml"
-    if file in (None, default) and not (default.is_file() and _table_in(read_toml(default)) is not None):
-        return None
+    if file in (None, default):
+        has_table = default.is_file() and _table_in(read_toml(default)) is not None
+        if not has_table:
+            return None
     return load_config(project, file)
 
 
+def _matches_any(cell_id: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(cell_id, glob) for glob in globs)
+
+
 def _table_in(document: dict[str, Any]) -> Any:
-    tools = document.get("tool")
-    return tools.get("gpuwheel") if isinstance(tools, dict) else None
+    return value_at(document, "tool", "gpuwheel")
 
 
 def _misspelt_table(document: dict[str, Any]) -> str | None:
+    """Returns the name of a table that was probably meant to be `tool.gpuwheel`, or None."""
     names = list(document)
-    names += [f"{outer}.{inner}" for outer, table in document.items() if isinstance(table, dict) for inner in table]
-    return next((name for name in names if re.fullmatch(r"(?i)(tools?\.)?gpu[-_]?wheels?", name)), None)
+    for outer, table in document.items():
+        if isinstance(table, dict):
+            names += [f"{outer}.{inner}" for inner in table]
+
+    for name in names:
+        if re.fullmatch(r"(?i)(tools?\.)?gpu[-_]?wheels?", name):
+            return name
+    return None
 
 
 def _parse(project: Path, file: Path, written: Any) -> Config:
+    """Checks the table as it was written, and turns it into a Config."""
     values = normalise(written, Table, _where(file))
     base = {key: value for key, value in values.items() if key != "overrides"}
     table = convert(base, Table, _where(file))
@@ -128,14 +163,13 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
         with located(_where(file, "siblings")):
             check_are_packages(settings.get("siblings", {}), packages)
 
-    toolkits = (parse_each(table.versions(key), partial(Toolkit.parse, key), _where(file, key)) for key in SDKS)
     config = Config(
         project=project,
         file=file,
         table=table,
         platforms=parse_each(table.platforms, find_platform, _where(file, "platforms")) or (this_platform(),),
         pythons=parse_each(table.python, Python.parse, _where(file, "python")) or (Python.running(),),
-        toolkits=tuple(toolkit for listed in toolkits for toolkit in listed),
+        toolkits=_parse_toolkits(table, file),
         packages=packages,
         values=values,
     )
@@ -144,6 +178,7 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
 
 
 def _check_override(override: dict[str, Any], base: dict[str, Any], table: Table, where: str) -> None:
+    """Checks that an override selects cells, and that the settings are still valid with it applied."""
     if not override.get("select"):
         raise InputError("selects no cells", where=where, remedy='Add a glob, such as select = "*cuda12*".')
     if "library" in override and table.library is None and not table.packages:
@@ -155,13 +190,27 @@ def _check_override(override: dict[str, Any], base: dict[str, Any], table: Table
     check_settings(convert(_merged(base, override), Settings, where), table.catalogue, where)
 
 
+def _parse_toolkits(table: Table, file: Path) -> tuple[Toolkit, ...]:
+    """Returns the toolkits that the table lists, of every SDK."""
+    toolkits: list[Toolkit] = []
+    for sdk in SDKS:
+        toolkits += parse_each(table.versions(sdk), partial(Toolkit.parse, sdk), _where(file, sdk))
+    return tuple(toolkits)
+
+
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Merge tables key by key. Anything else, lists included, is replaced."""
+    """Returns `base` with `changes` applied. Tables merge key by key; anything else, lists included, is replaced."""
     merged = dict(base)
     for key, value in changes.items():
-        merged[key] = _merged(base.get(key, {}), value) if isinstance(value, dict) else value
+        if isinstance(value, dict):
+            merged[key] = _merged(base.get(key, {}), value)
+        else:
+            merged[key] = value
     return merged
 
 
 def _where(file: Path, key: str = "") -> str:
-    return f"{file}: tool.gpuwheel" + (f".{key}" if key else "")
+    """Returns the location of the table, or of one of its keys, for error messages."""
+    if key:
+        return f"{file}: tool.gpuwheel.{key}"
+    return f"{file}: tool.gpuwheel"

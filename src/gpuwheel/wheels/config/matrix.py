@@ -10,13 +10,14 @@ from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Python, find_platform
 from gpuwheel.toolkits.toolkit import SDKS, SdkName, Toolkit
 from gpuwheel.wheels.config.decode import located
-from gpuwheel.wheels.config.matrix_keys import DriverMode, SanitizerTool, Source
+from gpuwheel.wheels.config.matrix_keys import DriverMode, MatrixSettings, SanitizerTool, Source
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.frameworks.protocol import Framework
 
 if TYPE_CHECKING:
     from gpuwheel.wheels.config.load import Config
 
+_AXIS_KEYS = ("python", "cuda", "source", "gpu", "gpu-count", "driver-mode", "sanitizer")
 _PLACEHOLDERS = ("project", "wheel", "junit", "extras")
 
 Axes = dict[str, tuple[str, ...]]
@@ -24,99 +25,138 @@ Axes = dict[str, tuple[str, ...]]
 
 @dataclass(frozen=True)
 class MatrixTable:
-    """[tool.gpuwheel.test-matrix], with every value in its one spelling."""
+    """`[tool.gpuwheel.test-matrix]`, checked, with every value in its canonical spelling."""
 
     select: str
     axes: Axes
+    """The built-in axes for which the table lists values."""
     own_axes: Axes
+    """The axes that the project defines in `test-matrix.axes`."""
     rows: list[dict[str, str]]
     exclude: list[dict[str, str]]
 
     @classmethod
     def read(cls, config: "Config") -> "MatrixTable":
-        """Read the matrix, and refuse every mistake that shows without planning the tests."""
+        """Reads the matrix, and raises InputError for every mistake that shows without planning the tests."""
         written = config.table.test_matrix
         if written.select == "rows" and not written.rows:
             where = config.where("test-matrix.select")
             raise InputError("there are no rows", where=where, remedy="List some in `rows`.")
-        readers: dict[str, Callable[[str], object]] = {
-            "platform": find_platform,
-            "python": Python.parse,
-            **{sdk: partial(_version_of, sdk) for sdk in SDKS},
-            "source": partial(_one_of, get_args(Source)),
-            "gpu": lambda name: config.gpu(name).name,
-            "gpu-count": _count,
-            "driver-mode": partial(_one_of, get_args(DriverMode)),
-        }
-        for name, values in written.axes.items():
-            if name in (*readers, *_PLACEHOLDERS) or not values:
-                problem = "is a name that gpuwheel uses itself" if values else "has no values"
-                raise InputError(problem, where=config.where(f"test-matrix.axes.{name}"), remedy="Change or remove it.")
-            readers[name] = _word
-        # A table may have an axis of its own by one of these names, which then keeps its meaning.
-        for name, framework in FRAMEWORKS.items():
-            readers.setdefault(name, partial(_release_of, framework))
-        readers.setdefault("sanitizer", partial(_one_of, ("none", *get_args(SanitizerTool))))
 
-        def spelt(axis: str, value: object, key: str) -> str:
-            with located(config.where(f"test-matrix.{key}")):
-                if axis not in readers:
-                    remedy = suggest(axis, readers, otherwise=f"The axes are {', '.join(readers)}.")
-                    raise InputError(f"there is no axis {axis!r}", remedy=remedy)
-                return str(readers[axis](str(value)))
-
-        def rows(key: str, listed: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
-            return [
-                {axis: spelt(axis, value, f"{key}[{index}]") for axis, value in row.items()}
-                for index, row in enumerate(listed)
-            ]
-
-        def axes(listed: Mapping[str, Sequence[object]], prefix: str) -> Axes:
-            return {
-                axis: tuple(dict.fromkeys(spelt(axis, value, prefix + axis) for value in values))
-                for axis, values in listed.items()
-                if values
-            }
-
-        usual = ("python", "cuda", "source", "gpu", "gpu-count", "driver-mode", "sanitizer", *FRAMEWORKS)
+        parser = _ValueParser(config)
+        built_in = {}
+        for axis in (*_AXIS_KEYS, *FRAMEWORKS):
+            built_in[axis] = getattr(written, axis.replace("-", "_")) or ()
         return cls(
-            select="rows" if written.gpu == () else written.select or ("rows" if written.rows else "all"),
-            axes=axes({axis: getattr(written, axis.replace("-", "_")) or () for axis in usual}, ""),
-            own_axes=axes(written.axes, "axes."),
-            rows=rows("rows", written.rows),
-            exclude=rows("exclude", written.exclude),
+            select=_selection_method(written),
+            axes=parser.parse_axes(built_in, prefix=""),
+            own_axes=parser.parse_axes(written.axes, prefix="axes."),
+            rows=parser.parse_rows(written.rows, "rows"),
+            exclude=parser.parse_rows(written.exclude, "exclude"),
         )
 
 
+class _ValueParser:
+    """Checks the values of the matrix's axes, and gives each its canonical spelling."""
+
+    def __init__(self, config: "Config") -> None:
+        self._config = config
+        self._parsers = _parsers_by_axis(config)
+
+    def parse_axes(self, axes: Mapping[str, Sequence[object]], prefix: str) -> Axes:
+        """Returns the distinct values of each axis that has any. `prefix` starts the axis's key in error messages."""
+        parsed = {}
+        for axis, values in axes.items():
+            if values:
+                canonical = [self._parse(axis, value, prefix + axis) for value in values]
+                parsed[axis] = tuple(dict.fromkeys(canonical))
+        return parsed
+
+    def parse_rows(self, rows: Sequence[Mapping[str, str]], key: str) -> list[dict[str, str]]:
+        """Returns the rows that are listed under `key`, with canonical values."""
+        parsed = []
+        for index, row in enumerate(rows):
+            parsed.append({axis: self._parse(axis, value, f"{key}[{index}]") for axis, value in row.items()})
+        return parsed
+
+    def _parse(self, axis: str, value: object, key: str) -> str:
+        """Returns the canonical spelling of one value. An error names `key` as its location."""
+        with located(self._config.where(f"test-matrix.{key}")):
+            if axis not in self._parsers:
+                remedy = suggest(axis, self._parsers, otherwise=f"The axes are {', '.join(self._parsers)}.")
+                raise InputError(f"there is no axis {axis!r}", remedy=remedy)
+            return str(self._parsers[axis](str(value)))
+
+
+def _parsers_by_axis(config: "Config") -> dict[str, Callable[[str], object]]:
+    """Returns the function that parses each axis's values. Refuses a custom axis that is empty or misnamed."""
+    parsers: dict[str, Callable[[str], object]] = {
+        "platform": find_platform,
+        "python": Python.parse,
+        **{sdk: partial(_parse_toolkit_version, sdk) for sdk in SDKS},
+        "source": partial(_parse_choice, get_args(Source)),
+        "gpu": lambda name: config.gpu(name).name,
+        "gpu-count": _parse_gpu_count,
+        "driver-mode": partial(_parse_choice, get_args(DriverMode)),
+    }
+    for name, values in config.table.test_matrix.axes.items():
+        where = config.where(f"test-matrix.axes.{name}")
+        if not values:
+            raise InputError("has no values", where=where, remedy="Change or remove it.")
+        if name in parsers or name in _PLACEHOLDERS:
+            raise InputError("is a name that gpuwheel uses itself", where=where, remedy="Change or remove it.")
+        parsers[name] = _parse_custom_value
+
+    # A table may have an axis of its own by one of these names, which then keeps its meaning.
+    for name, framework in FRAMEWORKS.items():
+        parsers.setdefault(name, partial(_parse_release, framework))
+    parsers.setdefault("sanitizer", partial(_parse_choice, ("none", *get_args(SanitizerTool))))
+    return parsers
+
+
+def _selection_method(written: MatrixSettings) -> str:
+    """Returns the effective value of `select`. With `gpu = []`, only the listed rows can run."""
+    if written.gpu == ():
+        return "rows"
+    if written.select:
+        return written.select
+    return "rows" if written.rows else "all"
+
+
 def names_framework_releases(config: "Config") -> bool:
-    """Say whether the table lists releases of a framework anywhere, so that tests may have one as an axis."""
+    """Says whether the table lists releases of a framework anywhere, so that tests may have one as an axis."""
     matrix = MatrixTable.read(config)
-    in_rows = {axis for row in matrix.rows for axis in row if axis not in matrix.own_axes}
-    return any(config.table.versions(name) or name in matrix.axes or name in in_rows for name in FRAMEWORKS)
+    in_rows: set[str] = set()
+    for row in matrix.rows:
+        in_rows |= row.keys() - matrix.own_axes.keys()
+    for name in FRAMEWORKS:
+        if config.table.versions(name) or name in matrix.axes or name in in_rows:
+            return True
+    return False
 
 
-def _version_of(sdk: SdkName, text: str) -> str:
+def _parse_toolkit_version(sdk: SdkName, text: str) -> str:
     return Toolkit.parse(sdk, text).version
 
 
-def _release_of(framework: Framework, text: str) -> str:
-    framework.cuda_builds(text)
+def _parse_release(framework: Framework, text: str) -> str:
+    framework.cuda_builds(text)  # This raises InputError for an unknown release.
     return text
 
 
-def _one_of(choices: Sequence[str], text: str) -> str:
+def _parse_choice(choices: Sequence[str], text: str) -> str:
     if text.lower() not in choices:
         raise InputError(f"{text!r} is not one of {', '.join(choices)}", remedy="Choose one of those.")
     return text.lower()
 
 
-def _count(text: str) -> int:
+def _parse_gpu_count(text: str) -> int:
     if not re.fullmatch("[1-9][0-9]{0,2}", text):
         raise InputError(f"{text!r} is not a number of GPUs", remedy="Write 1, 2, 4 or the like.")
     return int(text)
 
 
-def _word(text: str) -> str:
+def _parse_custom_value(text: str) -> str:
     if not re.fullmatch(r"[\w.+-]+", text, re.ASCII):
         raise InputError(f"{text!r} cannot be part of a test's id", remedy="Use letters, digits, dots and hyphens.")
     return text

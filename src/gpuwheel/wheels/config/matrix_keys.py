@@ -13,11 +13,15 @@ SanitizerTool = Literal["memcheck", "racecheck", "initcheck", "synccheck"]
 Row = dict[str, str]
 
 
-FRAMEWORK_AXES = {
-    name: f"{framework.title} releases to test with, also on the CPU. Default: those of the key `{name}`, if any."
-    for name, framework in FRAMEWORKS.items()
-}
-"""The key of each registered framework, with what it means."""
+def _framework_axes() -> dict[str, str]:
+    axes = {}
+    for name, framework in FRAMEWORKS.items():
+        axes[name] = f"Tests with these {framework.title} releases, also on the CPU. Default: the top-level `{name}`."
+    return axes
+
+
+FRAMEWORK_AXES = _framework_axes()
+"""The test matrix's key for each registered framework, with its description for the manual."""
 
 if TYPE_CHECKING:
     _WithFrameworks = ConfigSection
@@ -28,59 +32,60 @@ else:
 
 
 class MatrixSettings(_WithFrameworks, frozen=True):
-    """Which tests run on which GPUs. See [the test matrix](testing.md#the-test-matrix)."""
+    """Configures [the test matrix](testing.md#the-test-matrix)."""
 
     select: Literal["all", "pairwise", "each", "rows"] | None = None
-    """`"pairwise"`: few rows with every pair of values. `"each"`: every value once.
+    """Chooses the combinations to test: `"all"`, enough to cover every pair of values (`"pairwise"`) or every value
+    (`"each"`), or only `"rows"`.
 
-    Default: `"rows"` if there are any, else `"all"`.
+    Default: `"rows"` if any, else `"all"`.
     """
     pull_request: tuple[str, ...] = ("all",)
-    """Which of those rows pull requests run: `"pairwise"`, `"each"`, or globs of test ids. A glob that starts with `!`
-    takes tests out, those on the CPU too.
+    """Narrows pull requests' tests to `"pairwise"`, `"each"` or test id globs. `!GLOB` removes tests, including CPU
+    tests.
     """
     push: tuple[str, ...] = ("all",)
-    """The same for pushes to a branch. Tags, scheduled runs and manual runs have every row."""
+    """Narrows branch pushes' tests, like `pull-request`. Tags, scheduled and manual runs test everything."""
     python: tuple[str, ...] = ()
-    """The Pythons to test with.
+    """Tests with these Python versions.
 
     Default: `python`.
     """
     cuda: tuple[str, ...] = ()
-    """CUDA versions to run with.
+    """Tests with these CUDA runtimes.
 
-    Default: that of the build.
+    Default: the build's.
     """
     source: tuple[Source, ...] = ()
-    """Where the CUDA libraries come from: `"wheels"` or `"local"`.
+    """Takes CUDA libraries from `"wheels"` or a `"local"` toolkit.
 
     Default: `"wheels"`.
     """
     gpu: tuple[str, ...] | None = None
-    """The GPUs to test on. With `[]`, only `rows` run on any.
+    """Tests on these GPUs. With `[]`, only `rows` run on GPUs.
 
     Default: `gpus`.
     """
     gpu_count: tuple[Positive, ...] = ()
-    """How many of them a test gets.
+    """Gives tests this many GPUs.
 
     Default: 1.
     """
     driver_mode: tuple[DriverMode, ...] = ()
-    """On Windows: `"tcc"`, `"wddm"` or `"mcdm"`.
+    """Selects Windows driver modes: `"tcc"`, `"wddm"`, `"mcdm"`.
 
     Default: any.
     """
     sanitizer: tuple[Literal["none", "memcheck", "racecheck", "initcheck", "synccheck"], ...] = ()
-    """Tools of [compute-sanitizer](kernels.md#compute-sanitizer) to run under. `"none"` leaves it to `test.sanitizer`.
+    """Tests under these [compute-sanitizer](kernels.md#compute-sanitizer) tools. `"none"` defers to `test.sanitizer`.
 
     Default: `"none"`.
     """
     axes: dict[str, tuple[str, ...]] = {}
-    """Your own, as `numpy = ["1.26", "2.3"]`."""
+    """Adds axes, like `numpy = ["1.26", "2.3"]`."""
     exclude: tuple[Row, ...] = ()
-    """Combinations to leave out, as `{ gpu = "t4", source = "local" }`."""
+    """Removes combinations, like `{ gpu = "t4", source = "local" }`."""
     rows: tuple[Row, ...] = ()
-    """Rows that must be there. They may name a `platform`, `torch`, `rocm` or `oneapi`; an axis left out gets its first
-    value that can run.
+    """Always includes these combinations, which may also name `platform`, `torch`, `rocm` or `oneapi`. Omitted axes
+    take their first runnable value.
     """

@@ -10,78 +10,79 @@ STEP_LISTS = ("first", "before", "after")
 
 
 def is_whole_job(job: Mapping[str, Any]) -> bool:
-    """Say whether an entry of `workflow.jobs` is a job of the project's own, and not an addition to a generated one."""
+    """Says whether an entry of `workflow.jobs` is a job of the project's own, not an addition to a generated one."""
     return "steps" in job or "uses" in job
 
 
 class CheckSettings(ConfigSection, frozen=True):
-    """A [check or a benchmark](pipeline.md#checks-and-benchmarks) of your own."""
+    """Defines your own [check or benchmark](pipeline.md#checks-and-benchmarks)."""
 
     command: str
-    """A shell command, with `{project}` and `{junit}`."""
+    """Runs this shell command, expanding `{project}` and `{junit}`."""
     requires: tuple[str, ...] = ()
-    """Python packages that it needs."""
+    """Installs these Python packages."""
     env: dict[str, str] = {}
-    """Variables to set."""
+    """Sets environment variables."""
     wheel: bool | None = None
-    """Whether one wheel of each package is installed.
+    """Installs one wheel of each package.
 
-    Default: `true` for a benchmark only.
+    Default: `true` for benchmarks only.
     """
     python: str | None = None
-    """The Python to run it with.
+    """Uses this Python version.
 
     Default: the table's first.
     """
     gpu: str | None = None
-    """The GPU that it needs."""
+    """Runs on this GPU."""
     container: str | None = None
-    """An image to run in, without gpuwheel. Its own `python3 -m pip` installs `requires` and the wheel."""
+    """Runs in this image, without gpuwheel. Its `python3 -m pip` installs `requires` and the wheel."""
     artifact: tuple[str, ...] = ()
-    """Files or folders to keep."""
+    """Keeps these files or folders."""
     pages: bool = False
-    """Whether the default branch [deploys](pipeline.md#deploying-docs) the artifact to GitHub Pages."""
+    """Makes the default branch [deploy](pipeline.md#deploying-docs) the artifact to GitHub Pages."""
 
 
 class WorkflowSettings(ConfigSection, frozen=True):
-    """The generated [pipeline](pipeline.md)."""
+    """Configures the generated [pipeline](pipeline.md)."""
 
     source: str | None = None
-    """Where GitHub gets gpuwheel: `git+URL@COMMIT`, a wheel's URL with `#sha256=`, or `./PATH` in the repository.
+    """Installs gpuwheel from `git+URL@COMMIT`, a wheel's URL with `#sha256=`, or the repository's `./PATH`.
 
-    Default: the commit that gpuwheel was installed from, else a wheel that `generate` keeps in the repository.
+    Default: the installed commit, else a wheel that `generate` adds to the repository.
     """
     branches: tuple[str, ...] = ("main", "master")
-    """The branches whose pushes start a run."""
+    """Runs on pushes to these branches."""
     pull_request_branches: tuple[str, ...] = ()
-    """The branches that [stand for pull requests](triggers.md#branches-as-pull-requests), such as `pull-request/*`."""
+    """Makes branches like `pull-request/*` [stand for pull requests](triggers.md#branches-as-pull-requests)."""
     schedule: tuple[str, ...] = ()
-    """When a [scheduled run](triggers.md#events-and-tiers) starts, as cron in UTC."""
+    """Starts a [scheduled run](triggers.md#events-and-tiers) at these UTC cron times."""
     paths: dict[str, tuple[str, ...]] = {}
-    """For each package's name, globs of [the files that only it uses](triggers.md#path-filters)."""
+    """Maps each package's name to globs of [the files that only it uses](triggers.md#path-filters)."""
     docs: tuple[str, ...] = ("docs/*", "*.md", "*.rst")
-    """Globs of the files that are only documentation. `*` also matches `/`."""
+    """Treats files matching these globs as documentation. `*` also matches `/`."""
     sdist: bool = True
-    """Whether source distributions are made, tried and published."""
+    """Builds, checks and publishes source distributions."""
     timeout_minutes: Positive = 120
-    """For each job."""
+    """Limits each job's duration."""
     retention_days: Positive = 7
-    """For artifacts."""
+    """Keeps artifacts this long."""
     forks_on_self_hosted: bool = False
-    """Whether a fork's pull request may run on your own runners."""
+    """Lets forks' pull requests use self-hosted runners."""
     gpu_runners: bool | None = None
-    """Whether the repository has runners with GPUs. With `false`, GitHub leaves the GPU tests to
-    [a machine of your own](releases.md#without-a-gpu-runner).
+    """Declares that the repository has GPU runners. `false` leaves GPU tests to [a machine of your
+    own](releases.md#without-a-gpu-runner).
 
-    Default: `true`, with a warning from `generate` unless `runners` names one.
+    Default: `true`; `generate` warns unless `runners` names one.
     """
     gpu_driver: str | None = None
-    """The NVIDIA driver of the GPU runners, such as `"580.65.06"`. With it, rows whose [earlier result
-    holds](receipts.md#reusing-results) are left out before a runner is asked for."""
+    """Names the GPU runners' NVIDIA driver, like `"580.65.06"`, so that tests whose [earlier result
+    holds](receipts.md#reusing-results) request no runner.
+    """
     jobs: dict[str, dict[str, Any]] = {}
-    """By job id, [steps and keys](pipeline.md#steps-and-jobs-of-your-own) for a generated job, or a whole job."""
+    """Adds [steps and keys](pipeline.md#steps-and-jobs-of-your-own) to generated jobs, or whole jobs, by id."""
 
     def counts_as_pull_request(self, branch: str) -> bool:
-        """Say whether a branch is one of `pull_request_branches`. Case is ignored, as in a workflow's expressions."""
+        """Says whether a branch is one of `pull_request_branches`. Case is ignored, as in a workflow's expressions."""
         prefixes = tuple(pattern.removesuffix("*").lower() for pattern in self.pull_request_branches)
         return branch.lower().startswith(prefixes)

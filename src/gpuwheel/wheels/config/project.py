@@ -1,4 +1,4 @@
-"""What a project's own files say about how it builds."""
+"""Works out how a project builds, and what it builds against, from its own files."""
 
 import re
 from dataclasses import dataclass
@@ -31,6 +31,7 @@ class BuildSystemTable:
     requires: tuple[str, ...]
 
     def lists(self, name: str) -> bool:
+        """Says whether the project of this normalised name is among the build requirements."""
         return name in map(name_in, self.requires)
 
 
@@ -40,12 +41,14 @@ class FrameworkRequirement:
 
     is_built_against: bool
     requirement: str
-    """The first requirement on it that names versions, or else its bare name."""
+    """The project's first requirement on the framework that names versions, or else the framework's bare name."""
     is_build_requirement: bool
 
 
 @dataclass(frozen=True)
 class ProjectFacts:
+    """What a project's sources and build scripts show about its build."""
+
     backend: str
     build_system: BuildSystem
     cuda_sources: tuple[Path, ...]
@@ -54,12 +57,13 @@ class ProjectFacts:
     """The CUDA libraries that its build scripts link dynamically."""
     rocm_libraries: tuple[str, ...]
     framework: Framework | None
-    """The one that its extensions are built against."""
+    """The framework that its extensions are built against."""
     frameworks: dict[str, FrameworkRequirement]
     uses_rust: bool
     files: BuildFiles
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the fields that `gpuwheel init --json` prints for a package."""
         fields: dict[str, Any] = {
             "backend": self.backend,
             "build_system": self.build_system,
@@ -75,53 +79,84 @@ class ProjectFacts:
 
 
 def inspect_project(root: Path) -> ProjectFacts:
-    """Read the sources and the scripts that a project's build uses, for what it needs."""
-    table, files = read_build_system(root), BuildFiles.of(root)
+    """Reads a project's sources and build scripts to find what its build needs."""
+    table = read_build_system(root)
+    files = BuildFiles.of(root)
     scripts = "\n".join(files.scripts.values())
-    libraries = {library_of(f"lib{stem}.so") for stem in _LINKED.findall(scripts)}
-    headers = {header for file in files.code for header in _INCLUDE.findall(text_of(root / file))}
-    libraries.update(map(library_of_header, headers))
-    # Build scripts mention ROCm's libraries in other ways too, such as in options for tools that translate from CUDA.
-    in_scripts = re.findall(r"(?:roc::|hip::|find_package\w*\s*\(\s*|\s-l)(\w+)", scripts)
-    of_rocm = {name.lower() for name in in_scripts} | {header.partition("/")[0] for header in headers}
+    python_scripts = files.own_scripts(".py")
+    pyproject = text_of(root / "pyproject.toml")
+    headers: set[str] = set()
+    for file in files.code:
+        headers.update(_INCLUDE.findall(text_of(root / file)))
 
-    in_python = files.own_scripts(".py")
-    has_cmake = any(file.name == "CMakeLists.txt" for file in files.scripts)
-    calls_cmake = has_cmake and bool(re.search("cmake|skbuild", in_python, re.IGNORECASE))
-    declarations = "\n".join([*map(repr, table.requires), text_of(root / "pyproject.toml"), in_python])
-    uses = {name: _use_of(each, scripts, table, declarations) for name, each in FRAMEWORKS.items()}
-    framework = next((FRAMEWORKS[name] for name, use in uses.items() if use.is_built_against), None)
-    names = {library.name for library in libraries if library}
+    declarations = "\n".join([*map(repr, table.requires), pyproject, python_scripts])
+    uses = {name: _use_of(framework, scripts, table, declarations) for name, framework in FRAMEWORKS.items()}
+    framework = _framework_built_against(uses)
+
     linked = dynamically_linked(scripts)
-    if _SHARED_RUNTIME.search(text_of(root / "pyproject.toml")) or (framework and not framework.is_header_only):
+    if _SHARED_RUNTIME.search(pyproject) or (framework and not framework.is_header_only):
         linked.add("cudart")
-    if framework:
-        names |= framework.cuda_libraries
+
+    has_cmake = any(file.name == "CMakeLists.txt" for file in files.scripts)
+    calls_cmake = has_cmake and bool(re.search("cmake|skbuild", python_scripts, re.IGNORECASE))
     return ProjectFacts(
         backend=table.backend,
         build_system=_build_system(table, framework, calls_cmake=calls_cmake),
         cuda_sources=tuple(file for file in files.code if plain_name(file).endswith(".cu")),
-        cuda_libraries=tuple(library.name for library in cuda_libraries() if library.name in names - {"cudart"}),
+        cuda_libraries=_cuda_libraries_used(scripts, headers, framework),
         linked_libraries=tuple(sorted(linked)),
-        rocm_libraries=tuple(name for name in catalogue().rocm_libraries if name in of_rocm),
+        rocm_libraries=_rocm_libraries_used(scripts, headers),
         framework=framework,
         frameworks=uses,
-        uses_rust=table.lists("maturin") or table.lists("setuptools-rust") or "setuptools_rust" in in_python,
+        uses_rust=table.lists("maturin") or table.lists("setuptools-rust") or "setuptools_rust" in python_scripts,
         files=files,
     )
 
 
+def _framework_built_against(uses: dict[str, FrameworkRequirement]) -> Framework | None:
+    """Returns the first framework that the project is built against, or None."""
+    for name, use in uses.items():
+        if use.is_built_against:
+            return FRAMEWORKS[name]
+    return None
+
+
+def _cuda_libraries_used(scripts: str, headers: set[str], framework: Framework | None) -> tuple[str, ...]:
+    """Returns the CUDA libraries, besides the runtime, that a project or its framework links or includes."""
+    libraries = {library_of(f"lib{stem}.so") for stem in _LINKED.findall(scripts)}
+    libraries.update(map(library_of_header, headers))
+    names = {library.name for library in libraries if library}
+    if framework:
+        names |= framework.cuda_libraries
+    names.discard("cudart")
+    return tuple(library.name for library in cuda_libraries() if library.name in names)
+
+
+def _rocm_libraries_used(scripts: str, headers: set[str]) -> tuple[str, ...]:
+    """Returns the ROCm libraries that a project links or includes."""
+    # Build scripts mention ROCm's libraries in other ways too, such as in options for tools that translate from CUDA.
+    linked = re.findall(r"(?:roc::|hip::|find_package\w*\s*\(\s*|\s-l)(\w+)", scripts)
+    names = {name.lower() for name in linked} | {header.partition("/")[0] for header in headers}
+    return tuple(name for name in catalogue().rocm_libraries if name in names)
+
+
 def dynamically_linked(scripts: str) -> set[str]:
-    """Return the names of the CUDA libraries that build scripts link, apart from static ones."""
+    """Returns the names of the CUDA libraries that build scripts link, apart from static ones."""
     stems = [match[1] for match in _LINKED.finditer(scripts) if not match[0].endswith("_static")]
     for arguments in re.findall(r"link_libraries\s*\(([^)]*)", scripts, re.IGNORECASE):
         stems += arguments.split()
     if _SHARED_RUNTIME.search(scripts):
         stems.append("cudart")
-    return {library.name for stem in stems if (library := library_of(f"lib{stem}.so"))}
+
+    names = set()
+    for stem in stems:
+        if library := library_of(f"lib{stem}.so"):
+            names.add(library.name)
+    return names
 
 
 def read_build_system(folder: Path) -> BuildSystemTable:
+    """Reads the `[build-system]` table of the project in `folder`, and fills in the defaults."""
     section = read_pyproject(folder).get("build-system", {})
     if not isinstance(section, dict) or not isinstance(section.get("requires", []), list):
         raise InputError(
@@ -134,7 +169,7 @@ def read_build_system(folder: Path) -> BuildSystemTable:
 
 
 def check_is_python_project(folder: Path) -> None:
-    """Refuse a folder from which no build backend can make a wheel."""
+    """Refuses a folder from which no build backend can make a wheel."""
     if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
         raise InputError(
             "has neither pyproject.toml nor setup.py, so no wheel can be built from it",
@@ -144,7 +179,7 @@ def check_is_python_project(folder: Path) -> None:
 
 
 def _use_of(framework: Framework, scripts: str, table: BuildSystemTable, declarations: str) -> FrameworkRequirement:
-    """`declarations` is the text of the files in which requirements stand, each in quotes."""
+    """Returns how a project uses a framework. `declarations` is the text of the files that list its requirements."""
     pin = re.search(rf"""["']({framework.name} *[=~<>!]=?[\d.*,=~<>! ]+)["']""", declarations)
     return FrameworkRequirement(
         is_built_against=framework.is_used_by(scripts),
@@ -154,9 +189,12 @@ def _use_of(framework: Framework, scripts: str, table: BuildSystemTable, declara
 
 
 def _build_system(table: BuildSystemTable, framework: Framework | None, *, calls_cmake: bool) -> BuildSystem:
+    """Returns the name of the build system that runs nvcc for a project."""
     if table.backend.startswith("mesonpy"):
         return "meson"
     texts = (text.lower().replace("_", "-") for text in (table.backend, *table.requires))
     if calls_cmake or any("cmake" in text or "scikit-build" in text for text in texts):
         return "cmake"
-    return framework.name if framework and not framework.is_header_only else "plain"
+    if framework and not framework.is_header_only:
+        return framework.name
+    return "plain"

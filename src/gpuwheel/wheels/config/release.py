@@ -9,58 +9,59 @@ PYPI = "pypi"
 
 
 class ReleaseSettings(ConfigSection, frozen=True):
-    """Where and how releases are [published](publishing.md)."""
+    """Configures how releases are [published](publishing.md)."""
 
     index: str | None = None
-    """An upload URL, or `pypi` for uv's default, which `UV_PUBLISH_URL` can move."""
+    """Uploads to this URL. `pypi` means uv's default, which `UV_PUBLISH_URL` overrides."""
     check_url: str | None = None
-    """The URL that pip takes as `--index-url`. Also `--check-url`.
+    """Verifies uploads at this URL, pip's `--index-url`. `--check-url` overrides it.
 
-    Default: `simple/` beside the upload URL, in place of any `legacy/`.
+    Default: the upload URL, minus `legacy/`, plus `simple/`.
     """
     trial_index: str | None = None
-    """The upload URL of an [index that gets a release first](releases.md#a-trial-index-first)."""
+    """Sets the upload URL of an [index that gets a release first](releases.md#a-trial-index-first)."""
     trial_check_url: str | None = None
-    """As `check-url`, for the trial index."""
+    """Sets the trial index's `check-url`."""
     quota: str | None = None
-    """The most that one project may hold on the index.
+    """Limits a project's size on the index.
 
     Default: 10 GiB on PyPI, else none.
     """
     verify_seconds: Positive = 60
-    """How long the index may take to list an upload."""
+    """Waits this long for uploads to appear."""
     github: bool = False
-    """Whether a tag gets a GitHub release."""
+    """Creates a GitHub release for each tag."""
     rolling: str | None = None
-    """The tag of a pre-release that follows the default branch, such as `nightly`."""
+    """Names a pre-release tag, like `nightly`, that follows the default branch."""
     static_index: str | None = None
-    """The folder of a PEP 503 index."""
+    """Writes a PEP 503 index into this folder."""
     static_index_url: str | None = None
-    """Where that folder is served. Earlier releases are read from there, and install lines name it."""
+    """Says where that folder is served, for install commands and reading earlier releases."""
     files_url: str | None = None
-    """Where the static index's links lead. `{tag}` stands for the tag.
+    """Points the static index's links here, expanding `{tag}`.
 
     Default: copies in the folder.
     """
     tag: str = "v{version}"
-    """The form of a release's tag."""
+    """Sets the pattern of release tags."""
     tags: dict[str, str] = {}
-    """For each package that is [released on its own](releases.md#a-tag-for-each-package), the form of its tag."""
+    """Sets the tag pattern of each package [released on its own](releases.md#a-tag-for-each-package)."""
     tag_package: str | None = None
-    """The package whose version the tag names. The others keep their own.
+    """Requires only this package's version to match the tag.
 
     Default: every package.
     """
     environment: str = "release"
-    """The GitHub environment of the job that publishes."""
+    """Names the publishing job's GitHub environment."""
     trial_environment: str = "trial"
-    """The GitHub environment of the job that publishes to the trial index."""
+    """Names the trial job's GitHub environment."""
     promote: Literal["on-request", "always"] | None = None
-    """When a release [takes the files of an earlier run](releases.md#promoting-an-earlier-run).
+    """Decides when a release [takes the files of an earlier run](releases.md#promoting-an-earlier-run).
 
     Default: never.
     """
 
     @property
     def publishes_tags(self) -> bool:
+        """Whether any destination takes tagged releases. The rolling pre-release does not count."""
         return bool(self.index or self.trial_index or self.github or self.static_index)

@@ -18,238 +18,237 @@ from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 
 class ToolchainSettings(ConfigSection, frozen=True):
-    """The compilers and libraries to build with. See [toolkits](toolkits.md)."""
+    """Chooses compilers and libraries. See [toolkits](toolkits.md)."""
 
     libraries: tuple[str, ...] | None = None
-    """Libraries to build against. For CUDA: `cublas`, `cufft`, `curand`, `cusparse`, `cusparselt`, `cusolver`, `nvrtc`,
-    `nvjitlink`, `nvjpeg`, `npp`, `cufile`, `cupti`, `nvtx`, `cudnn`, `nccl`, `nvml`, `profiler`. For ROCm: `hipblas`,
-    `hipblaslt`, `hiprand`, `hipfft`, `hipsparse`, `hipsolver`, `hipcub`, their `roc` counterparts, `rccl`, `miopen`.
+    """Builds against these libraries. CUDA has `cublas`, `cufft`, `curand`, `cusparse`, `cusparselt`, `cusolver`,
+    `nvrtc`, `nvjitlink`, `nvjpeg`, `npp`, `cufile`, `cupti`, `nvtx`, `cudnn`, `nccl`, `nvml`, `profiler`. ROCm has
+    `hipblas`, `hipblaslt`, `hiprand`, `hipfft`, `hipsparse`, `hipsolver`, `hipcub`, their `roc` counterparts, `rccl`,
+    `miopen`.
 
-    Default: those that the sources include or link.
+    Default: those the sources include or link.
     """
     packages: tuple[str, ...] = ()
-    """More conda-forge packages, such as `"fftw"` or `"cmake<4"`."""
+    """Adds conda-forge packages, like `"fftw"` or `"cmake<4"`."""
     gcc: str | None = None
-    """A gcc version. One that the toolkit does not support is refused.
+    """Selects a gcc version, which the toolkit must support.
 
-    Default: 13, or the newest that the toolkit takes.
+    Default: 13, or the newest supported.
     """
     msvc: str | None = None
-    """On Windows, the MSVC toolset, such as `"14.44"`.
+    """Selects the MSVC toolset, like `"14.44"`.
 
-    Default: the newest that is installed and that the toolkit takes.
+    Default: the newest installed that the toolkit supports.
     """
     libstdcxx: Literal["static", "shared"] = "static"
-    """`"shared"` links the system's; most C++ then needs a much newer `manylinux`."""
+    """`"shared"` links the system's libstdc++, which usually needs a much newer `manylinux`."""
     providers: tuple[Literal["conda", "pypi", "nvidia", "amd"], ...] = ("conda", "pypi", "nvidia", "amd")
-    """The [providers](toolkits.md#providers) to ask, in order."""
+    """Tries these [providers](toolkits.md#providers) in order."""
     path: str | None = None
-    """An installed toolkit to use instead, such as `"/usr/local/cuda-{version}"`."""
+    """Uses an installed toolkit, like `"/usr/local/cuda-{version}"`."""
     image: str | None = None
-    """A container image to take it from instead. It may have `{version}` too."""
+    """Takes the toolkit from this container image, expanding `{version}`."""
 
 
 class BuildSettings(ConfigSection, frozen=True):
-    """What a build sees and does. See [building](building.md)."""
+    """Configures [building](building.md)."""
 
     env: dict[str, str] = {}
-    """Variables to set. `CMAKE_ARGS`, `CUFLAGS`, `NVCC_APPEND_FLAGS` and search paths add to gpuwheel's own."""
+    """Sets environment variables. `CMAKE_ARGS`, `CUFLAGS`, `NVCC_APPEND_FLAGS` and search paths extend gpuwheel's own.
+    """
     pass_env: tuple[str, ...] = ()
-    """Globs of the caller's variables to let through."""
+    """Passes through environment variables matching these globs."""
     requires: tuple[str, ...] = ()
-    """Python packages that the build needs and `[build-system]` does not list."""
+    """Adds build requirements to `[build-system]`'s."""
     requires_as_of: datetime.date | None = None
-    """Take the build's Python packages as they were on this day, such as `2025-03-01`, if later releases break it."""
+    """Resolves build requirements as of this date, like `2025-03-01`."""
     replace_architectures: bool = True
-    """Whether nvcc gets [the cell's architectures](building.md#architectures) in place of those that the project names,
-    and build scripts see the promised GPUs.
+    """Gives nvcc [the cell's architectures](building.md#architectures) instead of the project's, and shows build
+    scripts the promised GPUs.
     """
     config_settings: dict[str, str | tuple[str, ...]] = {}
-    """Settings for the build backend. Quote keys with dots: `{ "cmake.define.FOO" = "ON" }`."""
+    """Passes settings to the build backend. Quote dotted keys: `{ "cmake.define.FOO" = "ON" }`."""
     before: str | None = None
-    """A shell command to run first, in the copy of the project."""
+    """Runs this shell command first, in the project's copy."""
     jobs: Positive | None = None
-    """How many compilers run at once.
+    """Limits how many compilers run at once.
 
-    Default: as many as cores and memory allow.
+    Default: what cores and memory allow.
     """
     memory_per_job: str = "3 GiB"
-    """What one compiler is expected to need."""
+    """Estimates one compiler's memory use."""
     cache: bool = True
-    """`false` for a build with inputs that [the cache](caching.md#what-it-cannot-see) cannot see."""
+    """Reuses builds. Disable it for inputs that [the cache](caching.md#what-it-cannot-see) cannot see."""
     extra_command: str | None = None
-    """A shell command to run last, with the wheel installed, as to compile tests."""
+    """Runs this shell command last, with the wheel installed."""
     extra_files: tuple[str, ...] = ()
-    """Globs of files to keep beside the wheel. Tests find them in `{extras}`."""
+    """Keeps files matching these globs beside the wheel. Tests find them in `{extras}`."""
 
 
 class LibrarySettings(ConfigSection, frozen=True):
-    """This table selects the [library shape](building.md#two-shapes)."""
+    """Selects the [library shape](building.md#two-shapes)."""
 
     package: str
-    """The folder of the wheel that gets the libraries."""
+    """Puts the libraries into this folder of the wheel."""
     cpu: bool = True
-    """Whether there is a cell without a toolkit."""
+    """Also builds a CPU-only library."""
     source: str = "."
-    """The folder of `CMakeLists.txt`."""
+    """Names the folder containing `CMakeLists.txt`."""
     cmake_args: tuple[str, ...] = ()
-    """Arguments for CMake's configure step."""
+    """Passes arguments to CMake's configure step."""
     command: str | None = None
-    """A shell command to run in place of CMake."""
+    """Runs this shell command instead of CMake."""
     files: tuple[str, ...] = ("*.so", "*.dll", "*.dylib")
-    """Which of the files that the build wrote, in the project or in `{build}`, to take."""
+    """Ships the built files matching these globs, from the project or `{build}`."""
 
 
 class MergeSettings(ConfigSection, frozen=True):
-    """This table makes [one wheel of several toolkits' builds](building.md#one-wheel-for-two-cuda-versions)."""
+    """Makes [one wheel of several toolkits' builds](building.md#one-wheel-for-two-cuda-versions)."""
 
     folder: str | None = None
-    """A folder of the wheel whose contents move into `cu12/`, `cu13/` and so on below it.
+    """Moves this wheel folder's contents into subfolders like `cu12/` and `cu13/`.
 
-    Default: none, for a build that gives each toolkit's files names of their own.
+    Default: none; each toolkit's files need distinct names.
     """
     shared: tuple[str, ...] = ("__init__.py",)
-    """Globs of the files that the newest toolkit's build supplies for all. With `folder`, they are relative to it, and
-    also stay in their place.
+    """Takes files matching these globs from the newest toolkit's build only. With `folder`, the globs are relative to
+    it, and the files also stay in place.
     """
 
 
 class WheelSettings(ConfigSection, frozen=True):
-    """The names, tags and dependencies of the wheels. See [building](building.md)."""
+    """Configures wheels' names, tags and dependencies. See [building](building.md)."""
 
     abi: Literal["auto", "python", "stable", "pure"] = "auto"
-    """`"python"`: a wheel for each Python. `"stable"`: one `abi3` or `py3` wheel serves all, so one job builds them.
-    `"pure"`: one for all platforms. `"auto"` reads scikit-build-core's and meson-python's settings, and takes one of
-    `packages` without compiled sources to be pure.
+    """Builds one wheel per Python (`"python"`), one `abi3` or `py3` wheel per platform (`"stable"`), or one overall
+    (`"pure"`). `"auto"` follows scikit-build-core's or meson-python's settings, and treats `packages` without compiled
+    sources as pure.
     """
     naming: Literal["auto", "suffix", "local", "plain", "variant"] = "auto"
-    """How extension-shape wheels of different toolkits differ. `"suffix"`: `name-cu12`, or `name-cu128` where two share
-    a major version. `"local"`: version `1.0+cu128`, which PyPI refuses. `"plain"`: not at all, for a package that is
-    built with one toolkit. `"variant"`: by [labels that uv chooses from](installing.md#variants), in either shape.
-    `"auto"`: a suffix if there are several toolkits.
+    """Distinguishes each toolkit's extension-shape wheels. `"suffix"` gives `name-cu12` (`name-cu128` if toolkits share
+    a major version). `"local"` gives `1.0+cu128`, which PyPI refuses. `"plain"` adds nothing, for a single toolkit.
+    `"variant"` adds [labels that uv chooses from](installing.md#variants), in either shape. `"auto"` means `"suffix"`
+    with several toolkits.
     """
     split: bool = False
-    """Whether each GPU architecture gets [a variant of its own](installing.md#a-variant-for-each-architecture)."""
+    """Gives each GPU architecture [a variant of its own](installing.md#a-variant-for-each-architecture)."""
     fallback: Literal["ordinary", "null"] = "ordinary"
-    """What goes beside the variants, for machines that none fits: an ordinary wheel with everything, which pip takes
-    too, or the null variant, which has no GPU code.
+    """Chooses what machines get if no variant fits: a complete `"ordinary"` wheel, which pip also installs, or the
+    `"null"` variant, which has no GPU code.
     """
     framework_abi: Literal["release", "stable"] = "release"
-    """`"stable"` for an extension that uses only [PyTorch's stable ABI](building.md#pytorchs-stable-abi). It is built
-    once, and tested with each release in `torch`.
+    """`"stable"` declares that the extension uses only [PyTorch's stable ABI](building.md#pytorchs-stable-abi). It is
+    built once, and tested with each `torch` release.
     """
     merge: MergeSettings | None = None
     cuda_dependencies: Literal["required", "extras"] = "required"
-    """`"extras"` puts NVIDIA's wheels under the extras `cu12` and `cu13`, so that a wheel with several toolkits does
-    not install them all.
-    """
+    """`"extras"` makes NVIDIA's wheels optional, under the extras `cu12` and `cu13`."""
     cuda_libraries: tuple[str, ...] | None = None
-    """With [several platforms](building.md#one-metadata-for-all-platforms), the CUDA libraries that the binaries link
-    dynamically, such as `cudart` and `cublas`.
+    """Lists the dynamically linked CUDA libraries, like `cudart`, when building for [several
+    platforms](building.md#one-metadata-for-all-platforms).
 
-    Default: those that the build scripts name.
+    Default: those the build scripts name.
     """
     requires: tuple[str, ...] = ()
-    """Python packages that the wheel needs and the project does not declare. The sdist does not get them."""
+    """Adds dependencies to the wheel, but not the sdist."""
     system_libraries: tuple[str, ...] = ()
-    """Globs of libraries that users have themselves. They are neither bundled nor depended on, and are recorded as
-    `Requires-External`.
-    """
+    """Leaves libraries matching these globs for users to install, and records them as `Requires-External`."""
     strip: bool = True
-    """Whether debug information is removed on Linux. Without this, nvcc's output differs each time."""
+    """Removes debug information on Linux, making nvcc's output reproducible."""
 
 
 class AuditSettings(ConfigSection, frozen=True):
-    """What the [audit](audit.md) accepts."""
+    """Configures the [audit](audit.md)."""
 
     waive: tuple[str, ...] = ()
-    """[Findings](audit.md#findings) to accept, as `CODE` or `CODE:GLOB`."""
+    """Accepts these [findings](audit.md#findings), written `CODE` or `CODE:GLOB`."""
     max_size: str | None = None
-    """The largest wheel allowed.
+    """Limits each wheel's size.
 
     Default: `"100 MiB"`.
     """
     alternatives: tuple[str, ...] | None = None
-    """Globs, each of libraries of which only one has to run.
+    """Requires only one library matching each glob to run.
 
     Default: detected by name.
     """
     optional: tuple[str, ...] = ()
-    """Globs of libraries that the package can do without, so that they need not run on every promised GPU."""
+    """Exempts libraries matching these globs from running on every promised GPU."""
 
 
 class TestSettings(ConfigSection, frozen=True):
-    """How a wheel is [tested](testing.md)."""
+    """Configures how wheels are [tested](testing.md)."""
 
     command: str | None = None
-    """A shell command. Without one, wheels are only loaded."""
+    """Runs this shell command. Without one, wheels are only loaded."""
     requires: tuple[str, ...] = ()
-    """Python packages that it needs, as for pip: `"pytest>=8"`, `".[test]"`, `"--group test"`, `"-r FILE"`."""
+    """Installs these pip requirements: `"pytest>=8"`, `".[test]"`, `"--group test"`, `"-r FILE"`."""
     packages: tuple[str, ...] = ()
-    """conda-forge packages, such as `"ffmpeg"` or `"libgl"`, whose programs and libraries the command gets."""
+    """Installs conda-forge packages, like `"ffmpeg"`, for the command."""
     index: str | None = None
-    """The URL of an index to ask before the usual one. `""` stands for none.
+    """Searches this index URL first; `""` means none.
 
-    Default: the one that has the framework's build for the test's toolkit.
+    Default: the framework's index for the test's toolkit.
     """
     env: dict[str, str] = {}
-    """Variables to set."""
+    """Sets environment variables."""
     pass_env: tuple[str, ...] = ()
-    """Globs of the caller's variables to let through."""
+    """Passes through environment variables matching these globs."""
     needs_gpu: bool = False
-    """Whether the command is pointless without a GPU."""
+    """Skips the command without a GPU."""
     imports: tuple[str, ...] | None = None
-    """The modules that the [load check](testing.md#the-load-check) has to import.
+    """Lists modules that the [load check](testing.md#the-load-check) must import.
 
-    Default: the top-level modules, with a warning for each submodule that fails.
+    Default: top-level modules; failing submodules cause warnings.
     """
     timeout_minutes: Annotated[float, msgspec.Meta(gt=0)] = 120
-    """How long the load check, and then the command, may take."""
+    """Limits how long the load check, and then the command, may take."""
     witness: bool = True
-    """Whether a GPU test is [watched for kernel launches](kernels.md), and fails without any."""
+    """Has each GPU test [watched for kernel launches](kernels.md), and fails it if there are none."""
     min_kernel_percent: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
-    """The share of the wheel's kernels that each GPU test has to launch."""
+    """Requires each GPU test to launch this share of the wheel's kernels."""
     sanitizer: SanitizerTool | None = None
-    """Run tests on NVIDIA GPUs under this tool of [compute-sanitizer](kernels.md#compute-sanitizer): `"memcheck"`,
-    `"racecheck"`, `"initcheck"` or `"synccheck"`.
+    """Runs NVIDIA tests under a [compute-sanitizer](kernels.md#compute-sanitizer) tool: `"memcheck"`, `"racecheck"`,
+    `"initcheck"` or `"synccheck"`.
     """
 
 
 class CacheSettings(ConfigSection, frozen=True):
-    """The [build cache](caching.md)."""
+    """Configures the [build cache](caching.md)."""
 
     shared: str | None = None
-    """A folder or a bucket's URL, [shared](caching.md#sharing) between machines."""
+    """Names a folder or bucket URL [shared](caching.md#sharing) between machines."""
     max_size: str = "5 GiB"
-    """The size of the build cache."""
+    """Limits the cache's size."""
 
 
 class Settings(ConfigSection, frozen=True):
-    """What may differ from cell to cell."""
+    """The settings that overrides can change from cell to cell."""
 
     gpus: tuple[str, ...] = ()
-    """The GPUs that every platform's wheels must run on."""
+    """Lists the GPUs that every platform's wheels must run on."""
     min_driver: str | None = None
-    """The oldest NVIDIA driver that they must run on.
+    """Names the oldest NVIDIA driver to support.
 
-    Default: what each toolkit needs.
+    Default: each toolkit's minimum.
     """
     architectures: tuple[str, ...] | None = None
-    """An explicit list, such as `["sm_80", "sm_90a", "compute_80", "gfx11-generic"]`. It must keep the promise.
+    """Compiles exactly these targets, like `["sm_80", "sm_90a", "compute_80", "gfx11-generic"]`. They must keep the
+    promise.
 
     Default: derived.
     """
     ptx: bool = True
-    """Whether a derived list ends with PTX for later GPUs."""
+    """Adds PTX for later GPUs to derived architectures."""
     kernels: bool = True
-    """`false` for bindings and for kernels compiled at run time: no architectures are asked for."""
+    """Compiles for GPU architectures. Disable it for bindings and run-time compilation."""
     manylinux: str = "2_28"
-    """The oldest glibc: `2_17`, `2_28`, `2_34` or `2_39`."""
+    """Names the oldest glibc to support: `2_17`, `2_28`, `2_34` or `2_39`."""
     macos: str = "11.0"
-    """The oldest macOS."""
+    """Names the oldest macOS to support."""
     siblings: dict[str, str] = {}
-    """Those of the repository's [other packages](building.md#several-packages) that do not come from this build: by
-    name, a range of versions on the index, such as `"==12.*"`, or `"branch:NAME"` for that branch's last green run.
+    """Takes the repository's [other packages](building.md#several-packages) from outside this build. Each name maps to
+    versions on the index (`"==12.*"`) or to a branch's last successful run (`"branch:NAME"`).
     """
     toolchain: ToolchainSettings = ToolchainSettings()
     build: BuildSettings = BuildSettings()
@@ -260,23 +259,24 @@ class Settings(ConfigSection, frozen=True):
 
 
 class Override(Settings, frozen=True):
-    """Other settings for some cells."""
+    """An entry of `overrides`: settings that apply only to the cells that it selects."""
 
     select: tuple[str, ...] = ()
-    """Globs of the ids of the cells to change."""
+    """Selects the cells whose ids match these globs."""
 
 
 def _version_keys() -> dict[str, str]:
+    """Returns the table's key for each vendor and framework, with its description for the manual."""
     keys = {}
     for name, vendor in VENDORS.items():
-        keys[name] = f"{vendor.title} versions to build with, as major.minor, on each platform that has them."
+        keys[name] = f"Builds with these {vendor.title} versions (major.minor), where available."
     for name, framework in FRAMEWORKS.items():
-        keys[name] = f"{framework.title} releases to [build against](building.md#frameworks), as major.minor."
+        keys[name] = f"Lists {framework.title} releases (major.minor) to [build against](building.md#frameworks)."
     return keys
 
 
 VERSION_KEYS = _version_keys()
-"""The key of each registered vendor and framework, with what it means. Each holds a list of versions."""
+"""The keys that list versions of a vendor's toolkit or of a framework, with their descriptions."""
 
 if TYPE_CHECKING:
     _SettingsWithVersions = Settings
@@ -290,44 +290,43 @@ class Table(_SettingsWithVersions, frozen=True):
     """The whole table: the axes of the matrix, and the settings that cells start from."""
 
     platforms: tuple[str, ...] = ()
-    """`linux-x86_64`, `linux-aarch64`, `windows-x86_64`, `windows-arm64`, `macos-x86_64`, `macos-arm64`. Those without
-    CUDA get CPU cells.
+    """Builds for `linux-x86_64`, `linux-aarch64`, `windows-x86_64`, `windows-arm64`, `macos-x86_64` or `macos-arm64`.
+    Platforms without CUDA get CPU builds.
 
     Default: this machine's.
     """
     python: tuple[str, ...] = ()
-    """CPython versions from 3.8; `3.14t` is free-threaded.
+    """Builds for these CPython versions, from 3.8; `3.14t` is free-threaded.
 
     Default: the running one.
     """
     packages: tuple[str, ...] = ()
-    """The folders of [several packages](building.md#several-packages).
+    """Lists the folders of [several packages](building.md#several-packages).
 
     Default: the project itself.
     """
     skip: tuple[str, ...] = ()
-    """Globs of cell ids to leave out. The cells that remain must still keep the promise."""
+    """Skips cells whose ids match these globs. The rest must still keep the promise."""
     catalogue: dict[str, str] = {}
-    """More [GPU names](gpus.md), as `name = "9.0"`."""
+    """Adds [GPU names](gpus.md), as `name = "9.0"`."""
     overrides: tuple[Override, ...] = ()
-    """Other settings for some cells. See [Overrides](#overrides)."""
+    """Changes settings for some cells. See [Overrides](#overrides)."""
     test_matrix: MatrixSettings = MatrixSettings()
     checks: dict[str, CheckSettings] = {}
-    """[Your own jobs](pipeline.md#checks-and-benchmarks), by name, each with the keys of [checks.NAME](#checksname)."""
+    """Defines [your own jobs](pipeline.md#checks-and-benchmarks), with the keys of [checks.NAME](#checksname)."""
     benchmarks: dict[str, CheckSettings] = {}
-    """The same, for jobs that report and cannot fail the gate."""
+    """Defines jobs like `checks` that report results but cannot fail the gate."""
     runners: dict[str, tuple[str, ...]] = {}
-    """[Runner labels](pipeline.md#runners) for GitHub."""
+    """Sets GitHub's [runner labels](pipeline.md#runners)."""
     workflow: WorkflowSettings = WorkflowSettings()
     cache: CacheSettings = CacheSettings()
     api: ApiSettings = ApiSettings()
     require_receipts: bool = False
-    """Whether `publish` by hand refuses a release unless [receipts](receipts.md) show every planned build and test.
-    The pipeline always does.
+    """Makes a manual `publish` require [receipts](receipts.md) for every planned build and test, as the pipeline does.
     """
     release: ReleaseSettings | None = None
 
     def versions(self, key: str) -> tuple[str, ...]:
-        """Return the versions of a vendor's toolkit or of a framework that the table lists."""
+        """Returns the versions of a vendor's toolkit or of a framework that the table lists."""
         listed: tuple[str, ...] = getattr(self, key)
         return listed

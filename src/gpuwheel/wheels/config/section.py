@@ -8,4 +8,4 @@ Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class ConfigSection(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True, kw_only=True):
-    pass
+    """A table of settings. Its keys are the names of its fields, with hyphens for underscores."""

@@ -1,4 +1,4 @@
-"""Checks of the values whose type says too little."""
+"""Checks the table's values beyond their types: sizes, versions, names, paths and requirements."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -23,13 +23,14 @@ from gpuwheel.wheels.frameworks import FRAMEWORKS
 
 T = TypeVar("T")
 _Check = tuple[str, Iterable[str | None], Callable[[str], object]]
-"""A key, its values, and what raises an error for a wrong one."""
+"""A key, its values, and a function that raises InputError for a wrong value."""
 
 _PINNED_SOURCE = re.compile(r"git\+\S+@[0-9a-f]{40}(#subdirectory=\S+)?|https://\S+#sha256=[0-9a-f]{64}|\./.*|\.")
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
 def parse_size(text: str) -> int:
+    """Returns the number of bytes in a size such as `100 MiB`."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
     if not match or match[2] not in _UNITS:
         raise InputError(f"{text!r} is not a size", remedy='Write it like "100 MiB" or "1.5 GB".')
@@ -37,6 +38,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_manylinux(text: str) -> str:
+    """Returns a manylinux target in the form `2_28`, from any of its usual spellings."""
     target = text.lower().removeprefix("manylinux").lstrip("_").replace(".", "_").replace("2014", "2_17")
     target = re.sub(r"^2(?=\d\d$)", "2_", target)  # TOML reads a bare 2_28 as the number 228.
     if target not in MANYLINUX_TARGETS:
@@ -46,7 +48,7 @@ def parse_manylinux(text: str) -> str:
 
 
 def parse_each(texts: Iterable[str], parse: Callable[[str], T], where: str) -> tuple[T, ...]:
-    """Parse a list's items, and drop repeats."""
+    """Parses each text and drops repeats. An error gets `where` as its location, unless it has one."""
     parsed = []
     for text in texts:
         try:
@@ -61,7 +63,10 @@ def parse_each(texts: Iterable[str], parse: Callable[[str], T], where: str) -> t
 
 
 def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str) -> None:
+    """Checks the keys that overrides can change. `gpu_names` is the table's own catalogue of GPUs."""
     library, merge = settings.library, settings.wheel.merge
+    library_folder = library.package if library else None
+    merge_folder = merge.folder if merge else None
     checks: list[_Check] = [
         ("gpus", settings.gpus, lambda name: find_gpu(name, gpu_names)),
         ("min-driver", [settings.min_driver], parse_driver),
@@ -71,7 +76,7 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
         ("wheel.cuda-libraries", settings.wheel.cuda_libraries or (), find_library),
         ("toolchain.gcc", [settings.toolchain.gcc], _check_gcc),
         ("toolchain.msvc", [settings.toolchain.msvc], _check_msvc),
-        ("toolchain.path", [settings.toolchain.path or None], _check_whole_path),
+        ("toolchain.path", [settings.toolchain.path or None], _check_absolute_path),
         ("build.extra-files", settings.build.extra_files, _check_glob),
         ("siblings", settings.siblings.values(), parse_origin),
         ("build.requires", settings.build.requires, check_requirement),
@@ -79,15 +84,16 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
         ("build.memory-per-job", [settings.build.memory_per_job], parse_size),
         ("macos", [settings.macos], parse_version),
         ("build.env", settings.build.env, _check_variable),
-        ("library.package", [library.package] if library else [], _check_folder),
-        ("wheel.merge.folder", [merge.folder] if merge else [], _check_folder),
+        ("library.package", [library_folder], _check_folder),
+        ("wheel.merge.folder", [merge_folder], _check_folder),
         ("audit.max-size", [settings.audit.max_size], parse_size),
-        ("test.requires", map(_with_any_values, settings.test.requires), parse_item),
+        ("test.requires", map(_fill_placeholders, settings.test.requires), parse_item),
         ("test.env", settings.test.env, _check_variable),
     ]
-    _apply(checks, where)
+    _run_checks(checks, where)
     with located(f"{where}.audit.waive"):
         check_waivers(settings.audit.waive)
+
     if merge and library:
         raise InputError(
             "is for the extension shape; the library shape already has every toolkit in one wheel",
@@ -103,7 +109,7 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
 
 
 def check_table(table: Table, where: str) -> None:
-    """Check the keys that are the same for every cell."""
+    """Checks the keys that are the same for every cell."""
     checks: list[_Check] = [
         ("test-matrix.axes", table.test_matrix.axes, _check_name),
         ("cache.max-size", [table.cache.max_size], parse_size),
@@ -119,9 +125,11 @@ def check_table(table: Table, where: str) -> None:
                 (f"{kind}.{name}.python", [check.python], Python.parse),
                 (f"{kind}.{name}.gpu", [check.gpu], lambda gpu: find_gpu(gpu, table.catalogue)),
             ]
-    _apply(checks, where)
-    if twins := table.checks.keys() & table.benchmarks.keys():
-        raise InputError("is also the name of a check", where=f"{where}.benchmarks.{min(twins)}", remedy="Rename one.")
+    _run_checks(checks, where)
+
+    if clashes := table.checks.keys() & table.benchmarks.keys():
+        name = min(clashes)
+        raise InputError("is also the name of a check", where=f"{where}.benchmarks.{name}", remedy="Rename one.")
     for name, framework in FRAMEWORKS.items():
         if table.versions(name) and table.library:
             raise InputError(
@@ -132,12 +140,14 @@ def check_table(table: Table, where: str) -> None:
             )
 
 
-def _apply(checks: Iterable[_Check], where: str) -> None:
+def _run_checks(checks: Iterable[_Check], where: str) -> None:
+    """Runs each check on those of its key's values that are set."""
     for key, values, parse in checks:
         parse_each((value for value in values if value is not None), parse, f"{where}.{key}")
 
 
-def _with_any_values(requirement: str) -> str:
+def _fill_placeholders(requirement: str) -> str:
+    """Replaces each placeholder by 0, so that the requirement can be parsed before its values are known."""
     return re.sub(r"\{[a-z-]+\}", "0", requirement)
 
 
@@ -179,6 +189,7 @@ def _check_variable(name: str) -> None:
 
 
 def _check_folder(text: str) -> None:
+    """Refuses a path that does not name a folder inside the wheel."""
     path = PurePosixPath(text)
     if not path.parts or path.is_absolute() or ".." in path.parts:
         raise InputError(
@@ -187,8 +198,8 @@ def _check_folder(text: str) -> None:
         )
 
 
-def _check_whole_path(text: str) -> None:
-    """Accept the path of any system, since the table may be read on another one than the cell is built on."""
+def _check_absolute_path(text: str) -> None:
+    """Refuses a relative path. Any system's form is accepted, since the cell may be built on another system."""
     if not (text.startswith(("/", "~")) or PureWindowsPath(text).is_absolute()):
         raise InputError(
             f"{text} is not the whole path of a folder", remedy='Name the toolkit\'s root, such as "/usr/local/cuda".'
@@ -196,6 +207,7 @@ def _check_whole_path(text: str) -> None:
 
 
 def _check_glob(text: str) -> None:
+    """Refuses a glob that is empty or absolute."""
     path = PurePosixPath(text)
     if not path.parts or path.is_absolute():
         raise InputError(
@@ -205,6 +217,7 @@ def _check_glob(text: str) -> None:
 
 
 def _check_pinned(source: str) -> None:
+    """Refuses a source of gpuwheel that is not a commit, a hashed wheel or a path in the repository."""
     if not _PINNED_SOURCE.fullmatch(source):
         raise InputError(
             f"{source!r} does not pin gpuwheel, which is not on PyPI",

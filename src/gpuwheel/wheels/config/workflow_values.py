@@ -22,6 +22,7 @@ _CRON_FIELD = r"[0-9A-Za-z*,/-]+"
 
 
 def check_workflow(table: Table, packages: Sequence[Package], where: str) -> None:
+    """Checks the keys of `workflow`, and which checks deploy to GitHub Pages."""
     workflow = table.workflow
     with located(f"{where}.workflow.schedule"):
         for cron in workflow.schedule:
@@ -38,7 +39,7 @@ def check_workflow(table: Table, packages: Sequence[Package], where: str) -> Non
         with located(f"{where}.workflow.paths.{name}"):
             check_package(name, packages)
     for name, job in workflow.jobs.items():
-        _check_values(job, f"{where}.workflow.jobs.{name}")
+        _check_has_no_dates(job, f"{where}.workflow.jobs.{name}")
         _check_job(name, job, table, f"{where}.workflow.jobs.{name}")
     _check_pages(table, where)
 
@@ -50,7 +51,10 @@ def _check_cron(text: str) -> None:
 
 
 def _check_pull_request_branches(table: Table) -> None:
-    """A workflow's expressions have no globs, and can only test how a name starts."""
+    """Checks that each pattern is a prefix and one `*`, and matches none of `workflow.branches`.
+
+    A workflow's expressions have no globs, and can only test how a name starts.
+    """
     for pattern in table.workflow.pull_request_branches:
         if not re.fullmatch(r"\w[\w./-]*\*", pattern, re.ASCII):
             remedy = 'Write how the names start, and then one *, such as "pull-request/*".'
@@ -60,21 +64,22 @@ def _check_pull_request_branches(table: Table) -> None:
             raise InputError(f"selects {branch}, which is in workflow.branches", remedy="Take it out of one of them.")
 
 
-def _check_values(value: object, where: str) -> None:
-    """Refuse the one kind of TOML value that a workflow cannot hold."""
+def _check_has_no_dates(value: object, where: str) -> None:
+    """Refuses dates and times at any depth. They are the only TOML values that a workflow cannot hold."""
     if isinstance(value, datetime.date | datetime.time):
         raise InputError("is a date or a time", where=where, remedy="Put it in quotes.")
     if isinstance(value, dict):
-        for key, each in value.items():
-            _check_values(each, f"{where}.{key}")
+        for key, item in value.items():
+            _check_has_no_dates(item, f"{where}.{key}")
     if isinstance(value, list):
-        for index, each in enumerate(value):
-            _check_values(each, f"{where}[{index}]")
+        for index, item in enumerate(value):
+            _check_has_no_dates(item, f"{where}[{index}]")
 
 
 def _check_job(name: str, job: Mapping[str, Any], table: Table, where: str) -> None:
-    generated = [*_GENERATED_JOBS, *(f"check-{each}" for each in table.checks)]
-    generated += [f"benchmark-{each}" for each in table.benchmarks]
+    """Checks an entry of `workflow.jobs`: either additions to a generated job, or a whole job of the project's own."""
+    generated = [*_GENERATED_JOBS, *(f"check-{key}" for key in table.checks)]
+    generated += [f"benchmark-{key}" for key in table.benchmarks]
     if name in generated:
         _check_additions(job, where)
     elif not is_whole_job(job):
@@ -88,6 +93,7 @@ def _check_job(name: str, job: Mapping[str, Any], table: Table, where: str) -> N
 
 
 def _check_additions(job: Mapping[str, Any], where: str) -> None:
+    """Checks the keys and the steps that a project adds to a generated job."""
     known = [*STEP_LISTS, *_JOB_KEYS]
     for key, value in job.items():
         if key not in known:
@@ -98,6 +104,7 @@ def _check_additions(job: Mapping[str, Any], where: str) -> None:
 
 
 def _check_steps(steps: object, where: str) -> None:
+    """Checks that a value is a list of steps, each with either `run` or `uses`."""
     remedy = 'Write it like [{ run = "make" }, { uses = "OWNER/ACTION@COMMIT" }].'
     if not isinstance(steps, list):
         raise InputError("is not a list of steps", where=where, remedy=remedy)
@@ -107,6 +114,7 @@ def _check_steps(steps: object, where: str) -> None:
 
 
 def _check_pages(table: Table, where: str) -> None:
+    """Checks that at most one check deploys to GitHub Pages, that it has an artifact, and that no benchmark does."""
     for name, benchmark in table.benchmarks.items():
         if benchmark.pages:
             raise InputError("is only for a check", where=f"{where}.benchmarks.{name}.pages", remedy="Remove it.")
