@@ -15,6 +15,8 @@ _BUILDS_AGAINST_IT = re.compile(r"ffi\.include_dir|\bimport jaxlib\b|\bjax\.(ext
 
 
 class Jax:
+    """JAX as a `Framework`. Its extensions use only its headers, and link none of its libraries."""
+
     name = "jax"
     title = "JAX"
     disk_bytes = GIB
@@ -32,24 +34,31 @@ class Jax:
         return cuda_builds_of(self.title, catalogue().jax, version, self._published_builds)
 
     def _published_builds(self, version: str) -> list[str]:
+        """Asks the package index which CUDA versions a release's plugins require, newest first."""
         majors = sorted({release.major for release in releases()}, reverse=True)
-        plugins = [f"jax-cuda{major}-plugin[with-cuda]=={version}.*" for major in majors]
-        return [cuda for plugin in plugins for cuda in runtime_required_by(plugin)]
+        builds = []
+        for major in majors:
+            builds += runtime_required_by(f"jax-cuda{major}-plugin[with-cuda]=={version}.*")
+        return builds
 
     def index_for(
         self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False
     ) -> str | None:
-        """One build serves every GPU, through a plugin for each toolkit."""
+        """Returns "" for the usual index, or None if the release has no plugin for this major version of CUDA.
+
+        One build of JAX serves every GPU, through a plugin for each toolkit.
+        """
         if toolkit and toolkit.cuda:
             majors = {parse_version(cuda)[0] for cuda in self.cuda_builds(version)}
-            return "" if toolkit.cuda.major in majors else None
+            if toolkit.cuda.major not in majors:
+                return None
         return ""
 
     def index_options(self, index: str) -> list[str]:
         return []
 
     def requirement_of_wheel(self, version: str) -> str:
-        """Later releases accept what was built with these headers. Earlier ones do not."""
+        """Returns a lower bound: later releases accept what was built with these headers, and earlier ones do not."""
         return f"jax>={version}"
 
     def gpu_requirements(self, cuda_major: str) -> list[str]:

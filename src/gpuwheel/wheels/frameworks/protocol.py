@@ -32,10 +32,10 @@ class Framework(Protocol):
     """The folder below site-packages in which it has the OpenMP runtime that extensions have to share, if any."""
 
     def versions(self) -> Sequence[str]:
-        """Return the releases that gpuwheel knows, as major.minor, newest first."""
+        """Returns the releases that gpuwheel knows, as major.minor, newest first."""
 
     def cuda_builds(self, version: str) -> tuple[str, ...]:
-        """Return the CUDA versions that a release is built for, starting with that of the usual index.
+        """Returns the CUDA versions that a release is built for, starting with that of the usual index.
 
         Raises InputError if `version` is not a release.
         """
@@ -43,40 +43,40 @@ class Framework(Protocol):
     def index_for(
         self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False
     ) -> str | None:
-        """Return the name of the index with the build for a toolkit: "" for the usual index, None if there is none.
+        """Returns the name of the index with the build for a toolkit: "" for the usual index, None if there is none.
 
         With `exact`, a build for the toolkit's own minor version wins over one on the usual index.
         """
 
     def index_options(self, index: str) -> list[str]:
-        """Return the options with which uv installs from an index that `index_for` named."""
+        """Returns the options with which uv installs from an index that `index_for` named."""
 
     def requirement_of_wheel(self, version: str) -> str:
-        """Return the requirement of a wheel that was built against a release."""
+        """Returns the requirement of a wheel that was built against a release."""
 
     def gpu_requirements(self, cuda_major: str) -> list[str]:
-        """Return what has to be installed beside it before it can use an NVIDIA GPU."""
+        """Returns what has to be installed beside it before it can use an NVIDIA GPU."""
 
     def installed_cuda(self, site_packages: Path) -> str | None:
-        """Return the CUDA version that an installed copy was built for, or None if there is no such copy."""
+        """Returns the CUDA version that an installed copy was built for, or None if there is no such copy."""
 
     def is_used_by(self, build_script: str) -> bool:
-        """Say whether the text of a setup.py or a CMakeLists.txt builds against the framework."""
+        """Says whether the text of a setup.py or a CMakeLists.txt builds against the framework."""
 
     def owns_library(self, file_name: str) -> bool:
-        """Say whether a shared library is one of the framework's own."""
+        """Says whether a shared library is one of the framework's own."""
 
     def has_cxx11_abi(self, version: str) -> bool:
-        """Say whether a release on the usual index was compiled with libstdc++'s C++11 ABI."""
+        """Says whether a release on the usual index was compiled with libstdc++'s C++11 ABI."""
 
     def first_release_with(self, symbol: str) -> str | None:
-        """Return the release that added a function to its stable ABI, if that is known."""
+        """Returns the release that added a function to its stable ABI, if that is known."""
 
     def oldest_release_for(self, symbols: Sequence[str], built_against: str) -> str:
-        """Return the first release whose stable ABI has all of a binary's symbols."""
+        """Returns the first release whose stable ABI has all of a binary's symbols."""
 
     def is_unstable_symbol(self, symbol: str) -> bool:
-        """Say whether a binary that imports this symbol works with only one release."""
+        """Says whether a binary that imports this symbol works with only one release."""
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,15 @@ class FrameworkRelease:
 
     @property
     def requirement(self) -> str:
+        """The requirement that installs this release, such as `torch==2.9.*`."""
         return f"{self.name}=={self.version}.*"
 
     @property
     def index_options(self) -> list[str]:
-        return self.framework.index_options(self.index) if self.index else []
+        """The options with which uv installs this release from its index."""
+        if not self.index:
+            return []
+        return self.framework.index_options(self.index)
 
     def __str__(self) -> str:
         return self.name + self.version

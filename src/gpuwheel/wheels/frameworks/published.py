@@ -1,4 +1,4 @@
-"""Which CUDA versions a framework's release is built for: from the catalogue, or else from its own metadata."""
+"""Finds the CUDA versions that a framework's release is built for, in the catalogue or on the package index."""
 
 import re
 import sys
@@ -21,7 +21,7 @@ _NEWEST_PYTHON = "3.14"
 def cuda_builds_of(
     title: str, table: Mapping[str, tuple[str, ...]], version: str, ask: Callable[[str], list[str]]
 ) -> tuple[str, ...]:
-    """Return the CUDA versions of a release. `ask` finds them for one that is newer than the catalogue's `table`."""
+    """Returns the CUDA versions of a release. `ask` finds them for one that is newer than the catalogue's `table`."""
     if version in table:
         return table[version]
     known = sorted(table, key=parse_version)
@@ -36,9 +36,9 @@ def cuda_builds_of(
 
 
 def runtime_required_by(requirement: str) -> list[str]:
-    """Return the version of CUDA's runtime that a requirement brings on Linux, if any. An answer is kept."""
-    memo = cache_folder("solved") / f"runtime-{short_digest(requirement)}.txt"
-    if not memo.is_file():
+    """Returns the version of the CUDA runtime that a requirement installs on Linux, if any. Answers are cached."""
+    cached = cache_folder("solved") / f"runtime-{short_digest(requirement)}.txt"
+    if not cached.is_file():
         options = ["--quiet", "--only-binary=:all:", "--python", sys.executable, "--python-version", _NEWEST_PYTHON]
         options += ["--python-platform", "x86_64-manylinux_2_39"]
         with scratch_folder() as scratch:
@@ -47,6 +47,6 @@ def runtime_required_by(requirement: str) -> list[str]:
                 pins = ask_uv(["pip", "compile", *options, "wanted.txt"], scratch)
             except process.CommandError:
                 return []
-        with replacing(memo) as file:
+        with replacing(cached) as file:
             file.write_text(" ".join(_RUNTIME.findall(pins)), encoding="utf-8")
-    return memo.read_text(encoding="utf-8").split()
+    return cached.read_text(encoding="utf-8").split()

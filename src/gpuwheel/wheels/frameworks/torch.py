@@ -21,6 +21,8 @@ _FIRST_WITH_STABLE_ABI = "2.9"
 
 
 class Torch:
+    """PyTorch as a `Framework`. Its extensions link its libraries, and most work with only one release."""
+
     name = "torch"
     title = "PyTorch"
     disk_bytes = 8 * GIB
@@ -45,13 +47,18 @@ class Torch:
     def index_for(
         self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False
     ) -> str | None:
-        """The names are those of uv's --torch-backend. An extension needs only the major version of CUDA to agree."""
+        """Returns the index with the build for a toolkit, by its name in uv's --torch-backend.
+
+        It is "" for the usual index, and None if there is no such build. An extension needs only the major version of
+        CUDA to agree.
+        """
         if toolkit is None:
             return ""
         if toolkit.vendor == "amd":
             return str(toolkit)
         if toolkit.vendor == "intel":
             return "xpu"
+
         major, minor = toolkit.numbers
         builds = self.cuda_builds(version)
         of_same_major = [cuda for cuda in builds if parse_version(cuda)[0] == major]
@@ -74,6 +81,7 @@ class Torch:
         return []
 
     def installed_cuda(self, site_packages: Path) -> str | None:
+        """Returns the CUDA version that an installed PyTorch's version.py states, without importing it."""
         file = site_packages / "torch" / "version.py"
         if not file.is_file():
             return None
@@ -90,15 +98,26 @@ class Torch:
         return parse_version(version) >= (2, 7)
 
     def first_release_with(self, symbol: str) -> str | None:
-        table = catalogue().torch_functions if symbol.startswith("torch_") else {}
-        releases = [release for release, globs in table.items() if any(fnmatchcase(symbol, glob) for glob in globs)]
+        """Returns the release that added a function to the stable ABI, or None if the catalogue does not list it."""
+        if not symbol.startswith("torch_"):
+            return None
+        releases = []
+        for release, globs in catalogue().torch_functions.items():
+            if any(fnmatchcase(symbol, glob) for glob in globs):
+                releases.append(release)
         return max(releases, key=parse_version, default=None)
 
     def oldest_release_for(self, symbols: Sequence[str], built_against: str) -> str:
-        """A function that the catalogue lacks counts as new in the release that the binary was built against."""
-        own = [symbol for symbol in symbols if symbol.startswith("torch_")]
-        needed = [_FIRST_WITH_STABLE_ABI, *(self.first_release_with(symbol) or built_against for symbol in own)]
-        return min(max(needed, key=parse_version), built_against, key=parse_version)
+        """Returns the first release whose stable ABI has all of a binary's symbols.
+
+        A function that the catalogue lacks counts as new in the release that the binary was built against.
+        """
+        needed = [_FIRST_WITH_STABLE_ABI]
+        for symbol in symbols:
+            if symbol.startswith("torch_"):
+                needed.append(self.first_release_with(symbol) or built_against)
+        newest_needed = max(needed, key=parse_version)
+        return min(newest_needed, built_against, key=parse_version)
 
     def is_unstable_symbol(self, symbol: str) -> bool:
         return bool(_CPP_SYMBOL.match(symbol))
