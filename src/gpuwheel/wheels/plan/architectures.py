@@ -13,9 +13,11 @@ from gpuwheel.wheels.config.schema import Settings
 from gpuwheel.wheels.plan.cells import DeviceCode
 
 Choice = tuple[DeviceCode, Settings]
+"""A toolkit's device code, and the settings of the cell that builds it."""
 
 
 def device_code(config: Config, toolkit: Toolkit, settings: Settings) -> DeviceCode:
+    """Chooses the architectures that a toolkit compiles, and finds which promised GPUs they serve."""
     vendor = VENDORS[toolkit.sdk]
     gpus = tuple(gpu for gpu in _promised_gpus(config, settings) if gpu.vendor == vendor.name)
     gcc, newest_gcc = settings.toolchain.gcc, vendor.newest_gcc(toolkit.version)
@@ -25,6 +27,7 @@ def device_code(config: Config, toolkit: Toolkit, settings: Settings) -> DeviceC
             where=config.where("toolchain.gcc"),
             remedy=f"Ask for gcc {newest_gcc} or older, or remove the key to have one chosen.",
         )
+
     if not settings.kernels:
         return DeviceCode(toolkit, {}, gpus)
     request = TargetRequest(toolkit.version, gpus, _listed_targets(vendor, settings), settings.ptx, settings.min_driver)
@@ -35,14 +38,23 @@ def device_code(config: Config, toolkit: Toolkit, settings: Settings) -> DeviceC
 
 
 def check_promise(choices: Sequence[Choice]) -> None:
-    """Refuse a promise that these toolkits, each under its own settings, cannot keep between them."""
-    for gpu in dict.fromkeys(gpu for code, _ in choices for gpu in (*code.gpus, *code.left_out)):
-        serving = [(code, settings) for code, settings in choices if gpu in code.gpus]
-        if not serving:
-            raise _unserved(gpu, choices)
-        versions = [code.toolkit.version for code, _ in serving]
-        min_drivers = [settings.min_driver for _, settings in serving if settings.min_driver]
+    """Checks that some toolkit serves each promised GPU on the promised driver, and that each toolkit serves a GPU."""
+    promised: list[Gpu] = []
+    for code, _ in choices:
+        promised += [*code.gpus, *code.left_out]
+
+    for gpu in dict.fromkeys(promised):
+        versions = []
+        min_drivers = []
+        for code, settings in choices:
+            if gpu in code.gpus:
+                versions.append(code.toolkit.version)
+                if settings.min_driver:
+                    min_drivers.append(settings.min_driver)
+        if not versions:
+            raise _unserved_error(gpu, choices)
         vendor_of_gpu(gpu).check_driver(gpu, versions, min_drivers)
+
     for code, _ in choices:
         if not code.gpus:
             toolkit = code.toolkit
@@ -53,6 +65,7 @@ def check_promise(choices: Sequence[Choice]) -> None:
 
 
 def _promised_gpus(config: Config, settings: Settings) -> tuple[Gpu, ...]:
+    """Returns the GPUs that `settings` promises. Refuses an empty list, and a GPU whose vendor has no toolkit."""
     gpus = config.gpus(settings)
     if not gpus:
         raise InputError(
@@ -72,16 +85,24 @@ def _promised_gpus(config: Config, settings: Settings) -> tuple[Gpu, ...]:
 
 
 def _listed_targets(vendor: Vendor, settings: Settings) -> tuple[str, ...] | None:
-    """Return a vendor's items of `architectures`. A list that is only for other vendors counts as no list."""
+    """Returns a vendor's items of `architectures`. A list that is only for other vendors counts as no list."""
     if not settings.architectures:
         return settings.architectures
     return tuple(filter(vendor.is_target, settings.architectures)) or None
 
 
-def _unserved(gpu: Gpu, choices: Sequence[Choice]) -> InputError:
+def _unserved_error(gpu: Gpu, choices: Sequence[Choice]) -> InputError:
+    """Returns the error for a promised GPU that no toolkit serves, with each toolkit's reason."""
     vendor = vendor_of_gpu(gpu)
-    causes = "; ".join(dict.fromkeys(code.left_out[gpu] for code, _ in choices if gpu in code.left_out))
-    versions = [code.toolkit.version for code, _ in choices if code.toolkit.sdk == vendor.sdk]
+    reasons = []
+    versions = []
+    for code, _ in choices:
+        if gpu in code.left_out:
+            reasons.append(code.left_out[gpu])
+        if code.toolkit.sdk == vendor.sdk:
+            versions.append(code.toolkit.version)
+
+    causes = "; ".join(dict.fromkeys(reasons))
     has_list = any(settings.architectures is not None for _, settings in choices)
     remedy = vendor.remedy_for_unserved(gpu, versions, has_list=has_list)
     return InputError(f"no listed toolkit serves {gpu}: {causes}", remedy=remedy)

@@ -1,4 +1,4 @@
-"""The plan, and the units of work in it."""
+"""The plan, and the cells in it. A cell is one unit of work: a build or a test."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,30 +25,38 @@ Abi = Literal["python", "stable", "pure"]
 
 @dataclass(frozen=True)
 class DeviceCode:
-    """What one toolkit compiles, and the part of the promise that this keeps."""
+    """The architectures that one toolkit compiles, and the promised GPUs that they serve."""
 
     toolkit: Toolkit
     reasons: dict[str, str]
     """Each architecture, with why it is built. Empty for a package without kernels of its own."""
     gpus: tuple[Gpu, ...]
     driver: int | None = None
-    """The oldest NVIDIA driver that this code answers for, where one is promised."""
+    """The oldest NVIDIA driver that this code must run on, if one is promised."""
     left_out: dict[Gpu, str] = field(default_factory=dict)
     """Promised GPUs of its vendor that are left to other toolkits, with why."""
 
     @property
     def cuda_targets(self) -> tuple[Target, ...]:
-        return tuple(map(Target.parse, self.reasons)) if self.toolkit.cuda else ()
+        """The architectures as CUDA targets. Other vendors' toolkits have none."""
+        if not self.toolkit.cuda:
+            return ()
+        return tuple(map(Target.parse, self.reasons))
 
     @property
     def native_gpus(self) -> tuple[Gpu, ...]:
+        """The NVIDIA GPUs that get machine code, and so need no JIT compilation."""
         machine_code = [target for target in self.cuda_targets if target.kind == "sm"]
-        return tuple(gpu for gpu in self.gpus if any(target.runs_on(gpu.capability) for target in machine_code))
+        native = []
+        for gpu in self.gpus:
+            if any(target.runs_on(gpu.capability) for target in machine_code):
+                native.append(gpu)
+        return tuple(native)
 
 
 @dataclass(frozen=True)
 class Coordinates:
-    """A build cell's place in its package's matrix. As text, it is the last part of the cell's id."""
+    """A build cell's position in its package's matrix. As text, it is the last part of the cell's id."""
 
     platform: Platform | None
     """None for a pure wheel, which is the same on every platform."""
@@ -62,17 +70,18 @@ class Coordinates:
     @property
     def toolkit_order(self) -> tuple[int, ...]:
         """A key by which the wheels of one package sort from the oldest toolkit to the newest."""
-        return Toolkit.named(self.toolkit).numbers if self.toolkit and self.toolkit != "cpu" else ()
+        if not self.toolkit or self.toolkit == "cpu":
+            return ()
+        return Toolkit.named(self.toolkit).numbers
 
     def suits(self, place: "Coordinates", *, any_python: bool = False) -> bool:
-        """Say whether a wheel that was built here goes into an environment. None and `cpu` stand for any."""
+        """Says whether a wheel with these coordinates can be installed at `place`. None and `cpu` match anything."""
         any_toolkit = (None, "cpu")
-        return (
-            self.platform in (None, place.platform)
-            and (any_python or place.python is None or self.python in (None, place.python))
-            and (place.framework is None or self.framework in (None, place.framework))
-            and (place.toolkit in any_toolkit or self.toolkit in (*any_toolkit, place.toolkit))
-        )
+        platform_fits = self.platform in (None, place.platform)
+        python_fits = any_python or place.python is None or self.python in (None, place.python)
+        framework_fits = place.framework is None or self.framework in (None, place.framework)
+        toolkit_fits = place.toolkit in any_toolkit or self.toolkit in (*any_toolkit, place.toolkit)
+        return platform_fits and python_fits and framework_fits and toolkit_fits
 
     def __str__(self) -> str:
         if self.platform is None:
@@ -83,13 +92,15 @@ class Coordinates:
 
 @dataclass(frozen=True)
 class BuildCell:
+    """One build of the plan: a library, a wheel, or a part of a merged wheel."""
+
     id: str
-    """For people, artifact names and globs. Code reads the other fields, and never takes the id apart."""
+    """The name for people, artifacts and globs. Code reads the other fields, and never parses the id."""
     kind: Literal["library", "part", "wheel"]
     """A part is one toolkit's wheel, which is merged with the others' and is not released itself."""
     package: Package
     platform: Platform
-    """For a pure wheel, which any machine can build, this machine's."""
+    """The platform to build for. A pure wheel, which any machine can build, has this machine's."""
     settings: Settings
     abi: Abi = "stable"
     python: Python | None = None
@@ -101,27 +112,28 @@ class BuildCell:
     siblings: tuple["BuildCell", ...] = ()
     """The wheels of the repository's other packages that building or loading this one may need."""
     run_time_code: tuple[DeviceCode, ...] = ()
-    """For a pure wheel, which holds no code for GPUs: the toolkits and the GPUs that it is promised to work with."""
+    """The toolkits and GPUs that a pure wheel is promised to work with, though it holds no code for them."""
     framework: FrameworkRelease | None = None
-    """The release that the wheel is tied to."""
+    """The framework release that the wheel is tied to."""
     stable_framework: FrameworkRelease | None = None
-    """The release that it is built against if it uses only the stable ABI, and so is not tied to it."""
+    """The framework release to build against, for a wheel that uses only the stable ABI and is not tied to it."""
     has_fallback: bool = False
     """Whether this cell, of those that make variants, supplies the wheel for machines that no variant fits."""
     variant: str = ""
-    """What tells this wheel from those of other toolkits: `-cu12` after the name or `+cu128` after the version."""
+    """The mark that tells this wheel from other toolkits': `-cu12` after the name or `+cu128` after the version."""
     cuda_peers: tuple["BuildCell", ...] = field(default=(), compare=False, repr=False)
-    """If wheels of its name and version are built for several platforms: those platforms' cells that use CUDA."""
+    """The cells that use CUDA on every platform, if wheels of this name and version are built for several."""
 
     @property
     def toolkit(self) -> str | None:
-        """None for a wheel that assembles several toolkits' libraries."""
+        """The toolkit's name, such as `cuda12.8`, or `cpu`. None for a wheel that assembles several builds."""
         if self.libraries or self.parts:
             return None
         return str(self.code.toolkit) if self.code else "cpu"
 
     @property
     def built_against(self) -> FrameworkRelease | None:
+        """The framework release that the build installs, whether or not the wheel is tied to it."""
         return self.framework or self.stable_framework
 
     @property
@@ -132,7 +144,7 @@ class BuildCell:
 
     @property
     def has_ordinary_wheel(self) -> bool:
-        """Whether a wheel without a label is among its files."""
+        """Whether its files include a wheel without a variant label."""
         return not self.is_variant or (self.has_fallback and self.settings.wheel.fallback == "ordinary")
 
     @property
@@ -161,10 +173,12 @@ class BuildCell:
 
     @property
     def outside_siblings(self) -> OutsideSiblings:
+        """The repository's packages that it takes from an index or another branch, and not from this build."""
         return outside_siblings(self.settings.siblings)
 
     @property
     def shipped_code(self) -> tuple[DeviceCode, ...]:
+        """The device code in its output: its own, or that of the libraries or parts that it assembles."""
         return tuple(cell.code for cell in (self, *self.libraries, *self.parts) if cell.code)
 
     @property
@@ -174,9 +188,14 @@ class BuildCell:
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
-        return tuple(dict.fromkeys(gpu for code in self.shipped_code for gpu in code.gpus))
+        """The promised GPUs that its device code serves."""
+        gpus: list[Gpu] = []
+        for code in self.shipped_code:
+            gpus += code.gpus
+        return tuple(dict.fromkeys(gpus))
 
     def with_needs(self) -> Iterator["BuildCell"]:
+        """Yields this cell and every cell that it depends on, directly or not. Cells may repeat."""
         yield self
         for cell in (*self.libraries, *self.parts, *self.siblings):
             yield from cell.with_needs()
@@ -184,7 +203,7 @@ class BuildCell:
     def suits(
         self, platform: Platform, python: Python | None, toolkit: str | None, framework: FrameworkRelease | None = None
     ) -> bool:
-        """Say whether this wheel goes into an environment. None and `cpu` stand for any."""
+        """Says whether this wheel can be installed in an environment. None and `cpu` match anything."""
         return self.coordinates.suits(Coordinates(platform, python, _name_of(framework), toolkit))
 
 
@@ -195,7 +214,7 @@ class TestEnvironment:
     platform: Platform
     python: Python
     toolkit: str | None
-    """The one that built the code under test."""
+    """The toolkit that built the code under test."""
     gpu: Gpu | None = None
     runtime: str | None = None
     """The CUDA version to run with, where the matrix names one."""
@@ -206,7 +225,7 @@ class TestEnvironment:
     """The tool of compute-sanitizer that the row names."""
     framework: FrameworkRelease | None = None
     axes: tuple[tuple[str, str], ...] = ()
-    """The user's own, with their values."""
+    """The project's own axes, each with its value."""
 
     @property
     def coordinates(self) -> Coordinates:
@@ -214,23 +233,29 @@ class TestEnvironment:
 
     @property
     def capability(self) -> int | None:
-        """That of its GPU, if that is NVIDIA's."""
-        return self.gpu.capability if self.gpu and self.gpu.vendor == "nvidia" else None
+        """The compute capability of its GPU, or None unless that is an NVIDIA GPU."""
+        if self.gpu and self.gpu.vendor == "nvidia":
+            return self.gpu.capability
+        return None
 
     @property
     def is_on_cpu_device(self) -> bool:
-        """SYCL kernels also run on the CPU."""
-        backends = tuple(backend for backend, vendor in VENDORS.items() if vendor.runs_on_cpu)
-        return self.gpu is None and (self.toolkit or "").startswith(backends)
+        """Whether the test has no GPU, and its toolkit runs kernels on the CPU, as SYCL does."""
+        cpu_sdks = tuple(sdk for sdk, vendor in VENDORS.items() if vendor.runs_on_cpu)
+        return self.gpu is None and (self.toolkit or "").startswith(cpu_sdks)
 
     @property
     def cuda(self) -> str:
-        """The CUDA version that it runs with, or nothing."""
+        """The CUDA version that the test runs with, or "" if it uses none."""
         return self.runtime or (self.toolkit or "").partition("cuda")[2]
 
     @property
     def oldest_driver(self) -> int:
-        return driver_for_cuda(parse_version(self.cuda)[0]) if self.cuda else 0
+        """The oldest NVIDIA driver that supports its CUDA version, or 0 if it uses none."""
+        if not self.cuda:
+            return 0
+        major, _ = parse_version(self.cuda)
+        return driver_for_cuda(major)
 
     @property
     def name(self) -> str:
@@ -244,27 +269,31 @@ class TestEnvironment:
 
     @property
     def _device(self) -> str:
+        """The name of the GPU as it appears in ids, or `cpu`."""
         return self.gpu.name.replace(":", "-") if self.gpu else "cpu"
 
     @property
     def _software(self) -> str:
-        parts = [
-            self.platform.name,
-            f"py{self.python}",
-            _name_of(self.framework),
-            self.toolkit if self.toolkit != "cpu" else None,
-            f"rt{self.runtime}" if self.runtime else None,
-            self.source if self.source != "wheels" else None,
-            self.driver_mode,
-            self.sanitizer,
-            *(axis + value for axis, value in self.axes if self.gpu),
-            f"{self.gpu_count}x" if self.gpu_count > 1 else None,
-        ]
-        return "-".join(filter(None, parts))
+        """The part of the id before the device. Axes that have their default value are left out."""
+        parts = [self.platform.name, f"py{self.python}", _name_of(self.framework)]
+        if self.toolkit != "cpu":
+            parts.append(self.toolkit)
+        if self.runtime:
+            parts.append(f"rt{self.runtime}")
+        if self.source != "wheels":
+            parts.append(self.source)
+        parts += [self.driver_mode, self.sanitizer]
+        if self.gpu:
+            parts += [axis + value for axis, value in self.axes]
+        if self.gpu_count > 1:
+            parts.append(f"{self.gpu_count}x")
+        return "-".join(part for part in parts if part)
 
 
 @dataclass(frozen=True)
 class TestCell:
+    """One test of the plan: a wheel, the environment to test it in, and the events that run it."""
+
     build: BuildCell
     """The cell that makes the wheel."""
     environment: TestEnvironment
@@ -280,7 +309,7 @@ class TestCell:
 
 @dataclass(frozen=True)
 class PairCoverage:
-    """Of the pairs of values that one platform's test matrix allows, those that its GPU tests have."""
+    """How many pairs of values one platform's test matrix allows, and which of them no GPU test has."""
 
     name: str
     rows: int
@@ -290,6 +319,8 @@ class PairCoverage:
 
 @dataclass(frozen=True)
 class Plan:
+    """Every build and test that a table asks for. Each build comes after those that it needs."""
+
     config: Config
     builds: tuple[BuildCell, ...]
     tests: tuple[TestCell, ...]
@@ -300,41 +331,53 @@ class Plan:
         return tuple(cell for cell in self.builds if cell.kind == "wheel")
 
     def only(self, patterns: Sequence[str]) -> "Plan":
-        """Keep the builds that match a glob, those that they need, and their tests."""
+        """Returns a plan of the builds that match a glob, the builds that they need, and their tests."""
         if not patterns:
             return self
         chosen = matching([cell.id for cell in self.builds], patterns)
         return self.keeping(cell for cell in self.builds if cell.id in chosen)
 
     def keeping(self, cells: Iterable[BuildCell]) -> "Plan":
-        kept = {each.id: each for cell in cells for each in cell.with_needs()}
+        """Returns a plan of the given builds, the builds that they need, and their tests."""
+        kept = {}
+        for cell in cells:
+            for needed in cell.with_needs():
+                kept[needed.id] = needed
         builds = tuple(kept[cell.id] for cell in self.builds if cell.id in kept)
-        return Plan(self.config, builds, tuple(cell for cell in self.tests if cell.build.id in kept))
+        tests = tuple(test for test in self.tests if test.build.id in kept)
+        return Plan(self.config, builds, tests)
 
     def sample(self, platform: Platform, python: Python | None = None) -> "Plan":
-        """Keep one wheel of each package, with one library of each back end: the least that shows the whole API."""
+        """Returns the smallest plan that shows the whole API: one wheel of each package, one library of each SDK."""
         chosen: dict[str, BuildCell] = {}
 
         def with_chosen_siblings(cell: BuildCell) -> BuildCell:
-            return replace(cell, siblings=tuple(chosen.get(each.package.label, each) for each in cell.siblings))
+            siblings = tuple(chosen.get(sibling.package.label, sibling) for sibling in cell.siblings)
+            return replace(cell, siblings=siblings)
 
         for cell in self.wheels:
-            if cell.suits(platform, python, None) and cell.package.label not in chosen:
-                newest = {each.code and each.code.toolkit.sdk: each for each in cell.libraries}
-                parts = tuple(map(with_chosen_siblings, cell.parts[-1:]))
-                chosen[cell.package.label] = replace(
-                    with_chosen_siblings(cell), libraries=tuple(newest.values()), parts=parts
-                )
+            if cell.package.label in chosen or not cell.suits(platform, python, None):
+                continue
+            last_library_by_sdk = {}
+            for library in cell.libraries:
+                sdk = library.code.toolkit.sdk if library.code else None
+                last_library_by_sdk[sdk] = library
+            libraries = tuple(last_library_by_sdk.values())
+            parts = tuple(map(with_chosen_siblings, cell.parts[-1:]))
+            chosen[cell.package.label] = replace(with_chosen_siblings(cell), libraries=libraries, parts=parts)
         return self.keeping(chosen.values())
 
     def companions(self, cell: BuildCell, environment: TestEnvironment) -> list[BuildCell]:
-        """Return the wheels of the repository's other packages that a wheel may need in order to run."""
-        found = []
+        """Returns the wheels of the repository's other packages that a wheel may need in order to run."""
+        companions = []
         for label in self.config.with_run_needs(cell.package.run_needs):
-            wheels = [each for each in self.wheels if each.package.label == label != cell.package.label]
-            if fitting := [each for each in wheels if each.coordinates.suits(environment.coordinates)]:
-                found.append(max(fitting, key=lambda each: each.coordinates.toolkit_order))
-        return found
+            if label == cell.package.label:
+                continue
+            wheels = [wheel for wheel in self.wheels if wheel.package.label == label]
+            fitting = [wheel for wheel in wheels if wheel.coordinates.suits(environment.coordinates)]
+            if fitting:
+                companions.append(max(fitting, key=lambda wheel: wheel.coordinates.toolkit_order))
+        return companions
 
 
 def _name_of(release: FrameworkRelease | None) -> str | None:
@@ -342,14 +385,21 @@ def _name_of(release: FrameworkRelease | None) -> str | None:
 
 
 def matching(ids: Sequence[str], patterns: Sequence[str]) -> set[str]:
-    """Each pattern may hold several globs, with spaces between. Every glob has to match."""
+    """Returns the ids that match any glob, and raises InputError for a glob that matches none.
+
+    A pattern may hold several globs, separated by spaces.
+    """
+    globs = []
+    for pattern in patterns:
+        globs += pattern.split() or [pattern]
+
     chosen = set()
-    for glob in (glob for pattern in patterns for glob in pattern.split() or [pattern]):
-        matches = [each for each in ids if fnmatchcase(each, glob)]
+    for glob in globs:
+        matches = [cell_id for cell_id in ids if fnmatchcase(cell_id, glob)]
         if not matches:
-            more = "; `gpuwheel plan` shows the rest" if len(ids) > 20 else ""
-            raise InputError(
-                f"no cell matches {glob!r}", remedy=f"The cells are {', '.join(ids[:20]) or 'none'}{more}."
-            )
+            listed = ", ".join(ids[:20]) or "none"
+            if len(ids) > 20:
+                listed += "; `gpuwheel plan` shows the rest"
+            raise InputError(f"no cell matches {glob!r}", remedy=f"The cells are {listed}.")
         chosen.update(matches)
     return chosen

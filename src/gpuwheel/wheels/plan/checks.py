@@ -1,9 +1,10 @@
-"""The user's own checks and benchmarks."""
+"""Plans the project's own checks and benchmarks: where each runs, and which wheels it installs."""
 
 from dataclasses import dataclass
 
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Platform, Python, find_platform
+from gpuwheel.gpus.models import Gpu
 from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.wheels.config.pipeline import CheckSettings
 from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestEnvironment
@@ -11,61 +12,94 @@ from gpuwheel.wheels.plan.cells import BuildCell, Plan, TestEnvironment
 
 @dataclass(frozen=True)
 class Check:
+    """A check or a benchmark of the project's own, with the environment that it runs in."""
+
     name: str
     is_benchmark: bool
     settings: CheckSettings
     environment: TestEnvironment
     wheels: tuple[BuildCell, ...]
-    """One of each package, if it wants them installed."""
+    """The wheels to install, one of each package. It is empty for a check that installs none."""
 
     @property
     def id(self) -> str:
-        return f"{'benchmark' if self.is_benchmark else 'check'}-{self.name}"
+        kind = "benchmark" if self.is_benchmark else "check"
+        return f"{kind}-{self.name}"
 
 
 def main_platform(plan: Plan) -> Platform:
-    """Return the platform for work that is done once."""
-    built = [each for each in plan.config.platforms if any(cell.suits(each, None, None) for cell in plan.wheels)]
+    """Returns the platform for work that is done only once: Linux x86-64 if the plan builds for it."""
+    built = [platform for platform in plan.config.platforms if _has_wheel_for(plan, platform, None)]
     usual = find_platform("linux-x86_64")
     if usual in built:
         return usual
-    return next((each for each in built if host_of(each).runs_workflows), built[0])
+    for platform in built:
+        if host_of(platform).runs_workflows:
+            return platform
+    return built[0]
 
 
 def plan_checks(plan: Plan) -> list[Check]:
+    """Returns every check and benchmark of the table."""
     table = plan.config.table
-    return [_check(plan, name, settings) for name, settings in (table.checks | table.benchmarks).items()]
+    checks = []
+    for name, settings in (table.checks | table.benchmarks).items():
+        checks.append(_plan_check(plan, name, settings))
+    return checks
 
 
 def find_check(plan: Plan, name: str) -> Check:
+    """Returns the check or benchmark of this name. Raises InputError if there is none."""
     checks = {check.name: check for check in plan_checks(plan)}
     if name not in checks:
-        remedy = f"The table has {', '.join(checks)}." if checks else f"Add [tool.gpuwheel.checks.{name}]."
+        if checks:
+            remedy = f"The table has {', '.join(checks)}."
+        else:
+            remedy = f"Add [tool.gpuwheel.checks.{name}]."
         raise InputError(f"there is no check {name!r}", remedy=suggest(name, checks, otherwise=remedy))
     return checks[name]
 
 
-def _check(plan: Plan, name: str, settings: CheckSettings) -> Check:
-    config, platform = plan.config, main_platform(plan)
+def _plan_check(plan: Plan, name: str, settings: CheckSettings) -> Check:
+    """Chooses the Python, the GPU and the wheels for one check or benchmark."""
+    config = plan.config
+    platform = main_platform(plan)
     is_benchmark = name in config.table.benchmarks
-    built = (each for each in config.pythons if any(cell.suits(platform, each, None) for cell in plan.wheels))
-    python = Python.parse(settings.python) if settings.python else next(built)
+    if settings.python:
+        python = Python.parse(settings.python)
+    else:
+        python = next(python for python in config.pythons if _has_wheel_for(plan, platform, python))
     gpu = config.gpu(settings.gpu) if settings.gpu else None
-    wheels: dict[str, BuildCell] = {}
-    toolkit = None
-    for package in config.packages if settings.wheel or (settings.wheel is None and is_benchmark) else ():
-        own = [cell for cell in plan.wheels if cell.package == package and cell.suits(platform, python, toolkit)]
-        able = [
-            cell
-            for cell in own
-            if not (gpu and cell.gpus) or gpu.architecture in {each.architecture for each in cell.gpus}
-        ]
-        if not able:
-            raise InputError(
-                f"no wheel of {package.name} is planned for Python {python}" + (f" and {gpu.name}" if gpu else ""),
-                where=config.where(f"{'benchmarks' if is_benchmark else 'checks'}.{name}"),
-                remedy="Name a Python from `python` and a GPU from `gpus`.",
-            )
-        wheels[package.label] = able[0]
-        toolkit = toolkit or (able[0].toolkit if able[0].code else None)
-    return Check(name, is_benchmark, settings, TestEnvironment(platform, python, toolkit, gpu), tuple(wheels.values()))
+
+    installs_wheels = settings.wheel or (settings.wheel is None and is_benchmark)
+    if not installs_wheels:
+        return Check(name, is_benchmark, settings, TestEnvironment(platform, python, None, gpu), ())
+
+    wheels = []
+    toolkit = None  # The first wheel with device code decides the toolkit for the rest.
+    for package in config.packages:
+        fitting = [cell for cell in plan.wheels if cell.package == package and cell.suits(platform, python, toolkit)]
+        usable = [cell for cell in fitting if _runs_on(cell, gpu)]
+        if not usable:
+            message = f"no wheel of {package.name} is planned for Python {python}"
+            if gpu:
+                message += f" and {gpu.name}"
+            key = "benchmarks" if is_benchmark else "checks"
+            remedy = "Name a Python from `python` and a GPU from `gpus`."
+            raise InputError(message, where=config.where(f"{key}.{name}"), remedy=remedy)
+        wheel = usable[0]
+        wheels.append(wheel)
+        if toolkit is None and wheel.code:
+            toolkit = wheel.toolkit
+    return Check(name, is_benchmark, settings, TestEnvironment(platform, python, toolkit, gpu), tuple(wheels))
+
+
+def _has_wheel_for(plan: Plan, platform: Platform, python: Python | None) -> bool:
+    return any(cell.suits(platform, python, None) for cell in plan.wheels)
+
+
+def _runs_on(cell: BuildCell, gpu: Gpu | None) -> bool:
+    """Says whether a wheel serves a GPU's architecture. A wheel without device code runs anywhere."""
+    if gpu is None or not cell.gpus:
+        return True
+    return any(served.architecture == gpu.architecture for served in cell.gpus)

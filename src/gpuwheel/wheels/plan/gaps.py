@@ -1,4 +1,4 @@
-"""What a plan ships without testing it, and the GPUs that do not get code of their own."""
+"""Finds what a plan ships without testing it, and the GPUs that get no code for their own architecture."""
 
 from gpuwheel.gpus.catalogue import catalogue
 from gpuwheel.gpus.models import Gpu
@@ -8,7 +8,7 @@ from gpuwheel.wheels.plan.cells import DeviceCode, Plan
 
 
 def older_code(code: DeviceCode) -> dict[Gpu, Target]:
-    """Return the promised GPUs that run the code of an older architecture, each with the target that it runs."""
+    """Returns the promised GPUs that run the code of an older architecture, each with the target that it runs."""
     older = {}
     for gpu in code.gpus:
         usable = [target for target in code.cuda_targets if target.runs_on(gpu.capability)]
@@ -21,28 +21,46 @@ def older_code(code: DeviceCode) -> dict[Gpu, Target]:
 
 
 def untested_gpus(plan: Plan) -> list[Gpu]:
-    """Return the promised GPUs whose architecture no test runs on."""
+    """Returns the promised GPUs whose architecture no test runs on."""
     tested = {test.environment.gpu.architecture for test in plan.tests if test.environment.gpu}
-    promised = dict.fromkeys(gpu for cell in plan.wheels for gpu in cell.gpus)
-    return [gpu for gpu in promised if gpu.architecture not in tested]
+    return [gpu for gpu in _served_gpus(plan) if gpu.architecture not in tested]
 
 
 def untested_warp_widths(plan: Plan) -> list[str]:
-    """Each vendor's code is compiled apart, so a test on one vendor's 32 lanes says nothing of another's."""
-    tested = {_warp(test.environment.gpu) for test in plan.tests if test.environment.gpu}
-    shipped = dict.fromkeys(_warp(gpu) for cell in plan.wheels for gpu in cell.gpus)
+    """Describes each warp width that the wheels have code for, and that no test runs on.
+
+    Each vendor's code is compiled separately, so a test on one vendor's 32 lanes says nothing of another's.
+    """
+    tested = {_describe_warp(test.environment.gpu) for test in plan.tests if test.environment.gpu}
+    shipped = dict.fromkeys(map(_describe_warp, _served_gpus(plan)))
     return [warp for warp in shipped if warp and warp not in tested]
 
 
-def _warp(gpu: Gpu) -> str:
+def _served_gpus(plan: Plan) -> list[Gpu]:
+    """Returns the GPUs that any of the plan's wheels serves, without repeats."""
+    gpus: list[Gpu] = []
+    for wheel in plan.wheels:
+        gpus += wheel.gpus
+    return list(dict.fromkeys(gpus))
+
+
+def _describe_warp(gpu: Gpu) -> str:
+    """Returns a text such as `32 lanes on NVIDIA`, or "" if the GPU has no known warp width."""
     width = vendor_of_gpu(gpu).warp_width(gpu.architecture)
-    return f"{width} lanes on {catalogue().vendors[gpu.vendor].title}" if width else ""
+    if not width:
+        return ""
+    return f"{width} lanes on {catalogue().vendors[gpu.vendor].title}"
 
 
 def untested_builds(plan: Plan) -> list[str]:
-    """Return the cells with device code that no GPU test runs."""
-    tested = {(test.build.id, test.environment.toolkit) for test in plan.tests if test.environment.gpu}
-    with_code = (
-        (wheel, cell) for wheel in plan.wheels for cell in (wheel, *wheel.libraries, *wheel.parts) if cell.code
-    )
-    return [cell.id for wheel, cell in with_code if (wheel.id, cell.toolkit) not in tested]
+    """Returns the ids of the cells with device code that no GPU test runs."""
+    tested = set()
+    for test in plan.tests:
+        if test.environment.gpu:
+            tested.add((test.build.id, test.environment.toolkit))
+    untested = []
+    for wheel in plan.wheels:
+        for cell in (wheel, *wheel.libraries, *wheel.parts):
+            if cell.code and (wheel.id, cell.toolkit) not in tested:
+                untested.append(cell.id)
+    return untested

@@ -11,38 +11,44 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Platform, this_platform
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.toolkit import Toolkit
-from gpuwheel.toolkits.vendors import VENDORS
 from gpuwheel.wheels.config.decode import located
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.packages import Package, name_in, normalised
 from gpuwheel.wheels.config.schema import Settings
-from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
 from gpuwheel.wheels.plan.architectures import check_promise, device_code
 from gpuwheel.wheels.plan.cells import Abi, BuildCell, Coordinates, DeviceCode, Plan
+from gpuwheel.wheels.plan.naming import variant_mark
 from gpuwheel.wheels.plan.peers import with_cuda_peers
 from gpuwheel.wheels.plan.test_matrix import plan_tests
 
 
 def make_plan(config: Config) -> Plan:
+    """Returns every build and test that the table asks for. Raises InputError if they cannot keep its promise."""
     if not config.toolkits:
         raise InputError(
             "names no toolkit", where=config.where("cuda"), remedy='Add one, such as cuda = ["12.8", "13.0"].'
         )
+
     builds: list[BuildCell] = []
     for package in config.packages:
-        for cell in [_with_siblings(config, each, builds) for each in _cells_of(config, package, builds)]:
+        cells = [_with_siblings(config, cell, builds) for cell in _cells_of(config, package, builds)]
+        for cell in cells:
             builds += [*cell.parts, cell]
     if not builds:
         raise InputError("leaves nothing to build", where=config.where("skip"), remedy="Narrow its globs.")
-    return Plan(config, tuple(builds), *plan_tests(config, [cell for cell in builds if cell.kind == "wheel"]))
+
+    wheels = [cell for cell in builds if cell.kind == "wheel"]
+    tests, coverage = plan_tests(config, wheels)
+    return Plan(config, tuple(builds), tests, coverage)
 
 
 def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) -> Iterator[BuildCell]:
+    """Yields the build cells of one package. `earlier` holds those of the packages that build before it."""
     pure_id = package.id_of("wheel", Coordinates(None))
     settings = config.settings_for(pure_id)
-    is_guessed = settings.wheel.abi == "auto" and package.label and not settings.library
-    if settings.wheel.abi == "pure" or (is_guessed and not package.has_compiled_code()):
+    may_be_pure = settings.wheel.abi == "auto" and package.label and not settings.library
+    if settings.wheel.abi == "pure" or (may_be_pure and not package.has_compiled_code()):
         if any(cell.abi != "pure" and cell.package.label in package.declared_build_needs for cell in earlier):
             raise InputError(
                 f"{package.name} is built once for all platforms, but its build needs a compiled package",
@@ -53,31 +59,41 @@ def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) ->
             code = _run_time_code(config, settings)
             yield BuildCell(pure_id, "wheel", package, this_platform(), settings, "pure", run_time_code=code)
         return
+
     cells: list[BuildCell] = []
     for platform in config.platforms:
-        is_library = config.settings_for(package.id_of("wheel", Coordinates(platform))).library
-        cells += _with_fallbacks(list((_library_shape if is_library else _extension_shape)(config, package, platform)))
+        wheel_id = package.id_of("wheel", Coordinates(platform))
+        if config.settings_for(wheel_id).library:
+            on_platform = list(_library_shape(config, package, platform))
+        else:
+            on_platform = list(_extension_shape(config, package, platform))
+        cells += _with_fallbacks(on_platform)
     yield from with_cuda_peers(cells)
 
 
 def _with_fallbacks(cells: Sequence[BuildCell]) -> Iterator[BuildCell]:
-    """Mark the cell of each Python whose wheel goes to machines that no variant fits.
+    """Yields the cells, and marks the one for each Python whose wheel goes to machines that no variant fits.
 
-    It is that of the framework's newest release, which an installer would take, and of the toolkit with the oldest
+    It is the cell of the framework's newest release, which an installer would take, and of the toolkit with the oldest
     driver.
     """
 
     def rank(cell: BuildCell) -> tuple[object, ...]:
-        major, minor = parse_version(cell.framework.version) if cell.framework else (0, 0)
+        major, minor = 0, 0
+        if cell.framework:
+            major, minor = parse_version(cell.framework.version)
         return -major, -minor, cell.coordinates.toolkit_order
 
     for cell in cells:
-        rivals = [each for each in cells if each.is_variant and each.python == cell.python]
-        yield replace(cell, has_fallback=True) if cell.is_variant and cell is min(rivals, key=rank) else cell
+        candidates = [other for other in cells if other.is_variant and other.python == cell.python]
+        if cell.is_variant and cell is min(candidates, key=rank):
+            yield replace(cell, has_fallback=True)
+        else:
+            yield cell
 
 
 def _run_time_code(config: Config, settings: Settings) -> tuple[DeviceCode, ...]:
-    """Return what a pure package is promised to work with: each toolkit, with the GPUs that it supports."""
+    """Returns what a pure package is promised to work with: each toolkit, with the GPUs that it supports."""
     if not settings.gpus:
         return ()
     without_kernels = structs.replace(settings, kernels=False)
@@ -85,12 +101,16 @@ def _run_time_code(config: Config, settings: Settings) -> tuple[DeviceCode, ...]
 
 
 def _library_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
+    """Yields a platform's cells in the library shape: a library for each toolkit, then the wheel that holds them."""
     wheel_id = package.id_of("wheel", Coordinates(platform))
     if config.skips(wheel_id):
         return
     settings = config.settings_for(wheel_id)
     assert settings.library is not None
-    toolkits = [*([None] if settings.library.cpu else []), *_toolkits_on(config, platform)]
+
+    toolkits = _toolkits_on(config, platform)
+    if settings.library.cpu:
+        toolkits.insert(0, None)
     libraries = _cells(config, "library", package, Coordinates(platform), toolkits)
     if not libraries:
         raise InputError(
@@ -103,28 +123,18 @@ def _library_shape(config: Config, package: Package, platform: Platform) -> Iter
 
 
 def _extension_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
-    toolkits = _toolkits_on(config, platform) or [None]
-    releases: Sequence[FrameworkRelease | None] = _releases(config) or [None]
+    """Yields a platform's cells in the extension shape: a wheel for each Python, framework release and toolkit.
+
+    With `wheel.merge`, the toolkits' wheels become the parts of one cell.
+    """
+    releases: Sequence[FrameworkRelease | None] = config.framework_releases()
     settings = config.settings_for(package.id_of("wheel", Coordinates(platform)))
-    if settings.wheel.framework_abi == "stable" and _releases(config):
+    if not releases or settings.wheel.framework_abi == "stable":
         releases = [None]
+
     for python, release in itertools.product(config.pythons, releases):
         place = Coordinates(platform, python, str(release) if release else None)
-        usable = [toolkit for toolkit in toolkits if not release or _build_of(release, toolkit, platform)]
-        if release and not usable and not config.skips(_cell_id("wheel", package, place, toolkits[0])):
-            framework = release.framework
-            raise InputError(
-                f"{framework.title} {release.version} has no build for the major version of any toolkit in `cuda`",
-                where=config.where(framework.name),
-                remedy=f"Add one of {', '.join(framework.cuda_builds(release.version))} to `cuda`.",
-            )
-        cells = []
-        for bare in _cells(config, "wheel", package, place, usable):
-            build = _build_of(release, bare.code.toolkit if bare.code else None, platform) if release else None
-            cell = replace(
-                bare, python=python, framework=build, abi=_abi(bare), variant=_variant(config, bare, release)
-            )
-            cells.append(cell if release else _with_stable_framework(config, cell))
+        cells = _extension_wheels(config, package, place, release)
         merged_id = package.id_of("wheel", place)
         if not (cells and config.settings_for(merged_id).wheel.merge):
             yield from cells
@@ -132,31 +142,70 @@ def _extension_shape(config: Config, package: Package, platform: Platform) -> It
             yield _merged(config, merged_id, cells)
 
 
+def _extension_wheels(
+    config: Config, package: Package, place: Coordinates, release: FrameworkRelease | None
+) -> list[BuildCell]:
+    """Returns the cells for one Python and framework release: a wheel for each toolkit that the release supports."""
+    platform = place.platform
+    assert platform is not None
+    toolkits = _toolkits_on(config, platform) or [None]
+
+    usable = toolkits
+    if release:
+        usable = [toolkit for toolkit in toolkits if _build_of(release, toolkit, platform)]
+        if not usable and not config.skips(_cell_id("wheel", package, place, toolkits[0])):
+            framework = release.framework
+            raise InputError(
+                f"{framework.title} {release.version} has no build for the major version of any toolkit in `cuda`",
+                where=config.where(framework.name),
+                remedy=f"Add one of {', '.join(framework.cuda_builds(release.version))} to `cuda`.",
+            )
+
+    wheels = []
+    for cell in _cells(config, "wheel", package, place, usable):
+        wheel = replace(cell, python=place.python, abi=_abi(cell), variant=variant_mark(config, cell, release))
+        if release:
+            wheels.append(replace(wheel, framework=_build_of(release, _toolkit_of(cell), platform)))
+        else:
+            wheels.append(_with_stable_framework(config, wheel))
+    return wheels
+
+
+def _toolkit_of(cell: BuildCell) -> Toolkit | None:
+    return cell.code.toolkit if cell.code else None
+
+
 def _with_stable_framework(config: Config, cell: BuildCell) -> BuildCell:
-    """Give a cell the oldest listed release that has a build for its toolkit. Later ones keep its stable ABI."""
-    releases = sorted(_releases(config), key=lambda release: parse_version(release.version))
+    """Returns a cell with the oldest listed framework release that has a build for its toolkit.
+
+    Later releases keep that release's stable ABI, so the wheel works with them too.
+    """
+    releases = sorted(config.framework_releases(), key=lambda release: parse_version(release.version))
     if not releases:
         return cell
-    toolkit = cell.code.toolkit if cell.code else None
+    toolkit = _toolkit_of(cell)
     for release in releases:
         if build := _build_of(release, toolkit, cell.platform):
             return replace(cell, stable_framework=build)
+
     framework = releases[0].framework
+    target = toolkit.title if toolkit else cell.platform
     raise InputError(
-        f"no listed release of {framework.title} has a build for {toolkit.title if toolkit else cell.platform}",
+        f"no listed release of {framework.title} has a build for {target}",
         where=config.where(framework.name),
         remedy=f"Add one that has, or skip {cell.id}.",
     )
 
 
 def _merged(config: Config, cell_id: str, cells: Sequence[BuildCell]) -> BuildCell:
-    """Return the cell that makes one wheel of the wheels of several toolkits, which become its parts."""
+    """Returns the cell that makes one wheel of the wheels of several toolkits, which become its parts."""
     settings = config.settings_for(cell_id)
     parts = []
-    for cell in sorted(cells, key=lambda each: each.coordinates.toolkit_order):
+    for cell in sorted(cells, key=lambda part: part.coordinates.toolkit_order):
         # A user installs the runtime of one major version, so none can be required of all.
         wheel = structs.replace(cell.settings.wheel, merge=settings.wheel.merge, cuda_dependencies="extras")
         parts.append(replace(cell, kind="part", settings=structs.replace(cell.settings, wheel=wheel), variant=""))
+
     for one, other in itertools.combinations(parts, 2):
         if one.part_name == other.part_name:
             raise InputError(
@@ -164,22 +213,17 @@ def _merged(config: Config, cell_id: str, cells: Sequence[BuildCell]) -> BuildCe
                 where=config.where("wheel.merge"),
                 remedy="Name one toolkit of each major version, or skip the others for this package.",
             )
+
     merged = replace(parts[-1], id=cell_id, kind="wheel", settings=settings, code=None, parts=tuple(parts))
-    return replace(merged, variant=_variant(config, merged, merged.framework))
-
-
-def _releases(config: Config) -> list[FrameworkRelease]:
-    """Return the releases of frameworks that the table asks to build against."""
-    releases = []
-    for name, framework in FRAMEWORKS.items():
-        releases += [FrameworkRelease(framework, version) for version in config.table.versions(name)]
-    return releases
+    return replace(merged, variant=variant_mark(config, merged, merged.framework))
 
 
 def _build_of(release: FrameworkRelease, toolkit: Toolkit | None, platform: Platform) -> FrameworkRelease | None:
-    """Return the release with the index that has its build for a toolkit, or None if there is no such build."""
+    """Returns the release with the index that has its build for a toolkit, or None if there is no such build."""
     index = release.framework.index_for(release.version, toolkit, platform)
-    return None if index is None else replace(release, index=index)
+    if index is None:
+        return None
+    return replace(release, index=index)
 
 
 def _toolkits_on(config: Config, platform: Platform) -> list[Toolkit | None]:
@@ -193,7 +237,7 @@ def _cells(
     place: Coordinates,
     toolkits: Sequence[Toolkit | None],
 ) -> list[BuildCell]:
-    """Make one cell for each toolkit. Together they must keep the promise."""
+    """Returns a cell for each toolkit that is not skipped, and checks that together they keep the promise."""
     assert place.platform is not None
     cells = []
     for toolkit in toolkits:
@@ -213,76 +257,53 @@ def _cell_id(kind: Literal["library", "wheel"], package: Package, place: Coordin
 
 
 def _abi(cell: BuildCell) -> Abi:
-    if cell.settings.wheel.abi == "auto":
-        return "stable" if cell.package.declares_stable_abi else "python"
-    return "stable" if cell.settings.wheel.abi == "stable" else "python"
-
-
-def _variant(config: Config, cell: BuildCell, release: FrameworkRelease | None) -> str:
-    mark = _toolkit_mark(config, cell)
-    if (
-        release is None
-        or len(_releases(config)) == 1
-        or (cell.settings.wheel.naming == "variant" and cell.shipped_code)
-    ):
-        return mark
-    release_mark = str(release).replace(".", "")
-    if cell.settings.wheel.naming == "local":
-        return (mark or "+") + release_mark
-    return f"{mark}-{release_mark}"
-
-
-def _toolkit_mark(config: Config, cell: BuildCell) -> str:
-    naming = cell.settings.wheel.naming
-    if cell.code is None or naming == "plain" or (naming == "auto" and len(config.toolkits) == 1):
-        return ""
-    toolkit = cell.code.toolkit
-    if naming == "variant":
-        if toolkit.cuda is None:
-            raise InputError(
-                f"no installer can choose a variant for {toolkit.title}",
-                where=config.where("wheel.naming"),
-                remedy=f'In an override for "*-{toolkit.sdk}*", set wheel.naming = "suffix" or "local".',
-            )
-        return ""
-    vendor = VENDORS[toolkit.sdk]
-    (major, minor), stem = toolkit.numbers, vendor.abbreviation or vendor.sdk
-    if naming == "local":
-        return f"+{vendor.local_label(toolkit.version)}"
-    sharing_major = [each for each in config.toolkits if (each.sdk, each.numbers[0]) == (toolkit.sdk, major)]
-    return f"-{stem}{major}{minor}" if len(sharing_major) > 1 else f"-{stem}{major}"
+    """Says whether a compiled wheel serves every Python (`stable`) or only the one that builds it (`python`)."""
+    setting = cell.settings.wheel.abi
+    if setting == "stable" or (setting == "auto" and cell.package.declares_stable_abi):
+        return "stable"
+    return "python"
 
 
 def labels_to_build_with(config: Config, cell: BuildCell) -> list[str]:
-    """Return the labels of the packages that a cell's build may install, directly or as a dependency of another."""
+    """Returns the labels of the packages that a cell's build may install, directly or as a dependency of another."""
     in_table = set(map(name_in, cell.settings.build.requires))
-    named = [package.label for package in config.packages if normalised(package.name or "") in in_table]
+    named = []
+    for package in config.packages:
+        if normalised(package.name or "") in in_table:
+            named.append(package.label)
     return config.with_run_needs([*cell.package.build_needs, *named])
 
 
 def _with_siblings(config: Config, cell: BuildCell, earlier: Sequence[BuildCell]) -> BuildCell:
-    """Give a cell the wheels of earlier packages that it may need, except those that the table takes from elsewhere."""
-    package = cell.package
+    """Returns a cell with `siblings` set to the wheels of earlier packages that it may need.
+
+    Packages that the table takes from an index or from another branch are left out.
+    """
     if cell.kind == "library":
         return cell
     if cell.parts:
         parts = tuple(_with_siblings(config, part, earlier) for part in cell.parts)
-        of_parts = {sibling.id: sibling for part in parts for sibling in part.siblings}
-        return replace(cell, parts=parts, siblings=tuple(of_parts.values()))
-    needed = config.with_run_needs([*labels_to_build_with(config, cell), *package.run_needs])
+        siblings_by_id = {}
+        for part in parts:
+            for sibling in part.siblings:
+                siblings_by_id[sibling.id] = sibling
+        return replace(cell, parts=parts, siblings=tuple(siblings_by_id.values()))
+
+    needed = config.with_run_needs([*labels_to_build_with(config, cell), *cell.package.run_needs])
+    python = cell.python or config.pythons[0]
     siblings = []
     for other in config.packages:
         if other.label not in needed or normalised(other.name or "") in cell.outside_siblings:
             continue
-        wheels = [each for each in earlier if each.kind == "wheel" and each.package == other]
-        python = cell.python or config.pythons[0]
-        fitting = [each for each in wheels if each.suits(cell.platform, python, cell.toolkit, cell.framework)]
-        if other.label in package.declared_build_needs and not fitting:
+        wheels = [build for build in earlier if build.kind == "wheel" and build.package == other]
+        fitting = [wheel for wheel in wheels if wheel.suits(cell.platform, python, cell.toolkit, cell.framework)]
+        if other.label in cell.package.declared_build_needs and not fitting:
             raise InputError(
                 f"{cell.id} needs a wheel of {other.label} to build, and none is planned for it",
                 where=config.where("skip"),
                 remedy="Skip both, or neither, or take that package from elsewhere with `siblings`.",
             )
         # A pure wheel is built before all that are not, even if it needs them in order to run.
-        siblings += [each for each in fitting[:1] if cell.abi != "pure" or each.abi == "pure"]
+        if fitting and (cell.abi != "pure" or fitting[0].abi == "pure"):
+            siblings.append(fitting[0])
     return replace(cell, siblings=tuple(siblings))

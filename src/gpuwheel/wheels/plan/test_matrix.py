@@ -1,11 +1,10 @@
-"""Which tests run: one on the CPU for each wheel and Python, and the rows of the test matrix on GPUs."""
+"""Plans the tests: one on the CPU for each wheel and Python, and the rows of the test matrix on GPUs."""
 
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import get_args
 
 from msgspec import structs
 
@@ -13,292 +12,327 @@ from gpuwheel.core import limits
 from gpuwheel.core.errors import InputError, suggest
 from gpuwheel.core.platforms import Platform, Python
 from gpuwheel.gpus.cuda import parse_version
-from gpuwheel.toolkits.toolkit import SDKS, Toolkit
+from gpuwheel.toolkits.toolkit import SDKS, SdkName
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.matrix import Axes, MatrixTable
-from gpuwheel.wheels.config.matrix_keys import SanitizerTool
 from gpuwheel.wheels.config.schema import TestSettings
 from gpuwheel.wheels.config.siblings import outside_siblings
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.frameworks.protocol import FrameworkRelease
-from gpuwheel.wheels.plan.cells import BuildCell, DeviceCode, PairCoverage, TestCell, TestEnvironment
-from gpuwheel.wheels.plan.cover import Row, combinations_in, cover, varying_axes
+from gpuwheel.wheels.plan.cells import BuildCell, PairCoverage, TestCell, TestEnvironment
+from gpuwheel.wheels.plan.cover import Combination, Row, combinations_in, cover, varying_axes
+from gpuwheel.wheels.plan.test_rows import RowResolver, UnrunnableRowError
 
 _STRENGTHS = {"each": 1, "pairwise": 2}
+"""For each way of selecting rows, the size of the combinations of values that it has to cover."""
 
 
 def plan_tests(config: Config, wheels: Sequence[BuildCell]) -> tuple[tuple[TestCell, ...], tuple[PairCoverage, ...]]:
+    """Returns the tests of all wheels, and the pair coverage of each package and platform that has GPU tests."""
     table = MatrixTable.read(config)
     tests: list[TestCell] = []
     coverage = []
-    refusals: dict[int, str] = {}
-    placed: set[int] = set()
-    for package, platform in itertools.product(config.packages, config.platforms):
-        own = [cell for cell in wheels if cell.package == package and cell.suits(platform, None, None)]
-        matrix = _Matrix(config, table, platform, own)
-        given = []
-        for index, row in enumerate(table.rows):
-            if row.get("platform", platform.name) == platform.name:
-                found = matrix.complete(row)
-                if isinstance(found, str):
-                    refusals.setdefault(index, found)
-                else:
-                    given.append(found)
-                    placed.add(index)
-        on_gpus, pairs = matrix.select(given, package.id_of("test", platform))
-        tests += [*matrix.cpu_tests(), *on_gpus]
-        coverage += [pairs] if on_gpus else []
+    # A listed row is a mistake only if it can run for no package on any platform.
+    runnable: set[int] = set()
+    reasons: dict[int, str] = {}
 
-    for index in sorted(set(range(len(table.rows))) - placed):
-        raise InputError(
-            f"cannot run: {refusals.get(index, 'its platform is not in `platforms`')}",
-            where=config.where(f"test-matrix.rows[{index}]"),
-            remedy="Change or remove the row.",
-        )
-    _check_used(config, table, tests)
+    for package, platform in itertools.product(config.packages, config.platforms):
+        own_wheels = [cell for cell in wheels if cell.package == package and cell.suits(platform, None, None)]
+        matrix = _Matrix(config, table, platform, own_wheels)
+        listed_rows = []
+        for index, row in enumerate(table.rows):
+            if row.get("platform", platform.name) != platform.name:
+                continue
+            try:
+                listed_rows.append(matrix.complete(row))
+            except UnrunnableRowError as error:
+                reasons.setdefault(index, str(error))
+            else:
+                runnable.add(index)
+
+        gpu_tests, pairs = matrix.gpu_tests(listed_rows, package.id_of("test", platform))
+        tests += [*matrix.cpu_tests(), *gpu_tests]
+        if gpu_tests:
+            coverage.append(pairs)
+
+    for index in range(len(table.rows)):
+        if index not in runnable:
+            reason = reasons.get(index, "its platform is not in `platforms`")
+            where = config.where(f"test-matrix.rows[{index}]")
+            raise InputError(f"cannot run: {reason}", where=where, remedy="Change or remove the row.")
+    _check_values_are_used(config, table, tests)
     _check_selections(config, tests)
     return tuple(tests), tuple(coverage)
 
 
 def settings_of_test(config: Config, wheel_id: str, test_id: str) -> TestSettings:
-    """Return a test's settings, with the overrides that select it or its wheel. One that is skipped has no command."""
+    """Returns a test's settings, with the overrides that select it or its wheel. One that is skipped has no command."""
     if config.skips(test_id):
         return TestSettings()
     return config.settings_for(wheel_id, test_id).test
 
 
 def is_worth_running(settings: TestSettings, environment: TestEnvironment) -> bool:
-    """Say whether there is a command, and a device if the command needs one."""
+    """Says whether there is a command, and a device if the command needs one."""
     has_device = environment.gpu is not None or environment.is_on_cpu_device
     return bool(settings.command) and (has_device or not settings.needs_gpu)
 
 
 class _Matrix:
-    """The tests of one package on one platform."""
+    """The test matrix of one package on one platform."""
 
     def __init__(self, config: Config, table: MatrixTable, platform: Platform, wheels: Sequence[BuildCell]) -> None:
-        self._config, self._table, self._platform, self._wheels = config, table, platform, wheels
-        self._code = {cell.id: self._code_to_test(cell) for cell in wheels}
+        self._config = config
+        self._table = table
+        self._platform = platform
+        self._wheels = wheels
+        self._resolver = RowResolver(config, table, platform, wheels)
         self._tests: dict[Row, TestCell] = {}
 
     def cpu_tests(self) -> Iterator[TestCell]:
-        first_values = tuple((axis, values[0]) for axis, values in self._table.own_axes.items())
+        """Yields the tests that need no GPU, for each wheel and each Python that it installs on."""
         written = self._config.table.test_matrix
-        for cell, python in itertools.product(self._wheels, self._config.pythons):
-            plain = TestEnvironment(self._platform, python, cell.toolkit, framework=cell.framework, axes=first_values)
-            with_each_toolkit = [replace(plain, toolkit=str(code.toolkit)) for code in cell.shipped_code]
-            on_cpu_devices = [each for each in with_each_toolkit if each.is_on_cpu_device]
-            for environment in dict.fromkeys([*self._with_releases(cell, plain), *on_cpu_devices]):
-                if cell.python in (None, python) and self._is_wanted(test := self._test(cell, environment)):
+        for wheel, python in itertools.product(self._wheels, self._config.pythons):
+            if wheel.python not in (None, python):
+                continue
+            for environment in self._cpu_environments(wheel, python):
+                test = self._make_test(wheel, environment)
+                if is_worth_running(test.settings, environment):
                     yield replace(
                         test,
-                        on_pull_requests=not _takes_out(written.pull_request, test.id),
-                        on_pushes=not _takes_out(written.push, test.id),
+                        on_pull_requests=not _is_deselected(test.id, written.pull_request),
+                        on_pushes=not _is_deselected(test.id, written.push),
                     )
 
-    def _with_releases(self, cell: BuildCell, on_cpu: TestEnvironment) -> list[TestEnvironment]:
-        """Return an environment on the CPU for each release of a framework that is to be tested and is not excluded."""
-        releases = [
-            FrameworkRelease(framework, version)
-            for name, framework in FRAMEWORKS.items()
-            for version in self._releases_on_axis(name)
-        ]
+    def _cpu_environments(self, wheel: BuildCell, python: Python) -> list[TestEnvironment]:
+        """Returns a wheel's environments without a GPU: one for each framework release, and one for each CPU device."""
+        first_values = tuple((axis, values[0]) for axis, values in self._table.own_axes.items())
+        plain = TestEnvironment(self._platform, python, wheel.toolkit, framework=wheel.framework, axes=first_values)
+        environments = self._with_releases(wheel, plain)
+        for code in wheel.shipped_code:
+            with_toolkit = replace(plain, toolkit=str(code.toolkit))
+            if with_toolkit.is_on_cpu_device:
+                environments.append(with_toolkit)
+        return list(dict.fromkeys(environments))
+
+    def _with_releases(self, wheel: BuildCell, on_cpu: TestEnvironment) -> list[TestEnvironment]:
+        """Returns a copy of `on_cpu` for each framework release that is to be tested and is not excluded."""
+        releases = []
+        for name, framework in FRAMEWORKS.items():
+            for version in self._releases_on_axis(name):
+                releases.append(FrameworkRelease(framework, version))
         if on_cpu.framework or not releases:
             return [on_cpu]
-        python = ("python", str(on_cpu.python))
-        kept = [each for each in releases if not self._is_excluded((python, (each.name, each.version)))]
-        if oldest := cell.stable_framework:
-            kept = [each for each in kept if parse_version(each.version) >= parse_version(oldest.version)]
-        return [replace(on_cpu, framework=release) for release in kept]
 
-    def complete(self, given: Mapping[str, str]) -> Row | str:
-        """Return the first row that has some values, or else why there is none."""
-        refusal = "the platform has no wheel for its toolkit"
+        oldest = wheel.stable_framework
+        environments = []
+        for release in releases:
+            row = (("python", str(on_cpu.python)), (release.name, release.version))
+            is_too_old = oldest is not None and parse_version(release.version) < parse_version(oldest.version)
+            if not is_too_old and not self._is_excluded(row):
+                environments.append(replace(on_cpu, framework=release))
+        return environments
+
+    def complete(self, given: Mapping[str, str]) -> Row:
+        """Fills in the axes that a listed row leaves out, with the first values that can run.
+
+        Raises UnrunnableRowError, with the reason of the last attempt, if no values can.
+        """
         if "driver-mode" in given and self._platform.system != "windows":
-            return "only Windows has driver modes"
-        named = [sdk for sdk in SDKS if sdk in given]
-        for axes in self._axes(()):
-            if all(sdk in axes for sdk in named):
-                narrowed = axes | {axis: (value,) for axis, value in given.items() if axis != "platform"}
-                for row in self._product(narrowed):
-                    if not (refusal := self._refusal(row)):
-                        return row
-        return refusal
+            raise UnrunnableRowError("only Windows has driver modes")
 
-    def select(self, given: Sequence[Row], name: str) -> tuple[list[TestCell], PairCoverage]:
-        given = [row for row in dict.fromkeys(given) if self._is_wanted(self._tests[row])]
-        listed = given if self._table.select == "rows" else ()
-        possible = (row for axes in self._axes(listed) for row in self._product(axes) if not self._is_excluded(row))
-        allowed = [row for row in possible if not self._refusal(row) and self._is_wanted(self._tests[row])]
-        if strength := _STRENGTHS.get(self._table.select):
-            order = {row: index for index, row in enumerate(allowed)}
-            chosen = sorted(cover(allowed, strength, given), key=lambda row: order.get(row, -1))
+        named_sdks = given.keys() & SDKS
+        fixed_axes = {axis: (value,) for axis, value in given.items() if axis != "platform"}
+        failure = UnrunnableRowError("the platform has no wheel for its toolkit")
+        for axes in self._axes_of_each_sdk(()):
+            if not named_sdks.issubset(axes):
+                continue
+            for row in self._product(axes | fixed_axes):
+                try:
+                    self._test_of(row)
+                except UnrunnableRowError as error:
+                    failure = error
+                else:
+                    return row
+        raise failure
+
+    def gpu_tests(self, listed_rows: Sequence[Row], name: str) -> tuple[list[TestCell], PairCoverage]:
+        """Returns the GPU tests that `select` chooses, the listed rows among them, and the pairs that they cover."""
+        listed_rows = [row for row in dict.fromkeys(listed_rows) if self._can_run(row)]
+        if self._table.select == "rows":
+            allowed = self._allowed_rows(listed_rows)
+            chosen = listed_rows
+        elif self._table.select == "all":
+            allowed = self._allowed_rows(())
+            chosen = list(dict.fromkeys([*listed_rows, *allowed]))
         else:
-            chosen = given if self._table.select == "rows" else list(dict.fromkeys([*given, *allowed]))
+            allowed = self._allowed_rows(())
+            positions = {row: index for index, row in enumerate(allowed)}
+            chosen = cover(allowed, _STRENGTHS[self._table.select], listed_rows)
+            chosen.sort(key=lambda row: positions.get(row, -1))
 
         written = self._config.table.test_matrix
-        for_pull_requests, for_pushes = self._tier(written.pull_request, chosen), self._tier(written.push, chosen)
-        tests = [
-            replace(self._tests[row], on_pull_requests=row in for_pull_requests, on_pushes=row in for_pushes)
-            for row in chosen
-        ]
-        axes = varying_axes(allowed)
-        pairs = {pair for row in allowed for pair in combinations_in(row, axes, 2) if len(pair) == 2}
-        missing = pairs.difference(*(combinations_in(row, axes, 2) for row in chosen))
-        texts = (" with ".join(f"{axis} {value}" for axis, value in pair) for pair in sorted(missing))
-        return tests, PairCoverage(name, len(tests), len(pairs), tuple(texts))
+        for_pull_requests = self._rows_of_tier(written.pull_request, chosen)
+        for_pushes = self._rows_of_tier(written.push, chosen)
+        tests = []
+        for row in chosen:
+            test = self._test_of(row)
+            tests.append(replace(test, on_pull_requests=row in for_pull_requests, on_pushes=row in for_pushes))
+        return tests, _pair_coverage(name, allowed, chosen)
 
-    def _tier(self, words: Sequence[str], chosen: Sequence[Row]) -> set[Row]:
-        """Return the rows that one kind of event runs. If `words` only take tests out, they start from all."""
-        chosen = [row for row in chosen if not _takes_out(words, self._tests[row].id)]
+    def _allowed_rows(self, listed_rows: Sequence[Row]) -> list[Row]:
+        """Returns every combination of the axes' values that can run and is not excluded."""
+        allowed = []
+        for axes in self._axes_of_each_sdk(listed_rows):
+            for row in self._product(axes):
+                if not self._is_excluded(row) and self._can_run(row):
+                    allowed.append(row)
+        return allowed
+
+    def _rows_of_tier(self, words: Sequence[str], chosen: Sequence[Row]) -> set[Row]:
+        """Returns the rows that one kind of event runs, given the value of `pull-request` or `push`.
+
+        If all of `words` start with `!`, the event runs every row that they do not remove.
+        """
+        remaining = [row for row in chosen if not _is_deselected(self._test_of(row).id, words)]
         if words and all(word.startswith("!") for word in words):
-            return set(chosen)
+            return set(remaining)
+
         rows: set[Row] = set()
         for word in words:
             if word in _STRENGTHS:
-                rows.update(cover(chosen, _STRENGTHS[word]))
+                rows.update(cover(remaining, _STRENGTHS[word]))
+            elif word == "all":
+                rows.update(remaining)
             else:
-                rows.update(row for row in chosen if word == "all" or fnmatchcase(self._tests[row].id, word))
+                rows.update(row for row in remaining if fnmatchcase(self._test_of(row).id, word))
         return rows
 
-    def _code_to_test(self, cell: BuildCell) -> Sequence[DeviceCode]:
-        return [code for code in cell.promised_code if code.toolkit.exists_for(self._platform)]
-
     def _releases_on_axis(self, name: str) -> tuple[str, ...]:
-        """Return the releases of a framework that the table asks to test with, in wheels not built against one."""
-        serve_all = all(cell.abi == "pure" or cell.stable_framework for cell in self._wheels)
-        return self._table.axes.get(name) or (self._config.table.versions(name) if serve_all else ())
+        """Returns the releases of a framework to test with, for wheels that are not tied to one release."""
+        if listed := self._table.axes.get(name):
+            return listed
+        if all(wheel.abi == "pure" or wheel.stable_framework for wheel in self._wheels):
+            return self._config.table.versions(name)
+        return ()
 
-    def _pythons(self) -> tuple[str, ...]:
-        return self._table.axes.get("python") or tuple(map(str, self._config.pythons))
+    def _axes_of_each_sdk(self, rows: Sequence[Row]) -> Iterator[Axes]:
+        """Yields the axes of each SDK that the wheels use.
 
-    def _axes(self, rows: Sequence[Row]) -> Iterator[Axes]:
-        """Yield the axes of each back end. One that the table does not list has the values of `rows`, if any."""
-        table, codes = self._table, [code for each in self._code.values() for code in each]
-        for sdk in dict.fromkeys(code.toolkit.sdk for code in codes):
-            own = [code for code in codes if code.toolkit.sdk == sdk]
-            usual: Axes = {"python": self._pythons(), sdk: tuple(code.toolkit.version for code in own)}
-            for release in (cell.framework for cell in self._wheels if cell.framework):
-                usual[release.name] = (*usual.get(release.name, ()), release.version)
-            for name in FRAMEWORKS:
-                usual.setdefault(name, self._releases_on_axis(name) or ("",))
-            usual |= {"source": ("wheels",)} if sdk == "cuda" else {}
-            usual |= {"gpu": tuple(gpu.name for code in own for gpu in code.gpus), "gpu-count": ("1",)}
-            usual |= {"driver-mode": ("",)} if (sdk, self._platform.system) == ("cuda", "windows") else {}
-            usual |= {"sanitizer": ("none",)} if sdk == "cuda" else {}
+        An axis has the values that the table lists for it, or else those that it has in `rows`, or else its defaults.
+        """
+        table = self._table
+        sdks = dict.fromkeys(code.toolkit.sdk for _, code in self._resolver.candidates)
+        for sdk in sdks:
             axes = {}
-            for axis, values in (usual | table.own_axes).items():
-                in_rows = [value for row in rows for name, value in row if name == axis]
+            for axis, defaults in (self._default_axes(sdk) | table.own_axes).items():
                 listed = table.axes.get(axis) or table.own_axes.get(axis)
-                axes[axis] = tuple(dict.fromkeys(listed or in_rows or values))
+                values = listed or _values_on_axis(rows, axis) or defaults
+                axes[axis] = tuple(dict.fromkeys(values))
             yield axes
 
+    def _default_axes(self, sdk: SdkName) -> Axes:
+        """Returns the built-in axes of one SDK, with the values that follow from the wheels. "" stands for none."""
+        versions = []
+        gpu_names = []
+        for _, code in self._resolver.candidates:
+            if code.toolkit.sdk == sdk:
+                versions.append(code.toolkit.version)
+                gpu_names += [gpu.name for gpu in code.gpus]
+
+        axes: Axes = {"python": tuple(map(str, self._config.pythons)), sdk: tuple(versions)}
+        for wheel in self._wheels:
+            if release := wheel.framework:
+                axes[release.name] = (*axes.get(release.name, ()), release.version)
+        for name in FRAMEWORKS:
+            axes.setdefault(name, self._releases_on_axis(name) or ("",))
+
+        # The order of the axes decides the order of the tests.
+        if sdk == "cuda":
+            axes["source"] = ("wheels",)
+        axes["gpu"] = tuple(gpu_names)
+        axes["gpu-count"] = ("1",)
+        if sdk == "cuda":
+            if self._platform.system == "windows":
+                axes["driver-mode"] = ("",)
+            axes["sanitizer"] = ("none",)
+        return axes
+
     def _product(self, axes: Axes) -> Iterator[Row]:
-        if (size := math.prod(map(len, axes.values()))) > limits.TEST_COMBINATIONS:
+        """Returns every combination of the axes' values. Raises InputError if there are too many."""
+        size = math.prod(map(len, axes.values()))
+        if size > limits.TEST_COMBINATIONS:
             raise InputError(
                 f"has {size:,} combinations, and at most {limits.TEST_COMBINATIONS:,} are considered",
                 where=self._config.where("test-matrix"),
                 remedy="Drop an axis, or some of its values.",
             )
-        return itertools.product(*([(axis, value) for value in values] for axis, values in axes.items()))
+        columns = []
+        for axis, values in axes.items():
+            columns.append([(axis, value) for value in values])
+        return itertools.product(*columns)
 
     def _is_excluded(self, row: Row) -> bool:
+        """Says whether a row has all the values of any entry of `exclude`."""
         values = {*row, ("platform", self._platform.name)}
         return any(values.issuperset(excluded.items()) for excluded in self._table.exclude)
 
-    def _test(self, cell: BuildCell, environment: TestEnvironment) -> TestCell:
-        test_id = cell.package.id_of("test", environment.name)
-        settings = settings_of_test(self._config, cell.id, test_id)
-        if environment.sanitizer:
-            settings = structs.replace(settings, sanitizer=environment.sanitizer)
-        siblings = outside_siblings(self._config.settings_for(cell.id, test_id).siblings)
-        return TestCell(cell, environment, settings, outside_siblings=siblings)
-
-    def _is_wanted(self, test: TestCell) -> bool:
+    def _can_run(self, row: Row) -> bool:
+        """Says whether a wheel fits a row, and its test has a command to run."""
+        try:
+            test = self._test_of(row)
+        except UnrunnableRowError:
+            return False
         return is_worth_running(test.settings, test.environment)
 
-    def _sanitizer_in(self, row: Mapping[str, str]) -> SanitizerTool | None:
-        if "sanitizer" in self._table.own_axes:
-            return None
-        return next((tool for tool in get_args(SanitizerTool) if tool == row.get("sanitizer")), None)
+    def _test_of(self, row: Row) -> TestCell:
+        """Returns the test of a complete row. Raises UnrunnableRowError if no wheel fits it."""
+        if row not in self._tests:
+            wheel, environment = self._resolver.resolve(row)
+            self._tests[row] = self._make_test(wheel, environment)
+        return self._tests[row]
 
-    def _refusal(self, row: Row) -> str:
-        """Say why a row cannot run. If it can, remember its test."""
-        values = dict(row)
-        python, gpu = Python.parse(values["python"]), self._config.gpu(values["gpu"])
-        runtime = next(Toolkit(sdk, values[sdk]) for sdk in SDKS if sdk in values)
-        if gpu.vendor != runtime.vendor or (runtime.cuda and gpu.capability < min(runtime.cuda.capabilities)):
-            return f"{runtime.title} does not run on {gpu.name}"
-        sanitizer = self._sanitizer_in(values)
-        if sanitizer and not runtime.cuda:
-            return "compute-sanitizer works only on NVIDIA GPUs"
-        offered = [
-            (cell, code)
-            for cell in self._wheels
-            for code in self._code[cell.id]
-            if cell.suits(self._platform, python, None) and _has_release(cell, values) and _runs_with(code, runtime)
-        ]
-        serving = [
-            (cell, code) for cell, code in offered if any(each.architecture == gpu.architecture for each in code.gpus)
-        ]
-        if not serving:
-            return f"no wheel for Python {python} runs with {runtime.title}" + (f" on {gpu.name}" if offered else "")
-        # The newest that is not newer than the runtime, or else the oldest.
-        older = [each for each in serving if each[1].toolkit.numbers <= runtime.numbers]
-        cell, code = max(older, key=lambda each: each[1].toolkit.numbers) if older else serving[0]
-        release = cell.framework or _release_in(
-            {axis: value for axis, value in row if axis not in self._table.own_axes}
-        )
-        if release and not cell.framework:
-            index = release.framework.index_for(release.version, runtime, self._platform, exact=True)
-            if index is None:
-                return f"{release.framework.title} {release.version} has no build for {runtime.title}"
-            release = replace(release, index=index)
-        is_named = "cuda" in self._table.axes or any("cuda" in each for each in self._table.rows)
-        environment = TestEnvironment(
-            self._platform,
-            python,
-            str(code.toolkit),
-            gpu,
-            runtime=runtime.version if runtime.cuda and is_named else None,
-            source=values.get("source", "wheels"),
-            gpu_count=int(values["gpu-count"]),
-            driver_mode=values.get("driver-mode") or None,
-            sanitizer=sanitizer,
-            framework=release,
-            axes=tuple((axis, values[axis]) for axis in self._table.own_axes),
-        )
-        self._tests[row] = self._test(cell, environment)
-        return ""
+    def _make_test(self, wheel: BuildCell, environment: TestEnvironment) -> TestCell:
+        """Returns the test of a wheel in an environment, with the overrides that select either applied."""
+        test_id = wheel.package.id_of("test", environment.name)
+        settings = settings_of_test(self._config, wheel.id, test_id)
+        if environment.sanitizer:
+            settings = structs.replace(settings, sanitizer=environment.sanitizer)
+        siblings = outside_siblings(self._config.settings_for(wheel.id, test_id).siblings)
+        return TestCell(wheel, environment, settings, outside_siblings=siblings)
 
 
-def _takes_out(words: Sequence[str], test_id: str) -> bool:
+def _is_deselected(test_id: str, words: Sequence[str]) -> bool:
+    """Says whether a `!GLOB` among the words of `pull-request` or `push` matches a test."""
     return any(word.startswith("!") and fnmatchcase(test_id, word[1:]) for word in words)
 
 
-def _release_in(row: Mapping[str, str]) -> FrameworkRelease | None:
-    for name, framework in FRAMEWORKS.items():
-        if row.get(name):
-            return FrameworkRelease(framework, row[name])
-    return None
+def _values_on_axis(rows: Sequence[Row], axis: str) -> list[str]:
+    return [value for name, value in itertools.chain.from_iterable(rows) if name == axis]
 
 
-def _has_release(cell: BuildCell, row: Mapping[str, str]) -> bool:
-    """Say whether a wheel is built against the framework's release that a row names, if it names one."""
-    release = cell.framework
-    return release is None or row.get(release.name, release.version) == release.version
+def _pair_coverage(name: str, allowed: Sequence[Row], chosen: Sequence[Row]) -> PairCoverage:
+    """Counts the pairs of values in the allowed rows, and describes those that no chosen row has."""
+    axes = varying_axes(allowed)
+    possible: set[Combination] = set()
+    for row in allowed:
+        possible.update(pair for pair in combinations_in(row, axes, 2) if len(pair) == 2)
+
+    missing = set(possible)
+    for row in chosen:
+        missing -= combinations_in(row, axes, 2)
+
+    descriptions = []
+    for (axis, value), (other_axis, other_value) in sorted(missing):
+        descriptions.append(f"{axis} {value} with {other_axis} {other_value}")
+    return PairCoverage(name, len(chosen), len(possible), tuple(descriptions))
 
 
-def _runs_with(code: DeviceCode, runtime: Toolkit) -> bool:
-    """CUDA code runs with later runtimes of its major version. Bindings without kernels run with any."""
-    built = code.toolkit
-    if not (built.cuda and runtime.cuda):
-        return built == runtime
-    return not code.reasons or (built.cuda.major == runtime.cuda.major and built.cuda <= runtime.cuda)
+def _check_values_are_used(config: Config, table: MatrixTable, tests: Sequence[TestCell]) -> None:
+    """Refuses a listed Python, CUDA version or GPU that no test uses and that `exclude` does not mention.
 
-
-def _check_used(config: Config, table: MatrixTable, tests: Sequence[TestCell]) -> None:
-    """A value that no row can have is a mistake, unless nothing is tested on a GPU at all."""
+    Nothing is checked if only the listed rows run, or if there is no test at all.
+    """
     rows = [test.environment for test in tests if test.environment.gpu]
     if table.select == "rows" or not (tests or config.table.test.command):
         return
@@ -319,14 +353,17 @@ def _check_used(config: Config, table: MatrixTable, tests: Sequence[TestCell]) -
 
 
 def _check_selections(config: Config, tests: Sequence[TestCell]) -> None:
-    """A slip here would leave GPUs untested without a word."""
+    """Refuses a word of `pull-request` or `push` that selects no test. A typo would silently leave GPUs untested."""
     words = ("all", *_STRENGTHS)
     on_gpus = [test for test in tests if test.environment.gpu]
     written = config.table.test_matrix
     for key, tier in (("pull-request", written.pull_request), ("push", written.push)):
         for word in tier:
+            if word in words:
+                continue
+            # A glob can remove tests on the CPU too, but selects only among those on GPUs.
             candidates = tests if word.startswith("!") else on_gpus
-            if word not in words and not any(fnmatchcase(test.id, word.removeprefix("!")) for test in candidates):
+            if not any(fnmatchcase(test.id, word.removeprefix("!")) for test in candidates):
                 advice = "Write all, pairwise, each, globs of test ids, or [] for no test."
                 raise InputError(
                     f"{word!r} selects no test",
