@@ -39,9 +39,11 @@ def test_cuda_libraries_are_found_in_sources_and_build_files(tmp_path):
         "tests/test_it.py": A_TEST,
     }
     found = gpuwheel("-C", make_project(tmp_path, None, files=files), "init", "--json", "--gpu", "L4").json
-    assert (found["build_system"], found["cuda_sources"]) == ("cmake", ["kernel.cu"])
+    assert found["build_system"] == "cmake"
+    assert found["cuda_sources"] == ["kernel.cu"]
     table = table_of(tmp_path)
-    assert (table["gpus"], table["toolchain"]["libraries"]) == (["L4"], ["cublas", "cufft"])
+    assert table["gpus"] == ["L4"]
+    assert table["toolchain"]["libraries"] == ["cublas", "cufft"]
     assert table["toolchain"]["packages"] == ["libcufft-static"]
     assert table["test"]["command"] == "pytest {project}/tests"
 
@@ -77,7 +79,8 @@ test-extras = "plot"
 linux.test-command = "pytest -n 2 {package}/checks"
 """
     table = proposed(make_project(tmp_path, files={"pyproject.toml": pyproject(None) + text, "checks/a.py": ""}))
-    assert (table["python"], table["build"]) == (["3.11", "3.13"], {"env": {"FAST": 'a "b"'}})
+    assert table["python"] == ["3.11", "3.13"]
+    assert table["build"] == {"env": {"FAST": 'a "b"'}}
     assert table["test"]["command"] == "pytest -n 2 {project}/checks"
     assert table["test"]["requires"] == [".[plot]", "numpy", "-r needs.txt", "pytest", "pytest-xdist"]
 
@@ -97,7 +100,8 @@ def test_code_that_is_never_built_counts_for_nothing(tmp_path):
         "setup.py": "from setuptools import setup, find_packages\nsetup(packages=find_packages(exclude=['tests']))",
     }
     table = proposed(write_files(tmp_path, files))
-    assert (table["wheel"], table["kernels"]) == ({"abi": "pure"}, False)
+    assert table["wheel"] == {"abi": "pure"}
+    assert table["kernels"] is False
     assert table.keys().isdisjoint({"torch", "toolchain", "build"})
 
     cmake = {"CMakeLists.txt": CMAKE + "add_subdirectory(tests)"}
@@ -115,7 +119,8 @@ def test_code_that_is_never_built_counts_for_nothing(tmp_path):
 )
 def test_kernels_count_if_the_build_compiles_them(tmp_path, files, kind):
     found = gpuwheel("-C", make_project(tmp_path, None, files=files), "init", "--dry-run", "--json").json
-    assert (found["kind"], "kernels = false" in found["table"]) == (kind, kind != "kernels")
+    assert found["kind"] == kind
+    assert ("kernels = false" in found["table"]) == (kind != "kernels")
 
 
 @pytest.mark.parametrize(
@@ -186,7 +191,8 @@ def test_cuda_13_is_left_out_for_code_that_uses_what_it_has_removed(tmp_path, gu
 def test_a_jax_extension_gets_the_plugin_for_its_tests(tmp_path):
     cmake = CMAKE + 'execute_process(COMMAND python -c "import jax; print(jax.ffi.include_dir())")'
     table = proposed(make_project(tmp_path, None, files={"CMakeLists.txt": cmake, "tests/test_it.py": A_TEST}))
-    assert (table["cuda"], table["build"]["requires"]) == (["13.0"], ["jax"])
+    assert table["cuda"] == ["13.0"]
+    assert table["build"]["requires"] == ["jax"]
     assert table["test"]["requires"] == ["pytest", "jax[cuda{cuda-major}]"]
 
 
@@ -236,7 +242,9 @@ def test_a_torch_extension_gets_a_torch_and_a_toolkit_that_fit(tmp_path, pin, op
     write_files(tmp_path, {"setup.py": setup, "a.cu": kernel(), "third_party/CMakeLists.txt": ""})
     assert gpuwheel("-C", tmp_path, "init", "--json", *options).json["build_system"] == "torch"
     table = table_of(tmp_path)
-    assert (table["torch"], table["cuda"], table.get("kernels", True)) == (torch, cuda, True)
+    assert table["torch"] == torch
+    assert table["cuda"] == cuda
+    assert table.get("kernels", True) is True
 
 
 def test_a_pure_package_is_tested_with_each_torch_that_is_named(tmp_path):
@@ -246,10 +254,8 @@ def test_a_pure_package_is_tested_with_each_torch_that_is_named(tmp_path):
     }
     gpuwheel("-C", write_files(tmp_path, files), "init", "--torch", "2.9", "--torch", "2.10", "--gpu", "h100")
     plan = gpuwheel("-C", tmp_path, "plan", "--json").json
-    assert ([cell["id"] for cell in plan["builds"]], [test["torch"] for test in plan["tests"]]) == (
-        ["wheel-any"],
-        ["2.9", "2.10"],
-    )
+    assert [cell["id"] for cell in plan["builds"]] == ["wheel-any"]
+    assert [test["torch"] for test in plan["tests"]] == ["2.9", "2.10"]
 
 
 def test_cmake_beside_a_pure_backend_is_the_library_shape(tmp_path):

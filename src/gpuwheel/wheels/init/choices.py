@@ -11,6 +11,7 @@ from gpuwheel.core.errors import InputError
 from gpuwheel.core.platforms import Python
 from gpuwheel.gpus.cuda import find_release, parse_version
 from gpuwheel.gpus.models import find_gpu
+from gpuwheel.gpus.targets import Target
 from gpuwheel.wheels.config.build_files import text_of
 from gpuwheel.wheels.config.packages import value_at
 from gpuwheel.wheels.frameworks import FRAMEWORKS
@@ -25,130 +26,196 @@ _PYTHONS = tuple(Python(minor) for minor in range(9, 15))
 
 @dataclass(frozen=True)
 class InitOptions:
-    """What the user has named. `init` chooses what is empty."""
+    """The choices that the user gave on the command line. `init` makes those that are left empty."""
 
     cuda: Sequence[str] = ()
     gpus: Sequence[str] = ()
     pythons: Sequence[str] = ()
     releases: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Those of each framework, by its name."""
+    """The releases of each framework, by the framework's name."""
 
 
-def choose_pythons(wishes: InitOptions, packages: Sequence[PackageSurvey]) -> list[str]:
-    """Return those that are asked for, else those of cibuildwheel's settings, else the nearest to the running one."""
+def choose_pythons(options: InitOptions, packages: Sequence[PackageSurvey]) -> list[str]:
+    """Returns the Pythons that the user named, else those of cibuildwheel's settings, else the nearest to this one."""
     ranges = [_allowed_pythons(package) for package in packages]
 
     def is_allowed(python: Python) -> bool:
-        return all(each.contains(f"{python.version}.99") or each.contains(python.version) for each in ranges)
+        return all(allowed.contains(f"{python.version}.99") or allowed.contains(python.version) for allowed in ranges)
 
-    wanted = list(map(Python.parse, wishes.pythons))
-    if refused := [python for python in wanted if not is_allowed(python)]:
-        required = ", ".join(filter(None, map(str, ranges)))
-        raise InputError(
-            f"the project does not support Python {refused[0]}: it requires {required}",
-            remedy="Name another with --python.",
-        )
-    allowed = list(filter(is_allowed, _PYTHONS))
+    wanted = list(map(Python.parse, options.pythons))
+    for python in wanted:
+        if not is_allowed(python):
+            required = ", ".join(text for text in map(str, ranges) if text)
+            raise InputError(
+                f"the project does not support Python {python}: it requires {required}",
+                remedy="Name another with --python.",
+            )
+
+    supported = list(filter(is_allowed, _PYTHONS))
     running = Python.running()
-    nearest = (
-        running if is_allowed(running) else min(allowed, key=lambda each: abs(each.minor - running.minor), default=None)
-    )
-    if nearest is None:
+    if is_allowed(running):
+        nearest = running
+    elif supported:
+        nearest = min(supported, key=lambda python: abs(python.minor - running.minor))
+    else:
         raise InputError(f"the project supports no Python from {_PYTHONS[0]} to {_PYTHONS[-1]}", remedy="Use --python.")
-    return [str(python) for python in wanted or selected_pythons(packages[0].document, allowed) or [nearest]]
+
+    chosen = wanted or selected_pythons(packages[0].document, supported) or [nearest]
+    return list(map(str, chosen))
 
 
 def _allowed_pythons(package: PackageSurvey) -> SpecifierSet:
-    scripts = text_of(package.folder / "setup.py") + text_of(package.folder / "setup.cfg")
-    in_script = re.search(r"""python_requires\s*=\s*["']?([<>=!~][\d.*,<>=!~ ]+)""", scripts)
-    text = value_at(package.document, "project", "requires-python") or (in_script[1] if in_script else "")
+    """Returns the Python versions that a package requires, from pyproject.toml, setup.py or setup.cfg."""
+    text = value_at(package.document, "project", "requires-python")
+    if not text:
+        scripts = text_of(package.folder / "setup.py") + text_of(package.folder / "setup.cfg")
+        match = re.search(r"""python_requires\s*=\s*["']?([<>=!~][\d.*,<>=!~ ]+)""", scripts)
+        text = match[1] if match else ""
     try:
         return SpecifierSet(str(text))
     except InvalidSpecifier:
         return SpecifierSet()  # The backend will say what is wrong with it.
 
 
-def choose_releases(wishes: InitOptions, packages: Sequence[PackageSurvey]) -> dict[str, list[str]]:
-    """Return the releases to name for each framework: the newest that the project allows and the toolkits suit."""
+def choose_releases(options: InitOptions, packages: Sequence[PackageSurvey]) -> dict[str, list[str]]:
+    """Returns the releases to list for each framework: those the user named, or else the newest that fit."""
     chosen = {}
     for name, framework in FRAMEWORKS.items():
-        uses = [package.facts.frameworks[name] for package in packages]
-        allowed = [
-            version
-            for version in wishes.releases.get(name) or framework.versions()
-            if all(_allows(use.requirement, version) for use in uses)
-        ]
-        if wanted := wishes.releases.get(name):
-            if refused := [version for version in wanted if framework.cuda_builds(version) and version not in allowed]:
-                requirements = ", ".join(dict.fromkeys(use.requirement for use in uses))
+        requirements = [package.facts.frameworks[name].requirement for package in packages]
+        wanted = options.releases.get(name, ())
+        allowed = _allowed_releases(wanted or framework.versions(), requirements)
+        if wanted:
+            # `cuda_builds` raises an error for a version that is not a release at all.
+            refused = [version for version in wanted if framework.cuda_builds(version) and version not in allowed]
+            if refused:
+                required = ", ".join(dict.fromkeys(requirements))
                 remedy = f"Name another release with --{name}."
-                raise InputError(f"the project requires {requirements}, and not {refused[0]}", remedy=remedy)
+                raise InputError(f"the project requires {required}, and not {refused[0]}", remedy=remedy)
             chosen[name] = list(wanted)
-        elif not framework.is_header_only and any(_links(package, framework) for package in packages):
-            newest = [_newest_for(framework, allowed, cuda) for cuda in _fixed_cuda(wishes, packages)] or allowed[:1]
-            chosen[name] = list(dict.fromkeys(filter(None, newest)))
-    return {name: versions for name, versions in chosen.items() if versions}
+        elif not framework.is_header_only and any(_is_tied_to_release(package, framework) for package in packages):
+            newest = _newest_releases(framework, allowed, _fixed_cuda(options, packages))
+            if newest:
+                chosen[name] = newest
+    return chosen
 
 
-def _links(package: PackageSurvey, framework: Framework) -> bool:
-    """Say whether a package's wheel is tied to one release. The library shape cannot have a wheel for each."""
+def _allowed_releases(versions: Sequence[str], requirements: Sequence[str]) -> list[str]:
+    """Returns the versions that every requirement accepts."""
+    allowed = []
+    for version in versions:
+        if all(_allows(requirement, version) for requirement in requirements):
+            allowed.append(version)
+    return allowed
+
+
+def _newest_releases(framework: Framework, allowed: Sequence[str], cuda_versions: Sequence[str]) -> list[str]:
+    """Returns the newest allowed release for each CUDA version, or the newest of all if no version is given."""
+    if not cuda_versions:
+        return list(allowed[:1])
+    releases = []
+    for cuda in cuda_versions:
+        release = _newest_for(framework, allowed, cuda)
+        if release and release not in releases:
+            releases.append(release)
+    return releases
+
+
+def _is_tied_to_release(package: PackageSurvey, framework: Framework) -> bool:
+    """Says whether a package's wheel is tied to one release. The library shape cannot have a wheel for each."""
     return package.facts.framework is framework and package.kind != "pure" and not package.library_package
 
 
 def _allows(requirement: str, version: str) -> bool:
+    """Says whether a requirement accepts any of the first patch releases of a major.minor version."""
     return any(Requirement(requirement).specifier.filter(f"{version}.{patch}" for patch in range(4)))
 
 
 def _newest_for(framework: Framework, allowed: Sequence[str], cuda: str) -> str | None:
-    """Return the newest release that has a build for a toolkit's major version, on the usual index if any has."""
+    """Returns the newest release that has a build for a toolkit's major version, on the usual index if any has."""
     major = find_release(cuda).major
-    majors = {version: [parse_version(each)[0] for each in framework.cuda_builds(version)] for version in allowed}
-    on_usual_index = [version for version in allowed if majors[version][0] == major]
-    return next(iter(on_usual_index or [version for version in allowed if major in majors[version]]), None)
+    on_any_index = []
+    for version in allowed:
+        majors = [parse_version(build)[0] for build in framework.cuda_builds(version)]
+        if majors[0] == major:  # The first build is that of the usual index.
+            return version
+        if major in majors:
+            on_any_index.append(version)
+    return on_any_index[0] if on_any_index else None
 
 
-def _fixed_cuda(wishes: InitOptions, packages: Sequence[PackageSurvey]) -> Sequence[str]:
-    """Return the toolkits that the user or the project's code leaves no choice about."""
-    return wishes.cuda or (_CUDA[:1] if any(package.needs_cuda_12 for package in packages) else ())
+def _fixed_cuda(options: InitOptions, packages: Sequence[PackageSurvey]) -> Sequence[str]:
+    """Returns the toolkits that the user or the project's code leaves no choice about."""
+    if options.cuda:
+        return options.cuda
+    if any(package.needs_cuda_12 for package in packages):
+        return _CUDA[:1]
+    return ()
 
 
 def choose_cuda(
-    wishes: InitOptions, packages: Sequence[PackageSurvey], releases: Mapping[str, Sequence[str]]
+    options: InitOptions, packages: Sequence[PackageSurvey], releases: Mapping[str, Sequence[str]]
 ) -> list[str]:
-    if fixed := _fixed_cuda(wishes, packages):
+    """Returns the CUDA versions to build with.
+
+    Unless the user or the code decides, these are both defaults for a project that suits several toolkits, or else
+    those that match its frameworks' usual builds, or else the older default.
+    """
+    if fixed := _fixed_cuda(options, packages):
         return list(fixed)
     compiled = [package for package in packages if package.kind != "pure"]
     if compiled and not releases and all(package.suits_several_toolkits for package in compiled):
         return list(_CUDA)
-    usual_builds = [FRAMEWORKS[name].cuda_builds(each)[0] for name, versions in releases.items() for each in versions]
-    for name, framework in FRAMEWORKS.items() if not releases else ():
-        requirements = [each.facts.frameworks[name].requirement for each in packages if _uses(each, framework)]
-        allowed = (each for each in framework.versions() if all(_allows(text, each) for text in requirements))
-        if requirements and (newest := next(allowed, None)):
-            usual_builds.append(framework.cuda_builds(newest)[0])
-    majors = {parse_version(cuda)[0] for cuda in usual_builds}
-    return [cuda for cuda in _CUDA if parse_version(cuda)[0] in majors] or [_CUDA[0]]
+
+    majors = set()
+    for name, versions in (releases or _releases_in_use(packages)).items():
+        for version in versions:
+            usual_build = FRAMEWORKS[name].cuda_builds(version)[0]
+            majors.add(parse_version(usual_build)[0])
+    matching = [cuda for cuda in _CUDA if parse_version(cuda)[0] in majors]
+    return matching or [_CUDA[0]]
 
 
-def _uses(package: PackageSurvey, framework: Framework) -> bool:
+def _releases_in_use(packages: Sequence[PackageSurvey]) -> Mapping[str, Sequence[str]]:
+    """Returns the release that an installer would take of each framework that the packages mention."""
+    releases = {}
+    for name, framework in FRAMEWORKS.items():
+        users = [package for package in packages if _mentions(package, framework)]
+        if users:
+            requirements = [package.facts.frameworks[name].requirement for package in users]
+            releases[name] = _allowed_releases(framework.versions(), requirements)[:1]
+    return releases
+
+
+def _mentions(package: PackageSurvey, framework: Framework) -> bool:
+    """Says whether a package is built against a framework, or names it in a requirement."""
+    if package.facts.framework is framework:
+        return True
     declarations = text_of(package.folder / "pyproject.toml") + text_of(package.folder / "setup.py")
-    return package.facts.framework is framework or bool(
-        re.search(rf"""["']{framework.name}["'\[<>=~ ]""", declarations)
-    )
+    return bool(re.search(rf"""["']{framework.name}["'\[<>=~ ]""", declarations))
 
 
-def choose_gpus(wishes: InitOptions, packages: Sequence[PackageSurvey], cuda: Sequence[str]) -> list[str]:
-    """Return those that are asked for, or else the usual ones that the toolkits and the project's kernels support."""
-    if wishes.gpus:
-        return list(wishes.gpus)
-    capabilities = {name: find_gpu(name).capability for name in _GPUS}
-    names = [name for name in _GPUS if any(find_release(each).target_for(capabilities[name]) for each in cuda)]
-    for targets in filter(None, (package.targets_written_for for package in packages)):
-        if all(target.suffix for target in targets):
-            fitting = [name for name in names if any(target.runs_on(capabilities[name]) for target in targets)]
-        else:
-            # A project that names only one recent architecture has most likely just named its author's GPU.
-            oldest = min(80, *(target.capability for target in targets))
-            fitting = [name for name in names if capabilities[name] >= oldest]
-        names = fitting or names
+def choose_gpus(options: InitOptions, packages: Sequence[PackageSurvey], cuda: Sequence[str]) -> list[str]:
+    """Returns the GPUs that the user named, or else the usual ones that the toolkits and the kernels support."""
+    if options.gpus:
+        return list(options.gpus)
+
+    names = []
+    for name in _GPUS:
+        capability = find_gpu(name).capability
+        if any(find_release(version).target_for(capability) for version in cuda):
+            names.append(name)
+
+    for package in packages:
+        if targets := package.targets_written_for:
+            fitting = [name for name in names if _kernels_support(targets, find_gpu(name).capability)]
+            names = fitting or names
     return names
+
+
+def _kernels_support(targets: Sequence[Target], capability: int) -> bool:
+    """Guesses whether kernels that were written for `targets` also compile for a compute capability."""
+    if all(target.suffix for target in targets):  # A target such as sm_90a uses features that later GPUs lack.
+        return any(target.runs_on(capability) for target in targets)
+    # A project that names only one recent architecture has most likely just named its author's GPU.
+    oldest = min(80, *(target.capability for target in targets))
+    return capability >= oldest

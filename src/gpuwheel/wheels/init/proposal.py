@@ -26,18 +26,25 @@ Releases = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class Proposal:
+    """The text of a first table, the file to add it to, and the packages that it describes."""
+
     file: Path
     packages: Sequence[PackageSurvey]
     table: str
 
     def to_json(self) -> dict[str, Any]:
-        """The fields beside `packages` are those of the first one."""
-        described = [{"folder": each.folder, "kind": each.kind, **each.facts.to_json()} for each in self.packages]
+        """Returns the table and a description of each package. The first package's fields are also at the top level."""
+        described = []
+        for package in self.packages:
+            described.append({"folder": package.folder, "kind": package.kind, **package.facts.to_json()})
         return {"table": self.table, **described[0], "packages": described}
 
 
-def propose(project: Path, wishes: InitOptions) -> Proposal:
-    """Return a table that can be planned. Every key is written with dots, so that one more can go on any line."""
+def propose(project: Path, options: InitOptions) -> Proposal:
+    """Returns a first table for a project, after checking that it can be planned.
+
+    Every key is written with dots, so that the user can add another on any line.
+    """
     file = project / "pyproject.toml"
     if file.is_file() and load_config_if_any(project):
         raise InputError("already has a [tool.gpuwheel] table", where=str(file), remedy="See `gpuwheel plan`.")
@@ -48,26 +55,33 @@ def propose(project: Path, wishes: InitOptions) -> Proposal:
             where=str(project),
             remedy="Run gpuwheel in the package's folder, or name that folder with -C.",
         )
-    releases = choices.choose_releases(wishes, packages)
-    lines = ["[tool.gpuwheel]", *_matrix_lines(wishes, packages, releases)]
+
+    releases = choices.choose_releases(options, packages)
+    lines = ["[tool.gpuwheel]", *_matrix_lines(options, packages, releases)]
     if packages[0].folder == project:
         lines += _package_lines(packages[0], releases)
     else:
-        lines.append(_line("packages", [each.folder.relative_to(project).as_posix() for each in packages]))
+        lines.append(_line("packages", [package.folder.relative_to(project).as_posix() for package in packages]))
         lines += _override_lines(packages, releases)
+
     table = "\n".join(lines) + "\n"
     _check_can_be_planned(project, table)
     return Proposal(file, packages, table)
 
 
 def apply(proposal: Proposal) -> None:
-    """Append the table, so that every byte before it stays."""
+    """Appends the proposed table to pyproject.toml, and leaves every existing byte as it is."""
     file = proposal.file.resolve()
     before = file.read_bytes() if file.exists() else b""
     newline = "\r\n" if b"\r\n" in before else "\n"
-    gap = "\n" if before.endswith(b"\n") else "\n\n"
-    addition = gap + proposal.table if before else proposal.table
-    after = before + addition.replace("\n", newline).encode()
+    if not before:
+        gap = ""
+    elif before.endswith(b"\n"):
+        gap = "\n"
+    else:
+        gap = "\n\n"
+    after = before + (gap + proposal.table).replace("\n", newline).encode()
+
     try:
         tomllib.loads(after.decode("utf-8-sig"))
     except tomllib.TOMLDecodeError as error:
@@ -83,18 +97,19 @@ def apply(proposal: Proposal) -> None:
             shutil.copymode(file, scratch)
 
 
-def _matrix_lines(wishes: InitOptions, packages: Sequence[PackageSurvey], releases: Releases) -> Iterator[str]:
-    cuda = choices.choose_cuda(wishes, packages, releases)
-    yield _line("python", choices.choose_pythons(wishes, packages))
+def _matrix_lines(options: InitOptions, packages: Sequence[PackageSurvey], releases: Releases) -> Iterator[str]:
+    """Yields the table's lines that apply to the whole project: Pythons, frameworks, toolkits and GPUs."""
+    cuda = choices.choose_cuda(options, packages, releases)
+    yield _line("python", choices.choose_pythons(options, packages))
     for name, versions in releases.items():
         yield _line(name, versions)
     if releases:
         yield f"# Each release of {FRAMEWORKS[next(iter(releases))].title} needs a major version that it is built for."
-    elif len(cuda) > 1 and any(each.kind != "pure" and not each.library_package for each in packages):
+    elif len(cuda) > 1 and any(package.kind != "pure" and not package.library_package for package in packages):
         yield "# With several versions, each wheel's name gets a suffix such as -cu12."
     yield _line("cuda", cuda)
     yield "# The GPUs that the package promises to run on."
-    yield _line("gpus", choices.choose_gpus(wishes, packages, cuda))
+    yield _line("gpus", choices.choose_gpus(options, packages, cuda))
     yield "# `gpuwheel publish` refuses wheels that have not passed every planned test."
     yield "require-receipts = true"
     yield "# On GitHub, GPU tests need runners of your own. Without them, you run `gpuwheel test` on any GPU machine."
@@ -102,15 +117,21 @@ def _matrix_lines(wishes: InitOptions, packages: Sequence[PackageSurvey], releas
 
 
 def _override_lines(packages: Sequence[PackageSurvey], releases: Releases) -> Iterator[str]:
-    # The glob for `core` also matches `core-tools`, whose own override therefore comes later and says all.
-    for package in sorted(packages, key=lambda each: len(each.folder.name)):
-        yield from ("", "[[tool.gpuwheel.overrides]]", _line("select", f"*-{normalised(package.folder.name)}-*"))
-        yield from ["kernels = true"] if package.kind == "kernels" else []
-        yield from ['wheel.abi = "auto"'] if package.kind != "pure" else []
+    """Yields an override for each package of a repository that has several."""
+    # The glob for `core` also matches `core-tools`, whose own override therefore comes later and resets these keys.
+    for package in sorted(packages, key=lambda package: len(package.folder.name)):
+        yield ""
+        yield "[[tool.gpuwheel.overrides]]"
+        yield _line("select", f"*-{normalised(package.folder.name)}-*")
+        if package.kind == "kernels":
+            yield "kernels = true"
+        if package.kind != "pure":
+            yield 'wheel.abi = "auto"'
         yield from _package_lines(package, releases)
 
 
 def _package_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
+    """Yields the lines that say how one package is built and tested."""
     if package.kind != "kernels":
         yield "# No kernels are compiled into the wheel. It may compile or load them at run time."
         yield "kernels = false"
@@ -125,9 +146,9 @@ def _package_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
     if requires := undeclared_to_run(package):
         yield "# The package imports these without declaring them. They are better moved to its own dependencies."
         yield _line("wheel.requires", requires)
-    for theirs, ours in (("environment", "build.env"), ("config-settings", "build.config-settings")):
-        if values := cibuildwheel.assignments(package.document, theirs):
-            yield _line(ours, values)
+    for their_key, our_key in (("environment", "build.env"), ("config-settings", "build.config-settings")):
+        if values := cibuildwheel.assignments(package.document, their_key):
+            yield _line(our_key, values)
     if package.library_package:
         yield "# CMake builds one library for each toolkit. They go here."
         yield _line("library.package", package.library_package)
@@ -137,27 +158,39 @@ def _package_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
 
 
 def _test_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
-    if command := command_for_tests(package):
-        framework = package.facts.framework
-        for_gpu = framework.gpu_requirements("{cuda-major}") if framework and framework.name not in releases else []
-        yield _line("test.command", command)
-        yield _line("test.requires", [*requirements_of_tests(package, command), *for_gpu])
-        yield "# Remove this if the tests pass, or skip, on a machine without a GPU."
-        yield "test.needs-gpu = true"
+    """Yields the `test` keys of a package, if it has tests."""
+    command = command_for_tests(package)
+    if not command:
+        return
+
+    requires = requirements_of_tests(package, command)
+    framework = package.facts.framework
+    if framework and framework.name not in releases:
+        requires += framework.gpu_requirements("{cuda-major}")
+
+    yield _line("test.command", command)
+    yield _line("test.requires", requires)
+    yield "# Remove this if the tests pass, or skip, on a machine without a GPU."
+    yield "test.needs-gpu = true"
 
 
 def _build_requirements(package: PackageSurvey, releases: Releases) -> list[str]:
-    undeclared, requires = undeclared_to_build(package), []
+    """Returns the value of `build.requires`: what a package's build uses and `[build-system]` does not list."""
+    undeclared = undeclared_to_build(package)
+    requires = []
     for name, framework in FRAMEWORKS.items():
         use = package.facts.frameworks[name]
         if (use.is_built_against or name in undeclared) and not use.is_build_requirement:
-            is_given = name in releases and package.kind != "pure"
-            requires += [*([] if is_given else [use.requirement]), *framework.build_requirements]
-    return list(dict.fromkeys([*requires, *(each for each in undeclared if each not in FRAMEWORKS)]))
+            is_installed_by_gpuwheel = name in releases and package.kind != "pure"
+            if not is_installed_by_gpuwheel:
+                requires.append(use.requirement)
+            requires += framework.build_requirements
+    requires += [name for name in undeclared if name not in FRAMEWORKS]
+    return list(dict.fromkeys(requires))
 
 
 def _line(key: str, value: str | Sequence[str] | Mapping[str, str]) -> str:
-    """Return a line of TOML. JSON writes texts and lists of texts the same way."""
+    """Returns a line of TOML. JSON writes texts and lists of texts the same way."""
     if isinstance(value, Mapping):
         pairs = (_line(json.dumps(name, ensure_ascii=False), text) for name, text in value.items())
         return f"{key} = {{ {', '.join(pairs)} }}"
@@ -165,6 +198,7 @@ def _line(key: str, value: str | Sequence[str] | Mapping[str, str]) -> str:
 
 
 def _check_can_be_planned(project: Path, table: str) -> None:
+    """Raises InputError if the proposed table cannot be loaded and planned."""
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "pyproject.toml")
         file.write_text(table, encoding="utf-8")

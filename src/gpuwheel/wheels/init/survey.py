@@ -37,6 +37,10 @@ _REQUIRED = re.compile(
     re.MULTILINE,
 )
 _FATAL_IF_ABSENT = re.compile(r"""message\s*\(\s*FATAL_ERROR\s+"(blas|lapack)\b[^"]*not (?:be )?found""", re.IGNORECASE)
+_CHECKS_CUDA_VERSION = re.compile(r"CUDA(RT)?_VERSION|__CUDACC_VER|(CUB|THRUST|CCCL)_(MAJOR_)?VERSION")
+_LOOKS_UP_DISTRIBUTION = re.compile(
+    r"\b(version|get_distribution|metadata)\(\s*(__name__|__package__|['\"][\w.-]+['\"])"
+)
 _MAKES_ONLY_PTX = re.compile(r"""[\s"']--?ptx[\s"']""")
 _KERNEL = re.compile(r"\b__global__\b|<<<|\bthrust::(?!complex)|\bcub::Device|\bgpu_kernel\b")
 _STRING_OR_COMMENT = re.compile(r'R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -60,34 +64,47 @@ class PackageSurvey:
 
     @cached_property
     def kind(self) -> Kind:
+        """Whether the wheel holds compiled kernels, other compiled code, or only Python."""
         if not (self._backend_compiles or self.library_package):
             return "pure"
         scripts = self._scripts
-        is_for_driver = _MAKES_ONLY_PTX.search(scripts) and not re.search(r"-gencode|CUDAExtension|\s-c\s", scripts)
-        return "kernels" if _RUNS_NVCC.search(scripts) and not is_for_driver and self._has_kernels else "bindings"
+        makes_only_ptx = _MAKES_ONLY_PTX.search(scripts) and not re.search(r"-gencode|CUDAExtension|\s-c\s", scripts)
+        if _RUNS_NVCC.search(scripts) and not makes_only_ptx and self._has_kernels:
+            return "kernels"
+        return "bindings"
 
     @property
     def description(self) -> str:
+        """A line that tells the user what was found."""
         facts = self.facts
         parts = [_KINDS[self.kind], f"the backend {facts.backend}"]
         if self.kind != "pure":
             parts += [counted(len(facts.cuda_sources), ".cu file"), *facts.cuda_libraries]
-            parts += [*([facts.framework.name] if facts.framework else []), *(["Rust"] if facts.uses_rust else [])]
-        return ", ".join(parts) + (f" in {self.folder}" if self.folder != Path() else "")
+            if facts.framework:
+                parts.append(facts.framework.name)
+            if facts.uses_rust:
+                parts.append("Rust")
+
+        text = ", ".join(parts)
+        if self.folder != Path():
+            text += f" in {self.folder}"
+        return text
 
     @cached_property
     def library_package(self) -> str | None:
         """The package that loads CMake's libraries, where the Python backend itself never runs CMake."""
         if self._backend_compiles or not (self.folder / "CMakeLists.txt").is_file():
             return None
-        inits = (init for pattern in ("src/*/__init__.py", "*/__init__.py") for init in self.folder.glob(pattern))
+        inits = [*self.folder.glob("src/*/__init__.py"), *self.folder.glob("*/__init__.py")]
         packages = sorted(init.parent.name for init in inits if is_built(Path(init.parent.name)))
-        own = str(value_at(self.document, "project", "name")).lower().replace("-", "_")
-        return own if own in packages else next(iter(packages), None)
+        project_name = str(value_at(self.document, "project", "name")).lower().replace("-", "_")
+        if project_name in packages:
+            return project_name
+        return packages[0] if packages else None
 
     @property
     def suits_several_toolkits(self) -> bool:
-        """Say whether a build with each of two toolkits would differ, and would work under a name for its toolkit."""
+        """Whether builds with two toolkits would differ, and would still work with the toolkit in their names."""
         scripts = self._scripts
         if self.kind == "pure" or self.facts.framework:
             return False
@@ -99,52 +116,69 @@ class PackageSurvey:
 
     @cached_property
     def needs_cuda_12(self) -> bool:
-        """Say whether the project is named for CUDA 12, or uses what 13 has removed without asking the version."""
+        """Whether the project is named for CUDA 12, or uses what CUDA 13 removed without checking the version."""
         if re.search(r"[-_]cu(da)?12x?$", str(value_at(self.document, "project", "name"))):
             return True
-        texts = (text_of(self.folder / file) for file in self.facts.files.code if is_own(file) and self.kind != "pure")
-        asks = re.compile(r"CUDA(RT)?_VERSION|__CUDACC_VER|(CUB|THRUST|CCCL)_(MAJOR_)?VERSION")
-        users = (text for text in texts if REMOVED_IN_CUDA_13.search(text) and not asks.search(text))
-        return any(REMOVED_IN_CUDA_13.search(_STRING_OR_COMMENT.sub("", text)) for text in users)
+        if self.kind == "pure":
+            return False
+        for file in filter(is_own, self.facts.files.code):
+            text = text_of(self.folder / file)
+            if _occurs_in_code(REMOVED_IN_CUDA_13, text) and not _CHECKS_CUDA_VERSION.search(text):
+                return True
+        return False
 
     @cached_property
     def targets_written_for(self) -> list[Target]:
-        """The architectures that the project shows to be the oldest that its kernels compile for."""
+        """The architectures that the build scripts name, or else sm_80 if the kernels need Ampere's instructions."""
         if self.kind != "kernels":
             return []
+
         scripts = self._scripts
         lists = re.findall(
             r"(?:TORCH_CUDA_ARCH_LIST|CUDA_ARCHITECTURES)\W+((?:\d[\d.]+[af]?(?:\+PTX|-\w+)?[; ]?)+)", scripts
         )
         words = re.findall(r"\b(?:sm|compute)_(\d+[af]?)\b", scripts) + re.findall(r"\d[\d.]+[af]?", " ".join(lists))
-        if named := [Target.parse(word) for word in words if Target.is_valid(word)]:
+        named = [Target.parse(word) for word in words if Target.is_valid(word)]
+        if named:
             return named
-        texts = [text_of(self.folder / file) for file in self.facts.files.code if file.suffix in (".cu", ".cuh", ".h")]
-        is_unguarded = any(_NEEDS_AMPERE.search(text) and "__CUDA_ARCH__" not in text for text in texts)
-        return [Target(80)] if is_unguarded else []
+
+        for file in self.facts.files.code:
+            if file.suffix in (".cu", ".cuh", ".h"):
+                text = text_of(self.folder / file)
+                if _NEEDS_AMPERE.search(text) and "__CUDA_ARCH__" not in text:
+                    return [Target(80)]
+        return []
 
     def conda_packages(self) -> list[str]:
-        """Return the conda-forge packages of what the scripts cannot do without, besides the usual toolchain."""
+        """Returns the conda-forge packages that the build scripts require, besides the usual toolchain."""
         if self.kind == "pure":
             return []
+
+        packages = []
         shared = set(re.findall(r"(?:CUDA::|-l)(\w+)", self._scripts))
-        static = [
-            each.static_package for each in linked_statically(self._scripts) if shared.isdisjoint(each.entry.stems)
-        ]
+        for library in linked_statically(self._scripts):
+            if shared.isdisjoint(library.entry.stems):
+                packages.append(library.static_package)
+
         required = ["".join(groups) for groups in _REQUIRED.findall(self._scripts)]
         if self.facts.build_system == "cmake":
             required += _FATAL_IF_ABSENT.findall("\n".join(self.facts.files.scripts.values()))
-        return list(dict.fromkeys([*static, *(package for name in required for package in packages_supplying(name))]))
+        for name in required:
+            packages += packages_supplying(name)
+        return list(dict.fromkeys(packages))
 
     @cached_property
     def _scripts(self) -> str:
         """The text of the project's own build scripts. A Makefile counts only if another script runs make."""
         files = self.facts.files
-        others = "\n".join(map(files.own_scripts, (".py", ".txt", ".cmake", ".build", ".rs")))
-        return others + (files.own_scripts("akefile") if re.search(r"""["' ]make["' ]""", others) else "")
+        text = "\n".join(map(files.own_scripts, (".py", ".txt", ".cmake", ".build", ".rs")))
+        if re.search(r"""["' ]make["' ]""", text):
+            text += files.own_scripts("akefile")  # This ending matches Makefile and makefile.
+        return text
 
     @property
     def _backend_compiles(self) -> bool:
+        """Whether the Python build backend itself runs a compiler."""
         facts = self.facts
         in_table = repr(value_at(self.document, "tool", "setuptools"))
         is_native = facts.build_system in ("cmake", "meson") or facts.uses_rust
@@ -154,28 +188,38 @@ class PackageSurvey:
 
     @property
     def _has_kernels(self) -> bool:
-        texts = (text_of(self.folder / file) for file in self.facts.files.code)
-        # Kernels in strings are for NVRTC.
-        return any(_KERNEL.search(text) and _KERNEL.search(_STRING_OR_COMMENT.sub("", text)) for text in texts)
+        """Whether the code defines or launches kernels. Those in strings are for NVRTC, and do not count."""
+        return any(_occurs_in_code(_KERNEL, text_of(self.folder / file)) for file in self.facts.files.code)
 
     @property
     def _looks_itself_up(self) -> bool:
-        """Say whether a module asks for its own distribution by name, which fails once that name has a suffix."""
+        """Whether a module asks for its own distribution by name, which fails once that name has a suffix."""
         names = ("__init__.py", "version.py", "_version.py", "__version__.py", "__about__.py")
-        files = (file for file in project_files(self.folder) if file.name in names and is_built(file.parent))
-        asks = re.compile(r"\b(version|get_distribution|metadata)\(\s*(__name__|__package__|['\"][\w.-]+['\"])")
-        return any(asks.search(text_of(self.folder / file)) for file in files)
+        for file in project_files(self.folder):
+            is_candidate = file.name in names and is_built(file.parent)
+            if is_candidate and _LOOKS_UP_DISTRIBUTION.search(text_of(self.folder / file)):
+                return True
+        return False
 
 
 def package_folders(project: Path) -> list[Path]:
-    """Return the project's own folder if it is a package, and otherwise the folders of the packages below it."""
+    """Returns the project's own folder if it is a package, and otherwise the folders of the packages below it."""
     document = read_pyproject(project)
-    if (project / "setup.py").is_file() or {"project", "build-system"} & document.keys():
+    if (project / "setup.py").is_file() or "project" in document or "build-system" in document:
         return [project]
-    tops = (
-        file.parent for file in project_files(project) if file.name == "pyproject.toml" and 1 < len(file.parts) <= 3
-    )
-    found = [
-        project / top for top in tops if is_built(top) and value_at(read_pyproject(project / top), "project", "name")
-    ]
-    return found or ([project] if (project / "pyproject.toml").is_file() else [])
+
+    folders = []
+    for file in project_files(project):
+        if file.name == "pyproject.toml" and 1 < len(file.parts) <= 3 and is_built(file.parent):
+            folder = project / file.parent
+            if value_at(read_pyproject(folder), "project", "name"):
+                folders.append(folder)
+    if not folders and (project / "pyproject.toml").is_file():
+        return [project]
+    return folders
+
+
+def _occurs_in_code(pattern: re.Pattern[str], source: str) -> bool:
+    """Says whether a pattern occurs in C++ source outside its strings and comments."""
+    # The first search spares most files the slow removal of strings and comments.
+    return bool(pattern.search(source) and pattern.search(_STRING_OR_COMMENT.sub("", source)))
