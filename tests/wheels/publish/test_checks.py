@@ -91,9 +91,13 @@ def test_a_local_run_publishes_only_when_asked(tmp_path, index, github):
     build(project)
     env = actions(project) | github.env | {"GPUWHEEL": "true"}
     assert "Would publish 3 files as v1.0" in publish(project, **env).out
-    assert (index.requests, github.requests, (project / "site").exists()) == ([], [], False)
+    assert index.requests == []
+    assert github.requests == []
+    assert (project / "site").exists() is False
     publish(project, GPUWHEEL_ALLOW_PUBLISH="true", **env)
-    assert (len(index.stored), len(github.files("v1.0")), (project / "site").exists()) == (3, 4, True)
+    assert len(index.stored) == 3
+    assert len(github.files("v1.0")) == 4
+    assert (project / "site").exists() is True
 
 
 @pytest.mark.parametrize("ref", ["refs/heads/main", "refs/heads/v1.0", "refs/tags/docs-3"])
@@ -101,7 +105,8 @@ def test_other_refs_publish_nothing(tmp_path, index, ref):
     project = make_project(tmp_path / "demo", {"index": index.url})
     build(project)
     result = publish(project, "--json", **actions(project, ref))
-    assert (result.json["conclusion"], index.requests) == ("skipped", [])
+    assert result.json["conclusion"] == "skipped"
+    assert index.requests == []
     assert "publishes nothing" in result.err
 
 
@@ -134,7 +139,8 @@ def test_a_destination_on_the_command_line_replaces_those_of_the_table(tmp_path,
     project = make_project(tmp_path / "demo", {"index": index.url})
     build(project)
     result = publish(project, "--static-index", "site", "--json")
-    assert ([each["kind"] for each in result.json["destinations"]], index.requests) == (["static-index"], [])
+    assert [each["kind"] for each in result.json["destinations"]] == ["static-index"]
+    assert index.requests == []
 
 
 @pytest.mark.parametrize(

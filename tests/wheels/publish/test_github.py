@@ -18,7 +18,9 @@ def test_a_tag_gets_its_files_checksums_and_install_lines(tmp_path, github):
     env = actions(project) | github.env
     assert TOKEN not in publish(project, "-v", GITHUB_STEP_SUMMARY=tmp_path / "summary", **env).text
     release = github.release("v1.0")
-    assert (release["draft"], release["prerelease"], github.tags) == (False, False, {"v1.0": env["GITHUB_SHA"]})
+    assert release["draft"] is False
+    assert release["prerelease"] is False
+    assert github.tags == {"v1.0": env["GITHUB_SHA"]}
     assert release["make_latest"] == "legacy"
     assert "Published 5 files as v1.0" in (tmp_path / "summary").read_text()
 
@@ -45,7 +47,8 @@ def test_a_broken_release_stays_a_draft_and_is_resumed(tmp_path, github):
     passing_faults = ["rate limit", None, 502]
     github.upload_fault = lambda _name: passing_faults.pop() if passing_faults else None
     assert statuses(publish(project, "--json", **github.env), "github") == ["present", "sent", "sent"]
-    assert (github.release("v1.0rc1")["draft"], github.release("v1.0rc1")["prerelease"]) == (False, True)
+    assert github.release("v1.0rc1")["draft"] is False
+    assert github.release("v1.0rc1")["prerelease"] is True
     assert github.files("v1.0rc1")[files[1].name] == files[1].read_bytes()
 
 
@@ -62,7 +65,8 @@ def test_a_published_asset_never_changes_and_a_person_s_text_stays(tmp_path, git
     assert (
         "the GitHub release has a file of this name with another hash" in publish(project, expect=1, **github.env).err
     )
-    assert (github.changes, index.uploads) == ([], [])
+    assert github.changes == []
+    assert index.uploads == []
 
 
 def test_bad_credentials_for_github_stop_the_upload_to_the_index(tmp_path, github, index):
@@ -84,14 +88,18 @@ def test_the_default_branch_replaces_the_rolling_pre_release_and_nothing_else(tm
         assert assets == {file.name: file.read_bytes() for file in files}
         assert github.tags == {"nightly": head}
     (only,) = github.releases.values()
-    assert (only["prerelease"], only["draft"], only["body"].count("## Install")) == (True, False, 1)
+    assert only["prerelease"] is True
+    assert only["draft"] is False
+    assert only["body"].count("## Install") == 1
     assert "dev1" not in only["body"]
-    assert (index.requests, (project / "site").exists()) == ([], False)
+    assert index.requests == []
+    assert (project / "site").exists() is False
 
     git(project, "tag", "nightly")
     git(project, "reset", "--hard", "HEAD~")
     late = publish(project, "--json", **actions(project, "refs/heads/main"), **github.env)
-    assert (late.json["reason"], github.tags) == ("nightly already has a later commit", {"nightly": head})
+    assert late.json["reason"] == "nightly already has a later commit"
+    assert github.tags == {"nightly": head}
 
 
 def test_a_full_release_is_never_rolled_over(tmp_path, github):

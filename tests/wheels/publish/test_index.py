@@ -40,7 +40,8 @@ def test_a_release_that_stops_at_its_second_file_completes_on_the_second_try(tmp
     first = publish(project, "-v", "--json", expect=1, **env)
     assert statuses(first) == ["sent", "failed", "not-sent"]
     assert "stopped part-way" in first.err
-    assert (list(index.stored), github.changes) == ([files[0].name], [])
+    assert list(index.stored) == [files[0].name]
+    assert github.changes == []
 
     index.intercept, index.uploads = lambda *_: False, []
     second = publish(project, "-v", "--json", **env)
@@ -127,7 +128,8 @@ def test_a_redirect_to_another_index_is_not_followed(tmp_path, index):
         away = (303, {"Location": f"{other}/simple/demo/"}, b"")
         index.intercept = lambda _method, path, *_: path == "/simple/demo/" and not index.stored and away
         publish(project)
-    assert (len(index.stored), seen) == (3, [])
+    assert len(index.stored) == 3
+    assert seen == []
 
 
 def test_an_index_that_cannot_be_read_gets_no_upload(tmp_path, index):

@@ -211,10 +211,10 @@ TARGETS = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_
 TARGETS += ["sm_120f", "sm_121a", "compute_75", "compute_90", "compute_120"]
 
 
-def random_targets(seed):
-    chance = random.Random(seed)
+def random_targets(random_seed):
+    chance = random.Random(random_seed)
     targets = {Target.parse(name).capability: name for name in chance.sample(TARGETS[:-3], 4)}
-    return sorted([*targets.values(), *chance.sample(TARGETS[-3:], seed % 2)])
+    return sorted([*targets.values(), *chance.sample(TARGETS[-3:], random_seed % 2)])
 
 
 @pytest.mark.slow

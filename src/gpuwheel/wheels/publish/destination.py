@@ -1,4 +1,4 @@
-"""What the places that a release goes to have in common."""
+"""The interface of a place that a release is published to."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,10 @@ FileStatus = Literal["not-sent", "present", "sent", "failed"]
 
 
 class Destination(ABC):
-    """Every destination is checked, then every one is surveyed, and only then is any changed."""
+    """A place that a release's files go to, with the status of each file there.
+
+    `check` runs for every destination, then `survey` for every one, and only then does `send` change any.
+    """
 
     def __init__(self, kind: Kind, where: str, files: Sequence[ReleaseFile]) -> None:
         self.kind = kind
@@ -24,22 +27,22 @@ class Destination(ABC):
 
     @abstractmethod
     def check(self) -> Iterable[GpuwheelError]:
-        """Find what stands in the way, without the network."""
+        """Yields the problems that would stop the release and that show without the network."""
 
     @abstractmethod
     def survey(self) -> Iterable[GpuwheelError]:
-        """Read what is there already, mark it as present, and find what stands in the way."""
+        """Marks the files that are already there as present, and yields the problems that would stop the release."""
 
     @abstractmethod
     def send(self) -> None:
-        """Send what is not there, and read the result back."""
+        """Sends the files that are not there yet, and verifies the result by reading it back."""
 
     @abstractmethod
     def install_lines(self) -> list[str]:
-        """Return pip commands that install from here."""
+        """Returns pip commands that install from here."""
 
     def choices(self) -> list[dict[str, object]]:
-        """Return the table from which a user takes the command for their GPU and framework, if this place has one."""
+        """Returns the table from which a user takes the command for their GPU and framework, if this place has one."""
         return []
 
     @property
@@ -47,7 +50,8 @@ class Destination(ABC):
         return [file for file in self.files if self.statuses[file.name] == "not-sent"]
 
 
-def conflict(file: ReleaseFile, place: str) -> GpuwheelError:
+def conflict_error(file: ReleaseFile, place: str) -> GpuwheelError:
+    """Returns the error for a destination that already has a different file of the same name."""
     return GpuwheelError(
         f"{place} has a file of this name with another hash",
         where=file.name,

@@ -1,4 +1,4 @@
-"""The files of a release."""
+"""Reads the name, version, hash and metadata of each wheel and sdist of a release."""
 
 import email.parser
 import tarfile
@@ -25,6 +25,8 @@ from gpuwheel.wheels.stamp import read_stamp
 
 @dataclass(frozen=True)
 class ReleaseFile:
+    """A wheel or an sdist that is to be published."""
+
     path: Path
     package: Package
     project: str
@@ -33,7 +35,7 @@ class ReleaseFile:
     size: int
     sha256: str
     cell: BuildCell | None = None
-    """None for an sdist."""
+    """The cell that built the wheel. It is None for an sdist."""
     requires_python: str | None = None
     requirements: tuple[Requirement, ...] = ()
     variant: str | None = None
@@ -47,6 +49,7 @@ class ReleaseFile:
 
     @property
     def label(self) -> str:
+        """The variant label in its name, or "" for an ordinary file."""
         return split_label(self.name)[1]
 
     @property
@@ -57,7 +60,10 @@ class ReleaseFile:
     def normal_name(self) -> str:
         """The file's name with its project and version spelt as the packaging standards ask."""
         stem = f"{self.project.replace('-', '_')}-{self.version}"
-        return f"{stem}-{self.name.split('-', 2)[2]}" if self.cell else f"{stem}.tar.gz"
+        if self.cell is None:
+            return f"{stem}.tar.gz"
+        _, _, tags = self.name.split("-", 2)
+        return f"{stem}-{tags}"
 
     @property
     def package_version(self) -> Version:
@@ -69,11 +75,13 @@ class ReleaseFile:
 
 
 def read_wheel(path: Path, cell: BuildCell) -> ReleaseFile:
-    """The wheel has a stamp, so its name and its members can be read."""
+    """Describes a wheel that gpuwheel built. Its stamp has been read, so its name and its members are readable."""
     wheel = read_metadata(path, zips.list_members(path))
     assert wheel.name is not None
     stamp = read_stamp(path)
-    requires_python = str(wheel.metadata.get("Requires-Python", "")).strip() if wheel.metadata else ""
+    requires_python = ""
+    if wheel.metadata:
+        requires_python = str(wheel.metadata.get("Requires-Python", "")).strip()
     return ReleaseFile(
         path=path,
         package=cell.package,
@@ -90,6 +98,7 @@ def read_wheel(path: Path, cell: BuildCell) -> ReleaseFile:
 
 
 def sdist_project(path: Path) -> str | None:
+    """Returns the project in an sdist's file name, or None if the name is not valid."""
     try:
         return parse_sdist_filename(path.name)[0]
     except ValueError:
@@ -97,12 +106,14 @@ def sdist_project(path: Path) -> str | None:
 
 
 def read_sdist(path: Path, package: Package) -> ReleaseFile:
+    """Describes an sdist. Raises GpuwheelError if it is damaged, or if its PKG-INFO disagrees with its name."""
     project, version = parse_sdist_filename(path.name)
     try:
         fields = _package_info(path)
-        stated = canonicalize_name(str(fields.get("Name", "")).strip()), Version(str(fields.get("Version", "")))
-        if stated != (project, version):
-            raise ValueError(f"its PKG-INFO says {stated[0]} {stated[1]}")
+        stated_project = canonicalize_name(str(fields.get("Name", "")).strip())
+        stated_version = Version(str(fields.get("Version", "")))
+        if stated_project != project or stated_version != version:
+            raise ValueError(f"its PKG-INFO says {stated_project} {stated_version}")
     except (tarfile.TarError, zlib.error, EOFError, OSError, ValueError) as error:
         raise GpuwheelError(
             f"is not a sound sdist: {error}", where=path.name, remedy="Make it again with `gpuwheel build --sdist`."
@@ -111,10 +122,16 @@ def read_sdist(path: Path, package: Package) -> ReleaseFile:
 
 
 def _package_info(path: Path) -> Message:
+    """Returns the fields of an sdist's PKG-INFO. Raises ValueError unless there is exactly one."""
     with tarfile.open(path, "r:gz") as archive:
         # Listing every member also shows that the archive is whole.
-        named = [member for member in archive if member.isfile() and member.name.split("/")[1:] == ["PKG-INFO"]]
-        stream = archive.extractfile(named[0]) if len(named) == 1 else None
+        named = []
+        for member in archive:
+            if member.isfile() and member.name.split("/")[1:] == ["PKG-INFO"]:
+                named.append(member)
+        stream = None
+        if len(named) == 1:
+            stream = archive.extractfile(named[0])
         if stream is None:
             raise ValueError("it is not one folder with a PKG-INFO")
         return email.parser.BytesHeaderParser().parsebytes(stream.read(limits.MIB))

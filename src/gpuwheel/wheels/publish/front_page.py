@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 from gpuwheel.wheels.publish.offers import InstallChoice
 
 CHOICES = "choices.json"
-"""Keeps the page's rows, so that the release of one package leaves those of the others."""
+"""The file that stores the page's rows, so that releasing one package keeps those of the others."""
 SITE_PLACEHOLDER = "INDEX_URL/"
 """Stands for the site's address where that is not known. The page's script replaces it."""
 
@@ -18,6 +18,7 @@ Choices = dict[str, list[InstallChoice]]
 
 
 def read_choices(text: bytes) -> Choices:
+    """Parses the stored rows. A damaged file counts as an empty one."""
     try:
         return msgspec.json.decode(text, type=Choices)
     except msgspec.DecodeError:
@@ -25,7 +26,7 @@ def read_choices(text: bytes) -> Choices:
 
 
 def with_latest(*sources: Mapping[str, list[InstallChoice]]) -> Choices:
-    """Return each package's rows of the highest version. Among equals, the later source wins."""
+    """Returns each package's rows of the highest version. Among equals, the later source wins."""
     latest: Choices = {}
     for source in sources:
         for package, rows in source.items():
@@ -35,25 +36,38 @@ def with_latest(*sources: Mapping[str, list[InstallChoice]]) -> Choices:
 
 
 def render_front_page(choices: Choices, folders: Sequence[str], site: str | None, mark: str) -> str:
+    """Returns the HTML of the front page. `mark` is the tag by which gpuwheel recognises its own pages."""
     import jinja2
 
-    rows = [row for package in sorted(choices) for row in choices[package]]
-    menus = {
-        "gpu": ("GPU", list(dict.fromkeys(name for row in rows for name in row.gpus))),
-        "framework": ("Framework", sorted({row.framework for row in rows if row.framework})),
-        "python": (
-            "Python",
-            sorted({name for row in rows for name in row.pythons}, key=lambda name: (len(name), name)),
-        ),
-        "platform": ("Platform", sorted({name for row in rows for name in row.platforms})),
-    }
+    rows: list[InstallChoice] = []
+    for package in sorted(choices):
+        rows += choices[package]
+
     text = Path(__file__).with_name("front_page.html").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True, keep_trailing_newline=True).from_string(text)
-    values = {"rows": rows, "menus": menus, "folders": folders, "mark": mark, "placeholder": SITE_PLACEHOLDER}
+    values = {"rows": rows, "menus": _menus(rows), "folders": folders, "mark": mark, "placeholder": SITE_PLACEHOLDER}
     return template.render(values, site=site or SITE_PLACEHOLDER)
 
 
+def _menus(rows: Sequence[InstallChoice]) -> dict[str, tuple[str, list[str]]]:
+    """Returns the title and the options of each menu that filters the rows."""
+    gpus: list[str] = []
+    pythons: set[str] = set()
+    platforms: set[str] = set()
+    for row in rows:
+        gpus += row.gpus
+        pythons.update(row.pythons)
+        platforms.update(row.platforms)
+    return {
+        "gpu": ("GPU", list(dict.fromkeys(gpus))),
+        "framework": ("Framework", sorted({row.framework for row in rows if row.framework})),
+        "python": ("Python", sorted(pythons, key=lambda name: (len(name), name))),
+        "platform": ("Platform", sorted(platforms)),
+    }
+
+
 def _version_of(rows: Sequence[InstallChoice]) -> Version:
+    """Returns the public version of a package's rows, or the lowest possible version if they state none."""
     try:
         return Version(Version(rows[0].version).public)
     except (IndexError, InvalidVersion):

@@ -1,4 +1,4 @@
-"""The part of GitHub's REST API that releases need, and the runs of workflows."""
+"""A client for the parts of GitHub's REST API that gpuwheel uses: releases, tags and workflow runs."""
 
 import os
 import re
@@ -18,10 +18,12 @@ from gpuwheel.wheels.config.release_values import check_url
 from gpuwheel.wheels.config.values import parse_each
 
 T = TypeVar("T")
-_PAGE = 100
+_PAGE_SIZE = 100
 
 
 class GithubRelease(msgspec.Struct, frozen=True):
+    """A release as GitHub's API describes it."""
+
     id: int
     tag_name: str
     html_url: str
@@ -33,6 +35,8 @@ class GithubRelease(msgspec.Struct, frozen=True):
 
 
 class Asset(msgspec.Struct, frozen=True):
+    """A file that is attached to a release."""
+
     id: int
     name: str
     size: int
@@ -42,10 +46,14 @@ class Asset(msgspec.Struct, frozen=True):
 
 
 class RepositoryId(msgspec.Struct, frozen=True):
+    """A repository in a workflow run's description, of which only the id is read."""
+
     id: int
 
 
 class WorkflowRun(msgspec.Struct, frozen=True):
+    """One run of a workflow on GitHub Actions."""
+
     id: int
     path: str
     event: str
@@ -57,16 +65,22 @@ class WorkflowRun(msgspec.Struct, frozen=True):
 
 
 class RunArtifact(msgspec.Struct, frozen=True):
+    """An artifact that a workflow run uploaded."""
+
     name: str
     expired: bool
 
 
 class RunStep(msgspec.Struct, frozen=True):
+    """A step of a job, and how it ended."""
+
     name: str
     conclusion: str | None = None
 
 
 class RunJob(msgspec.Struct, frozen=True):
+    """A job of a workflow run, with its steps."""
+
     name: str
     steps: tuple[RunStep, ...] = ()
 
@@ -81,30 +95,46 @@ class _ActionsPage(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Repository:
+    """One repository on GitHub, reached through its API URL with a token."""
+
     url: str
     token: str = field(repr=False)
 
     @classmethod
     def of(cls, project: Path, purpose: str = "a GitHub release", permission: str = "contents: write") -> "Repository":
+        """Returns the repository that the environment or the project's git remote names.
+
+        `purpose` and `permission` go into the error for a missing token.
+        """
         token = os.environ.get("GITHUB_TOKEN", "").strip() or os.environ.get("GH_TOKEN", "").strip()
         if not token:
             raise InputError(f"{purpose} needs a token", remedy=f"Set GITHUB_TOKEN to one with {permission}.")
-        name, api = os.environ.get("GITHUB_REPOSITORY"), os.environ.get("GITHUB_API_URL")
+
+        api = os.environ.get("GITHUB_API_URL")
+        name = os.environ.get("GITHUB_REPOSITORY", "")
         if not name:
             remote = ask_git(project, "remote", "get-url", "origin")
             match = re.search(r"([\w.-]+)(?::\d+)?[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$", remote)
-            name = match[2] if match and (api or match[1] == "github.com") else ""
+            if match and (api or match[1] == "github.com"):
+                name = match[2]
         if not re.fullmatch(r"[\w.-]+/[\w.-]+", name, re.ASCII):
             remedy = "Set GITHUB_REPOSITORY to OWNER/NAME, and for GitHub Enterprise GITHUB_API_URL too."
             raise InputError("cannot tell the repository on GitHub", remedy=remedy)
-        parse_each([api] if api else [], check_url, "GITHUB_API_URL")
-        return cls(f"{(api or 'https://api.github.com').rstrip('/')}/repos/{name}", token)
+
+        if api:
+            parse_each([api], check_url, "GITHUB_API_URL")
+        else:
+            api = "https://api.github.com"
+        return cls(f"{api.rstrip('/')}/repos/{name}", token)
 
     def release_of(self, tag: str) -> GithubRelease | None:
-        """A draft cannot be looked up by its tag, so it has to be found in the list."""
+        """Returns a tag's release, or None. A draft cannot be looked up by its tag, so the list is searched too."""
         if published := self._get_if_any(f"releases/tags/{quote(tag, safe='')}", GithubRelease):
             return published
-        return next((each for each in self._pages("releases", list[GithubRelease]) if each.tag_name == tag), None)
+        for release in self._pages("releases", list[GithubRelease]):
+            if release.tag_name == tag:
+                return release
+        return None
 
     def create_release(self, **fields: Any) -> GithubRelease:
         return self._decoded(self._change("POST", "releases", fields), GithubRelease)
@@ -116,6 +146,7 @@ class Repository:
         return {asset.name: asset for asset in self._pages(f"releases/{release.id}/assets", list[Asset])}
 
     def upload(self, release: GithubRelease, name: str, content: IO[bytes], size: int) -> Asset:
+        """Attaches `content` to a release as an asset of this name."""
         url = f"{release.upload_url.partition('{')[0]}?name={quote(name, safe='')}"
         headers = self._headers | {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
         with web.opened(url, headers, method="POST", body=content) as response:
@@ -125,7 +156,7 @@ class Repository:
         self._change("DELETE", f"releases/assets/{asset.id}", None)
 
     def sha256_of(self, asset: Asset) -> str:
-        """Older assets and older servers state no digest."""
+        """Returns an asset's SHA-256. It downloads the asset if GitHub states no digest, as for older assets."""
         if asset.digest and asset.digest.startswith("sha256:"):
             return asset.digest.removeprefix("sha256:")
         headers = self._headers | {"Accept": "application/octet-stream"}
@@ -135,6 +166,7 @@ class Repository:
         return self._get_if_any(f"git/ref/tags/{quote(tag)}", dict[str, Any]) is not None
 
     def point_tag(self, tag: str, commit: str) -> None:
+        """Moves a tag to a commit, or creates it there."""
         if self.has_tag(tag):
             self._change("PATCH", f"git/refs/tags/{quote(tag)}", {"sha": commit, "force": True})
         else:
@@ -144,21 +176,28 @@ class Repository:
         return self._get_if_any(f"actions/runs/{run_id}", WorkflowRun)
 
     def workflow_runs(self, workflow: str, most: int, **filters: str) -> tuple[WorkflowRun, ...]:
-        """Return the latest runs of a workflow file, newest first."""
+        """Returns the latest runs of a workflow file, newest first."""
         query = urlencode({**filters, "per_page": most})
         return self._get(f"actions/workflows/{quote(workflow, safe='')}/runs?{query}", _ActionsPage).workflow_runs
 
     def artifacts_of(self, run: WorkflowRun) -> list[RunArtifact]:
-        return [each for page in self._actions_pages(f"runs/{run.id}/artifacts") for each in page.artifacts]
+        artifacts: list[RunArtifact] = []
+        for page in self._actions_pages(f"runs/{run.id}/artifacts"):
+            artifacts += page.artifacts
+        return artifacts
 
     def jobs_of(self, run: WorkflowRun) -> list[RunJob]:
-        return [each for page in self._actions_pages(f"runs/{run.id}/jobs") for each in page.jobs]
+        jobs: list[RunJob] = []
+        for page in self._actions_pages(f"runs/{run.id}/jobs"):
+            jobs += page.jobs
+        return jobs
 
     def _actions_pages(self, path: str) -> Iterator[_ActionsPage]:
+        """Yields each page of a list of artifacts or jobs."""
         for number in count(1):
-            page = self._get(f"actions/{path}?per_page={_PAGE}&page={number}", _ActionsPage)
+            page = self._get(f"actions/{path}?per_page={_PAGE_SIZE}&page={number}", _ActionsPage)
             yield page
-            if len(page.artifacts) + len(page.jobs) < _PAGE:
+            if len(page.artifacts) + len(page.jobs) < _PAGE_SIZE:
                 return
 
     @property
@@ -173,6 +212,7 @@ class Repository:
         return self._decoded(web.fetch(f"{self.url}/{path}", self._headers)[0], kind)
 
     def _get_if_any(self, path: str, kind: type[T]) -> T | None:
+        """Fetches and decodes a resource, or returns None if there is none."""
         try:
             return self._get(path, kind)
         except web.WebError as error:
@@ -181,15 +221,17 @@ class Repository:
             raise
 
     def _pages(self, path: str, kind: type[list[T]]) -> list[T]:
+        """Returns the items on all pages of a list."""
         items: list[T] = []
         for number in count(1):
-            page = self._get(f"{path}?per_page={_PAGE}&page={number}", kind)
+            page = self._get(f"{path}?per_page={_PAGE_SIZE}&page={number}", kind)
             items += page
-            if len(page) < _PAGE:
+            if len(page) < _PAGE_SIZE:
                 break
         return items
 
     def _change(self, method: str, path: str, fields: dict[str, Any] | None) -> bytes:
+        """Sends a request that changes the repository, with `fields` as JSON, and returns the response's body."""
         body = None if fields is None else msgspec.json.encode(fields)
         headers = self._headers | {"Content-Type": "application/json"}
         try:
@@ -201,6 +243,7 @@ class Repository:
             raise
 
     def _decoded(self, answer: bytes, kind: type[T]) -> T:
+        """Decodes a JSON response. Raises GpuwheelError if it does not have the expected shape."""
         try:
             return msgspec.json.decode(answer, type=kind)
         except msgspec.DecodeError as error:

@@ -13,9 +13,11 @@ Conclusion = Literal["success", "failure", "planned", "skipped"]
 
 @dataclass(frozen=True)
 class PublishReport:
+    """What `publish` did with each file and destination, or why it did nothing."""
+
     conclusion: Conclusion
     reason: str = ""
-    """Why nothing was sent, where nothing failed."""
+    """Why nothing was sent, if the cause was not a failure."""
     tag: str | None = None
     commit: str | None = None
     files: Sequence[ReleaseFile] = ()
@@ -23,7 +25,7 @@ class PublishReport:
     problems: Sequence[GpuwheelError] = ()
     notes: Sequence[str] = ()
     unproven: Sequence[str] = ()
-    """What the plan asks for, and no receipt shows to be done."""
+    """The planned builds and tests for which there is no receipt."""
     untested_gpus: Sequence[str] = ()
     """The promised GPUs for which the receipts show no test."""
 
@@ -33,37 +35,36 @@ class PublishReport:
 
     @property
     def install_lines(self) -> list[str]:
-        return [line for each in self.destinations if each.is_verified for line in each.install_lines()]
+        """The pip commands of every destination that was verified."""
+        lines = []
+        for destination in self.destinations:
+            if destination.is_verified:
+                lines += destination.install_lines()
+        return lines
 
     @property
     def choices(self) -> list[dict[str, object]]:
-        return [row for each in self.destinations if each.is_verified for row in each.choices()]
+        """The rows of install commands, by GPU and framework, of every destination that was verified."""
+        rows = []
+        for destination in self.destinations:
+            if destination.is_verified:
+                rows += destination.choices()
+        return rows
 
     @property
     def commands(self) -> list[str]:
-        """The lines for pip, and then those for uv."""
+        """The distinct install commands: those for pip, and then those for uv."""
         return list(dict.fromkeys([*self.install_lines, *(str(row["uv"]) for row in self.choices)]))
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the report as `gpuwheel publish --json` prints it."""
         return {
             "conclusion": self.conclusion,
             "reason": self.reason,
             "tag": self.tag,
             "commit": self.commit,
-            "files": [
-                {
-                    "name": file.name,
-                    "project": file.project,
-                    "version": str(file.version),
-                    "size": file.size,
-                    "sha256": file.sha256,
-                }
-                for file in self.files
-            ],
-            "destinations": [
-                {"kind": each.kind, "where": each.where, "verified": each.is_verified, "files": each.statuses}
-                for each in self.destinations
-            ],
+            "files": [_file_json(file) for file in self.files],
+            "destinations": [_destination_json(destination) for destination in self.destinations],
             "install": self.install_lines,
             "choices": self.choices,
             "problems": [problem.to_json() for problem in self.problems],
@@ -71,3 +72,22 @@ class PublishReport:
             "unproven": list(self.unproven),
             "untested_gpus": list(self.untested_gpus),
         }
+
+
+def _file_json(file: ReleaseFile) -> dict[str, Any]:
+    return {
+        "name": file.name,
+        "project": file.project,
+        "version": str(file.version),
+        "size": file.size,
+        "sha256": file.sha256,
+    }
+
+
+def _destination_json(destination: Destination) -> dict[str, Any]:
+    return {
+        "kind": destination.kind,
+        "where": destination.where,
+        "verified": destination.is_verified,
+        "files": destination.statuses,
+    }

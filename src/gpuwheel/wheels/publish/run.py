@@ -1,4 +1,4 @@
-"""The publish stage: every check of every destination comes before the first upload."""
+"""Publishes a release. Every check of every destination comes before the first upload."""
 
 import os
 from collections.abc import Sequence
@@ -13,50 +13,63 @@ from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.config.tags import packages_of_tag, tag_form, version_in
 from gpuwheel.wheels.publish.destination import Destination
 from gpuwheel.wheels.publish.file_set import FileSet, collect
-from gpuwheel.wheels.publish.github import GitHubRelease
+from gpuwheel.wheels.publish.github import GithubDestination
 from gpuwheel.wheels.publish.index import Index, TrialIndex
 from gpuwheel.wheels.publish.ref import Ref, find_ref, is_behind, is_rehearsal, refuse_pull_requests
 from gpuwheel.wheels.publish.report import Conclusion, PublishReport
 from gpuwheel.wheels.publish.selection import in_tier
 from gpuwheel.wheels.publish.settings import PublishOptions, release_settings
 from gpuwheel.wheels.publish.static_index import StaticIndex
-from gpuwheel.wheels.publish.versions import check_versions, fits
+from gpuwheel.wheels.publish.versions import check_versions, tag_matches_version
 from gpuwheel.wheels.receipts.evidence import Evidence, weigh
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME
 
 
-def publish(config: Config, request: PublishOptions) -> PublishReport:
-    ref = find_ref(config, request.tag)
+def publish(config: Config, options: PublishOptions) -> PublishReport:
+    """Checks the release that the current tag or branch asks for, and sends it to every destination if all is well."""
+    ref = find_ref(config, options.tag)
     refuse_pull_requests(config, ref)
-    settings = release_settings(config, request)
+    settings = release_settings(config, options)
+
     tags = _release_tags(ref, config, settings)
-    rolling = settings.rolling if ref.is_default_branch and not (tags or request.trial_only) else None
+    rolling = None
+    if ref.is_default_branch and not tags and not options.trial_only:
+        rolling = settings.rolling
     if not (tags or rolling):
-        return _nothing_to_publish(ref, settings, is_error=bool(request.tag) or not in_actions())
+        return _nothing_to_publish(ref, settings, is_error=bool(options.tag) or not in_actions())
     if rolling and is_behind(config, ref, rolling):
         return PublishReport("skipped", f"{rolling} already has a later commit", commit=ref.commit)
 
-    packages = packages_of_tag(tags[0], settings, config.packages) if tags else config.packages
-    found = collect(config, request.folder, packages, needs_sdists=in_actions())
-    # Of a candidate's tag and the release's on one commit, the files' version decides.
-    tag = next((each for each in tags if fits(each, found.files, settings)), tags[0]) if tags else None
-    evidence = _weigh_receipts(found, request.folder, ref, is_rolling=bool(rolling))
+    packages = config.packages
+    if tags:
+        packages = packages_of_tag(tags[0], settings, config.packages)
+    found = collect(config, options.folder, packages, needs_sdists=in_actions())
+    tag = _choose_tag(tags, found, settings)
+    evidence = _weigh_receipts(found, options.folder, ref, is_rolling=bool(rolling))
     found.untested_gpus = evidence.untested_gpus
-    destinations = _for_tag(found, settings, tag, ref) if tag else []
-    if rolling:
-        destinations.append(GitHubRelease(found, rolling, ref.commit, is_rolling=True))
-    receipt_problems, receipt_notes = _objections(evidence, request, config)
+
+    if tag:
+        destinations = _destinations_of_tag(found, settings, tag, ref)
+    else:
+        assert rolling is not None
+        destinations = [GithubDestination(found, rolling, ref.commit, is_rolling=True)]
+
+    receipt_problems, receipt_notes = _receipt_problems_and_notes(evidence, options, config)
     problems = [*found.problems, *check_versions(found.files, tag, settings), *receipt_problems]
-    problems += [problem for destination in destinations for problem in destination.check()]
-    if request.trial_only:
+    for destination in destinations:
+        problems += destination.check()
+    if options.trial_only:
         destinations = [destination for destination in destinations if destination.kind == "trial-index"]
 
-    reason = "" if problems else _why_not_send(request)
+    reason = "" if problems else _reason_not_to_send(options)
     if not (problems or reason):
         problems = _send(destinations)
-    conclusion: Conclusion = "planned" if reason else "success"
+
+    notes = [*found.notes, *receipt_notes]
+    for destination in destinations:
+        notes += destination.notes
     return PublishReport(
-        conclusion="failure" if problems else conclusion,
+        conclusion=_conclusion(problems, reason),
         reason=reason,
         tag=tag or rolling,
         commit=ref.commit,
@@ -65,11 +78,26 @@ def publish(config: Config, request: PublishOptions) -> PublishReport:
         problems=problems,
         unproven=evidence.missing,
         untested_gpus=evidence.untested_gpus,
-        notes=[*found.notes, *receipt_notes, *(note for destination in destinations for note in destination.notes)],
+        notes=notes,
     )
 
 
+def _choose_tag(tags: Sequence[str], found: FileSet, settings: ReleaseSettings) -> str | None:
+    """Returns the tag that names the files' version, or else the first. A commit may also have a candidate's tag."""
+    for tag in tags:
+        if tag_matches_version(tag, found.files, settings):
+            return tag
+    return tags[0] if tags else None
+
+
+def _conclusion(problems: Sequence[GpuwheelError], reason_not_to_send: str) -> Conclusion:
+    if problems:
+        return "failure"
+    return "planned" if reason_not_to_send else "success"
+
+
 def _weigh_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool) -> Evidence:
+    """Compares the receipts in `folder` with the builds and tests that this kind of release requires."""
     sdists = [file.path for file in found.files if file.cell is None]
     is_push_to_branch = os.environ.get("GITHUB_EVENT_NAME") == "push" and not ref.tags
     plan = in_tier(found.plan, "push" if is_push_to_branch else "all")
@@ -78,28 +106,31 @@ def _weigh_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool)
     return weigh(plan, found.wheels, sdists, folder, ref.commit)
 
 
-def _objections(evidence: Evidence, request: PublishOptions, config: Config) -> tuple[list[GpuwheelError], list[str]]:
-    """Return what in the receipts stops the release, and what is only worth a note."""
-    problems, notes = list(evidence.refusals), []
-    if request.allow_dirty or is_rehearsal():
-        notes += [f"{each.where} {each.message}." for each in evidence.uncommitted]
+def _receipt_problems_and_notes(
+    evidence: Evidence, options: PublishOptions, config: Config
+) -> tuple[list[GpuwheelError], list[str]]:
+    """Returns what in the receipts stops the release, and what is only worth a note."""
+    problems = list(evidence.refusals)
+    notes = []
+    if options.allow_dirty or is_rehearsal():
+        notes += [f"{problem.where} {problem.message}." for problem in evidence.uncommitted]
     else:
         problems += evidence.uncommitted
     if evidence.missing:
-        lack = f"there is no receipt for {some_of(evidence.missing, 20)}"
-        if request.require_receipts or config.table.require_receipts:
+        message = f"there is no receipt for {some_of(evidence.missing, 20)}"
+        if options.require_receipts or config.table.require_receipts:
             remedy = (
                 "Build what is missing, run each test with `gpuwheel test --only ID` on a machine that can, "
-                f"and bring the receipts to {request.folder / FOLDER_NAME}."
+                f"and bring the receipts to {options.folder / FOLDER_NAME}."
             )
-            problems.append(GpuwheelError(lack, remedy=remedy))
+            problems.append(GpuwheelError(message, remedy=remedy))
         else:
-            notes.append(f"{lack}. Set require-receipts = true to refuse such a release.")
+            notes.append(f"{message}. Set require-receipts = true to refuse such a release.")
     return problems, notes
 
 
 def _release_tags(ref: Ref, config: Config, settings: ReleaseSettings) -> list[str]:
-    """Return the tags that ask for a release. They all stand for the same packages."""
+    """Returns the tags that ask for a release. They all stand for the same packages."""
     if not settings.publishes_tags:
         return []
     released = {tag: packages_of_tag(tag, settings, config.packages) for tag in ref.tags}
@@ -112,6 +143,7 @@ def _release_tags(ref: Ref, config: Config, settings: ReleaseSettings) -> list[s
 
 
 def _nothing_to_publish(ref: Ref, settings: ReleaseSettings, *, is_error: bool) -> PublishReport:
+    """Reports that a ref publishes nothing, and says which would. With `is_error`, raises InputError instead."""
     wanted = []
     if settings.publishes_tags:
         wanted.append("a tag of the form " + " or ".join(dict.fromkeys([settings.tag, *settings.tags.values()])))
@@ -123,37 +155,49 @@ def _nothing_to_publish(ref: Ref, settings: ReleaseSettings, *, is_error: bool) 
     return PublishReport("skipped", reason, commit=ref.commit)
 
 
-def _for_tag(found: FileSet, settings: ReleaseSettings, tag: str, ref: Ref) -> list[Destination]:
-    """The trial index comes first. The static index comes last, since its links may lead to the GitHub release."""
-    index: list[Destination] = [Index(found, settings)] if settings.index else []
-    static: list[Destination] = [StaticIndex(found, settings, tag)] if settings.static_index else []
-    trial: list[Destination] = []
+def _destinations_of_tag(found: FileSet, settings: ReleaseSettings, tag: str, ref: Ref) -> list[Destination]:
+    """Returns the destinations of a tagged release, in the order in which they get it.
+
+    The trial index comes first. The static index comes last, since its links may lead to the GitHub release.
+    """
+    index = Index(found, settings) if settings.index else None
+    static_index = StaticIndex(found, settings, tag) if settings.static_index else None
+
+    destinations: list[Destination] = []
     if settings.trial_index:
-        files = index[0].files if index else found.files
-        trial.append(TrialIndex(replace(found, files=list(files)), settings))
-    if not settings.github:
-        return [*trial, *index, *static]
-    version = version_in(tag, tag_form(found.packages[0], settings))
-    github = GitHubRelease(
-        found,
-        tag,
-        ref.commit,
-        is_prerelease=bool(version and version.is_prerelease),
-        others=[*index, *static],
-    )
-    return [*trial, *index, github, *static]
+        files = index.files if index else found.files
+        destinations.append(TrialIndex(replace(found, files=list(files)), settings))
+    if index:
+        destinations.append(index)
+    if settings.github:
+        version = version_in(tag, tag_form(found.packages[0], settings))
+        is_prerelease = bool(version and version.is_prerelease)
+        others = [other for other in (index, static_index) if other]
+        destinations.append(GithubDestination(found, tag, ref.commit, is_prerelease=is_prerelease, others=others))
+    if static_index:
+        destinations.append(static_index)
+    return destinations
 
 
-def _why_not_send(request: PublishOptions) -> str:
-    if request.dry_run:
+def _reason_not_to_send(options: PublishOptions) -> str:
+    """Says why a release without problems is only checked, or returns "" if it is to be sent."""
+    if options.dry_run:
         return "this is a dry run"
-    return "a job of `gpuwheel run` publishes only if GPUWHEEL_ALLOW_PUBLISH is true" if is_rehearsal() else ""
+    if is_rehearsal():
+        return "a job of `gpuwheel run` publishes only if GPUWHEEL_ALLOW_PUBLISH is true"
+    return ""
 
 
 def _send(destinations: Sequence[Destination]) -> list[GpuwheelError]:
-    """Stop at the first failure: a release page must not announce what the index lacks."""
+    """Surveys every destination, then sends to each in turn, and returns the problems.
+
+    It stops at the first failure: a release page must not announce what the index lacks.
+    """
     try:
-        if problems := [problem for destination in destinations for problem in destination.survey()]:
+        problems: list[GpuwheelError] = []
+        for destination in destinations:
+            problems += destination.survey()
+        if problems:
             return problems
         for destination in destinations:
             destination.send()

@@ -1,4 +1,4 @@
-"""Joins the release table and the command line."""
+"""Combines `[tool.gpuwheel.release]` with the options of `gpuwheel publish`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from gpuwheel.wheels.config.release_values import check_release, check_tag_name
 
 @dataclass(frozen=True)
 class PublishOptions:
-    """What the command line asks for."""
+    """The options of `gpuwheel publish`."""
 
     folder: Path
     index: str | None = None
@@ -29,49 +29,51 @@ class PublishOptions:
     trial_only: bool = False
 
 
-def release_settings(config: Config, request: PublishOptions) -> ReleaseSettings:
-    """A destination on the command line replaces all of the table's, so that a test goes nowhere else.
+def release_settings(config: Config, options: PublishOptions) -> ReleaseSettings:
+    """Returns the table's release settings with the command line's options applied.
 
-    The table's own index keeps its trial index in front of it.
+    A destination on the command line replaces all of the table's, so that a test goes nowhere else. If it is the
+    table's own index, that keeps its check URL, its quota and its trial index.
     """
     settings = config.table.release or ReleaseSettings()
-    _check_options(request, settings.tag)
+    _check_options(options, settings.tag)
 
-    if request.index or request.github or request.rolling or request.static_index:
-        is_same_index = request.index == settings.index
+    if options.index or options.github or options.rolling or options.static_index:
+        if options.index != settings.index:
+            settings = msgspec.structs.replace(settings, check_url=None, quota=None, trial_index=None)
+        elif not options.index:
+            settings = msgspec.structs.replace(settings, trial_index=None)
         settings = msgspec.structs.replace(
             settings,
-            index=request.index,
-            check_url=settings.check_url if is_same_index else None,
-            quota=settings.quota if is_same_index else None,
-            trial_index=settings.trial_index if is_same_index and request.index else None,
-            github=request.github,
-            rolling=request.rolling,
-            static_index=request.static_index,
+            index=options.index,
+            github=options.github,
+            rolling=options.rolling,
+            static_index=options.static_index,
         )
+
     if not (settings.publishes_tags or settings.rolling):
         raise InputError(
             "names no destination",
             where=config.where("release"),
             remedy="Set index, github, rolling or static-index there, or give the option of that name.",
         )
-    if request.trial_only and not settings.trial_index:
+    if options.trial_only and not settings.trial_index:
         raise InputError("there is no trial index", where="--trial-only", remedy="Set release.trial-index.")
-    if request.check_url and not settings.index:
+    if options.check_url and not settings.index:
         raise InputError("there is no index to check", where="--check-url", remedy="Give --index too.")
-    return msgspec.structs.replace(settings, check_url=request.check_url or settings.check_url)
+    return msgspec.structs.replace(settings, check_url=options.check_url or settings.check_url)
 
 
-def _check_options(request: PublishOptions, tag_pattern: str) -> None:
-    """Hold the options to the rules of the table's keys."""
+def _check_options(options: PublishOptions, tag_pattern: str) -> None:
+    """Checks the options by the same rules as the table's keys."""
     given = ReleaseSettings(
-        index=request.index,
-        check_url=request.check_url,
-        rolling=request.rolling,
-        static_index=request.static_index,
+        index=options.index,
+        check_url=options.check_url,
+        rolling=options.rolling,
+        static_index=options.static_index,
         tag=tag_pattern,
     )
     check_release(given, packages=(), prefix="--")
-    if request.tag is not None:
+    if options.tag is not None:
         with located("--tag"):
-            check_tag_name(request.tag)
+            check_tag_name(options.tag)

@@ -28,7 +28,7 @@ class Link:
     """A link on a page of the static index, as it is written there."""
 
     attributes: dict[str, str | None]
-    """Those of an anchor, `href` among them."""
+    """The attributes of its anchor, `href` among them."""
 
     @property
     def url(self) -> str:
@@ -40,16 +40,22 @@ class Link:
 
     @property
     def hashes(self) -> dict[str, str]:
-        algorithm, _, digest = (self.attributes["href"] or "").partition("#")[2].partition("=")
-        return {algorithm: digest.lower()} if digest else {}
+        """The hash in the URL's fragment, by its algorithm, if there is one."""
+        fragment = (self.attributes["href"] or "").partition("#")[2]
+        algorithm, _, digest = fragment.partition("=")
+        if not digest:
+            return {}
+        return {algorithm: digest.lower()}
 
 
 class _JsonPage(msgspec.Struct):
+    """The part of a project's PEP 691 page that gpuwheel reads."""
+
     files: list[dict[str, Any]]
 
 
 def links_in(page: bytes) -> list[Link]:
-    """Return the links of a page that gpuwheel wrote, with every attribute, so that it can be written again."""
+    """Returns the links of a page that gpuwheel wrote, with every attribute, so that it can be written again."""
     from pypi_simple import RepositoryPage
 
     links = []
@@ -60,13 +66,15 @@ def links_in(page: bytes) -> list[Link]:
 
 @dataclass(frozen=True)
 class SimpleIndex:
+    """A package index as installers read it."""
+
     url: str
-    """It ends with a slash."""
+    """The index's URL, which ends with a slash."""
     credentials: Mapping[str, str]
-    """Headers for this server alone."""
+    """The headers that log in. They are sent to this server alone."""
 
     def files_of(self, project: str) -> dict[str, DistributionPackage]:
-        """Return a project's files by name. A project that the index does not have has none."""
+        """Returns a project's files by name. A project that the index does not have has none."""
         from pypi_simple import UnsupportedRepoVersionError
 
         url = f"{self.url}{project}/"
@@ -86,6 +94,7 @@ class SimpleIndex:
             raise GpuwheelError("is not a list of files", where=url, detail=str(error), remedy=remedy) from error
 
     def exists(self) -> bool:
+        """Says whether the index's root page answers. A temporary failure raises WebError."""
         try:
             with web.opened(self.url, {**_HEADERS, **self.credentials}, may_leave=False):
                 return True
@@ -95,15 +104,17 @@ class SimpleIndex:
             return False
 
     def has_same(self, listed: DistributionPackage, file: ReleaseFile) -> bool:
-        """Compare by a hash that the index states, or else by downloading."""
+        """Says whether a listed file has the content of ours, by a hash that the index states or by downloading it."""
         if "sha256" in listed.digests:
             return listed.digests["sha256"].lower() == file.sha256
-        if algorithm := next((name for name in ("sha512", "sha384", "md5") if name in listed.digests), None):
-            with file.path.open("rb") as stream:
-                return hashlib.file_digest(stream, algorithm).hexdigest() == listed.digests[algorithm].lower()
+        for algorithm in ("sha512", "sha384", "md5"):
+            if algorithm in listed.digests:
+                with file.path.open("rb") as stream:
+                    return hashlib.file_digest(stream, algorithm).hexdigest() == listed.digests[algorithm].lower()
         return web.download(listed.url, self._headers_for(listed)) == file.sha256
 
     def size_of(self, listed: DistributionPackage) -> int | None:
+        """Returns a listed file's size, from the listing or a HEAD request, or None if neither tells it."""
         if listed.size is not None:
             return listed.size
         try:
@@ -113,11 +124,13 @@ class SimpleIndex:
             return None
 
     def _headers_for(self, listed: DistributionPackage) -> Mapping[str, str]:
-        return self.credentials if web.is_same_server(self.url, listed.url) else {}
+        if web.is_same_server(self.url, listed.url):
+            return self.credentials
+        return {}
 
 
 def _files_in_json(page: bytes, url: str) -> dict[str, DistributionPackage]:
-    """Read only the list of files, as installers do, so that the rest of the page cannot stop a release."""
+    """Parses a JSON page. Like installers, it reads only the files, so the rest cannot stop a release."""
     from pypi_simple import DistributionPackage
 
     entries = msgspec.json.decode(page, type=_JsonPage).files
@@ -126,7 +139,7 @@ def _files_in_json(page: bytes, url: str) -> dict[str, DistributionPackage]:
 
 
 def _files_in_html(page: bytes, url: str) -> dict[str, DistributionPackage]:
-    """Name each file after its URL, as installers do. A web server's own listing shortens the text of a link."""
+    """Parses an HTML page. Like installers, it names files by their URLs: a server's listing may shorten link texts."""
     from pypi_simple import DistributionPackage, RepositoryPage
 
     links = RepositoryPage.from_html(page, base_url=url).links

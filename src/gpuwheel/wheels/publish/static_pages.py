@@ -1,4 +1,4 @@
-"""The pages of a static index. They are its only record, so they are read back in order to add to it."""
+"""Reads and renders a static index's pages. They are its only record, so adding a release starts by reading them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from gpuwheel.wheels.publish.front_page import Choices, render_front_page
 from gpuwheel.wheels.publish.simple import Link, links_in
 
 Pages = dict[tuple[str, str], dict[str, Link]]
-"""For each setting's folder and each project, the links by file name."""
+"""The links on each page by file name. A page's key is its folder, such as `cu128`, and its project."""
 
 PAGE = "index.html"
 MARK = '<meta name="generator" content="gpuwheel">'
@@ -19,55 +19,71 @@ _FOLDER = re.compile(r"[a-z0-9][a-z0-9.-]*/")
 
 
 def read_folder(root: Path) -> Pages:
-    return {
-        (page.parent.parent.name, page.parent.name): {link.name: link for link in links_in(text)}
-        for page in sorted(root.glob(f"*/*/{PAGE}"))
-        if MARK.encode() in (text := page.read_bytes())
-    }
+    """Reads the projects' pages that gpuwheel wrote below `root`."""
+    pages: Pages = {}
+    for file in sorted(root.glob(f"*/*/{PAGE}")):
+        html = file.read_bytes()
+        if MARK.encode() in html:
+            pages[file.parent.parent.name, file.parent.name] = _links_by_name(html)
+    return pages
 
 
 def read_site(url: str) -> Pages:
-    """Read the pages as they are served. A site that is not there yet has none."""
+    """Reads the pages as they are served. A site that is not there yet has none."""
     try:
         toolkits = _folders_at(url)
     except web.WebError as error:
         if error.status == 404:
             return {}
         raise
-    return {
-        (toolkit, project): {link.name: link for link in links_in(_page_at(f"{url}{toolkit}/{project}/"))}
-        for toolkit in toolkits
-        for project in _folders_at(f"{url}{toolkit}/")
-    }
+
+    pages: Pages = {}
+    for toolkit in toolkits:
+        for project in _folders_at(f"{url}{toolkit}/"):
+            pages[toolkit, project] = _links_by_name(_page_at(f"{url}{toolkit}/{project}/"))
+    return pages
 
 
 def render(pages: Pages, choices: Choices, site: str | None) -> Iterator[tuple[Path, str]]:
-    """Yield each page after those that it links to."""
+    """Yields the path and the HTML of each page, after those that it links to."""
+    project_links: dict[str, list[Link]] = {}
     for (toolkit, project), links in sorted(pages.items()):
-        yield Path(toolkit, project, PAGE), _page(f"Links for {project}", (links[name] for name in sorted(links)))
-    toolkits = sorted({toolkit for toolkit, _ in pages})
-    for toolkit in toolkits:
-        projects = sorted(project for folder, project in pages if folder == toolkit)
-        yield Path(toolkit, PAGE), _page(f"Packages for {toolkit}", (Link({"href": f"{name}/"}) for name in projects))
-    yield Path(PAGE), render_front_page(choices, toolkits, site, MARK)
+        file_links = [links[name] for name in sorted(links)]
+        yield Path(toolkit, project, PAGE), _page(f"Links for {project}", file_links)
+        project_links.setdefault(toolkit, []).append(Link({"href": f"{project}/"}))
+
+    for toolkit in project_links:
+        yield Path(toolkit, PAGE), _page(f"Packages for {toolkit}", project_links[toolkit])
+    yield Path(PAGE), render_front_page(choices, list(project_links), site, MARK)
 
 
 def _page_at(url: str) -> bytes:
     return web.fetch(url, {"Cache-Control": "no-cache"})[0]
 
 
+def _links_by_name(html: bytes) -> dict[str, Link]:
+    return {link.name: link for link in links_in(html)}
+
+
 def _folders_at(url: str) -> list[str]:
+    """Returns the subfolders that a served page links to, or none if gpuwheel did not write the page."""
     page = _page_at(url)
-    return [link.name for link in links_in(page) if _FOLDER.fullmatch(link.url)] if MARK.encode() in page else []
+    if MARK.encode() not in page:
+        return []
+    return [link.name for link in links_in(page) if _FOLDER.fullmatch(link.url)]
 
 
 def _page(title: str, links: Iterable[Link]) -> str:
+    """Returns the HTML of a PEP 503 page with these links."""
     head = ['<meta charset="utf-8">', '<meta name="pypi:repository-version" content="1.0">', MARK]
     lines = ["<!DOCTYPE html>", '<html lang="en">', "<head>", *head, f"<title>{escape(title)}</title>", "</head>"]
     return "\n".join([*lines, "<body>", f"<h1>{escape(title)}</h1>", *map(_anchor, links), "</body>", "</html>", ""])
 
 
 def _anchor(link: Link) -> str:
-    kept = {name: value for name, value in link.attributes.items() if re.fullmatch(r"href|data-[a-z-]+", name)}
-    attributes = " ".join(f'{name}="{escape(value or "")}"' for name, value in kept.items())
-    return f"<a {attributes}>{escape(link.name)}</a><br>"
+    """Returns the HTML of a link, with only its `href` and `data-` attributes."""
+    attributes = []
+    for name, value in link.attributes.items():
+        if re.fullmatch(r"href|data-[a-z-]+", name):
+            attributes.append(f'{name}="{escape(value or "")}"')
+    return f"<a {' '.join(attributes)}>{escape(link.name)}</a><br>"

@@ -21,17 +21,21 @@ TRIAL_LOGIN = "TRIAL_PUBLISH"
 
 
 def upload(file: Path, url: str | None, login: str = LOGIN) -> None:
-    """Send one file, by default to PyPI. Each call gets its own trusted token, as those last only minutes."""
+    """Sends one file, by default to PyPI. Each call gets its own trusted token, as those last only minutes."""
     command = [uv_program(), "publish", "--no-config", "--no-progress", "--color", "never"]
-    command += ["--publish-url", url] if url else []
+    if url:
+        command += ["--publish-url", url]
     command += ["--trusted-publishing", "automatic" if uses_trusted_publishing(login) else "never"]
-    env, failure = _environment(login), None
+
+    env = _environment(login)
+    failure = None
     try:
         with progress.reporting_to(progress.Reporter()):
             # The folder's name could be taken for a glob.
             output = process.run([*command, "--", file.name], env=env, cwd=file.parent)
     except process.CommandError as error:
         output, failure = error.output, error
+
     output = _without_secrets(output, login)
     for line in output.splitlines():
         progress.output(line)
@@ -43,15 +47,21 @@ def upload(file: Path, url: str | None, login: str = LOGIN) -> None:
 
 
 def uses_trusted_publishing(login: str = LOGIN) -> bool:
-    """Where the job has no identity, uv's try at it would only add a wait and a second error."""
-    has_identity = any(os.environ.get(name) for name in ("ACTIONS_ID_TOKEN_REQUEST_URL", "GITLAB_CI"))
+    """Says whether uv should use trusted publishing: the CI job has an identity, and no login is set.
+
+    Where the job has no identity, uv's attempt would only add a wait and a second error.
+    """
+    has_identity = bool(os.environ.get("ACTIONS_ID_TOKEN_REQUEST_URL") or os.environ.get("GITLAB_CI"))
     return has_identity and not _credentials(login)
 
 
 def default_index() -> str:
-    """Ask uv, offline, where installers read the index that it uploads to by default."""
+    """Returns the URL at which installers read the index that uv uploads to by default. uv answers offline."""
     command = [uv_program(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--no-config", "--offline"]
-    env = {name: value for name, value in process.clean_environment().items() if not name.startswith("UV_")}
+    env = {}
+    for name, value in process.clean_environment().items():
+        if not name.startswith("UV_"):
+            env[name] = value
     answer = process.capture([*command, "--no-cache", "--python", sys.executable], env=env)
     if match := re.search(r"^--index-url (\S+)", answer, re.MULTILINE):
         return match[1]
@@ -59,7 +69,7 @@ def default_index() -> str:
 
 
 def authorization(login: str = LOGIN) -> dict[str, str]:
-    """Return the header with which a private index can be read."""
+    """Returns the header with which a private index can be read."""
     credentials = _credentials(login)
     if not credentials:
         return {}
@@ -67,14 +77,19 @@ def authorization(login: str = LOGIN) -> dict[str, str]:
 
 
 def _login_variables(login: str) -> Mapping[str, str]:
-    """Return a login under the names that uv reads. An empty variable is an optional secret that is not set."""
+    """Returns a login under the names that uv reads. An empty variable is an optional secret that is not set."""
     if token := os.environ.get(f"{login}_TOKEN", "").strip():
         return {"UV_PUBLISH_TOKEN": token}
-    given = {f"UV_PUBLISH_{name}": os.environ.get(f"{login}_{name}", "") for name in ("USERNAME", "PASSWORD")}
-    return {name: value for name, value in given.items() if value.strip()}
+    variables = {}
+    for name in ("USERNAME", "PASSWORD"):
+        value = os.environ.get(f"{login}_{name}", "")
+        if value.strip():
+            variables[f"UV_PUBLISH_{name}"] = value
+    return variables
 
 
 def _credentials(login: str) -> tuple[str, str] | None:
+    """Returns the user name and the password of a login, or None if its variables are not set."""
     variables = _login_variables(login)
     if not variables:
         return None
@@ -84,20 +99,28 @@ def _credentials(login: str) -> tuple[str, str] | None:
 
 
 def _environment(login: str) -> dict[str, str]:
-    """Return uv's variables. Only the command line says where a file goes."""
+    """Returns the environment for `uv publish`, without any variable that could redirect the upload."""
     inherited = process.clean_environment([*_TRUSTED_PUBLISHING, "DBUS_SESSION_BUS_ADDRESS"])
-    env = {name: value for name, value in inherited.items() if value.strip() and name not in _DESTINATIONS + _MIRRORS}
+    env = {}
+    for name, value in inherited.items():
+        if value.strip() and name not in _DESTINATIONS + _MIRRORS:
+            env[name] = value
     return {**env, **_login_variables(login)}
 
 
 def _without_secrets(output: str, login: str = LOGIN) -> str:
-    """uv tells GitHub's runner to mask a trusted token by printing it, and the runner never sees that line here."""
+    """Returns uv's output with tokens and passwords masked.
+
+    uv tells GitHub's runner to mask a trusted token by printing it, and the runner never sees that line here.
+    """
     secrets = [
         *re.findall(f"{_MASK}(.+)", output),
         *process.variables_matching([f"{login}_TOKEN", f"{login}_PASSWORD", "ACTIONS_ID_*_TOKEN"]).values(),
         *(header.removeprefix("Basic ") for header in authorization(login).values()),
     ]
     output = "\n".join(line for line in output.splitlines() if _MASK not in line)
-    for secret in sorted(filter(None, map(str.strip, secrets)), key=len, reverse=True):
-        output = output.replace(secret, "***")
+    # The longest go first, since one secret may contain another.
+    for secret in sorted(map(str.strip, secrets), key=len, reverse=True):
+        if secret:
+            output = output.replace(secret, "***")
     return output
