@@ -1,4 +1,4 @@
-"""Has the project's own build backend make a wheel or a source distribution."""
+"""Runs the project's PEP 517 build backend to make a wheel or a source distribution."""
 
 import codecs
 import warnings
@@ -12,15 +12,20 @@ from gpuwheel.core import process
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.gpus.cuda import parse_version
 from gpuwheel.toolkits.prefix import MESON_FILE
-from gpuwheel.wheels.build.build_requirements import own_requirements
+from gpuwheel.wheels.build.build_requirements import table_requirements
 from gpuwheel.wheels.build.cache.packed_files import watch_copies
 from gpuwheel.wheels.build.workspace import Workspace
 from gpuwheel.wheels.frameworks import FRAMEWORKS
 from gpuwheel.wheels.plan.cells import BuildCell
 
+_ConfigSettings = dict[str, str | list[str]]
+
 
 def check_backend_can_read(pyproject: Path) -> None:
-    """Taking the mark out of our copy would hide that nobody else can build the project."""
+    """Refuses a pyproject.toml that starts with a byte order mark.
+
+    Removing the mark from our copy would hide that nobody else can build the project.
+    """
     if pyproject.is_file() and pyproject.read_bytes().startswith(codecs.BOM_UTF8):
         raise InputError(
             "starts with a byte order mark, which pip and build backends refuse",
@@ -30,11 +35,16 @@ def check_backend_can_read(pyproject: Path) -> None:
 
 
 def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel") -> Path:
-    """The environment is ours, not a throw-away one, so that the repair can see which wheels were linked."""
+    """Installs the build requirements, runs the backend, and returns the file that it made.
+
+    The build uses the workspace's environment rather than an isolated one, so that the repair can see which wheels were
+    linked.
+    """
     venv = workspace.venv
     assert venv is not None
 
     def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
+        """Runs one of the backend's hooks under the tracer. `build` calls this in place of its own runner."""
         _python, caller, hook, exchange_folder = cmd
         workspace.session.own_folders += [Path(caller).parent, Path(exchange_folder)]
         env = {**workspace.env, **(extra_environ or {})}
@@ -42,22 +52,17 @@ def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel")
             env |= watch_copies(venv, workspace.scratch)
         workspace.session.run(cmd, env=env, cwd=Path(cwd or "."), log=workspace.log)
 
-    settings: dict[str, str | list[str]] = {
-        key: workspace.fill(value) if isinstance(value, str) else list(map(workspace.fill, value))
-        for key, value in workspace.cell.settings.build.config_settings.items()
-    }
-    if workspace.build_system == "meson":
-        settings = _for_meson(workspace, settings)
+    settings = _config_settings(workspace)
     workspace.session.note_read(workspace.project / "pyproject.toml")
     try:
         builder = build.ProjectBuilder(workspace.project, str(venv.python), run_hook)
-        workspace.install([*sorted(builder.build_system_requires), *own_requirements(workspace.cell)])
+        workspace.install([*sorted(builder.build_system_requires), *table_requirements(workspace.cell)])
         _check_frameworks(workspace.cell, venv.site_packages)
         with warnings.catch_warnings(record=True) as caught:
             workspace.install(sorted(builder.get_requires_for_build(kind, settings)))
             built = Path(builder.build(kind, workspace.scratch / "raw", settings))
         with workspace.log.open("a", encoding="utf-8") as log:
-            log.writelines(f"warning: {each.message}\n" for each in caught)
+            log.writelines(f"warning: {warning.message}\n" for warning in caught)
         return built
     except build.BuildBackendException as error:
         if isinstance(error.exception, process.CommandError):
@@ -68,20 +73,40 @@ def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel")
         raise GpuwheelError(f"cannot start the build backend: {error}", remedy="Check [build-system].") from error
 
 
-def _for_meson(workspace: Workspace, theirs: dict[str, str | list[str]]) -> dict[str, str | list[str]]:
-    """meson-python reads none of the variables that others do."""
+def _config_settings(workspace: Workspace) -> _ConfigSettings:
+    """Returns the backend's config settings: those of the table with placeholders filled in, and ours for meson."""
+    settings: _ConfigSettings = {}
+    for key, value in workspace.cell.settings.build.config_settings.items():
+        if isinstance(value, str):
+            settings[key] = workspace.fill(value)
+        else:
+            settings[key] = [workspace.fill(item) for item in value]
+
+    if workspace.build_system == "meson":
+        return _with_meson_settings(workspace, settings)
+    return settings
+
+
+def _with_meson_settings(workspace: Workspace, from_table: _ConfigSettings) -> _ConfigSettings:
+    """Returns the settings with the build folder, the number of jobs and the cross file added.
+
+    Other backends take those from variables, which meson-python does not read.
+    """
     ours = {"compile-args": [f"-j{workspace.env['MAX_JOBS']}"]}
     if workspace.recipe and workspace.recipe.cross_target:
         ours["setup-args"] = [workspace.fill(f"--cross-file={{toolchain}}/{MESON_FILE}")]
-    settings: dict[str, str | list[str]] = {"build-dir": workspace.placeholders["build"], **theirs}
+
+    settings: _ConfigSettings = {"build-dir": workspace.placeholders["build"], **from_table}
     for key, words in ours.items():
-        given = theirs.get(key, [])
-        settings[key] = [*words, *([given] if isinstance(given, str) else given)]
+        given = from_table.get(key, [])
+        if isinstance(given, str):
+            given = [given]
+        settings[key] = [*words, *given]
     return settings
 
 
 def _check_frameworks(cell: BuildCell, site_packages: Path) -> None:
-    """Refuse a framework in the build environment that is for another major version of CUDA than the cell."""
+    """Refuses a framework in the build environment that is for another major version of CUDA than the cell."""
     for name, framework in FRAMEWORKS.items():
         built_for = framework.installed_cuda(site_packages)
         if cell.cuda and built_for and parse_version(built_for)[0] != cell.cuda.major:

@@ -20,16 +20,17 @@ from gpuwheel.wheels.formats.wheels import installed_path
 from gpuwheel.wheels.plan.cells import BuildCell
 
 Suppliers = Mapping[str, Sequence[Supplier]]
-"""For each binary, by path."""
+"""The wheels that supply each binary's libraries, by the binary's path."""
 
 
 def wheel_target(cell: BuildCell) -> WheelTarget:
+    """Returns the platform of a cell's wheel, with the oldest glibc and macOS that it has to run on."""
     return WheelTarget(cell.platform, parse_manylinux(cell.settings.manylinux), cell.settings.macos)
 
 
 @dataclass(frozen=True)
 class Bundler:
-    """Changes the unpacked wheel of a cell in place."""
+    """Bundles libraries into the unpacked wheel of a cell, and makes its binaries loadable. It works in place."""
 
     cell: BuildCell
     scratch: Path
@@ -38,15 +39,19 @@ class Bundler:
     def bundle(
         self, tree: WheelTree, binaries: Sequence[Binary], exclude: Sequence[str], search: Sequence[Path]
     ) -> None:
-        """Copy in the libraries that the binaries need, from the `search` folders, except the excluded ones."""
+        """Copies the libraries that the binaries need from the `search` folders into the wheel, except `exclude`."""
         host, target = host_of(self.cell.platform), wheel_target(self.cell)
         if policy := host.symbol_policy(target):
             _check_symbol_versions(binaries, policy)
+
+        toolkit_globs: list[str] = []
+        for vendor in VENDORS.values():
+            toolkit_globs += vendor.library_globs()
         repair = Repair(
             target=target,
             binaries=_describe(binaries, {}),
             exclude=exclude,
-            toolkit_globs=[glob for vendor in VENDORS.values() for glob in vendor.library_globs()],
+            toolkit_globs=toolkit_globs,
             search=search,
             scratch=self.scratch,
             log=self.log,
@@ -54,41 +59,53 @@ class Bundler:
         host.bundle(tree, repair)
 
     def make_loadable(self, tree: WheelTree, binaries: Sequence[Binary], suppliers: Suppliers) -> None:
-        """Make the binaries find each other, and the libraries of their suppliers."""
+        """Changes the wheel so that its binaries find each other, and the libraries of their suppliers."""
         host_of(self.cell.platform).make_loadable(tree, _describe(binaries, suppliers), self.log)
 
 
 def _describe(binaries: Sequence[Binary], suppliers: Suppliers) -> list[LinkedBinary]:
+    """Returns the binaries as a host system takes them, each with the folders in which its libraries will be."""
     described = []
     for binary in binaries:
         assert binary.host is not None
-        own_suppliers = suppliers.get(binary.path, ())
+        own_folders = []
+        for other in binaries:
+            if other.name in binary.needed:
+                own_folders.append(_installed_folder(other.path))
+
+        supplier_folders, toolkit_folders = [], []
+        for supplier in suppliers.get(binary.path, ()):
+            supplier_folders.append(supplier.folder)
+            if supplier.cuda_major:
+                toolkit_folders.append(supplier.folder)
+
         linked = LinkedBinary(
             path=binary.path,
             folder=_installed_folder(binary.path),
             rpaths=binary.host.rpaths,
             needed=tuple(binary.needed),
-            own_folders=tuple(_installed_folder(other.path) for other in binaries if other.name in binary.needed),
-            supplier_folders=tuple(supplier.folder for supplier in own_suppliers),
-            toolkit_folders=tuple(supplier.folder for supplier in own_suppliers if supplier.cuda_major),
+            own_folders=tuple(own_folders),
+            supplier_folders=tuple(supplier_folders),
+            toolkit_folders=tuple(toolkit_folders),
         )
         described.append(linked)
     return described
 
 
 def _check_symbol_versions(binaries: Sequence[Binary], policy: Policy) -> None:
-    """Refuse binaries that are too new for their tag. auditwheel would too, but without naming the symbol."""
-    if findings := list(check_symbol_versions([each for each in binaries if each.format == "elf"], policy)):
+    """Refuses binaries that are too new for their tag. auditwheel would too, but without naming the symbol."""
+    elf_files = [binary for binary in binaries if binary.format == "elf"]
+    if findings := list(check_symbol_versions(elf_files, policy)):
         raise GpuwheelError(
             f"the wheel cannot be tagged {policy.name}_{policy.machine}",
-            detail="\n".join(f"{each.binary} {each.message} [{each.code}]" for each in findings),
+            detail="\n".join(f"{finding.binary} {finding.message} [{finding.code}]" for finding in findings),
             remedy=f"{findings[0].remedy} The keys are `manylinux` and `toolchain.libstdcxx`; "
             "a library that was compiled elsewhere has to be rebuilt.",
         )
 
 
 def _installed_folder(path: str) -> str:
-    """Return a member's folder below site-packages, or nothing for scripts and data, which go elsewhere."""
+    """Returns a member's folder below site-packages, or nothing for scripts and data, which go elsewhere."""
     path = installed_path(path)
     if re.match(r"[^/]+\.data/", path):
         return ""

@@ -1,4 +1,4 @@
-"""The folders in which cells are built. A failed cell's stays for a while, to be looked at."""
+"""Manages the folders in which cells are built. That of a failed cell is kept for a while, for debugging."""
 
 import time
 from collections.abc import Iterator
@@ -18,13 +18,16 @@ _FAILURES_KEPT = 3
 
 
 def folder_of(cell: BuildCell) -> Path:
-    """Return a cell's folder. It is the same wherever the project is and for every Python, so that objects are too."""
+    """Returns the folder in which a cell is built.
+
+    It is the same wherever the project is and for every Python, so that the object files are the same too.
+    """
     return cache_folder("builds") / project_key(cell.package) / cell.id_without_python
 
 
 @contextmanager
 def building_in(folder: Path, cell: BuildCell) -> Iterator[None]:
-    """Keep others out of a cell's folder, and remove it afterwards unless the build has failed."""
+    """Locks a cell's folder for the block, and removes it afterwards unless the build has failed."""
     with exclusive(folder, f"building {cell.id}"):
         try:
             yield
@@ -36,7 +39,7 @@ def building_in(folder: Path, cell: BuildCell) -> Iterator[None]:
 
 
 def remove_old_builds(unused_seconds: float) -> None:
-    """Remove the folders of builds that were killed, and of all but the latest that failed."""
+    """Removes the folders of builds that were killed, and of all but the latest that failed."""
     folders = [folder for folder in cache_dir().glob("builds/*/*/") if folder.is_dir()]
     folders.sort(key=_time_of_failure, reverse=True)
     for position, folder in enumerate(folders):
@@ -48,6 +51,7 @@ def remove_old_builds(unused_seconds: float) -> None:
 
 
 def _time_of_failure(folder: Path) -> float:
+    """Returns when the build in a folder failed, or 0 if it is not marked as failed."""
     try:
         return (folder / _FAILED).stat().st_mtime
     except FileNotFoundError:

@@ -24,19 +24,19 @@ from gpuwheel.wheels.formats.wheel_tree import WheelTree
 from gpuwheel.wheels.plan.cells import BuildCell
 
 _MANIFEST = "gpuwheel-cell.json"
-_EVERY_SYSTEMS = ("libstdc++.so.6", "libgcc_s.so.1")
+_ON_EVERY_SYSTEM = ("libstdc++.so.6", "libgcc_s.so.1")
 _TRIAL_FOLDERS = {"CMakeFiles", "meson-private"}
 
 
 @dataclass(frozen=True)
 class BuiltLibraries:
-    """One cell's folder, which holds all that another machine needs in order to put the libraries into a wheel."""
+    """The output folder of a library cell. It has all that another machine needs to put the libraries in a wheel."""
 
     cell: BuildCell
     files: tuple[Path, ...]
     toolchain: LockedEnvironment
     runtime_folder: Path
-    """Those of the toolchain's libraries that the files need."""
+    """The folder with those of the toolchain's libraries that the files need."""
 
     @property
     def all_files(self) -> list[Path]:
@@ -44,6 +44,7 @@ class BuiltLibraries:
 
     @classmethod
     def read(cls, cell: BuildCell, folder: Path) -> "BuiltLibraries | None":
+        """Reads a cell's output folder and verifies it against its manifest. Returns None if it has no manifest."""
         if not (folder / _MANIFEST).is_file():
             return None
         remedy = "Build that cell again."
@@ -58,28 +59,35 @@ class BuiltLibraries:
 
 
 class _Manifest(msgspec.Struct):
+    """The record in a library cell's output folder: the cell's id, the digest of each file, and the toolchain."""
+
     cell: str
     files: dict[str, str]
     toolchain: LockedEnvironment
 
 
 def build_libraries(workspace: Workspace, out: Path) -> None:
+    """Builds a library cell, and fills `out` with the stripped libraries, what they need, and a manifest."""
     settings = _settings(workspace.cell)
     build = Path(workspace.placeholders["build"])
     build.mkdir(exist_ok=True)
-    before = {file: file.stat().st_mtime_ns for file in _matching(settings, workspace.scratch / "source")}
+    before = {}  # The files that match already, with their modification times, so that stale ones are not taken.
+    for file in _matching_files(settings, workspace.scratch / "source"):
+        before[file] = file.stat().st_mtime_ns
+
     if settings.command:
         workspace.run_script(settings.command)
     else:
         _run_cmake(workspace, settings, build)
 
-    found = [*_matching(settings, workspace.scratch / "source"), *_matching(settings, build)]
+    found = [*_matching_files(settings, workspace.scratch / "source"), *_matching_files(settings, build)]
     fresh = [file for file in found if before.get(file) != file.stat().st_mtime_ns]
     if not fresh:
         raise GpuwheelError(
             f"the build made no file that matches {', '.join(settings.files)}",
             remedy="Build a SHARED library below the project or {build}, or correct library.files.",
         )
+
     make_empty(out)
     for file in fresh:
         # Wheels cannot hold links, so a library goes in under the name that was asked for.
@@ -88,50 +96,62 @@ def build_libraries(workspace: Workspace, out: Path) -> None:
     files = tuple(sorted(out.iterdir()))
     strip(workspace, files)
     for folder in dict.fromkeys([workspace.runtime_folder, workspace.toolchain.prefix / OWN_FOLDER / "lib"]):
-        _copy_needs(files, folder, out / "lib")
+        _copy_dependencies(files, folder, out / "lib")
+
     manifest = _Manifest(workspace.cell.id, _digests(out), workspace.toolchain.environment)
     (out / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
 
 
 def strip(workspace: Workspace, files: Sequence[Path]) -> None:
-    """Remove debug information. nvcc leaves the names of temporary files there, which would make every build differ."""
+    """Removes the debug information from binaries, unless `wheel.strip` is off.
+
+    nvcc leaves the names of temporary files in it, which would make every build differ.
+    """
     host = host_of(workspace.cell.platform)
-    if workspace.cell.settings.wheel.strip and host.strip_command:
-        for file in files:
-            if (binary := read_file(file, file.name)) and binary.format == host.binary_format and binary.host:
-                workspace.run([*host.strip_command, file])
-
-
-def _copy_needs(files: Sequence[Path], source: Path, target: Path) -> None:
-    """Copy the toolchain's libraries that may have to be bundled. GPU vendors' never are."""
-    waiting = list(files)
-    for file in waiting:
+    if not (workspace.cell.settings.wheel.strip and host.strip_command):
+        return
+    for file in files:
         binary = read_file(file, file.name)
-        for name in binary.needed if binary else ():
-            if is_toolkit_library(name) or name in _EVERY_SYSTEMS:
+        if binary and binary.format == host.binary_format and binary.host:
+            workspace.run([*host.strip_command, file])
+
+
+def _copy_dependencies(files: Sequence[Path], source: Path, target: Path) -> None:
+    """Copies the libraries that `files` need, directly or not, from `source` to `target`.
+
+    These may have to be bundled later. GPU vendors' libraries never are, so they are left out.
+    """
+    queue = list(files)
+    for file in queue:
+        binary = read_file(file, file.name)
+        if binary is None:
+            continue
+        for name in binary.needed:
+            if is_toolkit_library(name) or name in _ON_EVERY_SYSTEM:
                 continue
             if (source / name).is_file() and not (target / name).exists():
                 target.mkdir(exist_ok=True)
-                waiting.append(Path(shutil.copy(source / name, target / name)))
+                queue.append(Path(shutil.copy(source / name, target / name)))
 
 
 def _digests(folder: Path) -> dict[str, str]:
-    files = (file for file in sorted(folder.rglob("*")) if file.is_file() and file.name != _MANIFEST)
-    return {file.relative_to(folder).as_posix(): file_digest(file) for file in files}
+    """Returns the digest of each file below a folder except the manifest, by its relative path."""
+    digests = {}
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and file.name != _MANIFEST:
+            digests[file.relative_to(folder).as_posix()] = file_digest(file)
+    return digests
 
 
 def assemble(tree: WheelTree, cell: BuildCell, built: Sequence[BuiltLibraries]) -> dict[str, BuiltLibraries]:
-    """Add the libraries to the package, and return where each came from, by its path in the wheel."""
+    """Adds the built libraries to an unpacked wheel and retags it. Returns their origins, by path in the wheel."""
     _drop_stale_libraries(tree, cell)
     origins: dict[str, BuiltLibraries] = {}
     for libraries in built:
         package = PurePosixPath(_settings(libraries.cell).package)
         if not (tree.root / package.parts[0]).is_dir():
-            tops = sorted(path.name for path in tree.root.iterdir() if path.is_dir() and "." not in path.name)
-            raise GpuwheelError(
-                f"the wheel has no package {package.parts[0]!r} to hold the libraries",
-                remedy=f"Set library.package to a folder of the wheel: {', '.join(tops) or 'it has none'}.",
-            )
+            raise _missing_package_error(tree, package.parts[0])
+
         (tree.root / package).mkdir(parents=True, exist_ok=True)
         for file in libraries.files:
             path = str(package / file.name)
@@ -147,12 +167,22 @@ def assemble(tree: WheelTree, cell: BuildCell, built: Sequence[BuiltLibraries]) 
     return origins
 
 
+def _missing_package_error(tree: WheelTree, package: str) -> GpuwheelError:
+    """Returns the error for a `library.package` that the wheel does not have. It lists the folders that it has."""
+    folders = sorted(path.name for path in tree.root.iterdir() if path.is_dir() and "." not in path.name)
+    return GpuwheelError(
+        f"the wheel has no package {package!r} to hold the libraries",
+        remedy=f"Set library.package to a folder of the wheel: {', '.join(folders) or 'it has none'}.",
+    )
+
+
 def _settings(cell: BuildCell) -> LibrarySettings:
     assert cell.settings.library is not None
     return cell.settings.library
 
 
 def _run_cmake(workspace: Workspace, settings: LibrarySettings, build: Path) -> None:
+    """Configures and builds the library's CMake project in the folder `build`."""
     source = workspace.project / settings.source
     if not (source / "CMakeLists.txt").is_file():
         raise GpuwheelError(
@@ -165,7 +195,8 @@ def _run_cmake(workspace: Workspace, settings: LibrarySettings, build: Path) -> 
     workspace.run(["cmake", "--build", build])
 
 
-def _matching(settings: LibrarySettings, root: Path) -> Iterator[Path]:
+def _matching_files(settings: LibrarySettings, root: Path) -> Iterator[Path]:
+    """Yields the files below `root` that match `library.files`, except those from a build system's trials."""
     for pattern in settings.files:
         for file in sorted(root.rglob(pattern)):
             if file.is_file() and _TRIAL_FOLDERS.isdisjoint(file.relative_to(root).parts):
@@ -173,25 +204,31 @@ def _matching(settings: LibrarySettings, root: Path) -> Iterator[Path]:
 
 
 def _drop_stale_libraries(tree: WheelTree, cell: BuildCell) -> None:
-    """Kernels left in the package's folder by an earlier build by hand belong to no cell."""
+    """Removes GPU libraries that the backend packed from the package's folder.
+
+    An earlier build by hand has left them there, and they belong to no cell.
+    """
     settings = _settings(cell)
-    for file in list(_matching(settings, tree.root / settings.package)):
+    for file in list(_matching_files(settings, tree.root / settings.package)):
         binary = read_file(file, file.name)
         if binary and binary.vendors:
             file.unlink()
 
 
 def _retag(tree: WheelTree, cell: BuildCell) -> None:
+    """Tags a wheel with libraries for its platform and for any Python, or for the stable ABI if it uses that."""
     if tied := tree.modules_of_one_python():
         raise GpuwheelError(
             f"{tied[0]} ties the wheel to one Python, but the library shape makes one wheel for all",
             remedy="Build that module for the stable ABI, or remove [tool.gpuwheel.library] to get a wheel per Python.",
         )
+
     stable = [tag.rpartition("-")[0] for tag in tree.fields("WHEEL", "Tag") if "-abi3-" in tag]
-    tree.set_fields("WHEEL", "Tag", [f"{stable[0] if stable else 'py3-none'}-{platform_tag(cell)}"])
+    python_and_abi = stable[0] if stable else "py3-none"
+    tree.set_fields("WHEEL", "Tag", [f"{python_and_abi}-{platform_tag(cell)}"])
     tree.set_fields("WHEEL", "Root-Is-Purelib", ["false"])
 
 
 def platform_tag(cell: BuildCell) -> str:
-    """Return the tag of a wheel that has not been repaired."""
+    """Returns the platform tag that a cell's wheel has before it is repaired."""
     return host_of(cell.platform).platform_tag(wheel_target(cell))

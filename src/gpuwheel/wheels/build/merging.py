@@ -19,7 +19,7 @@ from gpuwheel.wheels.plan.cells import BuildCell
 
 
 def move_into_own_folder(tree: WheelTree, part: BuildCell) -> None:
-    """Move the contents of `wheel.merge.folder` into a subfolder named for the part's toolkit, such as `cu12`.
+    """Moves the contents of `wheel.merge.folder` into a subfolder named for the part's toolkit, such as `cu12`.
 
     This comes before the repair, so that the paths between libraries are those of the merged wheel.
     """
@@ -29,34 +29,47 @@ def move_into_own_folder(tree: WheelTree, part: BuildCell) -> None:
     folder = tree.root / settings.folder
     if not folder.is_dir():
         raise GpuwheelError(f"the wheel has no folder {settings.folder}", remedy="Correct wheel.merge.folder.")
+
     moved = folder.rename(tree.root.with_name("moved"))
     folder.mkdir()
     own = moved.rename(folder / part.part_name)
-    for file in [each for each in own.rglob("*") if each.is_file()]:
+
+    for file in list(own.rglob("*")):
+        if not file.is_file():
+            continue
         relative = file.relative_to(own)
         if _matches(relative.as_posix(), settings.shared):
             (folder / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, folder / relative)
     if (folder / "__init__.py").exists():
-        # The shared one chooses a subfolder, and must not run again there.
+        # The shared __init__.py chooses a subfolder, and must not run a second time in that subfolder.
         (own / "__init__.py").write_bytes(b"")
 
 
 def merge_parts(cell: BuildCell, wheels: Sequence[Path], scratch: Path) -> WheelTree:
-    """Return the union of the parts' wheels, given in the order of `cell.parts`. The newest supplies the metadata."""
-    trees = [WheelTree.unpack(wheel, scratch / part.part_name) for part, wheel in zip(cell.parts, wheels, strict=True)]
+    """Returns the union of the parts' wheels, given in the order of `cell.parts`. The newest supplies the metadata."""
+    trees = []
+    for part, wheel in zip(cell.parts, wheels, strict=True):
+        trees.append(WheelTree.unpack(wheel, scratch / part.part_name))
     merged = trees[-1]
     if len({tree.dist_info.name for tree in trees}) > 1:
         raise GpuwheelError(
             f"its parts differ in name or version: {some_of(wheel.name for wheel in wheels)}",
             remedy="Have the build give the same name and version with every toolkit.",
         )
+
     for part, tree in zip(cell.parts[:-1], trees, strict=False):
         _add_files(merged, tree, part)
+
     _merge_requirements(cell.parts, trees)
     for field in ("Provides-Extra", "Requires-External"):
-        merged.add_fields("METADATA", field, [value for tree in trees for value in tree.fields("METADATA", field)])
-    merged.set_fields("WHEEL", "Tag", max((tree.fields("WHEEL", "Tag") for tree in trees), key=_oldest_system))
+        values = []
+        for tree in trees:
+            values += tree.fields("METADATA", field)
+        merged.add_fields("METADATA", field, values)
+    tag_lists = [tree.fields("WHEEL", "Tag") for tree in trees]
+    merged.set_fields("WHEEL", "Tag", max(tag_lists, key=_oldest_system_version))
+
     for tree in trees[:-1]:
         remove_tree(tree.root)
     return merged
@@ -68,15 +81,24 @@ def _settings(cell: BuildCell) -> MergeSettings:
 
 
 def _matches(name: str, globs: Sequence[str]) -> bool:
-    """Say whether a file, or a folder that it is in, matches a glob."""
+    """Returns whether a file, or a folder that it is in, matches a glob."""
     path = PurePosixPath(name)
-    return any(fnmatchcase(str(each), glob.rstrip("/")) for each in (path, *path.parents[:-1]) for glob in globs)
+    for candidate in (path, *path.parents[:-1]):
+        if any(fnmatchcase(str(candidate), glob.rstrip("/")) for glob in globs):
+            return True
+    return False
 
 
 def _add_files(merged: WheelTree, tree: WheelTree, part: BuildCell) -> None:
-    """Add an older part's files. One that the newer parts have too must be the same, unless it is shared."""
+    """Moves an older part's files into the merged wheel.
+
+    A file that is there already must have the same contents, unless `wheel.merge.shared` names it.
+    """
     settings = _settings(part)
-    prefix = f"{PurePosixPath(settings.folder)}/" if settings.folder else ""
+    prefix = ""
+    if settings.folder:
+        prefix = f"{PurePosixPath(settings.folder)}/"
+
     different = []
     for name, file in sorted(tree.files().items()):
         target = merged.root / name
@@ -96,7 +118,10 @@ def _add_files(merged: WheelTree, tree: WheelTree, part: BuildCell) -> None:
 
 
 def _merge_requirements(parts: Sequence[BuildCell], trees: Sequence[WheelTree]) -> None:
-    """Keep what every part requires. What only some do goes under the extra of each, such as `cu12`."""
+    """Writes the requirements of the merged wheel, which is the last of `trees`.
+
+    What every part requires is kept as it is. What only some require goes under each such part's extra, such as `cu12`.
+    """
     lists = [tree.fields("METADATA", "Requires-Dist") for tree in trees]
     merged = trees[-1]
     lines = []
@@ -106,14 +131,17 @@ def _merge_requirements(parts: Sequence[BuildCell], trees: Sequence[WheelTree]) 
             if all(line in other for other in lists) or "extra" in str(requirement.marker):
                 lines.append(line)
                 continue
-            extra = f'extra == "{part.part_name}"'
-            requirement.marker = Marker(f"({requirement.marker}) and {extra}" if requirement.marker else extra)
+
+            marker = f'extra == "{part.part_name}"'
+            if requirement.marker:
+                marker = f"({requirement.marker}) and {marker}"
+            requirement.marker = Marker(marker)
             lines.append(str(requirement))
             merged.add_fields("METADATA", "Provides-Extra", [part.part_name])
     merged.set_fields("METADATA", "Requires-Dist", dict.fromkeys(lines))
 
 
-def _oldest_system(tags: Sequence[str]) -> tuple[int, ...]:
-    """Return the oldest glibc or macOS that a wheel's tags allow. The merged wheel needs the newest of these."""
+def _oldest_system_version(tags: Sequence[str]) -> tuple[int, ...]:
+    """Returns the oldest glibc or macOS that a wheel's tags allow. The merged wheel needs the newest of these."""
     versions = re.findall(r"(?:manylinux|macosx)_(\d+)_(\d+)_", " ".join(tags))
     return min((tuple(map(int, version)) for version in versions), default=())

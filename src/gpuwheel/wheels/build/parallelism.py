@@ -1,4 +1,4 @@
-"""How many compilers may run at once, and how each build system is told."""
+"""Decides how many compilers may run at once, and tells each build system."""
 
 import re
 
@@ -19,20 +19,37 @@ _KILLED = re.compile(
 
 
 def usual_jobs(settings: BuildSettings) -> int:
-    """nvcc's threads count as jobs: each is a compiler of its own."""
-    return settings.jobs or max(1, min(usable_cores(), usable_memory() // max(1, parse_size(settings.memory_per_job))))
+    """Returns how many compilers may run at once: `build.jobs`, or else as many as the cores and the memory allow.
+
+    nvcc's threads count as jobs, since each is a compiler of its own.
+    """
+    if settings.jobs:
+        return settings.jobs
+    memory_per_job = max(1, parse_size(settings.memory_per_job))
+    return max(1, min(usable_cores(), usable_memory() // memory_per_job))
 
 
-def knobs(jobs: int, settings: BuildSettings) -> dict[str, str]:
-    asked = settings.env.get("NVCC_THREADS", "1")
-    threads = min(int(asked) or jobs, jobs) if asked.isdigit() else 1
+def job_variables(jobs: int, settings: BuildSettings) -> dict[str, str]:
+    """Returns the variables that keep every build system within `jobs`, after nvcc's threads have had their share."""
+    threads = _nvcc_threads(jobs, settings)
+    commands = jobs // threads
     names = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS")
-    return dict.fromkeys(names, str(jobs // threads)) | {
-        "MAKEFLAGS": f"-j{jobs // threads}",
-        "NVCC_THREADS": str(threads),
-    }
+    return dict.fromkeys(names, str(commands)) | {"MAKEFLAGS": f"-j{commands}", "NVCC_THREADS": str(threads)}
+
+
+def _nvcc_threads(jobs: int, settings: BuildSettings) -> int:
+    """Returns how many threads each nvcc gets: as many as NVCC_THREADS in `build.env` asks for, up to `jobs`."""
+    requested = settings.env.get("NVCC_THREADS", "1")
+    if not requested.isdigit():
+        return 1
+    if int(requested) == 0:  # To nvcc, this means one for each core.
+        return jobs
+    return min(int(requested), jobs)
 
 
 def was_short_of_memory(error: CommandError) -> bool:
-    """The kernel ends a process without a word, so a kill is all that there is to see."""
+    """Returns whether a command seems to have failed for lack of memory.
+
+    Any SIGKILL counts, since the kernel kills a process that runs out of memory without a message.
+    """
     return error.status in (-9, 137) or bool(_KILLED.search(error.output))

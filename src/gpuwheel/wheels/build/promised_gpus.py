@@ -44,28 +44,33 @@ static inline cudaError_t gpuwheel_describe(struct cudaDeviceProp* properties, i
 def show_promised_gpus(
     cell: BuildCell, env: Mapping[str, str], scratch: Path, venv: VirtualEnv | None
 ) -> dict[str, str]:
-    """Return variables with which `nvidia-smi`, PyTorch and CMake report the cell's NVIDIA GPUs, oldest first.
+    """Returns variables with which `nvidia-smi`, PyTorch and CMake report the cell's NVIDIA GPUs, oldest first.
 
     A script that looks only at the first one then chooses the settings that suit them all.
     """
     if not (cell.cuda and cell.code and cell.code.gpus and cell.settings.build.replace_architectures):
         return dict(env)
+
     gpus = sorted((gpu.capability, f"NVIDIA {gpu.name.upper()}") for gpu in cell.code.gpus)
     description = {"gpus": gpus, "cuda": str(cell.cuda), "driver": cell.cuda.oldest_driver}
     env = {**env, promised_gpus_hook.VARIABLE: json.dumps(description)}
 
     folder = scratch / "promised-gpus"
     folder.mkdir()
-    hook = shutil.copy(promised_gpus_hook.__file__, (venv.site_packages if venv else folder) / f"{_HOOK_MODULE}.py")
+    hook_folder = venv.site_packages if venv else folder
+    hook = shutil.copy(promised_gpus_hook.__file__, hook_folder / f"{_HOOK_MODULE}.py")
     if venv:
         (venv.site_packages / f"{_HOOK_MODULE}.pth").write_text(f"import {_HOOK_MODULE}\n", encoding="utf-8")
     if not this_host().runs_scripts:
         return env
+
     header = folder / "promised_gpus.cuh"
     header.write_text(_HEADER_FOR_TRIALS, encoding="utf-8")
     env["GPUWHEEL_PROMISED_CAPABILITIES"] = "".join(f"{number:4}" for number, _ in gpus)
     env[TRIAL_HEADER] = str(header)
+
     script = folder / "nvidia-smi"
-    script.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-S", str(hook)])} "$@"\n', encoding="utf-8")
+    command = shlex.join([sys.executable, "-I", "-S", str(hook)])
+    script.write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
     script.chmod(0o755)
     return prepend_path(env, folder)

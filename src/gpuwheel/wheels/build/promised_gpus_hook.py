@@ -19,21 +19,25 @@ if TYPE_CHECKING:
 
 
 def _description() -> dict[str, Any]:
+    """Returns the promised GPUs, the CUDA version and the driver version that gpuwheel put in the environment."""
     import json
 
     description: dict[str, Any] = json.loads(os.environ[VARIABLE])
     return description
 
 
-def _change_torch_cuda(cuda: ModuleType) -> None:
+def _patch_torch_cuda(cuda: ModuleType) -> None:
+    """Replaces the device queries of `torch.cuda` with functions that report the promised GPUs."""
     from types import SimpleNamespace
 
-    gpus = [
-        SimpleNamespace(name=name, major=number // 10, minor=number % 10) for number, name in _description()["gpus"]
-    ]
+    gpus = []
+    for capability, name in _description()["gpus"]:
+        gpus.append(SimpleNamespace(name=name, major=capability // 10, minor=capability % 10))
 
     def properties(device: object = None) -> SimpleNamespace:
-        return gpus[device if isinstance(device, int) else 0]
+        if isinstance(device, int):
+            return gpus[device]
+        return gpus[0]
 
     vars(cuda).update(
         is_available=lambda: True,
@@ -45,10 +49,14 @@ def _change_torch_cuda(cuda: ModuleType) -> None:
     )
 
 
-class _AfterImportOfTorch:
-    """A finder for `sys.meta_path`. PyTorch's own start-up still sees the machine as it is."""
+class _TorchFinder:
+    """A finder for `sys.meta_path` that patches `torch.cuda` once PyTorch has been imported.
+
+    PyTorch's own start-up still sees the machine as it is.
+    """
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        """Returns the spec of `torch` with a loader that patches it afterwards, and None for other modules."""
         if name != "torch":
             return None
         from importlib.machinery import PathFinder
@@ -58,16 +66,17 @@ class _AfterImportOfTorch:
             return None
         load = spec.loader.exec_module
 
-        def load_and_change(module: ModuleType) -> None:
+        def load_and_patch(module: ModuleType) -> None:
             load(module)
             if hasattr(module, "cuda"):
-                _change_torch_cuda(module.cuda)
+                _patch_torch_cuda(module.cuda)
 
-        spec.loader.exec_module = load_and_change  # type: ignore[method-assign]
+        spec.loader.exec_module = load_and_patch  # type: ignore[method-assign]
         return spec
 
 
 def _act_as_nvidia_smi(arguments: list[str]) -> None:
+    """Prints what `nvidia-smi` would for the promised GPUs. It knows the plain call, -L, -i and --query-gpu."""
     import argparse
 
     parser = argparse.ArgumentParser(prog="nvidia-smi")
@@ -79,13 +88,18 @@ def _act_as_nvidia_smi(arguments: list[str]) -> None:
 
     description = _description()
     driver = f"{description['driver']}.0"
-    gpus = [each for each in enumerate(description["gpus"]) if options.id in (None, each[0])]
+    gpus = []
+    for index, gpu in enumerate(description["gpus"]):
+        if options.id is None or options.id == index:
+            gpus.append((index, gpu))
+
     if not options.query_gpu:
         if not options.list_gpus:
             print(f"NVIDIA-SMI {driver}   Driver Version: {driver}   CUDA Version: {description['cuda']}")
         for index, (_, name) in gpus:
             print(f"GPU {index}: {name}")
         return
+
     fields = [field.strip() for field in options.query_gpu.split(",")]
     if "noheader" not in options.format:
         print(", ".join(fields))
@@ -98,4 +112,4 @@ def _act_as_nvidia_smi(arguments: list[str]) -> None:
 if __name__ == "__main__":
     _act_as_nvidia_smi(sys.argv[1:])
 elif VARIABLE in os.environ and not __package__:
-    sys.meta_path.insert(0, _AfterImportOfTorch())
+    sys.meta_path.insert(0, _TorchFinder())

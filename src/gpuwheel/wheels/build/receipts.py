@@ -16,7 +16,7 @@ from gpuwheel.wheels.test.receipts import receipts_of
 
 @dataclass
 class BuildRecorder:
-    """Records one run of `build`, in the folder that gets its files."""
+    """Writes the receipts of one run of `build` into `out`, the folder that gets its files."""
 
     config: Config
     out: Path
@@ -27,22 +27,23 @@ class BuildRecorder:
         self._source_at_start = read_source(self.config.project)
 
     def note_used(self, cell: BuildCell, files: frozenset[Path] | None) -> None:
-        """Remember which of the project's files went into a cell. None stands for any."""
+        """Remembers which of the project's files went into a cell. None means that this is not known."""
         self._used[cell.id] = files
 
     def note_reused(self, cell: BuildCell, files: Sequence[Path], folder: Path) -> None:
-        """Remember where a cell's files come from, which an earlier build left in `folder`."""
+        """Remembers from which checkout an earlier build made the files of a cell that it left in `folder`."""
         receipt = Receipts.beside(folder).of_build(digests_of(files))
         self._reused[cell.id] = receipt.source if receipt else None
 
     def record_files(self, name: str, files: Sequence[Path], made_from: Sequence[BuildCell] = ()) -> None:
-        """Write the receipt of files that have been delivered. `made_from` are the cells that went into them."""
-        source = source_throughout(self._source_at_start, read_source(self.config.project, self._files_of(made_from)))
+        """Writes the receipt of files that have been delivered. `made_from` are the cells that went into them."""
+        source_now = read_source(self.config.project, self._files_of(made_from))
+        source = source_throughout(self._source_at_start, source_now)
         reused = {cell.id: self._reused[cell.id] for cell in made_from if cell.id in self._reused}
         write_receipt(BuildReceipt(FORMAT, name, digests_of(files), source, reused), self.out / FOLDER_NAME)
 
     def record_tests(self, results: Sequence[TestResult]) -> None:
-        """Write the receipts of those tests whose wheel is in the folder.
+        """Writes the receipts of those tests whose wheel is in the folder.
 
         A wheel that fails is not delivered, but an earlier build that skipped the tests may have left the same file.
         """
@@ -51,12 +52,22 @@ class BuildRecorder:
                 write_receipt(receipt, self.out / FOLDER_NAME)
 
     def _files_of(self, cells: Sequence[BuildCell]) -> set[Path]:
-        """Return the project's files that went into some cells: all but gpuwheel's own output, if that is not known."""
+        """Returns the project's files that went into some cells.
+
+        If that is not known for every cell, the result is all of the project's files except gpuwheel's own output.
+        """
         used = [self._used[cell.id] for cell in cells if cell.id in self._used]
-        if used and None not in used:
-            return {file for files in used for file in files or ()}
+        known = [of_cell for of_cell in used if of_cell is not None]
+        if known and len(known) == len(used):
+            return set().union(*known)
+
         project, release = self.config.project, self.config.table.release
         outputs = [self.out]
         if release and release.static_index:
             outputs.append(project / release.static_index)
-        return {file for file in SourceTree.of(project).files if not any(map(file.is_relative_to, outputs))}
+
+        files = set()
+        for file in SourceTree.of(project).files:
+            if not any(map(file.is_relative_to, outputs)):
+                files.add(file)
+        return files

@@ -1,4 +1,7 @@
-"""Says which key of the table mends a failed build."""
+"""Explains a failed build: finds the cause in its output, and suggests the setting that fixes it.
+
+Each `_remedy_for_*` method recognises one kind of failure in the output, and returns an empty string for any other.
+"""
 
 import datetime
 import json
@@ -29,6 +32,10 @@ _VARIABLE = r"(?m)^KeyError: '([A-Z][A-Z_\d]+)'|^\S*(?:Error|Exception): .*?\b([
 _TOO_OLD_GPU = r"requires (?:\.target )?sm_(\d+)|not supported on \.target 'sm_(\d+)'"
 _NEEDS_CPP17 = r"C\+\+ ?17 (is|or later is) required|requires at least C\+\+17"
 _DOWNLOAD = r"Could not resolve host|URLError|ConnectionError|downloading '.*' failed|Failed to clone repository"
+_CHANGED_REQUIREMENT = (
+    r"cannot import name|module '[\w.]+' has no attribute|No module named|site-packages/\S+[:)] ?(fatal )?error"
+    r"|CMake Error at \S*site-packages/(?!cmake/)"
+)
 _STALE_DAYS = 30
 
 
@@ -44,33 +51,44 @@ class BuildFailure:
     is_from_sdist: bool
 
     def explain(self, error: CommandError) -> CommandError:
-        """Give an error the lines that name its cause, and the first remedy that fits."""
-        error.output = self._with_mesons_log(error.output)
+        """Adds to an error the lines that name its cause and the first remedy that fits, and returns it."""
+        error.output = self._with_meson_log(error.output)
         error.detail = cause_in(error.output, self.scratch / "source")
-        finders = (
-            *(
-                self._for_source_requirement,
-                self._for_manifest,
-                self._for_cuda_library,
-                self._for_architecture,
-                self._for_module,
-            ),
-            *(self._for_newer_requirement, self._for_known_package, self._for_setting, self._for_anything_else),
-        )
-        error.remedy = error.remedy or next(filter(None, (find(error.output) for find in finders)), "")
+        if not error.remedy:
+            error.remedy = self._first_remedy(error.output)
+
         if empty := self.tree.empty_submodules():
             advice = f"The submodule {empty[0]} is empty: `git submodule update --init --recursive` fills it."
             error.remedy = f"{advice} {error.remedy}".strip()
         return error
 
-    def _with_mesons_log(self, output: str) -> str:
-        """Add what a command of meson.build printed as it failed, which meson writes only to its log."""
+    def _first_remedy(self, output: str) -> str:
+        """Returns the most specific remedy that fits a build's output, or an empty string."""
+        finders = (
+            self._remedy_for_source_requirement,
+            self._remedy_for_incomplete_sdist,
+            self._remedy_for_cuda_library,
+            self._remedy_for_architecture,
+            self._remedy_for_missing_module,
+            self._remedy_for_newer_requirement,
+            self._remedy_for_known_package,
+            self._remedy_for_setting,
+            self._remedy_for_anything_else,
+        )
+        for find in finders:
+            if remedy := find(output):
+                return remedy
+        return ""
+
+    def _with_meson_log(self, output: str) -> str:
+        """Returns the output with that of a failed command of meson.build, which only meson's log has."""
         log = self.scratch / "build" / "meson-logs" / "meson-log.txt"
         if "ERROR: Command" not in output or not log.is_file():
             return output
         return output + "\n" + log.read_text(encoding="utf-8", errors="replace").rpartition("Running command:")[2]
 
-    def _for_source_requirement(self, output: str) -> str:
+    def _remedy_for_source_requirement(self, output: str) -> str:
+        """Returns the remedy for a build requirement that has no wheel and failed to compile."""
         failed = re.search(r"Failed to build `([\w.-]+)==", output)
         if failed is None:
             return ""
@@ -79,80 +97,102 @@ class BuildFailure:
             "Build its wheel with gpuwheel first, and name that wheel's folder in the variable UV_FIND_LINKS."
         )
 
-    def _for_manifest(self, output: str) -> str:
+    def _remedy_for_incomplete_sdist(self, output: str) -> str:
+        """Returns the remedy for a file that the project has and its sdist leaves out."""
         if not self.is_from_sdist:
             return ""
         if "does not appear to contain CMakeLists.txt" in output:
             return "The sdist lacks the CMake files. With setuptools, list them in MANIFEST.in."
-        looked_for = re.findall(r"([\w./+-]+): No such file|No such file or directory: '([^']+)'", output)
-        for name in (PurePosixPath(one or other).name for one, other in looked_for):
-            if own := next((file for file in self.tree.files if file.name == name), None):
-                path = Path(os.path.relpath(own, self.cell.package.folder)).as_posix()
+
+        not_found = re.findall(r"([\w./+-]+): No such file|No such file or directory: '([^']+)'", output)
+        for from_tool, from_python in not_found:
+            name = PurePosixPath(from_tool or from_python).name
+            if matches := [file for file in self.tree.files if file.name == name]:
+                path = Path(os.path.relpath(matches[0], self.cell.package.folder)).as_posix()
                 return (
                     f"The sdist lacks {path}. With setuptools, add `include {path}` to MANIFEST.in; "
                     "other backends have a list of their own for the sdist."
                 )
         return ""
 
-    def _for_cuda_library(self, output: str) -> str:
-        linked = re.findall(r"(?:cannot find -l|CUDA::)(\w+?)(?:_static)?\b", output)
-        wanted = [*map(library_of_header, re.findall(_HEADER, output)), *(library_of(f"lib{n}.so") for n in linked)]
-        for library in filter(None, wanted):
-            if self.cell.cuda and library.name not in ("cudart", *self.libraries):
-                line = _with("toolchain.libraries", self.libraries, [library.name])
+    def _remedy_for_cuda_library(self, output: str) -> str:
+        """Returns the remedy for a CUDA library, or a static archive of one, that the toolchain does not have."""
+        wanted = []
+        for header in re.findall(_HEADER, output):
+            wanted.append(library_of_header(header))
+        for name in re.findall(r"(?:cannot find -l|CUDA::)(\w+?)(?:_static)?\b", output):
+            wanted.append(library_of(f"lib{name}.so"))
+        for library in wanted:
+            if library and self.cell.cuda and library.name not in ("cudart", *self.libraries):
+                line = _table_line("toolchain.libraries", self.libraries, [library.name])
                 return f"The toolchain lacks {library.name}. Set {line}."
+
         named = self.cell.settings.toolchain.packages
-        in_errors = " ".join(re.findall(r"cannot find -l\w+|links to:\s+CUDA::\w+", output))
-        if static := [each.static_package for each in linked_statically(in_errors) if each.static_package not in named]:
-            return f"Static archives come in packages of their own. Set {_with('toolchain.packages', named, static)}."
+        link_errors = " ".join(re.findall(r"cannot find -l\w+|links to:\s+CUDA::\w+", output))
+        missing = []
+        for library in linked_statically(link_errors):
+            if library.static_package not in named:
+                missing.append(library.static_package)
+        if missing:
+            line = _table_line("toolchain.packages", named, missing)
+            return f"Static archives come in packages of their own. Set {line}."
         return ""
 
-    def _for_architecture(self, output: str) -> str:
-        gpus = self.cell.code.gpus if self.cell.code and self.cell.cuda else ()
-        if feature := re.search(_TOO_OLD_GPU, output):
-            refused = [
-                gpu.name
-                for gpu in gpus
-                if (gpu.capability < int(feature[1]) if feature[1] else gpu.capability == int(feature[2]))
-            ]
-            if refused:
-                return f"The kernels cannot be compiled for {some_of(refused)}. Take that out of `gpus`."
+    def _remedy_for_architecture(self, output: str) -> str:
+        """Returns the remedy for a GPU architecture or a CUDA version that the sources cannot be compiled for."""
+        if refused := self._refused_gpus(output):
+            return f"The kernels cannot be compiled for {some_of(refused)}. Take that out of `gpus`."
+
         if re.search(r"Unsupported gpu architecture|Unknown CUDA arch", output):
             if not self.cell.settings.build.replace_architectures:
                 return "Remove build.replace-architectures = false, so that nvcc gets the promised architectures."
             return "The project names an architecture that this toolkit lacks. Name a version in `cuda` that has it."
+
         is_too_new = REMOVED_IN_CUDA_13.search(output) or re.search(_NEEDS_CPP17, output)
         if self.cell.cuda and self.cell.cuda.major >= 13 and is_too_new:
             return 'The sources are not ready for CUDA 13. Set cuda = ["12.8"].'
         return ""
 
-    def _for_module(self, output: str) -> str:
+    def _refused_gpus(self, output: str) -> list[str]:
+        """Returns the names of the promised GPUs that ptxas says are too old for a feature of the kernels."""
+        found = re.search(_TOO_OLD_GPU, output)
+        if not (found and self.cell.code and self.cell.cuda):
+            return []
+        required, unsupported = found.groups()
+        if required:
+            return [gpu.name for gpu in self.cell.code.gpus if gpu.capability < int(required)]
+        return [gpu.name for gpu in self.cell.code.gpus if gpu.capability == int(unsupported)]
+
+    def _remedy_for_missing_module(self, output: str) -> str:
+        """Returns the remedy for a top-level module that the build imports without requiring it."""
         missing = re.search(r"No module named '?(\w+)(\.)?", output)
-        if missing is None or missing[2]:
+        if missing is None or missing[2]:  # A missing submodule means that its package is there.
             return ""
-        project = "setuptools<81" if missing[1] == "pkg_resources" else missing[1]
-        line = _with("build.requires", self.cell.settings.build.requires, [project])
+
+        project = missing[1]
+        if project == "pkg_resources":
+            project = "setuptools<81"
+        line = _table_line("build.requires", self.cell.settings.build.requires, [project])
         return (
             f"The build imports {missing[1]} without declaring it. Set {line}, under the name that it has on the index."
         )
 
-    def _for_newer_requirement(self, output: str) -> str:
-        """Recognise an error inside a build requirement, or about a name that it has dropped."""
-        pattern = (
-            r"cannot import name|module '[\w.]+' has no attribute|No module named|site-packages/\S+[:)] ?(fatal )?error"
-        )
-        return (
-            self._as_of(output) if re.search(rf"{pattern}|CMake Error at \S*site-packages/(?!cmake/)", output) else ""
-        )
+    def _remedy_for_newer_requirement(self, output: str) -> str:
+        """Returns the remedy for an error inside a build requirement, or about a name that one has dropped."""
+        if not re.search(_CHANGED_REQUIREMENT, output):
+            return ""
+        return self._suggest_older_requirements(output)
 
-    def _for_known_package(self, output: str) -> str:
+    def _remedy_for_known_package(self, output: str) -> str:
+        """Returns the remedy for a missing package, header, library or program that conda-forge is known to have."""
         named = self.cell.settings.toolchain.packages
         for missing in _missing_in(output, _PACKAGE, _HEADER, _LIBRARY, _PROGRAM):
             if wanted := [package for package in packages_supplying(missing) if package not in named]:
-                return f"conda-forge has {missing}. Set {_with('toolchain.packages', named, wanted)}."
+                return f"conda-forge has {missing}. Set {_table_line('toolchain.packages', named, wanted)}."
         return ""
 
-    def _for_setting(self, output: str) -> str:
+    def _remedy_for_setting(self, output: str) -> str:
+        """Returns the remedy for an unbundled library, a missing nvcc, a failed download or an unset variable."""
         if missing := re.search(r'library "([^"]+)" could not be located', output):
             return (
                 f"{missing[1]} is in neither the toolchain nor the build requirements. Add its conda-forge package "
@@ -169,44 +209,69 @@ class BuildFailure:
             return f"If {variables[0]} is a variable, set it in build.env, or let yours through with build.pass-env."
         return ""
 
-    def _for_anything_else(self, output: str) -> str:
+    def _remedy_for_anything_else(self, output: str) -> str:
+        """Returns the best guess for a failure that nothing else recognises."""
         if missing := _missing_in(output, _HEADER, _LIBRARY, _PROGRAM):
             return f"If a conda-forge package provides {missing[0]}, add that package to toolchain.packages."
         if release := self.cell.built_against:
             title = release.framework.title
             return f"If the project was written for an older {title}, name that release in `{release.name}`."
-        return self._as_of(output)
+        return self._suggest_older_requirements(output)
 
-    def _as_of(self, output: str) -> str:
-        """Advise the build requirements of the day of the last commit if that is long ago, or else an earlier one."""
+    def _suggest_older_requirements(self, output: str) -> str:
+        """Returns advice to use older build requirements, or an empty string.
+
+        If the last commit was long ago, it suggests those of that day. Otherwise it suggests an earlier release of a
+        requirement that the error mentions.
+        """
         if self.cell.settings.build.requires_as_of:
             return ""
+
         day = ask_git(self.cell.package.folder, "log", "-1", "--no-show-signature", "--format=%cs")
-        if (
-            self.tree.repository
-            and day
-            and (datetime.date.today() - datetime.date.fromisoformat(day)).days >= _STALE_DAYS
-        ):
-            return (
-                "A build requirement may have changed since the project's last commit. "
-                f'To take the releases of that day, set build.requires-as-of = "{day}".'
-            )
-        cause = cause_in(output, self.scratch / "source").lower()
+        if self.tree.repository and day:
+            age = datetime.date.today() - datetime.date.fromisoformat(day)
+            if age.days >= _STALE_DAYS:
+                return (
+                    "A build requirement may have changed since the project's last commit. "
+                    f'To take the releases of that day, set build.requires-as-of = "{day}".'
+                )
+
         venv = VirtualEnv(self.scratch / "venv", self.scratch / "log")
-        for name, version in venv.versions().items() if venv.root.is_dir() else ():
+        if not venv.root.is_dir():
+            return ""
+        cause = cause_in(output, self.scratch / "source").lower()
+        for name, version in venv.versions().items():
             if re.search(rf"(?<![\w-]){name.replace('-', '[-_]')}(::|\.\w|/)", cause):
-                series = version.rpartition(".")[0] if version.startswith("0.") else version.partition(".")[0]
-                line = _with("build.requires", self.cell.settings.build.requires, [f"{name}<{series}"])
+                older = f"{name}<{_release_series(version)}"
+                line = _table_line("build.requires", self.cell.settings.build.requires, [older])
                 return f"The build got {name} {version}. If the project was written for an earlier one, set {line}."
         return ""
 
 
+def _release_series(version: str) -> str:
+    """Returns the part of a version that changes with breaking releases: `2` for 2.1.3, and `0.9` for 0.9.1."""
+    if version.startswith("0."):
+        return version.rpartition(".")[0]
+    return version.partition(".")[0]
+
+
 def _missing_in(output: str, *patterns: str) -> list[str]:
-    """Return the names that patterns find, the last first: a build goes on after it misses something optional."""
-    matches = sorted((match for each in patterns for match in re.finditer(each, output)), key=re.Match.start)
-    return [next(filter(None, match.groups())) for match in reversed(matches)]
+    """Returns the names that the patterns capture in a build's output, the last one first.
+
+    The last is the likeliest cause, since a build goes on after it misses something optional.
+    """
+    matches: list[re.Match[str]] = []
+    for pattern in patterns:
+        matches += re.finditer(pattern, output)
+    matches.sort(key=re.Match.start)
+
+    names = []
+    for match in reversed(matches):
+        captured = [group for group in match.groups() if group]
+        names.append(captured[0])
+    return names
 
 
-def _with(key: str, present: Sequence[str], added: Sequence[str]) -> str:
-    """Return the line of the table that gives a list some more items."""
+def _table_line(key: str, present: Sequence[str], added: Sequence[str]) -> str:
+    """Returns the TOML line that sets the list `key` to its present items and the added ones."""
     return f"{key} = {json.dumps([*present, *added])}"

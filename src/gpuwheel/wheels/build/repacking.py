@@ -14,10 +14,14 @@ from gpuwheel.wheels.formats.wheel_tree import WheelTree
 
 
 def repack(cache: CellCache, earlier: CachedBuild, out: Path) -> CachedBuild | None:
-    """Fill `out` as a new build would, and return its entry. Return None if the cell has to be built after all."""
+    """Fills `out` with an earlier build's wheel in which the changed Python files are replaced, and returns its entry.
+
+    Returns None if the earlier files are gone, so that the cell has to be built after all.
+    """
     cell, sources = cache.cell, cache.sources
     if not cache.unpack(earlier, out):
         return None
+
     wheel = next(out.glob("*.whl"))
     facts = dict(earlier.facts)
     with progress.task(f"{cell.id}: putting the changed files into the earlier wheel"), scratch_folder() as scratch:
@@ -26,9 +30,11 @@ def repack(cache: CellCache, earlier: CachedBuild, out: Path) -> CachedBuild | N
             if sources.value_of(fact) != facts[fact]:
                 (file,) = sources.files_in([fact])
                 facts[fact] = file_digest(shutil.copyfile(file, tree.root / member))
-        findings = [finding for finding in earlier.findings if finding.code != MISSING_SOURCE]
-        findings[:0] = missing_sources(tree, cell.package.folder, earlier.compiled)
+
+        findings = list(missing_sources(tree, cell.package.folder, earlier.compiled))
+        findings += [finding for finding in earlier.findings if finding.code != MISSING_SOURCE]
         shutil.move(tree.pack(scratch / "packed"), wheel)
+
     entry = structs.replace(earlier, facts=facts, findings=tuple(findings))
     try:
         cache.save(entry, out, objects=())

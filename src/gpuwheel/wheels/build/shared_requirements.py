@@ -1,7 +1,7 @@
-"""The requirements on NVIDIA's wheels that all platforms of a release state alike.
+"""Predicts the requirements on NVIDIA's wheels, which the wheels for all platforms of a release must state alike.
 
 uv and Poetry read the metadata of one wheel and apply it to every platform. Each platform may be built on a machine of
-its own, so what the others link has to be foreseen, from the build scripts.
+its own, so what the others link has to be predicted from the build scripts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,32 +19,47 @@ from gpuwheel.wheels.config.project import dynamically_linked
 from gpuwheel.wheels.plan.cells import BuildCell
 
 
-def foreseen_suppliers(cell: BuildCell, environments: Environments) -> list[Supplier]:
-    """Return NVIDIA's wheels that any platform of a cell's release needs, each with that platform."""
+def predict_suppliers(cell: BuildCell, environments: Environments) -> list[Supplier]:
+    """Returns NVIDIA's wheels that any platform of a cell's release needs, each with that platform."""
     suppliers = []
     for peer in cell.cuda_peers:
         assert peer.cuda is not None
-        # A library has the same version on every platform, and the toolchain of this one is at hand.
-        alike = [each for each in cell.cuda_peers if each.cuda == peer.cuda]
-        model = next((each for each in alike if each.platform == cell.platform), alike[0])
-        libraries = [each for each in _linked_by(peer, environments) if each.exists_for(peer.platform.system)]
+        libraries = []
+        for library in _linked_by(peer, environments):
+            if library.exists_for(peer.platform.system):
+                libraries.append(library)
         if not libraries:
             continue
-        toolchain = _packages_of(environments.recipes_of(model)[0], environments)
-        ceilings = floor_ceilings(peer.cuda, [f"lib{each.entry.stems[0]}.so" for each in libraries])
+
+        toolchain = _packages_of(environments.recipes_of(_local_counterpart(cell, peer))[0], environments)
+        file_names = [f"lib{library.entry.stems[0]}.so" for library in libraries]
+        ceilings = floor_ceilings(peer.cuda, file_names)
         for library in libraries:
-            found = nvidia_suppliers(library, peer.cuda.major, toolchain, ceilings)
-            suppliers += [replace(supplier, platforms=(peer.platform,)) for supplier in found]
+            for supplier in nvidia_suppliers(library, peer.cuda.major, toolchain, ceilings):
+                suppliers.append(replace(supplier, platforms=(peer.platform,)))
     return suppliers
 
 
-def check_foreseen(cell: BuildCell, used: Sequence[Supplier], foreseen: Sequence[Supplier]) -> Iterator[Finding]:
-    """Report where the wheel's binaries link other libraries of NVIDIA's than was foreseen."""
-    linked = {each.project for each in used if each.cuda_major}
-    expected = {each.project for each in foreseen if cell.platform in each.platforms}
+def _local_counterpart(cell: BuildCell, peer: BuildCell) -> BuildCell:
+    """Returns the cell with `peer`'s CUDA version on `cell`'s platform, or else the first with that version.
+
+    A library has the same version on every platform, and this platform's toolchain has been solved already.
+    """
+    same_cuda = [other for other in cell.cuda_peers if other.cuda == peer.cuda]
+    for other in same_cuda:
+        if other.platform == cell.platform:
+            return other
+    return same_cuda[0]
+
+
+def check_prediction(cell: BuildCell, used: Sequence[Supplier], predicted: Sequence[Supplier]) -> Iterator[Finding]:
+    """Reports the differences between NVIDIA's wheels that the binaries link and those that were predicted."""
+    linked = {supplier.project for supplier in used if supplier.cuda_major}
+    expected = {supplier.project for supplier in predicted if cell.platform in supplier.platforms}
+
     remedy = "Name the CUDA libraries that the binaries link dynamically in wheel.cuda-libraries."
-    if cell.cuda_peers and (unforeseen := sorted(linked - expected)):
-        message = f"needs {some_of(unforeseen)}, which the release's wheels for other platforms may not require"
+    if cell.cuda_peers and (unexpected := sorted(linked - expected)):
+        message = f"needs {some_of(unexpected)}, which the release's wheels for other platforms may not require"
         yield Finding("requirements-differ", "warning", f"{message}, so uv and Poetry may leave it out", remedy=remedy)
     if needless := sorted(expected - linked):
         message = f"requires {some_of(needless)} like the release's other wheels, though nothing here links it"
@@ -52,17 +67,19 @@ def check_foreseen(cell: BuildCell, used: Sequence[Supplier], foreseen: Sequence
 
 
 def _packages_of(recipe: Recipe, environments: Environments) -> LockedEnvironment:
-    """Return a toolchain's packages without installing it. The user's own toolkit has none, and may not be here."""
+    """Returns a toolchain's packages without installing it. The user's own toolkit has none, and may not be here."""
     if recipe.origin.path or recipe.origin.image:
         return LockedEnvironment(recipe.name, recipe.platform.name, recipe.specs, ())
     return environments.locked(recipe) or solve_once(recipe)
 
 
 def _linked_by(cell: BuildCell, environments: Environments) -> list[CudaLibrary]:
+    """Returns the CUDA libraries with a wheel that a cell links dynamically: as the table says, or else its scripts."""
     names = cell.settings.wheel.cuda_libraries
     if names is None:
         facts = environments.facts_of(cell.package)
         in_table = dynamically_linked(repr((cell.settings.library, cell.settings.build)))
         installed = ("cudart", *environments.recipes_of(cell)[0].libraries)
-        names = tuple(name for name in sorted({*facts.linked_libraries, *in_table}) if name in installed)
+        linked = {*facts.linked_libraries, *in_table}
+        names = tuple(sorted(linked.intersection(installed)))
     return [library for library in map(find_library, names) if library.entry.wheel]

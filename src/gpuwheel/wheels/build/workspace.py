@@ -13,12 +13,12 @@ from gpuwheel.toolkits.pythons import VirtualEnv, find_interpreter, interpreter_
 from gpuwheel.toolkits.recipes import Recipe
 from gpuwheel.toolkits.store import InstalledEnvironment
 from gpuwheel.wheels.build import variables
-from gpuwheel.wheels.build.build_requirements import own_requirements
+from gpuwheel.wheels.build.build_requirements import table_requirements
 from gpuwheel.wheels.build.cache.compilers import toolchain_folders, wrap_compilers
 from gpuwheel.wheels.build.cache.requirements import local_distributions
 from gpuwheel.wheels.build.cache.store import CacheStore
 from gpuwheel.wheels.build.environments import Environments
-from gpuwheel.wheels.build.parallelism import knobs
+from gpuwheel.wheels.build.parallelism import job_variables
 from gpuwheel.wheels.build.promised_gpus import show_promised_gpus
 from gpuwheel.wheels.build.trace.session import TraceSession
 from gpuwheel.wheels.config.project import BuildSystem, ProjectFacts
@@ -28,7 +28,7 @@ from gpuwheel.wheels.siblings import Siblings
 
 @dataclass(frozen=True)
 class BuildAttempt:
-    """Where one attempt at a cell takes place, and with what."""
+    """One attempt at building a cell: its folder, its log, and the resources that it may use."""
 
     cell: BuildCell
     scratch: Path
@@ -38,14 +38,18 @@ class BuildAttempt:
     jobs: int
     environments: Environments
     session: TraceSession | None = None
-    """What observes the commands of the attempt, once it has begun."""
+    """The session that traces the commands of the attempt, once it has begun."""
 
     @property
     def index_options(self) -> list[str]:
         """The options that tell uv where build requirements come from, and which versions the lock allows."""
         options = list(self.environments.requirements_of(self.cell).options)
         locked = self.environments.locked_requirements(self.cell)
-        if constraints := [*self.siblings.constraints(), *(locked.constraints() if locked else ())]:
+        constraints = list(self.siblings.constraints())
+        if locked:
+            constraints += locked.constraints()
+
+        if constraints:
             file = self.log.with_name("constraints.txt")
             file.write_text("\n".join(constraints), encoding="utf-8")
             options.append(f"--constraints={file.as_uri()}")  # uv splits a plain path at spaces.
@@ -54,7 +58,9 @@ class BuildAttempt:
 
 @dataclass(frozen=True)
 class Workspace:
-    site: BuildAttempt
+    """A prepared build of one cell: its copy of the sources, its toolchain, and the environment of its commands."""
+
+    attempt: BuildAttempt
     project: Path
     """The package's folder in the copy."""
     recipe: Recipe | None
@@ -65,126 +71,172 @@ class Workspace:
     placeholders: dict[str, str]
     build_system: BuildSystem
     requirements: list[str] = field(default_factory=list)
-    """All that has been installed."""
+    """The build requirements that have been installed so far."""
 
     @property
     def cell(self) -> BuildCell:
-        return self.site.cell
+        return self.attempt.cell
 
     @property
     def scratch(self) -> Path:
-        return self.site.scratch
+        return self.attempt.scratch
 
     @property
     def log(self) -> Path:
-        return self.site.log
+        return self.attempt.log
 
     @property
     def facts(self) -> ProjectFacts:
-        return self.site.environments.facts_of(self.cell.package)
+        return self.attempt.environments.facts_of(self.cell.package)
 
     @property
     def runtime_folder(self) -> Path:
+        """The toolchain's folder of shared libraries for the target platform."""
         assert self.recipe is not None
         assert self.toolchain is not None
         return layout.runtime_folder(self.recipe, self.toolchain.prefix)
 
     def install(self, requirements: Sequence[str]) -> None:
+        """Installs build requirements into the build's environment, with the repository's own wheels where they fit."""
         assert self.venv is not None
-        wanted = self.site.siblings.in_place_of(requirements)
+        wanted = self.attempt.siblings.in_place_of(requirements)
         # uv would take its own earlier copy of a local wheel that has been built again. Offline, it refuses --refresh.
         refreshed = [f"--reinstall-package={name}" for name in self._note_local_distributions(wanted)]
         try:
-            self.venv.install(wanted, [*self.site.index_options, *refreshed], self.site.siblings.to_install)
+            self.venv.install(wanted, [*self.attempt.index_options, *refreshed], self.attempt.siblings.to_install)
         except process.CommandError as error:
-            if missing := self.site.siblings.missing_in(error.output):
+            if missing := self.attempt.siblings.missing_in(error.output):
                 raise GpuwheelError(f"its build {missing.message}", remedy=missing.remedy) from None
             raise
-        self.requirements.extend(each for each in requirements if each not in self.requirements)
+
+        for requirement in requirements:
+            if requirement not in self.requirements:
+                self.requirements.append(requirement)
 
     def _note_local_distributions(self, wanted: Sequence[str | Path]) -> list[str]:
-        """Count the requirements that come from a folder as inputs, and return their names."""
+        """Records the requirements that come from a folder as inputs of the build, and returns their names."""
         assert self.venv is not None
+        if not wanted:
+            return []
         try:
-            files = local_distributions(wanted, self.venv.python, self.site.index_options) if wanted else {}
+            files = local_distributions(wanted, self.venv.python, self.attempt.index_options)
         except process.CommandError:
             self.session.gaps.append("uv cannot tell where its build requirements come from")
             return []  # Installing them will most likely fail too, and say why.
-        others = files.keys() - self.site.siblings.to_install
+
+        others = files.keys() - self.attempt.siblings.to_install
         for file in others:
             self.session.note_read(file)
         return sorted({files[file] for file in others})
 
     @property
     def session(self) -> TraceSession:
-        assert self.site.session is not None
-        return self.site.session
+        assert self.attempt.session is not None
+        return self.attempt.session
 
     def run(self, command: process.Command) -> None:
-        """Run a command of the build. One that is started in any other way is hidden from the cache."""
+        """Runs a command of the build. One that is started in any other way is hidden from the cache."""
         self.session.run(command, env=self.env, cwd=self.project, log=self.log)
 
     def run_script(self, script: str) -> None:
+        """Runs a shell script from the table, with its placeholders filled in."""
         self.run(this_host().shell(script, self.placeholders))
 
     def fill(self, text: str) -> str:
+        """Returns a text with placeholders such as `{project}` filled in."""
         return process.fill(text, self.placeholders)
 
 
-def prepare(site: BuildAttempt, project: Path) -> Workspace:
-    """`project` is the package's folder in a copy of the sources, below the site's scratch folder."""
-    cell, scratch, settings, environments = site.cell, site.scratch, site.cell.settings.build, site.environments
-    env = variables.base_variables(settings, scratch) | variables.version_variables(cell)
-    recipes = environments.recipes_of(cell)
-    recipe = recipes[0] if recipes else None
-    installed = environments.install(recipe) if recipe else None
-    if recipe and installed:
-        env = toolchain.environment(recipe, installed.prefix, env)
-        env = wrap_compilers(env, cell, scratch, installed.prefix, site.store, site.jobs)
-        env |= variables.platform_variables(cell, is_cross=bool(recipe.cross_target))
-    venv = None
-    if len(recipes) != 1:  # A library without build requirements has a toolchain alone.
-        if recipes:
-            interpreter = interpreter_in(environments.install(recipes[1]))
-        else:
-            interpreter = find_interpreter(Python.running())
-        venv = VirtualEnv.create(scratch / "venv", interpreter, site.log)
-        env = venv.activated(env)
-    env = show_promised_gpus(cell, env, scratch, venv)
+def prepare(attempt: BuildAttempt, project: Path) -> Workspace:
+    """Returns a workspace that is ready to build: its toolchain and requirements installed, and `build.before` run.
 
-    described = variables.description(cell)
-    folders = {"project": project, "build": scratch / "build", "table": environments.table_folder}
-    folders |= {"toolchain": installed.prefix} if installed else {}
-    placeholders = described | {name: str(folder) for name, folder in folders.items()}
-    system = _build_system(cell, environments.facts_of(cell.package).build_system)
+    `project` is the package's folder in a copy of the sources, below the attempt's scratch folder.
+    """
+    workspace = _create_workspace(attempt, project)
+    cell = attempt.cell
+    if workspace.toolchain:
+        workspace.session.toolchain_folders += toolchain_folders(workspace.toolchain.prefix)
 
-    env |= {f"GPUWHEEL_{name.upper()}": value for name, value in described.items()}
-    env |= {"CMAKE_POLICY_VERSION_MINIMUM": "3.5"}  # CMake 4 refuses a project that asks for less.
-    env |= {"MATURIN_NO_INSTALL_RUST": "1"}  # The toolchain has it.
-    # A backend would take a folder of a random name, which ends up in what it builds.
-    env |= {"GPUWHEEL_CELL": cell.id, "SKBUILD_BUILD_DIR": str(scratch / "build")}
-    env |= variables.with_users(variables.architecture_variables(cell, system), variables.passed_flags(settings))
-    parallel = knobs(site.jobs, settings)
-    from_table = {name: process.fill(text, placeholders) for name, text in settings.env.items()}
-    env = variables.with_users(env | parallel, from_table)
-    env["NVCC_THREADS"] = parallel["NVCC_THREADS"]
-
-    workspace = Workspace(site, project, recipe, installed, venv, env, placeholders, system)
-    if installed:
-        workspace.session.toolchain_folders += toolchain_folders(installed.prefix)
-    if venv and (requirements := own_requirements(cell)):
+    if workspace.venv and (requirements := table_requirements(cell)):
         with progress.task(f"{cell.id}: installing {', '.join(requirements)}"):
             workspace.install(requirements)
-    if settings.before:
+    if cell.settings.build.before:
         with progress.task(f"{cell.id}: running build.before"):
-            workspace.run_script(settings.before)
+            workspace.run_script(cell.settings.build.before)
     return workspace
 
 
+def _create_workspace(attempt: BuildAttempt, project: Path) -> Workspace:
+    """Installs a cell's toolchain, creates its virtual environment, and works out the variables of its commands."""
+    cell, scratch, environments = attempt.cell, attempt.scratch, attempt.environments
+    env = variables.base_variables(cell.settings.build, scratch) | variables.version_variables(cell)
+
+    recipes = environments.recipes_of(cell)
+    recipe = installed = None
+    if recipes:
+        recipe = recipes[0]
+        installed = environments.install(recipe)
+        env = toolchain.environment(recipe, installed.prefix, env)
+        env = wrap_compilers(env, cell, scratch, installed.prefix, attempt.store, attempt.jobs)
+        env |= variables.platform_variables(cell, is_cross=bool(recipe.cross_target))
+
+    venv = _create_venv(attempt, recipes)
+    if venv:
+        env = venv.activated(env)
+    env = show_promised_gpus(cell, env, scratch, venv)
+
+    placeholders = variables.cell_placeholders(cell)
+    env |= {f"GPUWHEEL_{name.upper()}": value for name, value in placeholders.items()}
+    placeholders |= {"project": str(project), "build": str(scratch / "build"), "table": str(environments.table_folder)}
+    if installed:
+        placeholders["toolchain"] = str(installed.prefix)
+
+    system = _build_system(cell, environments.facts_of(cell.package).build_system)
+    env = _with_build_variables(env, attempt, system, placeholders)
+    return Workspace(attempt, project, recipe, installed, venv, env, placeholders, system)
+
+
+def _create_venv(attempt: BuildAttempt, recipes: Sequence[Recipe]) -> VirtualEnv | None:
+    """Creates the virtual environment of a build. A library without build requirements gets none."""
+    if len(recipes) == 1:  # It has only a toolchain.
+        return None
+    if recipes:
+        interpreter = interpreter_in(attempt.environments.install(recipes[1]))
+    else:
+        interpreter = find_interpreter(Python.running())
+    return VirtualEnv.create(attempt.scratch / "venv", interpreter, attempt.log)
+
+
+def _with_build_variables(
+    env: dict[str, str], attempt: BuildAttempt, system: BuildSystem, placeholders: dict[str, str]
+) -> dict[str, str]:
+    """Returns `env` with the variables for build tools, the architectures, the number of jobs, and `build.env`."""
+    cell = attempt.cell
+    settings = cell.settings.build
+    env = env | {
+        "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # CMake 4 refuses a project that asks for less.
+        "MATURIN_NO_INSTALL_RUST": "1",  # The toolchain has Rust.
+        "GPUWHEEL_CELL": cell.id,
+        # The backend would otherwise take a folder of a random name, which ends up in what it builds.
+        "SKBUILD_BUILD_DIR": str(attempt.scratch / "build"),
+    }
+    architectures = variables.architecture_variables(cell, system)
+    env |= variables.merge_user_variables(architectures, variables.passed_flags(settings))
+
+    jobs = job_variables(attempt.jobs, settings)
+    from_table = {name: process.fill(text, placeholders) for name, text in settings.env.items()}
+    env = variables.merge_user_variables(env | jobs, from_table)
+    env["NVCC_THREADS"] = jobs["NVCC_THREADS"]  # The table's value has been limited to the number of jobs.
+    return env
+
+
 def _build_system(cell: BuildCell, of_backend: BuildSystem) -> BuildSystem:
+    """Returns the build system that compiles a cell: that of the library's command, or else the backend's."""
     library = cell.settings.library
     if cell.kind != "library" or library is None:
         return of_backend
     if library.command is None or "cmake" in library.command:
         return "cmake"
-    return "meson" if "meson" in library.command else "plain"
+    if "meson" in library.command:
+        return "meson"
+    return "plain"

@@ -1,1 +1,1 @@
-"""The build cache: whole cells, and under them single compilations."""
+"""The build cache, which has two levels: the results of whole cells, and those of single compilations."""

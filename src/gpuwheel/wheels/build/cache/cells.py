@@ -1,10 +1,14 @@
-"""Whole cells in the cache. Each has a short list of earlier builds, with the facts under which they were made."""
+"""The cache of whole cells. It keeps a short list of earlier builds for each cell, with the facts of each.
+
+A fact is a named input of a build, such as "the file a.cu", with the value that the input had.
+"""
 
 import importlib.metadata
 import re
 import tarfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
@@ -24,21 +28,25 @@ from gpuwheel.wheels.build.wrapper.sealed import unseal, write_sealed
 from gpuwheel.wheels.plan.cells import BuildCell
 
 _BUILDS_KEPT = 20
+_ONE_OR_TWO_DIGESTS = re.compile("[0-9a-f]{64}([0-9a-f]{64})?")
 _REQUIREMENT = "the build requirement "
 
 
 class CachedBuild(msgspec.Struct, frozen=True):
+    """The record of one earlier build of a cell: what it depended on, and where its files are stored."""
+
     facts: dict[str, str]
     requirements: tuple[str, ...]
-    """As they were asked for."""
+    """The build requirements, as they were asked for."""
     versions: dict[str, str]
-    """What they came to."""
+    """The version of each package that the requirements resolved to."""
     output: str
+    """The digest of the blob that has the build's files."""
     findings: tuple[Finding, ...] = ()
     seconds: float = 0
-    """What it would take to build with an empty cache."""
+    """How long the build would take with an empty cache."""
     objects: str = ""
-    """For a shared cache, all of the build's object files in one."""
+    """For a shared cache, the digest of the blob that has all of the build's object files."""
     packed: dict[str, str] = {}
     """For each fact about a Python file that was only packed into the wheel, the file's name in there."""
     compiled: tuple[str, ...] = ()
@@ -47,83 +55,126 @@ class CachedBuild(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class CacheMiss:
+    """Why the cache cannot supply a cell."""
+
     reason: str
-    nearly: CachedBuild | None = None
-    """An earlier build that holds but for some Python files which it only packed."""
+    repackable: CachedBuild | None = None
+    """An earlier build that is still valid except for some Python files, which it only packed into the wheel."""
 
 
 @dataclass(frozen=True)
 class CellCache:
+    """Restores and saves the builds of one cell."""
+
     store: CacheStore
     sources: SourceFiles
     cell: BuildCell
-    settled: Mapping[str, str]
+    upfront: Mapping[str, str]
     """The facts that are known before the build."""
     resolve: Callable[[Sequence[str]], dict[str, str]]
-    """Returns the versions that requirements come to today."""
+    """Returns the versions that some requirements resolve to now."""
 
     def restore(self, out: Path) -> CachedBuild | CacheMiss:
-        """Fill `out` from an earlier build that still holds, or else say why there is none."""
+        """Fills `out` from an earlier build that is still valid and returns that build, or else the reason for a miss.
+
+        The local cache is tried first, and then the shared one.
+        """
         misses: list[tuple[int, CacheMiss]] = []
         for shared in (False, True):
-            entries = [entry for note in self.store.notes(self._name, shared=shared) for entry in _decoded(note)]
+            entries = self._entries(shared=shared)
             for entry in entries:
                 changed = self._changes_since(entry)
                 if not changed and self.unpack(entry, out):
                     if shared:
                         self._add(entry, shared=False)
                     return entry
-                names = [fact.removeprefix(FILE) for fact in changed]
-                reason = f"changed: {some_of(names, 3)}" if changed else "its entry is damaged or gone"
-                if changed and entry.packed.keys() >= set(changed):
-                    misses.append((0, CacheMiss(reason, entry)))
-                else:
-                    misses.append((len(changed) + 1, CacheMiss(reason)))
-            if shared and entries and not any(miss.nearly for _, miss in misses):
+                misses.append(_ranked_miss(entry, changed))
+            if shared and entries and not any(miss.repackable for _, miss in misses):
                 self._fetch_objects(entries[0].objects)
-        # The build that differs least explains it best.
-        _, miss = min(misses, key=lambda each: each[0], default=(0, CacheMiss("it has not been built before")))
-        return miss
+
+        if not misses:
+            return CacheMiss("it has not been built before")
+        _, closest = min(misses, key=itemgetter(0))  # The build that differs least explains the miss best.
+        return closest
 
     def unpack(self, entry: CachedBuild, out: Path) -> bool:
-        """Fill `out` with the files of an earlier build. Return whether they were still there."""
-        return _unpack(self.store.blob(entry.output), out)
+        """Fills `out` with the files of an earlier build, and returns whether they were still there and intact."""
+        blob = self.store.get_blob(entry.output)
+        if blob is None:
+            return False
+        try:
+            unpack_tar(blob, make_empty(out))
+        except (GpuwheelError, OSError):
+            return False
+        return True
 
     def save(self, entry: CachedBuild, out: Path, objects: Sequence[str]) -> None:
-        files = {file.relative_to(out).as_posix(): file for file in sorted(out.rglob("*")) if file.is_file()}
-        entry = msgspec.structs.replace(entry, facts={**self.settled, **entry.facts}, output=self._pack(files))
+        """Stores a build with its files in `out`. A shared cache also gets the wrapper's entries named in `objects`."""
+        files = {}
+        for file in sorted(out.rglob("*")):
+            if file.is_file():
+                files[file.relative_to(out).as_posix()] = file
+        entry = msgspec.structs.replace(entry, facts={**self.upfront, **entry.facts}, output=self._pack(files))
         self._add(entry, shared=False)
-        if self.store.is_shared:
-            found = {
-                name: folder / name for name in objects for folder in self.store.readable if (folder / name).exists()
-            }
-            self._add(msgspec.structs.replace(entry, objects=entry.objects or self._pack(found)), shared=True)
+        if not self.store.is_shared:
+            return
+
+        if not entry.objects:
+            entry = msgspec.structs.replace(entry, objects=self._pack(self._object_files(objects)))
+        self._add(entry, shared=True)
+
+    def _object_files(self, names: Sequence[str]) -> dict[str, Path]:
+        """Returns the local file of each of the wrapper's entries that still exists."""
+        files = {}
+        for name in names:
+            for folder in self.store.readable:
+                if (folder / name).exists():
+                    files[name] = folder / name
+        return files
+
+    def _entries(self, *, shared: bool) -> list[CachedBuild]:
+        """Returns the cell's earlier builds from every readable scope of the local or the shared cache."""
+        entries = []
+        for content in self.store.read_entries(self._name, shared=shared):
+            entries += _decode_entries(content)
+        return entries
 
     @property
     def _name(self) -> str:
         return f"cells/{short_digest(project_key(self.cell.package), self.cell.id)}"
 
     def _changes_since(self, entry: CachedBuild) -> list[str]:
-        """Return the facts that no longer hold. Requirements are resolved only if the entry may still serve."""
-        tracked = {fact for fact in entry.facts if fact.startswith(OBSERVED)}
-        fixed = sorted(entry.facts.keys() - tracked | self.settled.keys())
-        changed = [fact for fact in fixed if self.settled.get(fact) != entry.facts.get(fact)]
-        changed += [fact for fact in sorted(tracked) if self.sources.value_of(fact) != entry.facts[fact]]
+        """Returns the names of the facts that have changed since an earlier build."""
+        observed = {fact for fact in entry.facts if fact.startswith(OBSERVED)}
+        upfront = (entry.facts.keys() - observed) | self.upfront.keys()
+
+        changed = []
+        for fact in sorted(upfront):
+            if self.upfront.get(fact) != entry.facts.get(fact):
+                changed.append(fact)
+        for fact in sorted(observed):
+            if self.sources.value_of(fact) != entry.facts[fact]:
+                changed.append(fact)
+
+        # Resolving asks an index, so it is done only if the entry may still be usable.
         if not entry.requirements or set(changed) - entry.packed.keys():
             return changed
-        today = self.resolve(entry.requirements)
-        return changed + [
-            _REQUIREMENT + name
-            for name in sorted(today | entry.versions)
-            if today.get(name) != entry.versions.get(name)
-        ]
+        versions = self.resolve(entry.requirements)
+        for name in sorted(versions | entry.versions):
+            if versions.get(name) != entry.versions.get(name):
+                changed.append(_REQUIREMENT + name)
+        return changed
 
     def _add(self, entry: CachedBuild, *, shared: bool) -> None:
-        others = _decoded(self.store.own_note(self._name, shared=shared) or b"[]")
-        kept = [each for each in others if (each.facts, each.versions) != (entry.facts, entry.versions)]
-        self.store.put_note(self._name, msgspec.json.encode([entry, *kept][:_BUILDS_KEPT]), shared=shared)
+        """Puts a build at the front of the cell's list, in place of any with the same inputs."""
+        entries = [entry]
+        for other in _decode_entries(self.store.read_own_entry(self._name, shared=shared) or b"[]"):
+            if other.facts != entry.facts or other.versions != entry.versions:
+                entries.append(other)
+        self.store.write_entry(self._name, msgspec.json.encode(entries[:_BUILDS_KEPT]), shared=shared)
 
     def _pack(self, files: Mapping[str, Path]) -> str:
+        """Stores some files as one tar blob, and returns its digest."""
         with scratch_folder() as scratch:
             with tarfile.open(scratch / "blob", "w") as archive:
                 for name, file in files.items():
@@ -131,56 +182,78 @@ class CellCache:
             return self.store.put_blob(scratch / "blob")
 
     def _fetch_objects(self, digest: str) -> None:
-        """Most of what another machine compiled for a like build serves this one too."""
-        if digest and (blob := self.store.blob(digest)):
-            with tarfile.open(blob) as archive:
-                for member in archive:
-                    stream = archive.extractfile(member) if re.fullmatch(r"objects/\w+/\w+", member.name) else None
-                    if stream and (content := unseal(member.name, stream.read())) is not None:
-                        write_sealed(str(self.store.writable), member.name, content)
+        """Copies the object files of another machine's build into the local cache. Most of them suit this build too."""
+        if not digest:
+            return
+        blob = self.store.get_blob(digest)
+        if blob is None:
+            return
+
+        with tarfile.open(blob) as archive:
+            for member in archive:
+                if not re.fullmatch(r"objects/\w+/\w+", member.name):
+                    continue
+                stream = archive.extractfile(member)
+                if stream and (content := unseal(member.name, stream.read())) is not None:
+                    write_sealed(str(self.store.writable), member.name, content)
 
 
-def settled_facts(
+def _ranked_miss(entry: CachedBuild, changed: list[str]) -> tuple[int, CacheMiss]:
+    """Returns how far an unusable build is from being usable, and the miss that says why. A repackable one has 0."""
+    if not changed:
+        return 1, CacheMiss("its entry is damaged or gone")
+
+    names = [fact.removeprefix(FILE) for fact in changed]
+    reason = f"changed: {some_of(names, 3)}"
+    if entry.packed.keys() >= set(changed):
+        return 0, CacheMiss(reason, entry)
+    return len(changed) + 1, CacheMiss(reason)
+
+
+def upfront_facts(
     cell: BuildCell, toolchains: Sequence[str], inputs: Mapping[str, Path], variables: Mapping[str, str], table: Path
 ) -> dict[str, str]:
-    """`inputs` are the files from other cells, and `variables` those of the caller that the build gets.
+    """Returns the facts about a cell's build that are known before it runs.
 
-    `table` is the folder that `{table}` stands for.
+    `inputs` are the files from other cells, `variables` are those of the caller that the build gets, and `table` is the
+    folder that `{table}` stands for.
     """
-    settings = msgspec.to_builtins(cell.settings)
-    # Only a wheel records how it is tested.
-    relevant = {
-        key: value for key, value in settings.items() if key != "audit" and (key != "test" or cell.kind != "library")
-    }
-    relevant["build"] = {
-        key: value for key, value in settings.get("build", {}).items() if key not in ("jobs", "memory-per-job")
-    }
-    facts = {f"the setting {key}": short_digest(repr(value)) for key, value in relevant.items()}
+    facts = {}
+    for key, value in _output_settings(cell).items():
+        facts[f"the setting {key}"] = short_digest(repr(value))
     if "{table}" in repr((cell.settings.build, cell.settings.library)):
         facts["the table's folder"] = short_digest(str(table))
-    facts["the plan"] = short_digest(
-        *(each.variant for each in (cell, *cell.siblings)),
-        *(repr((each.toolkit, list(each.reasons), each.gpus)) for each in cell.promised_code),
-    )
+
+    variants = [cell.variant, *(sibling.variant for sibling in cell.siblings)]
+    promises = [repr((code.toolkit, list(code.reasons), code.gpus)) for code in cell.promised_code]
+    facts["the plan"] = short_digest(*variants, *promises)
     facts["the toolchain"] = short_digest(*toolchains)
     facts["gpuwheel"] = short_digest(own_code_digest(), importlib.metadata.version(this_host().repair_tool))
-    facts |= {f"the output {name}": file_digest(file) for name, file in inputs.items()}
-    return facts | {f"the variable {name}": short_digest(value) for name, value in variables.items()}
+
+    for name, file in inputs.items():
+        facts[f"the output {name}"] = file_digest(file)
+    for name, value in variables.items():
+        facts[f"the variable {name}"] = short_digest(value)
+    return facts
 
 
-def _decoded(note: bytes) -> list[CachedBuild]:
+def _output_settings(cell: BuildCell) -> dict[str, object]:
+    """Returns a cell's settings by their keys in the table, without those that cannot change what is built."""
+    settings = dict(msgspec.to_builtins(cell.settings))
+    settings.pop("audit", None)
+    if cell.kind == "library":
+        settings.pop("test", None)  # Only a wheel records how it is tested.
+
+    settings["build"] = dict(settings.get("build", {}))
+    settings["build"].pop("jobs", None)
+    settings["build"].pop("memory-per-job", None)
+    return settings
+
+
+def _decode_entries(content: bytes) -> list[CachedBuild]:
+    """Returns the builds in a stored list, without any whose blob names are not digests. A damaged list has none."""
     try:
-        entries = msgspec.json.decode(note, type=list[CachedBuild])
+        entries = msgspec.json.decode(content, type=list[CachedBuild])
     except msgspec.DecodeError:
         return []
-    return [each for each in entries if re.fullmatch("[0-9a-f]{64}([0-9a-f]{64})?", each.output + each.objects)]
-
-
-def _unpack(blob: Path | None, out: Path) -> bool:
-    if blob is None:
-        return False
-    try:
-        unpack_tar(blob, make_empty(out))
-    except (GpuwheelError, OSError):
-        return False
-    return True
+    return [entry for entry in entries if _ONE_OR_TWO_DIGESTS.fullmatch(entry.output + entry.objects)]

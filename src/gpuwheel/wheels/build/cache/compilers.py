@@ -29,18 +29,23 @@ _TRIALS = "*/CMakeScratch/*|*/CMakeTmp*|*/CompilerId*|*/meson-private/*"
 def wrap_compilers(
     env: Mapping[str, str], cell: BuildCell, scratch: Path, prefix: Path, store: CacheStore | None, jobs: int
 ) -> dict[str, str]:
-    """Return `env` with scripts in place of the compilers. Windows cannot run a script as a program."""
+    """Writes a script for each compiler that starts the wrapper, and returns `env` changed to use the scripts.
+
+    On Windows, which cannot run a script as a program, `env` is returned unchanged.
+    """
     if not this_host().runs_scripts:
         return dict(env)
+
     home = scratch / "compilers"
-    stand_in = home / "toolchain"
-    scripts = stand_in / "bin"
+    fake_toolkit = home / "toolchain"
+    scripts = fake_toolkit / "bin"
     scripts.mkdir(parents=True)
     notices_folder(scratch).mkdir()
     (home / "stages").mkdir()
+
     settings = {
-        "read": [str(folder) for folder in store.readable] if store else [],
-        "write": str(store.writable) if store else "",
+        "read": [],
+        "write": "",
         "toolchain": prefix.name + env.get("GPUWHEEL_COMPILER", ""),
         "folders": as_prefixes([*toolchain_folders(prefix), home]),
         "cache": str(cache_dir()),
@@ -48,50 +53,76 @@ def wrap_compilers(
         "temp": env["TMPDIR"],
         "slots": str(cache_folder("slots")),
         "jobs": jobs,
-        "targets": list(cell.code.reasons) if cell.code and cell.cuda else [],
+        "targets": [],
         "takes seed": bool(cell.cuda and cell.cuda.version >= (12, 9)),
         "replace": cell.settings.build.replace_architectures,
     }
+    if store:
+        settings["read"] = [str(folder) for folder in store.readable]
+        settings["write"] = str(store.writable)
+    if cell.code and cell.cuda:
+        settings["targets"] = list(cell.code.reasons)
     (home / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
 
-    programs = {name: found for name in _COMPILERS if (found := shutil.which(name, path=env["PATH"]))}
-    programs |= {Path(env[name]).name: env[name] for name in _VARIABLES if name in env}
-    for name, program in programs.items():
+    for name, program in _find_compilers(env).items():
         _write_script(scripts / name, program, home / "settings.json")
+
     wrapped = {name: str(scripts / Path(env[name]).name) for name in _VARIABLES if name in env}
     if toolkit := env.get("CUDA_HOME"):
-        _complete_toolkit(stand_in, Path(toolkit))
-        wrapped |= dict.fromkeys(_TOOLKIT_VARIABLES, str(stand_in))
+        _complete_toolkit(fake_toolkit, Path(toolkit))
+        wrapped |= dict.fromkeys(_TOOLKIT_VARIABLES, str(fake_toolkit))
     return prepend_path({**env, **wrapped}, scripts)
 
 
-def _complete_toolkit(stand_in: Path, toolkit: Path) -> None:
-    """Link the rest of a toolkit around the scripts: builds look for nvcc in CUDA_HOME, and for CUDA beside nvcc."""
+def _find_compilers(env: Mapping[str, str]) -> dict[str, str]:
+    """Returns the real compilers by file name: those on PATH, and those that variables such as CC name."""
+    programs = {}
+    for name in _COMPILERS:
+        if found := shutil.which(name, path=env["PATH"]):
+            programs[name] = found
+    for variable in _VARIABLES:
+        if variable in env:
+            programs[Path(env[variable]).name] = env[variable]
+    return programs
+
+
+def _complete_toolkit(fake_toolkit: Path, toolkit: Path) -> None:
+    """Links the rest of a toolkit into the folder of the scripts, so that this folder can be CUDA_HOME.
+
+    Builds look for nvcc in CUDA_HOME, and for the rest of CUDA beside nvcc.
+    """
     for part in [*toolkit.iterdir(), *(toolkit / "bin").iterdir()]:
-        link = stand_in / part.relative_to(toolkit)
+        link = fake_toolkit / part.relative_to(toolkit)
         if not link.exists():
             link.symlink_to(part)
 
 
 def toolchain_folders(prefix: Path) -> list[Path]:
-    """Return the folders that a toolchain's identity covers. An installed toolkit lies outside the prefix."""
+    """Returns the folders that a toolchain's identity covers. An installed toolkit lies outside the prefix."""
     return [prefix, *(part.resolve() for part in prefix.glob("toolkit/*") if part.is_symlink())]
 
 
 def _write_script(path: Path, program: str, settings: Path) -> None:
+    """Writes the shell script that takes the place of the compiler `program`.
+
+    The script runs the compiler directly when another compiler calls it or it is only asked a question. Otherwise it
+    pauses the tracer and starts the wrapper.
+    """
     wrapper = [*module_command("gpuwheel.wheels.build.wrapper.main"), str(settings), program]
     plain = f"export {INSIDE}=1; exec {shlex.quote(program)}"
     wrapped = f"test -e {REQUEST}{PAUSE}; exec {shlex.join(wrapper)}"
-    trying = plain  # Most compilers answer a trial sooner than the wrapper would start.
+
+    in_trial = plain  # Most compilers answer a trial sooner than the wrapper would start.
     if path.name == "nvcc":
-        trying = f"export {TRIAL}=1; {wrapped}"
+        in_trial = f"export {TRIAL}=1; {wrapped}"
     elif path.name in GCC_NAMES and sys.platform == "linux":
-        trying = f"{plain} {UNRESOLVED_HEADERS}"
+        in_trial = f"{plain} {UNRESOLVED_HEADERS}"
+
     path.write_text(
         f"""#!/bin/sh
 case "${INSIDE} $PWD/ $*" in
   1*|*" --version"*|*" -print-"*) {plain} "$@";;
-  {_TRIALS}) {trying} "$@";;
+  {_TRIALS}) {in_trial} "$@";;
 esac
 {wrapped} "$@"
 """

@@ -9,7 +9,7 @@ from gpuwheel.wheels.results import StageTime
 
 
 class _Line(msgspec.Struct):
-    """One command."""
+    """The wrapper's record of one compiler command."""
 
     outcome: str
     entries: list[str]
@@ -20,8 +20,12 @@ class _Line(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Journal:
+    """A summary of the compiler commands of one build."""
+
     compiled: tuple[str, ...] = ()
+    """The names of the sources that were compiled."""
     reused: tuple[str, ...] = ()
+    """The names of the sources whose objects came from the cache."""
     entries: tuple[str, ...] = ()
     """The names of the build's objects and stages in the cache."""
     saved_seconds: float = 0
@@ -29,16 +33,27 @@ class Journal:
 
     @classmethod
     def read(cls, scratch: Path) -> "Journal":
+        """Reads the journal in a build's folder. It is empty if no compiler ran."""
         file = scratch / "compilers" / "journal"
-        lines = msgspec.json.Decoder(_Line).decode_lines(file.read_bytes()) if file.exists() else []
+        if not file.exists():
+            return cls()
+        lines = msgspec.json.Decoder(_Line).decode_lines(file.read_bytes())
 
-        def sources(outcome: str) -> tuple[str, ...]:
-            paths = (path for line in lines if line.outcome == outcome for path in line.sources)
-            return tuple(sorted(Path(path).name for path in paths))
-
-        times = []
+        compiled, reused, entries, times = [], [], [], []
         for line in lines:
-            names = ", ".join(Path(path).name for path in line.sources) or "linking"
-            times += [StageTime(names, *stage) for stage in line.stages]
-        entries = tuple(dict.fromkeys(entry for line in lines for entry in line.entries))
-        return cls(sources("compiled"), sources("reused"), entries, sum(line.saved for line in lines), tuple(times))
+            names = [Path(path).name for path in line.sources]
+            if line.outcome == "compiled":
+                compiled += names
+            elif line.outcome == "reused":
+                reused += names
+            entries += line.entries
+            subject = ", ".join(names) or "linking"
+            times += [StageTime(subject, *stage) for stage in line.stages]
+
+        return cls(
+            compiled=tuple(sorted(compiled)),
+            reused=tuple(sorted(reused)),
+            entries=tuple(dict.fromkeys(entries)),
+            saved_seconds=sum(line.saved for line in lines),
+            times=tuple(times),
+        )

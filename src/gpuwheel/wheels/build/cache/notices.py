@@ -12,24 +12,24 @@ _POLL_SECONDS = 0.5
 
 
 def notices_folder(scratch: Path) -> Path:
-    """Return the folder in which the wrapper leaves one file for each kind of message."""
+    """Returns the folder in which the wrapper leaves one file for each kind of message."""
     return scratch / "compilers" / "notices"
 
 
 @contextmanager
 def relaying_notices(scratch: Path, cell_id: str) -> Iterator[None]:
-    """Within this, say each of the wrapper's messages once, soon after it is written."""
-    said: set[Path] = set()
+    """Shows each of the wrapper's messages once, soon after it is written, while the block runs."""
+    shown: set[Path] = set()
     is_over = threading.Event()
 
-    def say_new_ones() -> None:
-        for file in sorted(set(notices_folder(scratch).glob("*.txt")) - said):
-            said.add(file)
+    def show_new_notices() -> None:
+        for file in sorted(set(notices_folder(scratch).glob("*.txt")) - shown):
+            shown.add(file)
             progress.say(f"{cell_id}: {file.read_text(encoding='utf-8')}")
 
     def watch() -> None:
         while not is_over.wait(_POLL_SECONDS):
-            say_new_ones()
+            show_new_notices()
 
     watcher = threading.Thread(target=copy_context().run, args=[watch], daemon=True)
     watcher.start()
@@ -38,4 +38,4 @@ def relaying_notices(scratch: Path, cell_id: str) -> Iterator[None]:
     finally:
         is_over.set()
         watcher.join()
-        say_new_ones()
+        show_new_notices()

@@ -1,4 +1,4 @@
-"""The facts about paths outside the project: what a build found there, and what is there today."""
+"""Computes the facts about paths outside the project that a build used."""
 
 import os
 from collections.abc import Iterator
@@ -13,30 +13,36 @@ CONTENT, STATUS, LISTING = "the path ", "the status of ", "the folder "
 KINDS = (CONTENT, STATUS, LISTING)
 
 _MOST_FACTS = 20_000
-_KERNELS_FOLDERS = ("/proc/", "/sys/")
+_KERNEL_FOLDERS = ("/proc/", "/sys/")
 # These name the machine and its users. They differ in every container, and no compiler's output follows from them.
-_IDENTITY = ("/etc/passwd", "/etc/group", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/machine-id")
+_IDENTITY_FILES = ("/etc/passwd", "/etc/group", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/machine-id")
 
 
 class UncacheableError(Exception):
-    """Says why."""
+    """Raised when a build's result cannot be cached safely. The message says why."""
 
 
 def outside_facts(seen: Accesses, known: tuple[str, ...]) -> dict[str, str]:
-    """Return the facts about all that a build used, except below the `known` folders, which other facts cover."""
+    """Returns the facts about every path that a build used, except in the `known` folders, which other facts cover."""
     paths = list(_inputs(seen, known))
-    folders = [folder for folder in seen.listings if _counts(folder, known)]
+    folders = [folder for folder in seen.listings if _is_relevant(folder, known)]
     if len(paths) + len(folders) > _MOST_FACTS:
         raise UncacheableError(f"it uses more than {_MOST_FACTS} paths outside the project")
+
     facts = {}
     for path in paths:
+        state = seen.states[path]
         was_read = seen.uses[path] & READ
-        if was_read and seen.states[path] == accesses.SPECIAL:
+        if was_read and state == accesses.SPECIAL:
             raise UncacheableError(f"it reads {path}, which is a pipe, a socket or a disk")
-        fact = (CONTENT if was_read or not seen.states[path].startswith(accesses.FILE) else STATUS) + path
+        if state.startswith(accesses.FILE) and not was_read:
+            fact = STATUS + path
+        else:
+            fact = CONTENT + path
         facts[fact] = outside_value(fact)
-        if state_of(path) != seen.states[path]:
+        if state_of(path) != state:
             raise UncacheableError(f"{path} was changed during the build")
+
     for folder in folders:
         facts[LISTING + folder] = seen.listings[folder]
         if listing_of(folder) != seen.listings[folder]:
@@ -45,7 +51,7 @@ def outside_facts(seen: Accesses, known: tuple[str, ...]) -> dict[str, str]:
 
 
 def outside_value(fact: str) -> str:
-    """Return what a fact comes to today."""
+    """Returns the present value of a fact about a path outside the project."""
     if fact.startswith(LISTING):
         return listing_of(fact.removeprefix(LISTING))
     path = fact.removeprefix(CONTENT).removeprefix(STATUS)
@@ -60,7 +66,7 @@ def outside_value(fact: str) -> str:
 
 @cache
 def _digest(path: str, _state: str) -> str:
-    """Read a file once for as long as its state is the same."""
+    """Returns a file's digest. `_state` is only part of the cache key, so that a changed file is read again."""
     try:
         return file_digest(Path(path))
     except OSError:
@@ -68,17 +74,25 @@ def _digest(path: str, _state: str) -> str:
 
 
 def _inputs(seen: Accesses, known: tuple[str, ...]) -> Iterator[str]:
-    # Where gpuwheel and its cache are differs between the machines that share entries.
-    above_known = {str(parent) for folder in known for parent in Path(folder).parents}
-    identity = {*_IDENTITY, *map(os.path.realpath, _IDENTITY)}
+    """Yields the paths outside the `known` folders that the build read or looked for."""
+    # The folders above gpuwheel and its cache differ between the machines that share entries.
+    above_known: set[str] = set()
+    for folder in known:
+        above_known.update(map(str, Path(folder).parents))
+    identity_files = {*_IDENTITY_FILES, *map(os.path.realpath, _IDENTITY_FILES)}
+
     for path, use in seen.uses.items():
-        state = seen.states[path]
-        if not use & (LOOK | READ) or path in identity:
+        if not use & (LOOK | READ) or path in identity_files:
             continue
-        if _counts(path, known) and not (state in (accesses.FOLDER, accesses.ABSENT) and path in above_known):
+        if path in above_known and seen.states[path] in (accesses.FOLDER, accesses.ABSENT):
+            continue
+        if _is_relevant(path, known):
             yield path
 
 
-def _counts(path: str, known: tuple[str, ...]) -> bool:
-    """Python checks each file of a __pycache__ against its source, which counts in its place."""
-    return not is_below(path, (*known, *_KERNELS_FOLDERS)) and "/__pycache__/" not in f"{path}/"
+def _is_relevant(path: str, known: tuple[str, ...]) -> bool:
+    """Returns whether a path needs a fact: it is not in a known folder, /proc, /sys or a __pycache__.
+
+    Python checks each file of a __pycache__ against its source, so the fact about the source covers it.
+    """
+    return not is_below(path, (*known, *_KERNEL_FOLDERS)) and "/__pycache__/" not in f"{path}/"

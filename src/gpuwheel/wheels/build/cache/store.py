@@ -1,4 +1,4 @@
-"""Where entries are kept: a local folder, and perhaps a shared folder or bucket behind it."""
+"""Stores the build cache's entries in a local folder, and optionally in a shared folder or bucket too."""
 
 import os
 import re
@@ -20,7 +20,11 @@ from gpuwheel.wheels.config.values import parse_size
 
 
 class CacheStore:
-    """A pull request reads what others have built, and writes only into a scope that nobody else reads."""
+    """The local and the shared storage of the build cache. It holds small sealed entries, and blobs named by digest.
+
+    Both are divided into scopes. A pull request reads what others have built, and writes only into a scope that nobody
+    else reads.
+    """
 
     def __init__(self, settings: CacheSettings) -> None:
         self._root = build_cache_dir()
@@ -34,69 +38,86 @@ class CacheStore:
     def is_shared(self) -> bool:
         return bool(self._url)
 
-    def notes(self, name: str, *, shared: bool) -> list[bytes]:
-        """Return each scope's version of a small entry."""
-        found = [] if shared else [read_sealed(str(folder), name) for folder in self.readable]
-        for scope in self._scopes if shared and self._url else ():
-            with self._tolerating_faults():
-                found.append(unseal(name, self._shared.cat_file(f"{scope}/{name}")))
-        return [each for each in found if each is not None]
+    def read_entries(self, name: str, *, shared: bool) -> list[bytes]:
+        """Returns a small entry's content from each readable scope that has it."""
+        found = []
+        if not shared:
+            found = [read_sealed(str(folder), name) for folder in self.readable]
+        elif self._url:
+            for scope in self._scopes:
+                with self._ignoring_errors():
+                    found.append(unseal(name, self._shared.cat_file(f"{scope}/{name}")))
+        return [content for content in found if content is not None]
 
-    def own_note(self, name: str, *, shared: bool) -> bytes | None:
+    def read_own_entry(self, name: str, *, shared: bool) -> bytes | None:
+        """Returns a small entry's content from the scope that this build writes to, or None."""
         if not shared:
             return read_sealed(str(self.writable), name)
-        with self._tolerating_faults():
+        with self._ignoring_errors():
             return unseal(name, self._shared.cat_file(f"{self._scopes[0]}/{name}"))
         return None
 
-    def put_note(self, name: str, content: bytes, *, shared: bool) -> None:
+    def write_entry(self, name: str, content: bytes, *, shared: bool) -> None:
+        """Writes a small entry into this build's scope of the local or the shared cache."""
         if not shared:
             write_sealed(str(self.writable), name, content)
             return
-        with self._tolerating_faults():
+        with self._ignoring_errors():
             self._shared.makedirs(f"{self._scopes[0]}/{name}".rpartition("/")[0], exist_ok=True)
             self._shared.pipe_file(f"{self._scopes[0]}/{name}", seal(name, content))
 
-    def blob(self, digest: str) -> Path | None:
-        """Return a local file that has been verified against its name."""
-        for file in (folder / "blobs" / digest for folder in self.readable):
+    def get_blob(self, digest: str) -> Path | None:
+        """Returns a blob as a local file whose digest has been verified. It is downloaded if need be."""
+        for folder in self.readable:
+            file = folder / "blobs" / digest
             if file.is_file() and file_digest(file) == digest:
-                with self._tolerating_faults(quietly=True):
+                with self._ignoring_errors(quietly=True):
                     file.touch()
                 return file
+        if not self._url:
+            return None
+
         file = self.writable / "blobs" / digest
-        for scope in self._scopes if self._url else ():
-            with self._tolerating_faults(), replacing(file) as scratch:
+        for scope in self._scopes:
+            with self._ignoring_errors(), replacing(file) as scratch:
                 self._shared.get_file(f"{scope}/blobs/{digest}", str(scratch))
             if file.is_file() and file_digest(file) == digest:
                 return file
         return None
 
-    def put_blob(self, made: Path) -> str:
-        digest = file_digest(made)
+    def put_blob(self, source: Path) -> str:
+        """Moves a file into the cache as a blob, uploads it if the cache is shared, and returns its digest."""
+        digest = file_digest(source)
         file = self.writable / "blobs" / digest
         with replacing(file) as scratch:
-            shutil.move(made, scratch)
+            shutil.move(source, scratch)
         if self._url:
-            with self._tolerating_faults():
+            with self._ignoring_errors():
                 self._shared.makedirs(f"{self._scopes[0]}/blobs", exist_ok=True)
                 self._shared.put_file(str(file), f"{self._scopes[0]}/blobs/{digest}")
         return digest
 
     def trim(self) -> None:
-        """A bucket is left to its own lifecycle rules."""
-        is_folder = self._url and not re.match(r"\w\w+://", self._url.removeprefix("file://"))
-        shared = [Path(str(self._url).removeprefix("file://")).expanduser() / self._scopes[0]] if is_folder else []
-        for folder in (self._root, *shared):
-            entries = (file for kind in ("blobs/*", "cells/*", "objects/*/*") for file in folder.glob(f"**/{kind}"))
-            with self._tolerating_faults(quietly=True):
-                evict(entries, self._limit)
+        """Evicts the least recently used entries of the local cache and of a shared folder, down to the size limit.
+
+        A bucket is left to its own lifecycle rules.
+        """
+        folders = [self._root]
+        if self._url:
+            location = self._url.removeprefix("file://")
+            if not re.match(r"\w\w+://", location):
+                folders.append(Path(location).expanduser() / self._scopes[0])
+
+        for folder in folders:
+            with self._ignoring_errors(quietly=True):
+                evict(_entries_below(folder), self._limit)
         for family in self._root.glob("*/objects/*"):
-            with self._tolerating_faults(quietly=True):
-                family.rmdir()  # Only an empty one goes.
+            with self._ignoring_errors(quietly=True):
+                family.rmdir()  # This fails unless it is empty.
 
     @cached_property
     def _shared(self) -> Any:
+        """The shared cache as an fsspec file system."""
         import fsspec
         from fsspec.implementations.dirfs import DirFileSystem
 
@@ -104,8 +125,11 @@ class CacheStore:
         return DirFileSystem(path, system)
 
     @contextmanager
-    def _tolerating_faults(self, *, quietly: bool = False) -> Iterator[None]:
-        """A build goes on without a cache. Each of fsspec's back ends has exceptions of its own."""
+    def _ignoring_errors(self, *, quietly: bool = False) -> Iterator[None]:
+        """Turns any error in the block into a warning, since a build can go on without a cache.
+
+        It catches every exception because each of fsspec's file systems has its own. A missing file gives no warning.
+        """
         try:
             yield
         except FileNotFoundError:
@@ -115,6 +139,14 @@ class CacheStore:
                 progress.say(f"warning: the shared cache cannot be used: {error}")
 
 
+def _entries_below(folder: Path) -> Iterator[Path]:
+    """Yields the file of every entry and blob in a cache's folder."""
+    for pattern in ("blobs/*", "cells/*", "objects/*/*"):
+        yield from folder.glob(f"**/{pattern}")
+
+
 def build_cache_dir() -> Path:
-    chosen = os.environ.get("GPUWHEEL_BUILD_CACHE_DIR")
-    return Path(chosen).expanduser().resolve() if chosen else cache_folder("build-cache")
+    """Returns the folder of the local build cache."""
+    if chosen := os.environ.get("GPUWHEEL_BUILD_CACHE_DIR"):
+        return Path(chosen).expanduser().resolve()
+    return cache_folder("build-cache")

@@ -12,21 +12,21 @@ TYPE_CHECKING = False  # Importing typing would slow every compiler's start.
 if TYPE_CHECKING:
     from typing import Any
 
-# The ways in which a path is used. They are bits, which add up.
+# The ways in which a path can be used. Each is a bit, so a path's uses are combined with `|`.
 LOOK = 1
-"""Its existence or its status was asked for."""
+"""The path's existence or status was asked for."""
 READ = 2
 COMPILE = 4
-"""It was read by a compiler or a linker."""
+"""The file was read by a compiler or a linker."""
 MOVE = 8
-"""It got another name, under which all that is in it can be read."""
+"""The path was renamed or hard-linked, so all that it contains can be read under another name."""
 WRITE = 16
 REPLACE = 32
-"""It was written from the start, so whatever is read from it later is the build's own work."""
+"""The file was overwritten from the start, so whatever is read from it later is the build's own work."""
 COPY = 64
-"""It was read or written by a routine that only copies."""
+"""The file was read or written by a routine that only copies."""
 HANDLE = 128
-"""It was read or written by anything else, at any time."""
+"""The file was read or written, at any time, by something other than such a routine."""
 
 ABSENT, FOLDER, FILE, LINK, DEVICE, SPECIAL = "absent", "folder", "file", "link", "device", "special"
 
@@ -42,7 +42,7 @@ _BY_PRODUCTS = ("__pycache__", "wheelhouse")
 
 
 def state_of(path: str) -> str:
-    """Describe what is at a path without reading it. The first word is its kind."""
+    """Returns a description of what is at a path, without reading it. The first word is its kind, such as `file`."""
     try:
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
@@ -55,49 +55,52 @@ def state_of(path: str) -> str:
 
 
 def state_from(status: os.stat_result) -> str:
+    """Returns the state for the result of a `stat` call. A regular file's state changes whenever the file does."""
     if stat.S_ISREG(status.st_mode):
         is_program = bool(status.st_mode & stat.S_IXUSR)
         return f"{FILE} {is_program} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
     if stat.S_ISDIR(status.st_mode):
         return FOLDER
-    return DEVICE if stat.S_ISCHR(status.st_mode) else SPECIAL
+    if stat.S_ISCHR(status.st_mode):
+        return DEVICE
+    return SPECIAL
 
 
 def listing_of(folder: str) -> str:
-    """Return a digest of the names in a folder, with the kind of each."""
+    """Returns a digest of the names in a folder, with the kind of each."""
+    names = []
     try:
         with os.scandir(folder) as entries:
-            names = [
-                f"{entry.name} {entry.is_dir(follow_symlinks=False)} {entry.is_symlink()}"
-                for entry in entries
-                if entry.name not in _BY_PRODUCTS
-            ]
+            for entry in entries:
+                if entry.name not in _BY_PRODUCTS:
+                    names.append(f"{entry.name} {entry.is_dir(follow_symlinks=False)} {entry.is_symlink()}")
     except OSError:
         return ABSENT
     return hashlib.sha256(os.fsencode("\0".join(sorted(names)))).hexdigest()[:32]
 
 
 def as_prefixes(folders: Iterable[object]) -> tuple[str, ...]:
-    """Return the real paths of folders in the form that `is_below` takes."""
+    """Returns the real paths of folders in the form that `is_below` takes."""
     return tuple(os.path.join(os.path.realpath(str(folder)), "") for folder in folders)
 
 
 def is_below(path: str, prefixes: tuple[str, ...]) -> bool:
-    """Say whether a real path is one of some folders, or lies inside one."""
+    """Returns whether a real path is one of some folders, or lies inside one."""
     return (path + os.sep).startswith(prefixes)
 
 
 class Resolver:
-    """Follows a path as the kernel does, and tells which links are on the way."""
+    """Resolves paths as the kernel does, reports the symbolic links on the way, and remembers the results."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[str, tuple[str, ...]]] = {}
 
     def forget(self) -> None:
+        """Drops the remembered results, which may be wrong once a link has changed."""
         self._known.clear()
 
     def resolve(self, path: str, depth: int = 0) -> tuple[str, tuple[str, ...]]:
-        """Return the real path, and the links that lead to it."""
+        """Returns the real path, and the links that lead to it."""
         if not path:
             return "/", ()
         if path not in self._known:
@@ -105,6 +108,7 @@ class Resolver:
         return self._known[path]
 
     def _follow(self, path: str, depth: int) -> tuple[str, tuple[str, ...]]:
+        """Resolves a path's parent, and then its last component. `depth` counts the links followed so far."""
         parent, _, name = path.rpartition("/")
         folder, links = self.resolve(parent, depth)
         if name in ("", "."):
@@ -120,55 +124,69 @@ class Resolver:
 
 
 class Accesses:
-    """What some processes have used. All paths are real ones, except that a link counts by itself too."""
+    """The paths that some processes have used. Each is a real path, or a symbolic link that led to one."""
 
     def __init__(self) -> None:
         self.uses: dict[str, int] = {}
+        """The ways in which each path was used, as bits such as READ and WRITE."""
         self.states: dict[str, str] = {}
         """The state of each path just before it was first used."""
         self.listings: dict[str, str] = {}
+        """The digest of each folder that was listed, as it was the first time."""
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Accesses:
+        """Returns the accesses in a tracer's JSON record."""
         accesses = cls()
-        accesses.uses, accesses.states, accesses.listings = record["uses"], record["states"], record["listings"]
+        accesses.uses = record["uses"]
+        accesses.states = record["states"]
+        accesses.listings = record["listings"]
         return accesses
 
     def add(self, use: int, path: str, links: Iterable[str] = ()) -> None:
+        """Records a use of a real path, and a look at each of the links that led to it."""
         for link in links:
-            self._note(LOOK, link)
+            self._record(LOOK, link)
         if use & (READ | WRITE) and not use & COPY:
             use |= HANDLE
         if path not in self.states and not use & (WRITE | REPLACE):
             state = state_of(path)
             if state == ABSENT:
-                self._note(LOOK, self._first_missing(path), ABSENT)
+                self._record(LOOK, self._first_missing(path), ABSENT)
             else:
-                self._note(use, path, state)
+                self._record(use, path, state)
         else:
-            self._note(use, path)
+            self._record(use, path)
 
     def add_listing(self, folder: str) -> None:
         if folder not in self.listings:
             self.listings[folder] = listing_of(folder)
 
     def extend(self, later: Accesses) -> None:
+        """Adds accesses that happened after these. The earlier states and listings are kept."""
         for path, use in later.uses.items():
-            self._note(use, path, later.states[path])
+            self._record(use, path, later.states[path])
         self.listings = later.listings | self.listings
 
     def files(self, use: int) -> list[str]:
-        """Return the regular files that existed when they were first used, and were used in one of some ways."""
-        return [path for path, uses in self.uses.items() if uses & use and self.states[path].startswith(FILE)]
+        """Returns the regular files that existed when they were first used, and were used in one of some ways."""
+        files = []
+        for path, uses in self.uses.items():
+            if uses & use and self.states[path].startswith(FILE):
+                files.append(path)
+        return files
 
-    def _note(self, use: int, path: str, state: str = "") -> None:
+    def _record(self, use: int, path: str, state: str = "") -> None:
+        """Adds `use` to a path's uses, and stores the path's state if this is its first use."""
         earlier = self.uses.get(path, 0)
         if not earlier:
             self.states[path] = state or state_of(path)
-        self.uses[path] = earlier | (use & (HANDLE | MOVE) if earlier & REPLACE else use)
+        elif earlier & REPLACE:
+            use &= HANDLE | MOVE  # The file now holds the build's own work, so reading it is no input.
+        self.uses[path] = earlier | use
 
     def _first_missing(self, path: str) -> str:
-        """Return the outermost missing folder of a missing path, which stands for all that is missing below it."""
+        """Returns the outermost missing folder of a missing path, which stands for all that is missing below it."""
         parent = os.path.dirname(path)
         if os.path.lexists(parent):
             return path

@@ -1,4 +1,4 @@
-"""Fingerprints of NVIDIA's device code. Linkers copy its containers unchanged, so they show where code comes from."""
+"""Fingerprints NVIDIA's device code. Linkers copy fatbin containers unchanged, so a digest shows their origin."""
 # ruff: noqa: PTH113, PTH123, PTH202
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ _ENTRY_MARK = 0x0101
 
 
 def fingerprints(path: str) -> dict[int, str]:
-    """Return a digest of each fatbin container in a file, by its offset."""
+    """Returns a digest of each fatbin container in a file, by its offset."""
     found: dict[int, str] = {}
     if not os.path.isfile(path) or not os.path.getsize(path):
         return found
@@ -26,6 +26,6 @@ def fingerprints(path: str) -> dict[int, str]:
             if mark == _ENTRY_MARK and end <= len(data):
                 found[start] = hashlib.sha256(data[start:end]).hexdigest()[:32]
             else:
-                end = start + len(_MAGIC)  # It is a constant in code that handles containers.
+                end = start + len(_MAGIC)  # This is only the magic number, in code that handles containers.
             start = data.find(_MAGIC, end)
     return found

@@ -65,20 +65,30 @@ _X32_CALL, _AT_EMPTY_PATH, _CLONE_UNTRACED = 0x40000000, 0x1000, 0x800000
 
 
 class SyscallConvention:
-    """How one kind of processor makes system calls. `number` and `arguments` are places among its registers."""
+    """How one kind of processor passes system calls.
+
+    `column` selects its numbers in `_NUMBERS`, and `registers` is how many general registers it has. `number` and
+    `arguments` are the indexes of those that hold a call's number and its first four arguments.
+    """
 
     def __init__(
         self, column: int, audit_id: int, registers: int, number: int, arguments: tuple[int, int, int, int]
     ) -> None:
         self.audit_id = audit_id
-        self.names = {numbers[column]: name for name, numbers in _NUMBERS.items() if numbers[column] is not None}
-        self._number, self._arguments = number, itemgetter(*arguments)
+        self.names: dict[int, str] = {}
+        """The name of each traced call, by its number."""
+        for name, numbers in _NUMBERS.items():
+            call_number = numbers[column]
+            if call_number is not None:
+                self.names[call_number] = name
+        self._number = number
+        self._arguments = itemgetter(*arguments)
         self._registers = (ctypes.c_int64 * registers)()
         self._size = ctypes.sizeof(self._registers)
         self._vector = (ctypes.c_size_t * 2)(ctypes.addressof(self._registers), self._size)
 
     def pending_call(self, thread: int) -> tuple[str, list[int]]:
-        """Return the name and arguments of the call at which a thread has stopped. A 32-bit call has no name."""
+        """Returns the name and arguments of the call at which a thread has stopped. A 32-bit call has no name."""
         self._vector[1] = self._size
         _ptrace(_GETREGSET, thread, _GENERAL_REGISTERS, ctypes.addressof(self._vector))
         if self._vector[1] != self._size:
@@ -87,7 +97,8 @@ class SyscallConvention:
         return self.names.get(registers[self._number], ""), list(self._arguments(registers))
 
 
-def find_machine(name: str) -> SyscallConvention:
+def convention_of(name: str) -> SyscallConvention:
+    """Returns the system call convention of a processor, given its name as `uname -m` prints it."""
     if name == "x86_64":
         return SyscallConvention(0, 0xC000003E, registers=27, number=15, arguments=(14, 13, 12, 7))
     if name == "aarch64":
@@ -96,47 +107,55 @@ def find_machine(name: str) -> SyscallConvention:
 
 
 def allow_tracer(tracer: int) -> None:
-    """Let a process that is not our ancestor trace us. Only kernels with Yama need this, and the others refuse it."""
+    """Lets a process that is not our ancestor trace us. Only kernels with Yama need this; the others refuse it."""
     _libc().prctl(_SET_PTRACER, tracer, 0, 0, 0)
 
 
-def stop_at_file_calls(machine: SyscallConvention) -> None:
-    """Make this process and its descendants stop for the tracer at the calls that matter, and at no others."""
-    instructions = _filter(machine)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in instructions))
+def stop_at_file_calls(convention: SyscallConvention) -> None:
+    """Installs a seccomp filter that stops this process and its descendants at only the calls in `_NUMBERS`."""
+    instructions = _seccomp_filter(convention)
+    packed = b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
+    code = ctypes.create_string_buffer(packed)
     program = (ctypes.c_size_t * 2)(len(instructions), ctypes.addressof(code))
     _prctl(_SET_NO_NEW_PRIVS, 1)
     _prctl(_SET_SECCOMP, _FILTER_MODE, ctypes.addressof(program))
 
 
 def attach(process: int) -> None:
-    """Trace a process and all that it starts. The kernel kills them all if the tracer dies."""
+    """Starts tracing a process and all that it starts. The kernel kills them all if the tracer dies."""
     _ptrace(_SEIZE, process, 0, _MARK_RETURNS | _FOLLOW_CHILDREN | _REPORT_EXEC | _REPORT_SECCOMP | _KILL_ON_EXIT)
 
 
 def resume(thread: int, signal: int = 0) -> None:
+    """Lets a stopped thread continue, and delivers `signal` to it unless that is 0."""
     _ptrace(_CONT, thread, 0, signal)
 
 
 def resume_until_return(thread: int) -> None:
+    """Lets a stopped thread make its system call, and stops it again when the call returns."""
     _ptrace(_SYSCALL, thread, 0, 0)
 
 
 def leave_stopped(thread: int) -> None:
-    """Let a thread that a signal has stopped wait for SIGCONT, as it would without a tracer."""
+    """Lets a thread that a signal has stopped wait for SIGCONT, as it would without a tracer."""
     _ptrace(_LISTEN, thread, 0, 0)
 
 
 def id_before_exec(thread: int) -> int:
-    """Return the id of the thread that has started a new program. It has now taken over the id of its process."""
+    """Returns the id that a thread had before its exec, in which it took over the id of its process."""
     message = ctypes.c_ulong()
     _ptrace(_GETEVENTMSG, thread, 0, ctypes.addressof(message))
     return message.value
 
 
-def _filter(machine: SyscallConvention) -> list[tuple[int, int, int, int]]:
-    """Return a BPF program. An instruction is its code, the jumps for true and false, and its operand."""
-    stop, allow = (_RETURN, 0, 0, _STOP), (_RETURN, 0, 0, _ALLOW)
+_Instruction = tuple[int, int, int, int]
+"""A BPF instruction: its code, how many instructions to skip if true and if false, and its operand."""
+
+
+def _seccomp_filter(convention: SyscallConvention) -> list[_Instruction]:
+    """Returns the BPF program that stops at the calls in `_NUMBERS`, and at every call of another ABI."""
+    stop = (_RETURN, 0, 0, _STOP)
+    allow = (_RETURN, 0, 0, _ALLOW)
     special = {
         # Programs fall back on plain calls, as they do in Docker.
         "io_uring_setup": [(_RETURN, 0, 0, _FAIL | errno.ENOSYS)],
@@ -144,10 +163,10 @@ def _filter(machine: SyscallConvention) -> list[tuple[int, int, int, int]]:
         "newfstatat": [(_LOAD, 0, 0, _ARGUMENTS_OFFSET + 3 * 8), (_JUMP_IF_SET, 0, 1, _AT_EMPTY_PATH), allow, stop],
         "clone": [(_LOAD, 0, 0, _ARGUMENTS_OFFSET), (_JUMP_IF_SET, 0, 1, _CLONE_UNTRACED), stop, allow],
     }
-    program = [(_LOAD, 0, 0, _MACHINE_OFFSET), (_JUMP_IF_EQUAL, 1, 0, machine.audit_id), stop]
+
+    program = [(_LOAD, 0, 0, _MACHINE_OFFSET), (_JUMP_IF_EQUAL, 1, 0, convention.audit_id), stop]
     program += [(_LOAD, 0, 0, _NUMBER_OFFSET), (_JUMP_IF_SET, 0, 1, _X32_CALL), stop]
-    for number, name in machine.names.items():
-        assert number is not None
+    for number, name in convention.names.items():
         body = special.get(name, [stop])
         program += [(_JUMP_IF_EQUAL, 0, len(body), number), *body]
     return [*program, allow]
@@ -155,6 +174,7 @@ def _filter(machine: SyscallConvention) -> list[tuple[int, int, int, int]]:
 
 @cache
 def _libc() -> ctypes.CDLL:
+    """Returns the C library, with the argument types of `ptrace` and `prctl` declared."""
     libc = ctypes.CDLL(None, use_errno=True)
     libc.ptrace.argtypes = [ctypes.c_long] * 4
     libc.prctl.argtypes = [ctypes.c_long] * 5

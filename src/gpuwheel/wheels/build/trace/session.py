@@ -23,20 +23,23 @@ class Trace:
 
     accesses: Accesses = field(default_factory=Accesses)
     why_untraced: str = ""
-    """If this is set, some of its commands ran without a tracer, and the other fields say nothing of those."""
+    """If this is set, some of the commands ran without a tracer, and the other fields say nothing of those."""
     gaps: list[str] = field(default_factory=list)
-    """What it did that may have given it an input which is not among the accesses."""
+    """What the build did that may have given it an input which is not among the accesses."""
     device_code: set[str] = field(default_factory=set)
     """The fingerprints of the device code that its compilers made, or that came from the cache of objects."""
     has_compiled: bool = False
 
 
-class HinderedError(Exception):
-    """The build does something that does not work under a tracer. The message says what."""
+class UntraceableError(Exception):
+    """Raised when a build does something that does not work under a tracer. The message says what."""
 
 
 class TraceSession:
-    """One attempt at a build. No process that it starts outlives it, even if gpuwheel is killed."""
+    """Runs and observes the commands of one attempt at a build.
+
+    No process that it starts outlives it, even if gpuwheel is killed.
+    """
 
     def __init__(self, scratch: Path, why_untraced: str = "") -> None:
         if sys.platform != "linux":
@@ -54,14 +57,17 @@ class TraceSession:
         self._owner: int | None = None
 
     def run(self, command: process.Command, *, env: Mapping[str, str], cwd: Path, log: Path) -> None:
+        """Runs a command under a tracer of its own, or plainly if this session is untraced."""
         self._start()
         env = {**env, UNTRACED: self._folder.name}
         if self._why_untraced:
             process.run(command, env=env, cwd=cwd, log=log)
             return
-        self._records.append(self._folder / f"{len(self._records)}.json")
-        tracer = [*module_command("gpuwheel.wheels.build.trace.tracer"), str(self._records[-1])]
-        tracer.append(json.dumps(as_prefixes(self.toolchain_folders)))
+
+        record = self._folder / f"{len(self._records)}.json"
+        self._records.append(record)
+        toolchain = json.dumps(as_prefixes(self.toolchain_folders))
+        tracer = [*module_command("gpuwheel.wheels.build.trace.tracer"), str(record), toolchain]
         try:
             process.run([*tracer, *command], env=env, cwd=cwd, log=log)
         except process.CommandError as error:
@@ -69,12 +75,12 @@ class TraceSession:
             raise process.CommandError(command, error.status, error.output) from None
 
     def note_read(self, path: Path) -> None:
-        """Count a file that gpuwheel itself reads for the build."""
+        """Records a file that gpuwheel itself reads for the build as one of the build's inputs."""
         if not self._why_untraced:
             self._read_by_gpuwheel.add(READ, *Resolver().resolve(str(path)))
 
     def finish(self) -> Trace:
-        """End whatever the commands have left running, and return what was seen."""
+        """Ends whatever the commands have left running, and returns what was seen."""
         self.stop()
         trace = Trace(why_untraced=self._why_untraced, gaps=list(self.gaps))
         for record in self._records:
@@ -83,6 +89,7 @@ class TraceSession:
         return trace
 
     def stop(self) -> None:
+        """Ends the processes that the commands have left running, and waits for their tracers."""
         if self._owner is None:
             return
         os.close(self._owner)
@@ -92,6 +99,7 @@ class TraceSession:
             process.end_marked(UNTRACED, self._folder.name, grace=1)
 
     def _start(self) -> None:
+        """Takes the owner lock before the first command. The tracers end their processes when it is released."""
         if self._owner is not None:
             return
         self._folder.mkdir(exist_ok=True)
@@ -102,7 +110,7 @@ class TraceSession:
 
 @contextmanager
 def session_in(scratch: Path, why_untraced: str = "") -> Iterator[TraceSession]:
-    """Yield a session for a folder that the caller has locked, after ending what a killed build has left running."""
+    """Yields a session for a folder that the caller has locked, after ending what a killed build has left running."""
     end_earlier_sessions(scratch)
     session = TraceSession(scratch, why_untraced)
     try:
@@ -112,6 +120,7 @@ def session_in(scratch: Path, why_untraced: str = "") -> Iterator[TraceSession]:
 
 
 def end_earlier_sessions(scratch: Path) -> None:
+    """Ends the processes that killed builds have left running in a folder, and removes their records."""
     for earlier in scratch.glob(f"{_PREFIX}*/{TRACERS_LOCK}"):
         _wait_for_tracers(earlier.parent)
         process.end_marked(UNTRACED, earlier.parent.name, grace=1)
@@ -119,12 +128,13 @@ def end_earlier_sessions(scratch: Path) -> None:
 
 
 def module_command(module: str) -> list[str]:
-    """Return the command that calls `main` of one of gpuwheel's modules, in an interpreter that starts fast."""
+    """Returns the command that calls `main` of one of gpuwheel's modules, in an interpreter that starts fast."""
     start = f"import sys; sys.path.append(sys.argv.pop(1)); from {module} import main; main()"
     return [sys.executable, "-I", "-S", "-c", start, str(Path(gpuwheel.__file__).parents[1])]
 
 
 def _add_record(trace: Trace, file: Path) -> None:
+    """Adds the record that one tracer wrote to `trace`, or notes there why it wrote none."""
     refusal = file.with_name(f"{file.name}.refused")
     if refusal.exists():
         trace.why_untraced = f"this machine does not allow it ({refusal.read_text(encoding='utf-8')})"
@@ -132,9 +142,10 @@ def _add_record(trace: Trace, file: Path) -> None:
     if not file.exists():
         trace.why_untraced = "its tracer was killed"
         return
+
     record = json.loads(file.read_text(encoding="utf-8"))
     if record["hindrances"]:
-        raise HinderedError(record["hindrances"][0])
+        raise UntraceableError(record["hindrances"][0])
     trace.accesses.extend(Accesses.from_record(record))
     trace.gaps += record["gaps"]
     trace.device_code.update(record["device_code"])
@@ -142,5 +153,6 @@ def _add_record(trace: Trace, file: Path) -> None:
 
 
 def _wait_for_tracers(folder: Path) -> None:
+    """Waits until every tracer of the session in `folder` has exited."""
     with (folder / TRACERS_LOCK).open("a") as lock:
         wait_for_lock(lock.fileno())

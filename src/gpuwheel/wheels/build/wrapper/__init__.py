@@ -1,4 +1,4 @@
-"""The program that stands in for each compiler of a build.
+"""The compiler wrapper: a program that a build runs in place of each compiler.
 
-It starts once for every file, in an interpreter without site-packages. So its modules import only what starts fast.
+It starts once for every file, in an interpreter without site-packages, so its modules import only what loads fast.
 """

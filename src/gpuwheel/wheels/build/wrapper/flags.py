@@ -7,7 +7,7 @@ import re
 import sys
 
 from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand, expand_option_files
-from gpuwheel.wheels.build.wrapper.nvcc_targets import FLAG_VARIABLES, Retargeted
+from gpuwheel.wheels.build.wrapper.nvcc_targets import FLAG_VARIABLES, RetargetedCommand
 from gpuwheel.wheels.build.wrapper.settings import TRIAL, TRIAL_HEADER, WrapperSettings
 from gpuwheel.wheels.build.wrapper.trials import is_about_the_compiler
 
@@ -17,51 +17,70 @@ GCC_NAMES = ("cc", "c++", "gcc", "g++")
 _RPATH = re.compile(r"-(?:rpath|R)[=, ]+(?:-Wl,|-Xlinker[ =])?([^,\s]+)")
 
 
-def for_nvcc(settings: WrapperSettings, program: str, arguments: list[str]) -> list[str]:
-    """Return nvcc's arguments with the cell's architectures, and with a seed. Set its variables to match."""
+def adapt_nvcc_arguments(settings: WrapperSettings, program: str, arguments: list[str]) -> list[str]:
+    """Returns nvcc's arguments with the cell's architectures and a fixed random seed.
+
+    nvcc's flag variables in `os.environ` are changed to match.
+    """
     is_trial = TRIAL in os.environ
     if settings.targets:
-        arguments = _with_targets(settings, arguments)
+        arguments = _retarget(settings, arguments)
     if is_trial and TRIAL_HEADER in os.environ and any(word.endswith(".cu") for word in arguments):
         arguments = ["--pre-include", os.environ[TRIAL_HEADER], *arguments]
-    # Without a seed, nvcc puts its process id into the names of some symbols.
-    if settings.takes_seed and not is_trial and "frandom-seed" not in _with_variables(arguments):
+    # Without a random seed, nvcc puts its process id into the names of some symbols.
+    if settings.supports_random_seed and not is_trial and "frandom-seed" not in _with_flag_variables(arguments):
         command = CompileCommand(program, arguments)
         if command.sources:
-            arguments = [*arguments, f"--frandom-seed={command.seed(settings.paths)}"]
+            arguments = [*arguments, f"--frandom-seed={command.random_seed(settings.paths)}"]
     return arguments
 
 
-def for_the_same_bytes(settings: WrapperSettings, program: str, arguments: list[str]) -> list[str]:
-    """Return a compiler's arguments with the flags that keep this machine's folders out of what it makes."""
-    name, flags = os.path.basename(program), settings.paths.compiler_flags()
+def add_reproducibility_flags(settings: WrapperSettings, program: str, arguments: list[str]) -> list[str]:
+    """Returns a compiler's arguments with the flags that keep this machine's folders out of its output."""
+    name = os.path.basename(program)
+    flags = settings.paths.compiler_flags()
+
     rpaths = set(_RPATH.findall(" ".join(expand_option_files(arguments))))
     if sys.platform == "linux" and (padding := settings.paths.rpath_padding(rpaths)):
         arguments = [*arguments, "-Xlinker", f"-rpath={padding}"]
+
     if name != "nvcc":
-        is_gcc = name in GCC_NAMES and sys.platform == "linux"
-        return [*flags, *([UNRESOLVED_HEADERS] if is_gcc else []), *arguments]
-    named = _with_variables([os.environ.get("NVCC_CCBIN", ""), *arguments])
-    if re.search(r"(clang|nvc\+\+|icpx)\S*($|\s)", re.sub(r"(-I|-isystem[= ]|-D)\S+", "", named)):
-        return arguments  # Its host compiler may not be gcc.
-    return [*(f"-Xcompiler={flag}" for flag in (*flags, UNRESOLVED_HEADERS)), *arguments]
+        if name in GCC_NAMES and sys.platform == "linux":
+            flags.append(UNRESOLVED_HEADERS)
+        return [*flags, *arguments]
+
+    if _may_have_other_host_compiler(arguments):
+        return arguments
+    host_flags = [f"-Xcompiler={flag}" for flag in (*flags, UNRESOLVED_HEADERS)]
+    return [*host_flags, *arguments]
 
 
-def _with_variables(arguments: list[str]) -> str:
+def _may_have_other_host_compiler(arguments: list[str]) -> bool:
+    """Returns whether an nvcc command mentions a host compiler other than gcc, which may refuse gcc's flags."""
+    text = _with_flag_variables([os.environ.get("NVCC_CCBIN", ""), *arguments])
+    without_includes_and_macros = re.sub(r"(-I|-isystem[= ]|-D)\S+", "", text)
+    return bool(re.search(r"(clang|nvc\+\+|icpx)\S*($|\s)", without_includes_and_macros))
+
+
+def _with_flag_variables(arguments: list[str]) -> str:
+    """Returns the arguments and the values of nvcc's flag variables as one text."""
     return " ".join([*arguments, *(os.environ.get(name, "") for name in FLAG_VARIABLES)])
 
 
-def _with_targets(settings: WrapperSettings, arguments: list[str]) -> list[str]:
+def _retarget(settings: WrapperSettings, arguments: list[str]) -> list[str]:
+    """Returns nvcc's arguments with the cell's architectures, and tells the user if the project's were replaced."""
     is_trial = TRIAL in os.environ
-    command = Retargeted(arguments, os.environ, settings.targets, replace=settings.replaces_targets)
-    if is_trial and not command.asked:
+    command = RetargetedCommand(arguments, os.environ, settings.targets, replace=settings.replaces_targets)
+    if is_trial and not command.requested:
         return arguments  # The build system is finding out nvcc's default.
     if is_trial and is_about_the_compiler(arguments):
         os.environ.update(command.variables_without_targets)
         return command.arguments_without_targets
+
     os.environ.update(command.variables)
-    if command.asked and command.given and not is_trial:
-        asked, given = ", ".join(command.asked), ", ".join(command.given)
-        text = f"the project asks nvcc for {asked}; compiling for {given} instead, as the promised GPUs need"
+    if command.requested and command.replacements and not is_trial:
+        requested = ", ".join(command.requested)
+        given = ", ".join(command.replacements)
+        text = f"the project asks nvcc for {requested}; compiling for {given} instead, as the promised GPUs need"
         settings.tell_user("replaced", f"{text}. build.replace-architectures = false keeps the project's")
     return command.arguments

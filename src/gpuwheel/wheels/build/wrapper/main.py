@@ -1,4 +1,4 @@
-"""Adapts a compiler's command to the cell, and has it carried out in the cheapest way that is safe."""
+"""The wrapper's entry point: adapts a compiler's command to the cell, and runs it or takes it from the cache."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import zlib
 
 from gpuwheel.wheels.build.trace.accesses import RESUME, UNTRACED
 from gpuwheel.wheels.build.wrapper.compile_command import CompileCommand
-from gpuwheel.wheels.build.wrapper.flags import for_nvcc, for_the_same_bytes
+from gpuwheel.wheels.build.wrapper.flags import adapt_nvcc_arguments, add_reproducibility_flags
 from gpuwheel.wheels.build.wrapper.nvcc_script import UnknownScriptError
 from gpuwheel.wheels.build.wrapper.nvcc_stages import StagedNvcc
 from gpuwheel.wheels.build.wrapper.object_inputs import UncacheableCommandError, ask_tracer
@@ -20,11 +20,13 @@ from gpuwheel.wheels.build.wrapper.trials import Trial
 from gpuwheel.wheels.build.wrapper.whole_compiler import WholeCompiler
 from gpuwheel.wheels.build.wrapper.work import Work
 
-_FAULTS_OF_THE_CACHE = (UncacheableCommandError, UnknownScriptError, OSError, ValueError, zlib.error)
-_KILLED = (-9, 137)
+_CACHE_ERRORS = (UncacheableCommandError, UnknownScriptError, OSError, ValueError, zlib.error)
+_KILLED_STATUSES = (-9, 137)
 
 
 class Wrapper:
+    """Runs one compile or link command of a build, with as much help from the cache as is safe."""
+
     def __init__(self, settings: WrapperSettings, command: CompileCommand) -> None:
         self._settings, self._command = settings, command
         self._slots = Slots(settings)
@@ -32,26 +34,46 @@ class Wrapper:
         self._is_reused = False
 
     def run(self) -> int:
-        """Carry out the command, note it in the journal, and return its status."""
-        command = self._command
+        """Runs the command, records it in the journal, and returns its exit status as a shell would."""
         try:
-            status = self._in_stages() if command.can_be_split else self._as_a_whole()
-        except _FAULTS_OF_THE_CACHE as error:
+            if self._command.can_be_split:
+                status = self._run_in_stages()
+            else:
+                status = self._run_whole()
+        except _CACHE_ERRORS as error:
             print(f"gpuwheel: warning: compiling without the cache: {error}", file=sys.stderr)
-            status = self._as_given()
+            status = self._run_uncached()
 
-        outcome = "reused" if self._is_reused else "compiled" if command.sources else "linked"
-        line = {"outcome": "failed" if status else outcome, "sources": command.sources, "stages": self._work.stages}
-        self._settings.add_to_journal({**line, "entries": self._work.entries, "saved": sum(self._work.saved)})
+        self._settings.add_to_journal(
+            {
+                "outcome": self._outcome(status),
+                "sources": self._command.sources,
+                "stages": self._work.stages,
+                "entries": self._work.entries,
+                "saved": sum(self._work.saved),
+            }
+        )
         if status < 0:
-            print(f"{os.path.basename(command.program)} died due to signal {-status}", file=sys.stderr)
-        return 128 - status if status < 0 else status
+            print(f"{os.path.basename(self._command.program)} died due to signal {-status}", file=sys.stderr)
+            return 128 - status
+        return status
+
+    def _outcome(self, status: int) -> str:
+        """Returns the journal's word for how the command ended."""
+        if status:
+            return "failed"
+        if self._is_reused:
+            return "reused"
+        if self._command.sources:
+            return "compiled"
+        return "linked"
 
     @property
     def _caches_object(self) -> bool:
         return self._command.is_cacheable and _is_cache_usable(self._settings)
 
-    def _in_stages(self) -> int:
+    def _run_in_stages(self) -> int:
+        """Runs an nvcc command stage by stage, and returns its status. If a stage fails, nvcc itself is run."""
         nvcc = StagedNvcc(self._settings, self._command, self._slots)
         self._work = nvcc.work
         try:
@@ -63,19 +85,21 @@ class Wrapper:
                 self._command.write_dependencies(files)
             return 0
         except subprocess.CalledProcessError as error:
-            if error.returncode in _KILLED:
+            if error.returncode in _KILLED_STATUSES:
                 return -9
         finally:
             nvcc.close()
-        # nvcc itself has the last word on whether the file compiles, and its messages have the true paths.
-        status = self._as_given()
+
+        # Only nvcc itself can say for certain that the file does not compile, and its messages have the real paths.
+        status = self._run_uncached()
         if status == 0:
             print("gpuwheel: warning: compiled without the cache, since a stage of nvcc failed alone", file=sys.stderr)
         return status
 
-    def _as_a_whole(self) -> int:
+    def _run_whole(self) -> int:
+        """Runs the command as one process unless its object is in the cache, and returns its status."""
         if not self._caches_object:
-            return self._as_given()
+            return self._run_uncached()
         compiler = WholeCompiler(self._settings, self._command, self._slots)
         self._work = compiler.work
         try:
@@ -84,35 +108,39 @@ class Wrapper:
             return error.returncode
         return 0
 
-    def _as_given(self) -> int:
+    def _run_uncached(self) -> int:
+        """Runs the command as the build system gave it, and returns its status."""
         compiler = WholeCompiler(self._settings, self._command, self._slots)
         self._work = compiler.work
         return compiler.run_as_given()
 
 
 def _is_cache_usable(settings: WrapperSettings) -> bool:
-    """Say whether whole commands can be cached, which takes the tracer."""
-    return bool(settings.writable) and UNTRACED not in os.environ
+    """Returns whether whole commands can be cached, which needs both a cache and the tracer."""
+    return bool(settings.writable_cache) and UNTRACED not in os.environ
 
 
 def main() -> None:
+    """Runs the wrapper. Its arguments are the settings file, the real compiler, and the compiler's arguments."""
     # This interpreter's own files are no inputs, so the script in front has paused the tracer until all are loaded.
     for module in ("fcntl", "encodings.unicode_escape", "encodings.latin_1"):
         __import__(module)
     ask_tracer(RESUME)
+
     settings_file, program, *arguments = sys.argv[1:]
     settings = WrapperSettings(settings_file)
     job: Wrapper | Trial | None = None
     try:
         if os.path.basename(program) == "nvcc":
-            arguments = for_nvcc(settings, program, arguments)
-        arguments = for_the_same_bytes(settings, program, arguments)
+            arguments = adapt_nvcc_arguments(settings, program, arguments)
+        arguments = add_reproducibility_flags(settings, program, arguments)
         if TRIAL not in os.environ:
             job = Wrapper(settings, CompileCommand(program, arguments))
         elif _is_cache_usable(settings):
             job = Trial(settings, [program, *arguments])
     except (OSError, ValueError):
         pass  # The compiler will say what is wrong.
+
     if job is None:
         os.execve(program, [program, *arguments], compiler_environment())
     sys.exit(job.run())

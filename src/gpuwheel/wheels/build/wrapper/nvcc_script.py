@@ -8,7 +8,7 @@ import shlex
 
 PREPROCESS, FRONT_END, DEVICE_COMPILER, ASSEMBLER = "preprocess", "cudafe++", "cicc", "ptxas"
 DEVICE_TOOLS = (FRONT_END, DEVICE_COMPILER, ASSEMBLER)
-"""NVIDIA's own tools, whose results follow from their arguments and the files named in those."""
+"""NVIDIA's own tools. Their results depend only on their arguments and on the files that those name."""
 MAKE_MODULE_ID, MODULE_ID = "--gen_module_id_file", "--module_id_file_name"
 SOURCE_NAMES = ("--orig_src_file_name", "--orig_src_path_name")
 
@@ -20,35 +20,39 @@ _ARCHITECTURE = re.compile(r"(?:-arch[= ]|--gpu-name[= ])\"?((?:sm|compute)_\w+)
 
 
 class UnknownScriptError(Exception):
-    """nvcc would do something that is not understood here."""
+    """Raised when nvcc would do something that the wrapper cannot safely do in its place."""
 
 
 class Stage:
     """One of the commands that nvcc runs."""
 
-    def __init__(self, line: str, work: str, variables: dict[str, str]) -> None:
+    def __init__(self, line: str, keep_dir: str, variables: dict[str, str]) -> None:
         self.line = line
         self.words = shlex.split(line)
         self.tool = os.path.basename(self.words[0])
-        """The program's name, or else `preprocess` or `host compiler`."""
+        """The program's name, or `preprocess` or `host compiler` for those two uses of the host compiler."""
         self.waits_for: list[Stage] = []
-        self._work = os.path.join(work, "")
+        """The stages that have to end before this one starts."""
+        self._keep_dir = os.path.join(keep_dir, "")
         if self.tool in DEVICE_TOOLS:
             self.words[0] = re.sub(r"\$(\w+)", lambda match: variables.get(match[1], match[0]), self.words[0])
             if any("$" in word or "`" in word for word in self.words):
                 raise UnknownScriptError(f"the arguments of {self.tool} need a shell")
-        elif "-E" in self.words and self.value_of("-o").startswith(self._work):
+        elif "-E" in self.words and self.value_of("-o").startswith(self._keep_dir):
             self.tool = PREPROCESS
         elif "-c" in self.words:
             self.tool = "host compiler"
 
     @property
     def architecture(self) -> str:
-        """The architecture that it works for, such as `sm_90`. Empty if it is for the host, or for all."""
+        """The architecture that the stage is for, such as `sm_90`. Empty if it is for the host, or for all."""
         found = _ARCHITECTURE.search(self.line)
         if found is None or self.tool not in (PREPROCESS, DEVICE_COMPILER, ASSEMBLER):
             return ""
-        return f"sm_{found[2]}" if found[2] else found[1].replace("compute", "sm")
+        target, number = found.groups()
+        if number:
+            return f"sm_{number}"
+        return str(target).replace("compute", "sm")
 
     @property
     def is_independent(self) -> bool:
@@ -57,30 +61,44 @@ class Stage:
 
     @property
     def makes_module_id(self) -> bool:
-        """Whether it writes the file of the module's id. Where there is no stub, as for --ptx, cicc leaves it out."""
+        """Whether the stage writes the module id file. cicc does not where there is no stub, as with --ptx."""
         return MAKE_MODULE_ID in self.words and "--stub_file_name" in self.words
 
     @property
     def outputs(self) -> list[str]:
-        options = [*_OUTPUT_OPTIONS, *([MODULE_ID] if self.makes_module_id else [])]
-        # cudafe++ gets the bare name of a stub that cicc writes.
-        return [path for option in options if (path := self.value_of(option)) and (option == "-o" or "/" in path)]
+        """The files that the stage writes."""
+        options = list(_OUTPUT_OPTIONS)
+        if self.makes_module_id:
+            options.append(MODULE_ID)
+
+        paths = []
+        for option in options:
+            path = self.value_of(option)
+            # cudafe++ gets the bare name of a stub that cicc writes, which is no output of its own.
+            if path and (option == "-o" or "/" in path):
+                paths.append(path)
+        return paths
 
     @property
     def inputs(self) -> list[str]:
-        """The files that it gets from other stages."""
-        own = [*self.outputs, self.value_of(MODULE_ID) if MAKE_MODULE_ID in self.words else ""]
-        return [word for word in self.words if word.startswith(self._work) and word not in own]
+        """The files that the stage reads and other stages write."""
+        own = self.outputs
+        if MAKE_MODULE_ID in self.words:
+            own.append(self.value_of(MODULE_ID))
+        return [word for word in self.words if word.startswith(self._keep_dir) and word not in own]
 
     def value_of(self, option: str) -> str:
-        return self.words[self.words.index(option) + 1] if option in self.words[:-1] else ""
+        """Returns the word after an option, or an empty string if the stage does not have the option."""
+        if option not in self.words[:-1]:
+            return ""
+        return self.words[self.words.index(option) + 1]
 
 
 class NvccScript:
-    """All that nvcc would do for one command."""
+    """The variables, stages and warnings that `nvcc --dryrun` prints for one command."""
 
-    def __init__(self, text: str, work: str) -> None:
-        """`work` is the folder that nvcc was told to keep its files in."""
+    def __init__(self, text: str, keep_dir: str) -> None:
+        """Parses nvcc's output. `keep_dir` is the folder that nvcc was given for its intermediate files."""
         self.variables: dict[str, str] = {}
         self.stages: list[Stage] = []
         self.warnings = ""
@@ -93,27 +111,38 @@ class NvccScript:
             elif variable := _VARIABLE.fullmatch(command):
                 self.variables[variable[1]] = variable[2]
             elif not command.startswith("rm "):
-                self.stages.append(Stage(command, work, self.variables))
+                self.stages.append(Stage(command, keep_dir, self.variables))
+
         if not any(stage.tool == DEVICE_COMPILER for stage in self.stages):
             raise UnknownScriptError("it compiles no device code")
         self._let_front_end_name_modules()
-        self._order()
+        self._link_dependencies()
 
     def _let_front_end_name_modules(self) -> None:
-        """Have cudafe++ make each module's id, as with --threads. Some releases leave it to the first architecture."""
-        for front_end in (stage for stage in self.stages if stage.tool == FRONT_END):
+        """Makes cudafe++ generate each module's id, as it does with --threads.
+
+        Some releases of nvcc otherwise leave that to the first architecture's stage.
+        """
+        front_ends = [stage for stage in self.stages if stage.tool == FRONT_END]
+        for front_end in front_ends:
             for stage in self.stages:
                 if MAKE_MODULE_ID in stage.words and stage.value_of(MODULE_ID) == front_end.value_of(MODULE_ID):
                     stage.words.remove(MAKE_MODULE_ID)
                     front_end.words.insert(front_end.words.index(MODULE_ID), MAKE_MODULE_ID)
 
-    def _order(self) -> None:
+    def _link_dependencies(self) -> None:
+        """Sets `waits_for` of each stage. A stage whose inputs are not known waits for all earlier ones."""
         independent = [stage for stage in self.stages if stage.is_independent]
-        makers = {path: stage for stage in independent for path in stage.outputs}
+        producers = {}
         for stage in independent:
-            if unknown := [path for path in stage.inputs if path not in makers]:
+            for path in stage.outputs:
+                producers[path] = stage
+
+        for stage in independent:
+            if unknown := [path for path in stage.inputs if path not in producers]:
                 raise UnknownScriptError(f"it is not known what makes {unknown[0]}")
-            stage.waits_for = [makers[path] for path in stage.inputs]
+            stage.waits_for = [producers[path] for path in stage.inputs]
+
         for position, stage in enumerate(self.stages):
             if not stage.is_independent:
                 stage.waits_for = self.stages[:position]

@@ -1,7 +1,7 @@
-"""What a compiler used besides the headers that it lists.
+"""Finds the inputs of a compilation that the compiler's dependency list leaves out.
 
-That may be a header whose existence it only tested, a file for the assembler, a plugin, or a program outside the
-toolchain. The tracer sees them all, and the paths that were looked for in vain too.
+Such an input may be a header whose existence was only tested, a file for the assembler, a plugin, or a program outside
+the toolchain. The tracer sees them all, and also the paths that were looked for and not found.
 """
 
 from __future__ import annotations
@@ -26,22 +26,30 @@ _SYSTEM = re.compile(
 
 
 class UncacheableCommandError(Exception):
+    """Raised when a command's result cannot be cached safely. The message says why."""
+
     pass
 
 
 def ask_tracer(request: str) -> None:
+    """Sends a request to the tracer, by looking for a path that it watches for. Without a tracer, nothing happens."""
     os.access(accesses.REQUEST + request, os.F_OK)
 
 
 @contextmanager
 def observed(settings: WrapperSettings) -> Iterator[Accesses]:
-    """Yield what the children that are started in the block use. It is filled in afterwards, through a file."""
-    seen, record = Accesses(), os.path.join(settings.home, f"observed-{os.getpid()}.json")
+    """Yields a record of the paths that child processes use within the block.
+
+    The record is empty until the block ends. The tracer then hands it over in a file.
+    """
+    seen = Accesses()
+    record = os.path.join(settings.home, f"observed-{os.getpid()}.json")
     ask_tracer(accesses.BEGIN)
     try:
         yield seen
     finally:
         ask_tracer(accesses.END + record)
+
     if os.path.exists(record):
         with open(record, encoding="utf-8") as file:
             seen.extend(Accesses.from_record(json.load(file)))
@@ -49,70 +57,90 @@ def observed(settings: WrapperSettings) -> Iterator[Accesses]:
 
 
 class UnlistedInputs:
-    """Finds and checks the unlisted inputs of one command."""
+    """Records the inputs of one command that its dependency list leaves out, and checks them later.
+
+    `portable` turns a path into the name under which it is recorded, and `local` turns that back. `search` stands for
+    where the command looks for files: its working folder and its include folders.
+    """
 
     def __init__(
         self, settings: WrapperSettings, portable: Callable[[str], str], local: Callable[[str], str], search: str
     ) -> None:
-        """`portable` gives a path the name under which it is recorded, and `local` undoes that.
-
-        `search` says where the command looks for a file: its working folder, and its include folders.
-        """
         self._toolchain = settings.toolchain_folders
         self._temp = accesses.as_prefixes([settings.temp])
-        self._portable, self._local, self._search = portable, local, search
+        self._portable = portable
+        self._local = local
+        self._search = search
 
     def describe(self, seen: Accesses, listed: set[str]) -> bytes:
-        """Return the record of a compile. `listed` are the states of the files that the compiler listed."""
+        """Returns a record of a compilation's unlisted inputs. `listed` are the states of the files that it listed."""
         paths = {}
         for path, state in self._inputs(seen, listed):
-            paths[self._portable(path)] = state if state == accesses.ABSENT else self._value(path)
-            if state != accesses.ABSENT and state_of(path) != state:
+            if state == accesses.ABSENT:
+                paths[self._portable(path)] = state
+                continue
+            paths[self._portable(path)] = self._fingerprint(path)
+            if state_of(path) != state:
                 raise UncacheableCommandError(f"{path} was changed while it was compiled")
+
         folders = {}
         for path, listing in seen.listings.items():
-            if self._counts(path) and not is_below(path, self._temp):  # nvcc lists that folder as it tidies up.
+            if self._is_relevant(path) and not is_below(path, self._temp):  # nvcc lists that folder as it tidies up.
                 folders[self._portable(path)] = listing
-        has_files = any(value.startswith(accesses.FILE) for value in paths.values())
-        return json.dumps([paths, folders, self._search if has_files else ""]).encode()
 
-    def still_hold(self, record: bytes) -> bool:
-        """Say whether all that an earlier compile used is as it was."""
+        has_files = any(value.startswith(accesses.FILE) for value in paths.values())
+        search = self._search if has_files else ""
+        return json.dumps([paths, folders, search]).encode()
+
+    def are_unchanged(self, record: bytes) -> bool:
+        """Returns whether every path and folder in an earlier compilation's record is as it was then."""
         paths, folders, search = json.loads(record)
         if search not in ("", self._search):
             return False  # Other folders may not lead to the files that were found.
         if any(listing_of(self._local(path)) != value for path, value in folders.items()):
             return False
-        return all(self._value(self._local(path)) == value for path, value in paths.items())
+        return all(self._fingerprint(self._local(path)) == value for path, value in paths.items())
 
-    def cover(self, record: bytes, scanned: Accesses, listed: set[str]) -> bool:
-        """Say whether an earlier compile also used each file that the preprocessor used today."""
+    def covers(self, record: bytes, scanned: Accesses, listed: set[str]) -> bool:
+        """Returns whether an earlier record has each unlisted file that the preprocessor has just used."""
         paths, _, _ = json.loads(record)
-        found = (path for path, state in self._inputs(scanned, listed) if state.startswith(accesses.FILE))
-        return all(self._portable(path) in paths for path in found)
+        for path, state in self._inputs(scanned, listed):
+            if state.startswith(accesses.FILE) and self._portable(path) not in paths:
+                return False
+        return True
 
-    def written(self, seen: Accesses) -> list[str]:
-        """Return the files that a compile has left, other than temporary ones."""
-        paths = (path for path, use in seen.uses.items() if use & WRITE and not is_below(path, self._temp))
-        return [path for path in paths if self._counts(path) and os.path.isfile(path)]
+    def files_written(self, seen: Accesses) -> list[str]:
+        """Returns the files that a compilation wrote and left behind, other than temporary ones."""
+        files = []
+        for path, use in seen.uses.items():
+            if not use & WRITE or is_below(path, self._temp):
+                continue
+            if self._is_relevant(path) and os.path.isfile(path):
+                files.append(path)
+        return files
 
     def _inputs(self, seen: Accesses, listed: set[str]) -> Iterator[tuple[str, str]]:
+        """Yields each unlisted input with the state that it had when it was first used."""
         if not seen.uses:
             raise UncacheableCommandError("what the compiler reads cannot be observed")
         for path, use in seen.uses.items():
             state = seen.states[path]
-            if use & WRITE or not use & (LOOK | READ) or state in listed or state in (accesses.FOLDER, accesses.DEVICE):
+            if use & WRITE or not use & (LOOK | READ):
+                continue
+            if state in listed or state in (accesses.FOLDER, accesses.DEVICE):
                 continue
             if state == accesses.SPECIAL:
                 raise UncacheableCommandError(f"{path} is a pipe or a socket")
             is_unused_temporary_name = state == accesses.ABSENT and is_below(path, self._temp)
-            if self._counts(path) and not is_unused_temporary_name:
+            if self._is_relevant(path) and not is_unused_temporary_name:
                 yield path, state
 
-    def _counts(self, path: str) -> bool:
+    def _is_relevant(self, path: str) -> bool:
+        """Returns whether a path lies outside both the toolchain and the system's own files."""
         return not is_below(path, self._toolchain) and not _SYSTEM.fullmatch(path)
 
-    def _value(self, path: str) -> str:
+    def _fingerprint(self, path: str) -> str:
+        """Returns the digest of a regular file, or the state of anything else."""
         state = state_of(path)
         if not state.startswith(accesses.FILE):
             return self._portable(state)

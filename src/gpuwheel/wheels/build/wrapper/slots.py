@@ -1,4 +1,4 @@
-"""Keeps the compilers of all builds on a machine within its cores and memory. A slot is a locked file."""
+"""Limits how many compilers all builds on a machine run at once. Each needs a slot, which is a locked file."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from contextlib import contextmanager
 
 from gpuwheel.wheels.build.wrapper.settings import WrapperSettings
 
-_PATIENCE_SECONDS = 2
+_NOTICE_AFTER_SECONDS = 2
 _POLL_SECONDS = 0.03
-_WAITING = "waiting for a compiler slot, since other builds on this machine hold them all; build.jobs sets their number"
+_WAITING_NOTICE = (
+    "waiting for a compiler slot, since other builds on this machine hold them all; build.jobs sets their number"
+)
 
 
 class Slots:
@@ -21,15 +23,15 @@ class Slots:
 
     def __init__(self, settings: WrapperSettings) -> None:
         self._settings = settings
-        self._name = os.fsencode(settings.home)
-        self._unheld: list[int] | None = None
+        self._build_name = os.fsencode(settings.home)
+        self._available: list[int] | None = None
         """The descriptors of the slots that this process does not hold."""
-        self._asking = threading.Lock()
+        self._acquire_lock = threading.Lock()
 
     @contextmanager
-    def hold(self, count: int = 1) -> Iterator[None]:
-        """Wait until some slots are free, and keep them for the block."""
-        with self._asking:
+    def acquire(self, count: int = 1) -> Iterator[None]:
+        """Waits until `count` slots are free, and holds them for the duration of the block."""
+        with self._acquire_lock:
             held = self._wait_for(count)
         try:
             yield
@@ -37,36 +39,56 @@ class Slots:
             self._release(held)
 
     def _wait_for(self, count: int) -> list[int]:
-        if self._unheld is None:
-            files = (os.path.join(self._settings.slots, str(number)) for number in range(self._settings.jobs))
-            self._unheld = [os.open(file, os.O_RDWR | os.O_CREAT, 0o666) for file in files]
+        """Polls until `count` slots can be locked at once, and returns their descriptors."""
+        if self._available is None:
+            self._available = self._open_slots()
+
         started = time.monotonic()
         while True:
-            held: list[int] = []
-            for slot in list(self._unheld):
-                if len(held) < count and _try_lock(slot):
-                    self._unheld.remove(slot)
-                    held.append(slot)
+            held = self._lock_up_to(count)
             if len(held) == count:
-                for slot in held:
+                for slot in held:  # The name lets a waiting process tell whose the slot is.
                     os.ftruncate(slot, 0)
-                    _write_at_start(slot, self._name)
+                    _write_at_start(slot, self._build_name)
                 return held
+
             self._release(held)
-            if time.monotonic() - started > _PATIENCE_SECONDS and self._are_all_of_other_builds():
-                self._settings.tell_user("waiting", _WAITING)
-                started = float("inf")
+            if time.monotonic() - started > _NOTICE_AFTER_SECONDS and self._are_all_held_by_other_builds():
+                self._settings.tell_user("waiting", _WAITING_NOTICE)
+                started = float("inf")  # The user is told only once.
             time.sleep(_POLL_SECONDS)
 
-    def _are_all_of_other_builds(self) -> bool:
-        assert self._unheld is not None
-        return len(self._unheld) == self._settings.jobs and self._name not in map(_read_from_start, self._unheld)
+    def _open_slots(self) -> list[int]:
+        """Opens the file of each slot, creating it if need be, and returns the descriptors."""
+        descriptors = []
+        for number in range(self._settings.jobs):
+            file = os.path.join(self._settings.slots, str(number))
+            descriptors.append(os.open(file, os.O_RDWR | os.O_CREAT, 0o666))
+        return descriptors
+
+    def _lock_up_to(self, count: int) -> list[int]:
+        """Locks at most `count` free slots without waiting, and returns their descriptors."""
+        assert self._available is not None
+        held: list[int] = []
+        for slot in list(self._available):
+            if len(held) < count and _try_lock(slot):
+                self._available.remove(slot)
+                held.append(slot)
+        return held
+
+    def _are_all_held_by_other_builds(self) -> bool:
+        """Returns whether other builds hold every slot, going by the names in the slots' files."""
+        assert self._available is not None
+        if len(self._available) != self._settings.jobs:
+            return False  # This process holds one itself.
+        return self._build_name not in map(_read_from_start, self._available)
 
     def _release(self, held: list[int]) -> None:
-        assert self._unheld is not None
+        """Unlocks slots, so that any process can take them."""
+        assert self._available is not None
         for slot in held:
             _try_lock(slot, release=True)
-            self._unheld.append(slot)
+            self._available.append(slot)
 
 
 def _write_at_start(slot: int, content: bytes) -> None:
@@ -80,12 +102,17 @@ def _read_from_start(slot: int) -> bytes:
 
 
 def _try_lock(slot: int, *, release: bool = False) -> bool:
+    """Locks a slot without waiting, or unlocks it with `release`. Returns False if another process holds it."""
     if sys.platform == "win32":
         raise OSError("compilers are not wrapped on Windows")
     import fcntl
 
+    if release:
+        operation = fcntl.LOCK_UN
+    else:
+        operation = fcntl.LOCK_EX | fcntl.LOCK_NB
     try:
-        fcntl.flock(slot, fcntl.LOCK_UN if release else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(slot, operation)
     except BlockingIOError:
         return False
     return True

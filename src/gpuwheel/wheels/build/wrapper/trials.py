@@ -1,4 +1,7 @@
-"""Remembers nvcc's answers to a build system's trials, which take CMake several seconds at each configuration."""
+"""Caches nvcc's results in trials, the tiny test programs with which a build system probes the compiler.
+
+Without the cache, these take CMake several seconds at each configuration.
+"""
 
 from __future__ import annotations
 
@@ -25,15 +28,16 @@ _ABOUT_THE_COMPILER = re.compile(r"CMakeCUDACompiler(Id|ABI)\.cu")
 
 
 def is_about_the_compiler(arguments: list[str]) -> bool:
-    """Say whether a trial is one by which CMake learns about nvcc itself, and so needs no particular architecture."""
+    """Returns whether a trial is one in which CMake identifies nvcc, and so needs no particular architecture."""
     return any(map(_ABOUT_THE_COMPILER.search, arguments))
 
 
 class Trial:
-    """One call of nvcc in a trial. It is replayed for as long as all that it was seen to use is as it was."""
+    """One call of nvcc in a trial. Its result is replayed for as long as every path that it used is unchanged."""
 
     def __init__(self, settings: WrapperSettings, words: list[str]) -> None:
-        self._settings, self._words = settings, words
+        self._settings = settings
+        self._words = words
         self._random_names = list(dict.fromkeys(_RANDOM_NAME.findall(" ".join([os.getcwd(), *words]))))
         self._inputs = UnlistedInputs(settings, self._with_placeholders, self._with_random_names, search="")
         sources = [word for word in words if word.endswith(".cu") and os.path.isfile(word)]
@@ -41,9 +45,10 @@ class Trial:
         self._name = f"objects/trials/{settings.key(list(map(self._with_placeholders, parts)))}"
 
     def run(self) -> int:
-        """Replay the trial or run it, and return its status."""
+        """Replays the trial from the cache or runs it, and returns its status."""
         if self._replay():
             return 0
+
         started = time.monotonic()
         with observed(self._settings) as seen:
             done = subprocess.run(self._words, env=compiler_environment(), capture_output=True, check=False)
@@ -51,48 +56,59 @@ class Trial:
         sys.stderr.buffer.write(done.stderr)
         if done.returncode == 0:
             try:
-                self._keep(seen, [done.stdout, done.stderr], time.monotonic() - started)
+                self._save(seen, [done.stdout, done.stderr], time.monotonic() - started)
             except (UncacheableCommandError, OSError):
                 return 0  # It runs again next time.
         return done.returncode
 
     def _replay(self) -> bool:
+        """Restores the files and output of an earlier run whose inputs are unchanged. Returns whether there was one."""
         for seconds, inputs, listing, *stored in self._settings.load(self._name):
-            if self._inputs.still_hold(inputs):
-                output, messages, *contents = (self._with_random_names(each.decode("latin-1")) for each in stored)
-                for (path, mode), content in zip(json.loads(listing).items(), contents, strict=True):
-                    write_file(self._with_random_names(path), content.encode("latin-1"))
-                    os.chmod(self._with_random_names(path), mode)
-                sys.stdout.buffer.write(output.encode("latin-1"))
-                sys.stderr.buffer.write(messages.encode("latin-1"))
-                self._note_in_journal(float(seconds))
-                return True
+            if not self._inputs.are_unchanged(inputs):
+                continue
+
+            stdout, stderr, *contents = (self._with_random_names(part.decode("latin-1")) for part in stored)
+            modes = json.loads(listing)
+            for (stored_path, mode), content in zip(modes.items(), contents, strict=True):
+                path = self._with_random_names(stored_path)
+                write_file(path, content.encode("latin-1"))
+                os.chmod(path, mode)
+            sys.stdout.buffer.write(stdout.encode("latin-1"))
+            sys.stderr.buffer.write(stderr.encode("latin-1"))
+            self._add_to_journal(float(seconds))
+            return True
         return False
 
-    def _keep(self, seen: Accesses, streams: list[bytes], seconds: float) -> None:
-        written = self._inputs.written(seen)
-        listing = json.dumps({self._with_placeholders(path): os.stat(path).st_mode & 0o777 for path in written})
-        contents = (self._with_placeholders(each.decode("latin-1")) for each in (*streams, *map(read_file, written)))
-        stored = [content.encode("latin-1") for content in contents]
-        self._settings.save(
-            self._name, [b"%.2f" % seconds, self._inputs.describe(seen, set()), listing.encode(), *stored]
-        )
-        self._note_in_journal(0)
+    def _save(self, seen: Accesses, streams: list[bytes], seconds: float) -> None:
+        """Stores the files that the trial wrote and its output `streams`, with placeholders for the random names."""
+        written = self._inputs.files_written(seen)
+        modes = {self._with_placeholders(path): os.stat(path).st_mode & 0o777 for path in written}
+        stored = []
+        for content in (*streams, *map(read_file, written)):
+            stored.append(self._with_placeholders(content.decode("latin-1")).encode("latin-1"))
 
-    def _note_in_journal(self, saved: float) -> None:
+        inputs = self._inputs.describe(seen, set())
+        self._settings.save(self._name, [b"%.2f" % seconds, inputs, json.dumps(modes).encode(), *stored])
+        self._add_to_journal(0)
+
+    def _add_to_journal(self, saved: float) -> None:
         self._settings.add_to_journal({"outcome": "tried", "entries": [self._name], "saved": saved})
 
     def _with_placeholders(self, text: str) -> str:
+        """Returns a text with placeholders instead of the build system's random names for this trial."""
         for number, name in enumerate(self._random_names):
             text = text.replace(name, _placeholder(name, number))
         return text
 
     def _with_random_names(self, text: str) -> str:
+        """Returns a stored text with this trial's random names instead of the placeholders."""
         for number, name in enumerate(self._random_names):
             text = text.replace(_placeholder(name, number), name)
         return text
 
 
 def _placeholder(name: str, number: int) -> str:
-    """Return what stands for a random name. It is as long, so that a binary file stays whole."""
-    return f"{name[:-5]}<{number:03}>" if name.startswith("cmTC") else f"<trial{number}>".ljust(len(name), "~")
+    """Returns the placeholder for a random name. It has the same length, so that offsets in a binary stay right."""
+    if name.startswith("cmTC"):
+        return f"{name[:-5]}<{number:03}>"
+    return f"<trial{number}>".ljust(len(name), "~")

@@ -1,9 +1,11 @@
-"""The account of one compiler command: what ran and for how long, and what came from the cache."""
+"""Keeps count of what one compiler command did, for the journal."""
 
 from __future__ import annotations
 
 
 class Work:
+    """The stages that ran for one compiler command, and the results that came from the cache."""
+
     def __init__(self) -> None:
         self.stages: list[tuple[str, str, float]] = []
         """The tool, the architecture and the seconds of each stage that ran."""
