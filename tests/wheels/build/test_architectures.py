@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from gpuwheel.wheels.build.wrapper.nvcc_targets import Retargeted
+from gpuwheel.wheels.build.wrapper.nvcc_targets import RetargetedCommand
 from support.cli import gpuwheel, write_files
 from support.compilers import gencode, kernel
 from support.libraries import GCC, NVCC, build_library, library_project
@@ -15,7 +15,7 @@ HOPPER_ONLY = '__global__ void hopper() { asm volatile("wgmma.fence.sync.aligned
 
 
 def retargeted(command, replace=True, **env):
-    return Retargeted(command.split(), env, PLANNED, replace=replace)
+    return RetargetedCommand(command.split(), env, PLANNED, replace=replace)
 
 
 def machine_code(cell):
@@ -51,7 +51,8 @@ def test_every_spelling_of_an_architecture_is_replaced(flags):
 )
 def test_a_file_keeps_what_it_needs_for_itself(flags, given):
     command = retargeted(f"{flags} -dc a.cu")
-    assert (" ".join(command.given), "-dlto" in command.arguments) == (given, False)
+    assert " ".join(command.replacements) == given
+    assert "-dlto" not in command.arguments
 
 
 @pytest.mark.parametrize(
@@ -59,14 +60,17 @@ def test_a_file_keeps_what_it_needs_for_itself(flags, given):
 )
 def test_some_commands_are_left_alone_and_lose_gpuwheels_own_variable(flags):
     command = retargeted(f"{flags} a.cu", NVCC_APPEND_FLAGS=f"{gencode('sm_80 sm_90')} -lineinfo")
-    assert (command.arguments, command.variables) == ([*flags.split(), "a.cu"], {"NVCC_APPEND_FLAGS": "-lineinfo"})
+    assert command.arguments == [*flags.split(), "a.cu"]
+    assert command.variables == {"NVCC_APPEND_FLAGS": "-lineinfo"}
 
 
 def test_architectures_in_a_variable_or_a_file_of_options_are_replaced(tmp_path):
     write_files(tmp_path, {"options": "-arch=sm_50 -DKEPT"})
     command = retargeted(f"--options-file {tmp_path}/options -c a.cu", NVCC_PREPEND_FLAGS="-arch=sm_60 -G")
-    assert (command.asked, command.given) == (["sm_50", "sm_60"], PLANNED)
-    assert (command.arguments[0], command.variables) == ("-DKEPT", {"NVCC_PREPEND_FLAGS": "-G"})
+    assert command.requested == ["sm_50", "sm_60"]
+    assert command.replacements == PLANNED
+    assert command.arguments[0] == "-DKEPT"
+    assert command.variables == {"NVCC_PREPEND_FLAGS": "-G"}
 
 
 def test_the_promise_holds_and_what_was_replaced_is_said_once(tmp_path):

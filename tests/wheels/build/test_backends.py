@@ -19,10 +19,13 @@ def test_cuda_and_gpus_alone_are_enough_whatever_is_on_path(tmp_path, backend):
     hostile["PATH"] = f"{ambient / 'bin'}:{os.environ['PATH']}"
     make_project(tmp_path, 'cuda = ["12.8"]\ngpus = ["t4", "h100"]', backend, {"build/lib/demo/stale.py": ""})
     document = gpuwheel("-C", tmp_path, "build", "--json", **hostile).json
-    assert (document["conclusion"], document["cells"][0]["level"]) == ("success", "loaded")
+    assert document["conclusion"] == "success"
+    assert document["cells"][0]["level"] == "loaded"
     assert b"stale.py" not in Path(document["wheels"][0]).read_bytes()
     (library,) = audited(document["wheels"][0]).binaries
-    assert (library.sass, library.ptx, library.binary.cuda) == (["sm_75", "sm_90"], ["compute_90"], (12, 8))
+    assert library.sass == ["sm_75", "sm_90"]
+    assert library.ptx == ["compute_90"]
+    assert library.binary.cuda == (12, 8)
 
 
 def test_each_build_system_gets_its_own_spelling(tmp_path):

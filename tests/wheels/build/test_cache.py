@@ -37,7 +37,9 @@ def test_only_what_an_edit_touches_is_compiled(project):
     assert build_library(project)["status"] == "cached"
     write_files(project, {"b.c": "int b(void) { return 2; }"})
     cell = build_library(project)
-    assert (cell["miss"], cell["compiled"], cell["reused"]) == ("changed: b.c", ["b.c"], ["a.c"])
+    assert cell["miss"] == "changed: b.c"
+    assert cell["compiled"] == ["b.c"]
+    assert cell["reused"] == ["a.c"]
     write_files(project, TWO_FILES)
     assert build_library(project)["status"] == "cached"
 
@@ -88,9 +90,9 @@ def test_a_build_systems_own_flags_let_objects_of_several_architectures_be_reuse
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(1, 8))
-def test_random_edits_give_the_same_wheel_with_and_without_the_cache(tmp_path, seed):
-    chance = random.Random(seed)
+@pytest.mark.parametrize("random_seed", range(1, 8))
+def test_random_edits_give_the_same_wheel_with_and_without_the_cache(tmp_path, random_seed):
+    rng = random.Random(random_seed)
     choices = {
         "a.c": ["#include <one.h>\nint a(void) { return ONE; }", "#include <two.h>\nint a(void) { return TWO; }"],
         "far/one.h": ["#define ONE 1", "#include <two.h>\n#define ONE TWO"],
@@ -104,10 +106,10 @@ def test_random_edits_give_the_same_wheel_with_and_without_the_cache(tmp_path, s
     project = library_project(
         tmp_path / "demo", {name: texts[0] for name, texts in choices.items() if texts[0]}, command
     )
-    for _ in range(4 if seed == 1 else 12):
-        for name in chance.sample(sorted(choices), 2):
+    for _ in range(4 if random_seed == 1 else 12):
+        for name in rng.sample(sorted(choices), 2):
             (project / name).unlink(missing_ok=True)
-            if (text := chance.choice(choices[name])) is not None:
+            if (text := rng.choice(choices[name])) is not None:
                 write_files(project, {name: text})
         wheels = (
             gpuwheel("build", "--no-test", "--json", *flag, cwd=project).json["wheels"][0]
@@ -123,7 +125,8 @@ def test_a_damaged_entry_is_a_miss(project, cache, damaged):
         data = file.read_bytes()
         file.write_bytes(data[:100] + bytes([data[100] ^ 2 + len(damaged)]) + data[101:] + b"!")
     cell = build_library(project)
-    assert (cell["status"], cell["bytes"]) == ("built", first["bytes"])
+    assert cell["status"] == "built"
+    assert cell["bytes"] == first["bytes"]
     assert bool(cell["compiled"]) == ("objects" in damaged)
 
 
@@ -190,4 +193,5 @@ def test_a_build_stops_before_the_jobs_limit_and_resumes(tmp_path):
         == "stopped at the time limit"
     )
     cell = build_library(project, UV_PAUSE=0)
-    assert (cell["reused"], cell["compiled"]) == (["a.c"], ["b.c"])
+    assert cell["reused"] == ["a.c"]
+    assert cell["compiled"] == ["b.c"]

@@ -35,12 +35,12 @@ def test_blockquant_becomes_one_audited_and_tested_wheel(blockquant):
 
     report = audited(blockquant.wheel, gpus=["t4", "a100", "h100", "rtx5090"], driver=535)
     assert report.findings == ()
-    assert [(each.binary.name, each.binary.cuda, each.ptx) for each in report.binaries] == [
+    assert [(entry.binary.name, entry.binary.cuda, entry.ptx) for entry in report.binaries] == [
         ("libblockquant_cpu.so", None, []),
         ("libblockquant_cuda128.so", (12, 8), ["compute_120"]),
         ("libblockquant_cuda130.so", (13, 0), ["compute_120"]),
     ]
-    assert all(each.binary.host.rpaths == () for each in report.binaries)
+    assert all(entry.binary.host.rpaths == () for entry in report.binaries)
 
 
 def test_the_source_tree_is_untouched(blockquant):
@@ -50,7 +50,8 @@ def test_the_source_tree_is_untouched(blockquant):
 
 def test_audit_in_the_project_holds_the_wheel_to_the_table(blockquant):
     (file,) = gpuwheel("-C", blockquant.project, "audit", "--json").json["files"]
-    assert (file["promised"], file["driver"]) == (["t4", "a100", "h100", "rtx5090"], 535)
+    assert file["promised"] == ["t4", "a100", "h100", "rtx5090"]
+    assert file["driver"] == 535
     assert "v100" in gpuwheel("-C", blockquant.project, "audit", "--gpu", "v100", expect=1).out
 
 

@@ -37,7 +37,8 @@ def test_a_project_that_keeps_its_own_architectures_breaks_the_promise(tmp_path)
     table = 'cuda = ["12.8"]\ngpus = ["h100", "rtx5090"]\n' + OWN_ARCHITECTURES
     document = failed_build(make_project(tmp_path, table, files={"CMakeLists.txt": cmake}))
     (finding,) = document["cells"][0]["findings"]
-    assert (finding["code"], finding["gpu"]) == ("gpu-unsupported", "rtx5090")
+    assert finding["code"] == "gpu-unsupported"
+    assert finding["gpu"] == "rtx5090"
     assert "no kernel image" in finding["message"]
     assert document["wheels"] == []
     assert not (tmp_path / "wheelhouse").exists()
@@ -49,7 +50,8 @@ def test_ptx_does_not_pass_for_planned_machine_code(tmp_path):
     (finding,) = failed_build(make_project(tmp_path, TABLE + OWN_ARCHITECTURES, files={"CMakeLists.txt": cmake}))[
         "cells"
     ][0]["findings"]
-    assert (finding["code"], finding["severity"]) == ("gpu-jit-only", "error")
+    assert finding["code"] == "gpu-jit-only"
+    assert finding["severity"] == "error"
 
 
 def test_a_silent_cpu_build_is_refused(tmp_path):
@@ -68,7 +70,8 @@ def test_a_library_of_another_toolkit_is_refused_by_its_cell(tmp_path):
     table = f'{TABLE}library = {{ package = "demo", cpu = false, command = "{command}" }}'
     library, wheel = failed_build(make_project(tmp_path, table, "pure", files))["cells"]
     assert library["findings"][0]["message"] == "needs libcublas.so.12 of CUDA 12, but its cell says CUDA 13.0"
-    assert (wheel["status"], wheel["level"]) == ("not-run", "planned")
+    assert wheel["status"] == "not-run"
+    assert wheel["level"] == "planned"
 
 
 @pytest.mark.slow
@@ -91,13 +94,15 @@ def test_a_missing_cuda_library_gets_its_key(tmp_path):
 def test_a_wheel_that_does_not_import_is_not_delivered(tmp_path):
     document = failed_build(make_project(tmp_path, backend="setuptools", files={"demo/__init__.py": "import pytest"}))
     assert "No module named 'pytest'" in document["tests"][0]["error"]["detail"]
-    assert (document["cells"][0]["level"], document["wheels"]) == ("built", [])
+    assert document["cells"][0]["level"] == "built"
+    assert document["wheels"] == []
 
 
 def test_cells_for_other_machines_are_not_run(tmp_path):
     make_project(tmp_path, TABLE + 'platforms = ["windows-x86_64"]')
     (cell,) = gpuwheel("-C", tmp_path, "build", "--json", expect=3).json["cells"]
-    assert (cell["status"], cell["reason"]) == ("not-run", "needs a windows-x86_64 machine")
+    assert cell["status"] == "not-run"
+    assert cell["reason"] == "needs a windows-x86_64 machine"
 
     table = TABLE + 'platforms = ["linux-x86_64", "windows-x86_64"]\n'
     make_project(tmp_path, table + 'library = { package = "demo", command = "gcc -shared -x c /dev/null -o a.so" }')

@@ -64,7 +64,8 @@ def test_a_lock_of_format_1_builds_and_gains_the_requirements_without_losing_its
     gpuwheel("lock", "--check", cwd=project)
     gpuwheel("lock", cwd=project)
     new = tomllib.loads((project / "gpuwheel.lock").read_text())
-    assert (new["format"], new["environment"]) == (2, tomllib.loads(old)["environment"])
+    assert new["format"] == 2
+    assert new["environment"] == tomllib.loads(old)["environment"]
     assert new["requirements"][0]["specs"] == ["scikit-build-core"]
 
 

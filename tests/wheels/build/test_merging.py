@@ -14,7 +14,7 @@ TABLE = pattern("One wheel for two CUDA versions")
 # It opens the library for whichever runtime is installed.
 CHOOSER = """
 import ctypes, importlib.metadata, pathlib
-names = [each.name for each in importlib.metadata.distributions()]
+names = [dist.name for dist in importlib.metadata.distributions()]
 FOLDER = "cu12" if "nvidia-cuda-runtime-cu12" in names else "cu13"
 ctypes.CDLL(str(next(pathlib.Path(__file__).with_name(FOLDER).glob("_demo*.so"))))
 """

@@ -182,7 +182,7 @@ def case(number, name):
     return pytest.param(*KINDS[name], id=name, marks=[pytest.mark.slow] if number % 2 else [])
 
 
-@pytest.mark.parametrize(("files", "change", "how"), [case(*each) for each in enumerate(KINDS)])
+@pytest.mark.parametrize(("files", "change", "how"), [case(*pair) for pair in enumerate(KINDS)])
 def test_a_changed_input_is_no_hit(tmp_path, files, change, how):
     def placed(texts):
         out = str(tmp_path / "outside")
@@ -242,7 +242,8 @@ def test_a_build_that_uses_the_network_keeps_only_its_objects(tmp_path):
         project = library_project(tmp_path / "demo", {"a.c": USE}, command)
         assert "not kept in the cache: it uses the network" in build_library(project)["err"]
         again = build_library(project)
-    assert (again["status"], again["reused"]) == ("built", ["a.c"])
+    assert again["status"] == "built"
+    assert again["reused"] == ["a.c"]
 
 
 def test_a_build_that_needs_ptrace_is_run_again_without_the_tracer(tmp_path):

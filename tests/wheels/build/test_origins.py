@@ -31,13 +31,13 @@ LINK = []
 
 
 def messages(document):
-    return [(each["severity"], each["message"]) for each in document["cells"][0]["findings"]]
+    return [(finding["severity"], finding["message"]) for finding in document["cells"][0]["findings"]]
 
 
 def mismatches(cell):
     """Return what a library's audit says about the origins of its code, each as a severity and a sentence."""
-    found = (each for each in cell["findings"] if each["code"] == "toolkit-mismatch")
-    return [(each["severity"], f"{Path(each['binary']).name} {each['message']}") for each in found]
+    found = (finding for finding in cell["findings"] if finding["code"] == "toolkit-mismatch")
+    return [(finding["severity"], f"{Path(finding['binary']).name} {finding['message']}") for finding in found]
 
 
 def build(project, expect=0):
@@ -137,4 +137,5 @@ def test_device_code_that_is_made_at_link_time_or_comes_from_the_cache_is_the_bu
     assert mismatches(build_library(project)) == []
     write_files(project, {"new-file": ""})
     again = build_library(project)
-    assert (again["reused"], mismatches(again)) == (["a.cu"], [])
+    assert again["reused"] == ["a.cu"]
+    assert mismatches(again) == []

@@ -58,7 +58,7 @@ def test_amd_and_intel_gpus_are_found_in_sysfs(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "0,2")
     devices = detect_hardware(write_files(tmp_path, files)).devices
-    assert [(each.architecture, each.uuid) for each in devices] == [
+    assert [(device.architecture, device.uuid) for device in devices] == [
         ("gfx90a", "0"),
         ("gfx942", "2"),
         ("intel-20.1", "0"),
@@ -84,10 +84,8 @@ def test_a_torch_extension_is_pinned_and_not_bundled(tmp_path):
     document = gpuwheel("build", "--json", cwd=copy_example("torchop", tmp_path)).json
     (wheel,) = document["wheels"]
     assert "torch==2.11.*" in metadata_of(wheel).get_all("Requires-Dist")
-    assert ([each.sass for each in audited(wheel).binaries], document["cells"][0]["level"]) == (
-        [["sm_80", "sm_90"]],
-        "tested",
-    )
+    assert [entry.sass for entry in audited(wheel).binaries] == [["sm_80", "sm_90"]]
+    assert document["cells"][0]["level"] == "tested"
 
 
 @slow
@@ -96,7 +94,8 @@ def test_an_extension_is_cross_compiled_and_loaded_under_qemu(tmp_path, backend)
     project = make_project(tmp_path, TABLE + 'platforms = "linux-aarch64"', backend)
     document = gpuwheel("build", "--json", cwd=project).json
     assert document["wheels"][0].endswith("manylinux_2_28_aarch64.whl")
-    assert (document["cells"][0]["level"], audited(document["wheels"][0], gpus=["h100"]).findings) == ("loaded", ())
+    assert document["cells"][0]["level"] == "loaded"
+    assert audited(document["wheels"][0], gpus=["h100"]).findings == ()
 
 
 @slow
@@ -116,8 +115,9 @@ def test_a_cross_build_links_and_bundles_the_targets_libgomp(tmp_path, shape):
 @slow
 def test_blockquants_sycl_library_passes_on_the_cpu_device(tmp_path):
     document = gpuwheel("build", "--json", cwd=blockquant_with(tmp_path, 'oneapi = "2025.3"\ngpus = "arcb580"')).json
-    (test,) = (each for each in document["tests"] if each["id"].endswith("oneapi2025.3-cpu"))
-    assert (test["status"], test["cases"]["skipped"]) == ("passed", 0)
+    (test,) = (result for result in document["tests"] if result["id"].endswith("oneapi2025.3-cpu"))
+    assert test["status"] == "passed"
+    assert test["cases"]["skipped"] == 0
     assert metadata_of(document["wheels"][0]).get_all("Requires-External") == ["libsycl.so.8"]
 
 
@@ -136,7 +136,7 @@ def test_rocm_builds_for_both_warp_widths_and_sees_device_headers(tmp_path):
     write_files(project, {"csrc/rdna.h": ""})
     header.write_text(header.read_text() + '#ifdef __gfx1030__\n#include "rdna.h"\n#endif\n')
     (wheel,) = gpuwheel("build", "--json", cwd=project).json["wheels"]
-    assert [each.binary.amdgpu for each in audited(wheel).binaries] == [[], ["gfx1030", "gfx90a"]]
+    assert [entry.binary.amdgpu for entry in audited(wheel).binaries] == [[], ["gfx1030", "gfx90a"]]
 
     write_files(project, {"csrc/rdna.h": "#define warp_max(value) (value)"})
     assert gpuwheel("build", "--json", "--no-test", cwd=project).json["cells"][1]["compiled"] == ["gpu.cu"]

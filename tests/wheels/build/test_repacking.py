@@ -22,7 +22,7 @@ def build(project, *options, expect=0):
     return cell | {"bytes": Path(cell["files"][0]).read_bytes(), "is_repacked": "the earlier wheel" in result.err}
 
 
-@pytest.mark.parametrize("backend", [each if each == "pure" else pytest.param(each, marks=slow) for each in BACKENDS])
+@pytest.mark.parametrize("backend", [name if name == "pure" else pytest.param(name, marks=slow) for name in BACKENDS])
 def test_an_edited_python_file_goes_into_the_earlier_wheel(tmp_path, backend):
     project = make_project(tmp_path / "demo", PURE if backend == "pure" else TABLE, backend)
     first = build(project)

@@ -75,7 +75,8 @@ def test_the_driver_is_never_bundled_and_no_build_path_stays(tmp_path):
     assert "libcuda.so.1" in own.needed
     assert own.binary.host.rpaths == ("$ORIGIN/../demo.libs",)
     (load,) = document["tests"]
-    assert (load["status"], load["reason"]) in [("passed", "against a stub of NVIDIA's driver"), ("passed", "")]
+    assert load["status"] == "passed"
+    assert load["reason"] in ("against a stub of NVIDIA's driver", "")
 
 
 @pytest.mark.slow
@@ -117,8 +118,10 @@ def test_a_wheel_for_torch_takes_torchs_openmp(tmp_path, name):
     )
     document = build(project, UV_INDEX=_as_index(tmp_path / "index"))
     (binary,) = audited(document["wheels"][0]).binaries
-    assert (name in binary.needed, binary.binary.host.rpaths) == (True, ("$ORIGIN/../torch/lib",))
-    assert (document["cells"][0]["level"], codes(audited(document["wheels"][0]), "warning")) == ("loaded", set())
+    assert name in binary.needed
+    assert binary.binary.host.rpaths == ("$ORIGIN/../torch/lib",)
+    assert document["cells"][0]["level"] == "loaded"
+    assert codes(audited(document["wheels"][0]), "warning") == set()
 
 
 def _as_index(folder):
@@ -134,7 +137,8 @@ def test_a_system_need_is_recorded_in_place_of_a_dependency(tmp_path):
     table = TABLE + 'wheel.system-libraries = ["libcudart.so.*"]'
     (wheel,) = build(make_project(tmp_path, table, files={"CMakeLists.txt": cmake}))["wheels"]
     metadata = metadata_of(wheel)
-    assert (metadata.get_all("Requires-External"), metadata["Requires-Dist"]) == (["libcudart.so.13"], None)
+    assert metadata.get_all("Requires-External") == ["libcudart.so.13"]
+    assert metadata["Requires-Dist"] is None
     assert codes(audited(wheel)) == set()
 
 
@@ -156,7 +160,8 @@ def test_a_library_command_gets_the_architectures_and_stale_kernels_are_dropped(
     project = make_project(tmp_path, table, "pure", {"demo/libdemo_by_hand.so": cuda_library("sm_80")})
     (wheel,) = build(project)["wheels"]
     (library,) = audited(wheel).binaries
-    assert (library.path, library.sass) == ("demo/libdemo_cuda13.0.so", ["sm_90"])
+    assert library.path == "demo/libdemo_cuda13.0.so"
+    assert library.sass == ["sm_90"]
     with zipfile.ZipFile(wheel) as archive:
         assert b"Root-Is-Purelib: false" in archive.read("demo-1.0.dist-info/WHEEL")
 
@@ -187,7 +192,7 @@ def test_a_newer_nvjitlink_in_the_toolchain_is_required_only_if_it_is_linked(lin
     ]
     toolchain = LockedEnvironment("cuda13.0", "linux-x86_64", (), tuple(packages))
     ceilings = floor_ceilings(find_release("13.0"), ["libcusparse.so.12", *linked])
-    wanted = [each.requirement() for each in nvidia_suppliers(find_library("cusparse"), 13, toolchain, ceilings)]
+    wanted = [wheel.requirement() for wheel in nvidia_suppliers(find_library("cusparse"), 13, toolchain, ceilings)]
     assert wanted == ["nvidia-cusparse>=12.6,<13", f"nvidia-nvjitlink>={floor},<14"]
 
 

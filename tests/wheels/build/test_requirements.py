@@ -50,7 +50,7 @@ def declared(tmp_path):
 def resolve(tmp_path_factory):
     index = tmp_path_factory.mktemp("index")
     for name, version, requirements in INDEX:
-        make_wheel(index, {}, name=name, version=version, metadata=[f"Requires-Dist: {each}" for each in requirements])
+        make_wheel(index, {}, name=name, version=version, metadata=[f"Requires-Dist: {line}" for line in requirements])
 
     def run(wheel, extras="", also=""):
         command = [find_uv_bin(), "pip", "compile", "-", "--no-config", "--no-cache", "--no-index", "-f", index]
@@ -120,7 +120,7 @@ def test_asking_for_extras_leaves_nothing_unconditional(declared):
 
 def test_a_projects_own_extras_are_added_to(declared):
     own = ["cupy-cuda12x; extra == 'cu12'", "nvidia_cublas>=13; extra == 'cu13'"]
-    fields = [*NEEDS_TORCH, "Provides-Extra: cu12", "Provides-Extra: cu13", *(f"Requires-Dist: {each}" for each in own)]
+    fields = [*NEEDS_TORCH, "Provides-Extra: cu12", "Provides-Extra: cu13", *(f"Requires-Dist: {line}" for line in own)]
     metadata = metadata_of(declared(["12.8", "13.1"], fields))
     assert metadata.get_all("Provides-Extra") == ["cu12", "cu13"]
     assert metadata.get_all("Requires-Dist") == ["torch", *own, 'nvidia-cublas-cu12==12.*; extra == "cu12"']

@@ -32,7 +32,8 @@ SOURCE = {"a.c": "int a;"}
     ids=["version 2", "version 1"],
 )
 def test_a_containers_limits_count(tmp_path, files):
-    assert (usable_memory(write_files(tmp_path, files)), usable_cores(tmp_path)) == (1000000, 1)
+    assert usable_memory(write_files(tmp_path, files)) == 1000000
+    assert usable_cores(tmp_path) == 1
 
 
 def test_jobs_times_threads_fit_the_memory(tmp_path):
@@ -81,4 +82,5 @@ def test_space_is_checked_before_a_download(tmp_path):
         text=True,
         check=False,
     )
-    assert (done.returncode, "installing cuda13.0 needs about" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert "installing cuda13.0 needs about" in done.stderr

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from gpuwheel.toolkits.uv import uv_environment, uv_program
 from gpuwheel.wheels.build.environments import Environments
 from gpuwheel.wheels.build.requirements import declare_suppliers
-from gpuwheel.wheels.build.shared_requirements import check_foreseen, foreseen_suppliers
+from gpuwheel.wheels.build.shared_requirements import check_prediction, predict_suppliers
 from gpuwheel.wheels.build.suppliers import Supplier
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.config.project import dynamically_linked
@@ -48,9 +48,9 @@ def planned(tmp_path, table):
 
 def requirements_on_macos(tmp_path, table):
     plan, environments = planned(tmp_path, f'platforms = ["linux-x86_64", "macos-arm64"]\n{table}')
-    (cell,) = [each for each in plan.builds if each.platform.system == "macos" and not each.parts]
+    (cell,) = [cell for cell in plan.builds if cell.platform.system == "macos" and not cell.parts]
     tree = WheelTree.unpack(make_wheel(tmp_path, {}), tmp_path / "tree")
-    declare_suppliers(tree, cell, [], foreseen_suppliers(cell, environments))
+    declare_suppliers(tree, cell, [], predict_suppliers(cell, environments))
     return tree.fields("METADATA", "Requires-Dist")
 
 
@@ -73,14 +73,14 @@ def test_a_wheel_of_another_name_is_no_part_of_the_release(tmp_path):
 
 def test_merged_wheels_have_their_extras_on_every_platform(tmp_path):
     lines = requirements_on_macos(tmp_path, 'cuda = ["12.8", "13.0"]\ngpus = "h100"\nwheel.merge.folder = "demo"')
-    assert [line.partition("; ")[2] for line in lines] == [f'{ON_LINUX} and extra == "cu{each}"' for each in (13, 12)]
+    assert [line.partition("; ")[2] for line in lines] == [f'{ON_LINUX} and extra == "cu{major}"' for major in (13, 12)]
 
 
-def test_a_library_that_was_not_foreseen_gets_a_warning(tmp_path):
+def test_a_library_that_was_not_predicted_gets_a_warning(tmp_path):
     plan, environments = planned(tmp_path, TABLE + 'platforms = ["linux-x86_64", "macos-arm64"]')
-    foreseen = foreseen_suppliers(plan.wheels[0], environments)
-    used = [*foreseen, Supplier("nvidia-cublas", "nvidia/cu13/lib", None, 13)]
-    (finding,) = check_foreseen(plan.wheels[0], used, foreseen)
+    predicted = predict_suppliers(plan.wheels[0], environments)
+    used = [*predicted, Supplier("nvidia-cublas", "nvidia/cu13/lib", None, 13)]
+    (finding,) = check_prediction(plan.wheels[0], used, predicted)
     assert finding.severity == "warning"
     assert "nvidia-cublas" in finding.message
 
@@ -147,5 +147,7 @@ def test_uv_installs_the_runtime_where_it_is_needed_whichever_wheel_it_reads(rel
         assert "nvidia" not in uv("sync", "--dry-run", "--python-platform", "aarch64-manylinux_2_28")
         uv("sync")
     assert list(user.glob(".venv/lib/*/site-packages/nvidia/cu13/lib/libcudart.so.13"))
-    (demo,) = [each for each in tomllib.loads((user / "uv.lock").read_text())["package"] if each["name"] == "demo"]
+    (demo,) = [
+        package for package in tomllib.loads((user / "uv.lock").read_text())["package"] if package["name"] == "demo"
+    ]
     assert len(demo["wheels"]) == 2

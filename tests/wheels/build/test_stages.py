@@ -54,7 +54,7 @@ def project_for(folder, files, command=COMMAND, cuda="13.0", gpus=("a100", "h100
 
 
 def architectures_of(cell, stage):
-    return sorted(each["architecture"] for each in cell["times"] if each["stage"] == stage)
+    return sorted(timing["architecture"] for timing in cell["times"] if timing["stage"] == stage)
 
 
 def warnings_of(cell):
@@ -79,21 +79,19 @@ def test_only_the_ptx_that_has_changed_is_assembled(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("cuda", ["12.8", "13.0"])
 def test_random_edits_give_the_same_bytes_with_and_without_the_cache(tmp_path, cuda):
-    chance = random.Random(cuda)
+    rng = random.Random(cuda)
     values, flags, gpus = dict(FIRST), "", ["a100", "h100"]
     command = f"nvcc -Xcompiler -fPIC -c b.cu -o b.o && {COMMAND.replace('a.o -o liba', 'a.o b.o -o liba')}"
     kinds = [*FIRST, "flags", "gpus"] * 2
-    chance.shuffle(kinds)
+    rng.shuffle(kinds)
     results, assembled = set(), 0
     for kind in kinds:
         if kind == "flags":
-            flags = chance.choice(
-                [each for each in ("", "-lineinfo", "-Xptxas -O1", "--use_fast_math") if each != flags]
-            )
+            flags = rng.choice([flag for flag in ("", "-lineinfo", "-Xptxas -O1", "--use_fast_math") if flag != flags])
         elif kind == "gpus":
-            gpus = chance.sample(["t4", "a100", "h100", "rtx5090"], chance.randint(1, 3))
+            gpus = rng.sample(["t4", "a100", "h100", "rtx5090"], rng.randint(1, 3))
         else:
-            values[kind] += chance.randint(1, 9)
+            values[kind] += rng.randint(1, 9)
         files = {"a.cu": source(**values), "b.cu": WITHOUT_SYMBOLS}
         project = project_for(tmp_path / "demo", files, command, cuda, gpus, flags)
         cached, plain = build_library(project), build_library(project, "--no-cache")

@@ -163,7 +163,8 @@ def test_variables_count_if_they_are_declared_and_do_not_arrive_otherwise(tmp_pa
     first = build_library(project, DECLARED=1)
     assert build_library(project, "--no-cache", DECLARED=1, CFLAGS=7, USER=8)["bytes"] == first["bytes"]
     second = build_library(project, DECLARED=2)
-    assert (second["miss"], second["bytes"] == first["bytes"]) == ("changed: the variable DECLARED", False)
+    assert second["miss"] == "changed: the variable DECLARED"
+    assert second["bytes"] != first["bytes"]
 
 
 def test_history_counts_for_a_build_that_asks_git(tmp_path):
@@ -173,7 +174,8 @@ def test_history_counts_for_a_build_that_asks_git(tmp_path):
     for _ in range(2):
         git(project, "commit", "--allow-empty", "-m", "A change")
         results.append(build_library(project))
-    assert (results[1]["miss"], results[1]["bytes"] == results[0]["bytes"]) == ("changed: the git history", False)
+    assert results[1]["miss"] == "changed: the git history"
+    assert results[1]["bytes"] != results[0]["bytes"]
 
 
 def test_a_build_that_asks_git_is_not_kept_if_a_commit_is_made_meanwhile(tmp_path):
@@ -196,6 +198,7 @@ def test_a_new_release_of_a_build_requirement_counts(tmp_path):
     assert [build_library(project, **env)["status"] for _ in range(2)] == ["built", "cached"]
     make_wheel(tmp_path, {"helper.py": "VALUE = 2"}, name="helper", version="2.0", tag="py3-none-any")
     cell = build_library(project, **env)
-    assert (cell["miss"], cell["compiled"]) == ("changed: the build requirement helper", ["a.c"])
+    assert cell["miss"] == "changed: the build requirement helper"
+    assert cell["compiled"] == ["a.c"]
     make_wheel(tmp_path, {"helper.py": "VALUE = 3"}, name="helper", version="2.0", tag="py3-none-any")
     assert build_library(project, **env)["bytes"] != cell["bytes"], "a local wheel can change under one version"
