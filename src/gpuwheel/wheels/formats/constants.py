@@ -1,7 +1,8 @@
-"""What a binary's constants hold: the names of libraries that it may load, and PTX as text."""
+"""Searches a binary's string constants for the names of libraries that it may load, and for PTX text."""
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from gpuwheel.core import limits
 from gpuwheel.wheels.formats import cubin
@@ -19,19 +20,18 @@ _LONGEST_NAME = 80
 _PTX_TARGET = b".target sm_"
 _PTX_HEADER = re.compile(rb"\.version\s+\d+\.\d+\s+(?://[^\n\0]*\n\s*)*\Z")
 _LONGEST_PTX_HEADER = 512
-# A compiler holds a header such as this one for each architecture, with no kernel after it.
+# PTX counts only if it has a kernel, since a compiler contains a bare PTX header for each architecture.
 _PTX_KERNEL = re.compile(rb"\.entry\s+[\w$]+\s*\(")
 
 
 def library_names(sections: Sequence[Section], window: FileWindow) -> frozenset[str]:
     """Return the names of shared libraries among a binary's strings, as it would give them to the loader."""
     names: set[str] = set()
-    has_wide_names = any(section.name == ".rdata" for section in sections)
+    is_for_windows = any(section.name == ".rdata" for section in sections)
     for _, data in _chunks(sections, window, _READ_ONLY):
-        for suffix in _WIDE_SUFFIX.finditer(data) if has_wide_names else ():
-            letters = data[max(suffix.start() % 2, suffix.start() - 2 * _LONGEST_NAME) : suffix.start() : 2]
-            if stem := _STEM.search(letters):
-                names.add(f"{stem[0].decode()}.dll")
+        if is_for_windows:
+            names.update(_wide_dll_names(data))
+        # A search for the suffix, and then backwards, is much faster than a search for whole names.
         for suffix in _SUFFIX.finditer(data):
             stem = _STEM.search(data[max(0, suffix.start() - _LONGEST_NAME) : suffix.start()])
             if stem and len(names) < limits.ENTRIES:
@@ -39,30 +39,49 @@ def library_names(sections: Sequence[Section], window: FileWindow) -> frozenset[
     return frozenset(names)
 
 
+def _wide_dll_names(data: bytes) -> Iterator[str]:
+    """Yield the names of DLLs that some bytes contain in UTF-16."""
+    for suffix in _WIDE_SUFFIX.finditer(data):
+        end = suffix.start()
+        start = max(end % 2, end - 2 * _LONGEST_NAME)
+        low_bytes = data[start:end:2]
+        if stem := _STEM.search(low_bytes):
+            yield f"{stem[0].decode()}.dll"
+
+
 def ptx_texts(sections: Sequence[Section], window: FileWindow) -> list[Container]:
-    """Return the PTX modules that a binary holds as strings, as bin2c and Rust's `include_str!` leave them."""
+    """Return the PTX modules that a binary contains as strings, as bin2c and Rust's `include_str!` leave them."""
+    starts = _ptx_offsets(sections, window)
+    containers = []
+    for start, next_start in pairwise([*starts, window.size]):
+        text = _string_at(window.part(start, next_start - start))
+        if not _PTX_KERNEL.search(text):
+            continue
+        try:
+            image = cubin.read_ptx(FileWindow.of(text))
+        except MalformedError:
+            continue  # It is a template, whose target is filled in at run time.
+        containers.append(Container(start, len(text), (image,), role="text"))
+    return containers
+
+
+def _ptx_offsets(sections: Sequence[Section], window: FileWindow) -> list[int]:
+    """Return the sorted offsets of the `.version` lines that begin PTX modules in a binary's data sections."""
     starts: set[int] = set()
     for offset, data in _chunks(sections, window, (*_READ_ONLY, *_WRITABLE)):
-        at = data.find(_PTX_TARGET)
-        while at >= 0 and len(starts) < limits.ENTRIES:
-            if header := _PTX_HEADER.search(data, max(0, at - _LONGEST_PTX_HEADER), at):
+        position = data.find(_PTX_TARGET)
+        while position >= 0 and len(starts) < limits.ENTRIES:
+            if header := _PTX_HEADER.search(data, max(0, position - _LONGEST_PTX_HEADER), position):
                 starts.add(offset + header.start())
-            at = data.find(_PTX_TARGET, at + 1)
-
-    found = []
-    ordered = sorted(starts)
-    for start, next_start in zip(ordered, [*ordered[1:], window.size], strict=False):
-        text = _string_at(window.part(start, next_start - start))
-        if _PTX_KERNEL.search(text):
-            try:
-                found.append(Container(start, len(text), (cubin.read_ptx(FileWindow.of(text)),), role="text"))
-            except MalformedError:
-                continue  # It is a template, whose target is filled in at run time.
-    return found
+            position = data.find(_PTX_TARGET, position + 1)
+    return sorted(starts)
 
 
 def _chunks(sections: Sequence[Section], window: FileWindow, names: Sequence[str]) -> Iterator[tuple[int, bytes]]:
-    """Yield the bytes of some sections, with their offsets, in chunks that overlap by more than a name or a header."""
+    """Yield the offset and the bytes of each chunk of the named sections.
+
+    Chunks overlap, so that each library name and PTX header lies whole in one of them.
+    """
     for section in sections:
         if section.name in names:
             end = section.offset + section.size
@@ -71,7 +90,7 @@ def _chunks(sections: Sequence[Section], window: FileWindow, names: Sequence[str
 
 
 def _string_at(window: FileWindow) -> bytes:
-    """Return the bytes up to the first null. Rust's strings have none, and run on into the next."""
+    """Return the bytes up to the first null. Rust's strings have no null, so they include whatever follows."""
     parts = []
     for chunk in window.part(0, min(window.size, limits.TABLE_BYTES)).chunks(64 * 1024):
         text, null, _ = chunk.partition(b"\0")

@@ -1,4 +1,4 @@
-"""Everything that an audit needs to know about a wheel, a folder or one binary."""
+"""Reads a wheel, a zip, a folder or a single binary, and collects what an audit needs to know about it."""
 
 import hashlib
 import os
@@ -17,8 +17,8 @@ from gpuwheel.wheels.formats.model import Binary, MalformedError
 from gpuwheel.wheels.formats.reader import read_binary, read_file
 from gpuwheel.wheels.formats.wheels import RecordEntry, WheelMetadata, encode_digest, is_wheel, read_metadata
 
-T = TypeVar("T")
-R = TypeVar("R")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Each thread holds a few chunks and one binary's tables.
 _MAX_THREADS = 16
@@ -26,18 +26,23 @@ _MAX_THREADS = 16
 
 @dataclass(frozen=True, slots=True)
 class Member:
+    """A file inside a wheel, a zip or a folder."""
+
     name: str
     size: int
     packed_size: int
     digest: str = ""
-    """As RECORD spells it, in the algorithm that RECORD uses for this member."""
+    """Its hash as RECORD spells it, in the algorithm that RECORD uses for this member."""
     problem: str = ""
+    """Why it could not be read. Empty if it could."""
     text: str = ""
-    """The source of a Python module that mentions `__file__`, and so may open files beside itself."""
+    """Its source, if it is a Python module that mentions `__file__`, and so may open files beside itself."""
 
 
 @dataclass(frozen=True)
 class Contents:
+    """The members, binaries and metadata of the file or folder that is being audited."""
+
     path: Path
     kind: Literal["wheel", "archive", "folder", "binary"]
     size: int
@@ -45,18 +50,24 @@ class Contents:
     members: tuple[Member, ...] = ()
     wheel: WheelMetadata | None = None
     zip_oddities: tuple[str, ...] = ()
+    """Features of the zip that could make two readers see different contents."""
 
 
 def read_contents(path: Path) -> Contents:
-    """Raise MalformedError if nothing can be said. Damage to a part is recorded with that part."""
+    """Read a wheel, a zip, a folder or a binary.
+
+    Raises MalformedError if it cannot be read at all. Damage to one member is recorded with that member.
+    """
     if path.is_dir():
         return _read_folder(path)
     if not path.is_file():
         raise MalformedError("it is not a regular file")
+
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     if is_zip or path.suffix.lower() in (".whl", ".zip"):
         return _read_zip(path)
+
     binary = read_file(path, path.name)
     if binary is None:
         raise MalformedError("it is no wheel, zip or binary; unpack any other archive, and give the folder")
@@ -64,25 +75,31 @@ def read_contents(path: Path) -> Contents:
 
 
 def open_binaries(contents: Contents, binaries: Iterable[Binary]) -> Iterator[tuple[Binary, FileWindow]]:
-    """Yield each binary with all its bytes, which can be read until the next one is asked for."""
+    """Yield each binary with a window on all its bytes. A window is closed when the next one is asked for."""
     if contents.kind in ("folder", "binary"):
         for binary in binaries:
-            path = contents.path / binary.path if contents.kind == "folder" else contents.path
+            path = contents.path
+            if contents.kind == "folder":
+                path /= binary.path
             with path.open("rb") as file:
                 yield binary, FileWindow(file, binary.size)
         return
-    members = {member.filename: member for member in zips.list_members(contents.path)}
+
+    entries = _zip_entries(contents.path)
     for binary in binaries:
         with scratch_file(binary.size) as copy:
-            copy.writelines(zips.member_chunks(contents.path, members[binary.path]))
+            copy.writelines(zips.member_chunks(contents.path, entries[binary.path]))
             yield binary, FileWindow(copy, binary.size)
 
 
 def read_members(contents: Contents, names: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-    """Yield some members of a zip or a folder with their bytes, leaving out any that is too large or damaged."""
+    """Yield the name and the bytes of some members of a zip or a folder. Empty, huge and damaged ones are skipped."""
     members = {member.name: member for member in contents.members}
     is_folder = contents.kind == "folder"
-    listed = {} if is_folder or not members else {each.filename: each for each in zips.list_members(contents.path)}
+    entries = {}
+    if members and not is_folder:
+        entries = _zip_entries(contents.path)
+
     for name in names:
         member = members[name]
         if member.problem or not 0 < member.size <= limits.TABLE_BYTES:
@@ -90,35 +107,31 @@ def read_members(contents: Contents, names: Iterable[str]) -> Iterator[tuple[str
         if is_folder:
             yield name, (contents.path / name).read_bytes()
         else:
-            yield name, b"".join(zips.member_chunks(contents.path, listed[name]))
+            yield name, b"".join(zips.member_chunks(contents.path, entries[name]))
 
 
 def files_below(root: Path) -> list[Path]:
-    """List a folder's files, and give up as soon as they are too many."""
+    """Return the sorted files below a folder. Raise MalformedError as soon as there are too many."""
 
-    def refuse(error: OSError) -> None:
+    def raise_error(error: OSError) -> None:
         raise error
 
     files: list[Path] = []
-    for folder, _, names in os.walk(root, onerror=refuse):
+    for folder, _, names in os.walk(root, onerror=raise_error):
         if len(files) + len(names) > limits.MEMBERS:
             raise MalformedError(f"it has more than {limits.MEMBERS} files; name a folder or a file inside it")
         files += (Path(folder, name) for name in names)
     return sorted(files)
 
 
-def _read_folder(root: Path) -> Contents:
-    def read(file: Path) -> tuple[Member, Binary | None]:
-        name = file.relative_to(root).as_posix()
-        try:
-            # A link's target inside the folder is read under its own name.
-            is_alias = file.is_symlink() and (not file.exists() or file.resolve().is_relative_to(root.resolve()))
-            size = 0 if is_alias else file.stat().st_size
-            return Member(name, size, size), read_file(file, name) if size else None
-        except OSError as error:
-            return Member(name, 0, 0, problem=str(error.strerror)), None
+def _zip_entries(path: Path) -> dict[str, zipfile.ZipInfo]:
+    """Return the directory of a zip, by member name."""
+    return {entry.filename: entry for entry in zips.list_members(path)}
 
-    results = _in_parallel(read, files_below(root))
+
+def _read_folder(root: Path) -> Contents:
+    """Read all files below a folder, in parallel."""
+    results = _in_parallel(lambda file: _read_folder_member(root, file), files_below(root))
     members = tuple(member for member, _ in results)
     binaries = tuple(binary for _, binary in results if binary)
     if not members:
@@ -126,14 +139,36 @@ def _read_folder(root: Path) -> Contents:
     return Contents(root, "folder", sum(member.size for member in members), binaries, members)
 
 
+def _read_folder_member(root: Path, file: Path) -> tuple[Member, Binary | None]:
+    """Describe one file of a folder as a member, and also as a binary if it is one."""
+    name = file.relative_to(root).as_posix()
+    try:
+        # A link's target inside the folder is read under its own name.
+        if file.is_symlink() and (not file.exists() or file.resolve().is_relative_to(root.resolve())):
+            return Member(name, 0, 0), None
+        size = file.stat().st_size
+        if size == 0:
+            return Member(name, 0, 0), None
+        return Member(name, size, size), read_file(file, name)
+    except OSError as error:
+        return Member(name, 0, 0, problem=str(error.strerror)), None
+
+
 def _read_zip(path: Path) -> Contents:
-    listed = zips.list_members(path)
-    wheel = read_metadata(path, listed) if is_wheel(path) else None
-    record = wheel.record if wheel and wheel.record else {}
+    """Read all members of a wheel or another zip, in parallel."""
+    entries = zips.list_members(path)
+    wheel = None
+    record = {}
+    if is_wheel(path):
+        wheel = read_metadata(path, entries)
+        record = wheel.record or {}
+
     # Largest first, so that no thread starts the biggest member last.
-    files = sorted((member for member in listed if not member.filename.endswith("/")), key=lambda m: -m.file_size)
-    results = _in_parallel(lambda member: _read_member(path, member, record), files)
+    files = [entry for entry in entries if not entry.filename.endswith("/")]
+    files.sort(key=lambda entry: -entry.file_size)
+    results = _in_parallel(lambda entry: _read_zip_member(path, entry, record), files)
     results.sort(key=lambda result: result[0].name)
+
     return Contents(
         path=path,
         kind="wheel" if wheel else "archive",
@@ -141,39 +176,51 @@ def _read_zip(path: Path) -> Contents:
         binaries=tuple(binary for _, binary in results if binary),
         members=tuple(member for member, _ in results),
         wheel=wheel,
-        zip_oddities=tuple(zips.oddities(path, listed)),
+        zip_oddities=tuple(zips.oddities(path, entries)),
     )
 
 
-def _read_member(
-    path: Path, member: zipfile.ZipInfo, record: Mapping[str, RecordEntry]
+def _read_zip_member(
+    path: Path, entry: zipfile.ZipInfo, record: Mapping[str, RecordEntry]
 ) -> tuple[Member, Binary | None]:
-    name = member.filename
-    digest = hashlib.new(record[name].algorithm if name in record else "sha256")
+    """Hash one member of a zip, and in the same pass describe it as a binary if it is one."""
+    name = entry.filename
+    algorithm = "sha256"
+    if name in record:
+        algorithm = record[name].algorithm
+    digest = hashlib.new(algorithm)
     problem = ""
 
-    def chunks() -> Iterator[bytes]:
-        # Damage to the zip ends the stream early. The binary's reader then finds its file cut short.
+    def hashed_chunks() -> Iterator[bytes]:
+        """Yield the member's bytes. Damage ends them early, and the binary's reader then finds its file cut short."""
         nonlocal problem
         try:
-            for chunk in zips.member_chunks(path, member):
+            for chunk in zips.member_chunks(path, entry):
                 digest.update(chunk)
                 yield chunk
         except MalformedError as error:
             problem = error.message
 
-    stream = chunks()
-    source = b"".join(stream) if name.endswith(".py") and member.file_size <= CHUNK else b""
-    binary = None if source else read_binary(name, member.file_size, stream)
+    stream = hashed_chunks()
+    source = b""
+    if name.endswith(".py") and entry.file_size <= CHUNK:
+        source = b"".join(stream)
+    binary = None
+    if not source:
+        binary = read_binary(name, entry.file_size, stream)
+    # Whatever has not been read yet still has to be hashed.
     for _ in stream:
         pass
-    recorded_form = encode_digest(digest.name, digest.digest())
-    text = source.decode(errors="replace") if b"__file__" in source else ""
-    return Member(name, member.file_size, member.compress_size, recorded_form, problem, text), binary
+
+    text = ""
+    if b"__file__" in source:
+        text = source.decode(errors="replace")
+    encoded_digest = encode_digest(digest.name, digest.digest())
+    return Member(name, entry.file_size, entry.compress_size, encoded_digest, problem, text), binary
 
 
-def _in_parallel(read: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Inflating and hashing release the GIL, so threads use every core."""
+def _in_parallel(read: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Call `read` on each item in a pool of threads. Inflating and hashing release the GIL, so this uses every core."""
     pool = ThreadPoolExecutor(min(_MAX_THREADS, usable_cores()))
     try:
         return list(pool.map(read, items))

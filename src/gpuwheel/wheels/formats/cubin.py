@@ -1,4 +1,4 @@
-"""Loose NVIDIA device code: cubins and PTX text. The same cubins fill a fatbin's entries."""
+"""Reads NVIDIA's cubins and PTX text, whether they are loose files or the entries of a fatbin."""
 
 import re
 import struct
@@ -18,60 +18,82 @@ _COMPAT_SIZED_FORMAT = 4
 _ENTRY_POINT = 0x10
 # From Volta on, an instruction has 16 bytes. These begin an unconditional exit and an unconditional trap.
 _INSTRUCTION_SIZE = 16
-_ENDS = (b"\x4d\x79", b"\x5c\x79")
+_EXIT_OPCODES = (b"\x4d\x79", b"\x5c\x79")
+
+_PTX_COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_PTX_ENTRY = re.compile(rb"(?P<extern>\.extern\s+)?\.entry\s+(?P<name>[\w$%]+)")
 _EMPTY_PTX_BODY = re.compile(rb"[^{]*\{(?:\s|\.(?:reg|loc)\b[^\n]*|\$\w+:|(?:ret|trap|exit);)*+\}")
 
 
 def cubin_target(cubin: Elf) -> Target:
+    """Return the architecture that a cubin was compiled for. Its place in the ELF flags changed with ABI version 8."""
     if cubin.abi_version < 8:
-        return Target(cubin.flags & 0xFF, "a" if cubin.flags & 0x800 else "")
-    # CUDA 12.9 marks `a` in the flags, and 13 in a section.
-    is_specific = cubin.flags & 0x8 or _compat_attributes(cubin).get(_COMPAT_ARCH_SPECIFIC)
-    return Target(cubin.flags >> 8 & 0xFF, "a" if is_specific else "")
+        capability = cubin.flags & 0xFF
+        is_arch_specific = bool(cubin.flags & 0x800)
+    else:
+        capability = (cubin.flags >> 8) & 0xFF
+        # CUDA 12.9 marks an `a` target in the flags, and CUDA 13 in a section.
+        is_arch_specific = bool(cubin.flags & 0x8 or _compat_attributes(cubin).get(_COMPAT_ARCH_SPECIFIC))
+    return Target(capability, "a" if is_arch_specific else "")
 
 
 def cubin_family(cubin: Elf) -> Target | None:
-    """Return the `f` target that the compiler's command line names, which is its only trace."""
-    match = re.search(rb"-arch sm_(\d{1,3})f", cubin.contents(".note.nv.tkinfo"))
-    return Target(int(match[1]), "f") if match else None
+    """Return a cubin's family target, such as `sm_100f`. Only the compiler's command line, in a note, records it."""
+    if match := re.search(rb"-arch sm_(\d{1,3})f", cubin.contents(".note.nv.tkinfo")):
+        return Target(int(match[1]), "f")
+    return None
 
 
 def cubin_toolkit(cubin: Elf) -> Version | None:
+    """Return the CUDA version that compiled a cubin, or None if the cubin does not say."""
     if cubin.abi_version < 8:
-        return divmod(cubin.version, 10) if 10 < cubin.version < 130 else None
-    match = re.search(rb"release (\d{1,2})\.(\d{1,2})", cubin.contents(".note.nv.tkinfo"))
-    return (int(match[1]), int(match[2])) if match else None
+        # Older cubins keep it in the ELF header's version, as 124 for CUDA 12.4.
+        if 10 < cubin.version < 130:
+            return cubin.version // 10, cubin.version % 10
+        return None
+
+    if match := re.search(rb"release (\d{1,2})\.(\d{1,2})", cubin.contents(".note.nv.tkinfo")):
+        return int(match[1]), int(match[2])
+    return None
 
 
 def has_kernels(cubin: Elf) -> bool:
+    """Return whether a cubin has any section with machine code."""
     return any(section.name.startswith(KERNEL_SECTION) for section in cubin.sections)
 
 
 def cubin_kernels(window: FileWindow) -> Kernels:
-    """Return the kernels that a cubin defines. An empty one sets up its stack at most, and then ends."""
+    """Return the kernels that a cubin defines, each with whether it does any work.
+
+    A kernel is empty if its first or second instruction exits, since the first may set up its stack.
+    """
     image = Elf(window)
     sections = {section.name: section for section in image.sections}
-    can_be_read = cubin_target(image).capability >= 70
+    has_known_encoding = cubin_target(image).capability >= 70
+
     kernels = {}
     for name in image.functions_marked(_ENTRY_POINT):
-        section = sections.get(KERNEL_SECTION + name)
-        start = window.part(section.offset, section.size).head(2 * _INSTRUCTION_SIZE) if section else b""
-        is_empty = start.startswith(_ENDS) or start.startswith(_ENDS, _INSTRUCTION_SIZE)
-        kernels[name] = not (can_be_read and is_empty)
+        start = b""
+        if section := sections.get(KERNEL_SECTION + name):
+            start = window.part(section.offset, section.size).head(2 * _INSTRUCTION_SIZE)
+        is_empty = start.startswith(_EXIT_OPCODES) or start.startswith(_EXIT_OPCODES, _INSTRUCTION_SIZE)
+        kernels[name] = not (has_known_encoding and is_empty)
     return kernels
 
 
 def ptx_kernels(window: FileWindow) -> Kernels:
-    """Return the kernels that PTX text defines."""
-    text = re.sub(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", b" ", b"".join(window.chunks()), flags=re.DOTALL)
-    return {
-        entry[2].decode(): not _EMPTY_PTX_BODY.match(text, entry.end(), entry.end() + 64 * 1024)
-        for entry in re.finditer(rb"(\.extern\s+)?\.entry\s+([\w$%]+)", text)
-        if not entry[1]
-    }
+    """Return the kernels that PTX text defines, each with whether it does any work."""
+    text = _PTX_COMMENT.sub(b" ", b"".join(window.chunks()))
+    kernels = {}
+    for entry in _PTX_ENTRY.finditer(text):
+        if not entry["extern"]:
+            is_empty = _EMPTY_PTX_BODY.match(text, entry.end(), entry.end() + 64 * 1024)
+            kernels[entry["name"].decode()] = not is_empty
+    return kernels
 
 
 def read_ptx(window: FileWindow) -> DeviceImage:
+    """Read the target and the ISA version from the header of PTX text."""
     text = window.head(256 * 1024)
     version = re.search(rb"^[ \t]*\.version\s+(\d{1,3})\.(\d{1,3})", text, re.MULTILINE)
     target = re.search(rb"^[ \t]*\.target\s+(?:sm|compute)_(\d{1,3})([af]?)", text, re.MULTILINE)
@@ -82,14 +104,22 @@ def read_ptx(window: FileWindow) -> DeviceImage:
 
 
 def toolkit_of_ptx(isa: Version) -> Version | None:
-    """Return the first known release that writes this ISA."""
-    return next((release.version for release in releases() if release.ptx_isa == isa), None)
+    """Return the first known CUDA release that writes a version of the PTX ISA."""
+    for release in releases():
+        if release.ptx_isa == isa:
+            return release.version
+    return None
 
 
 def _compat_attributes(cubin: Elf) -> dict[int, int]:
-    data, at, attributes = cubin.contents(".nv.compat")[:4096], 0, {}
-    while at + 4 <= len(data):
-        form, attribute, value = struct.unpack_from("<BBH", data, at)
+    """Return the value of each attribute in a cubin's `.nv.compat` section, by the attribute's number."""
+    data = cubin.contents(".nv.compat")[:4096]
+    attributes = {}
+    position = 0
+    while position + 4 <= len(data):
+        form, attribute, value = struct.unpack_from("<BBH", data, position)
         attributes[attribute] = value
-        at += 4 + (value if form == _COMPAT_SIZED_FORMAT else 0)
+        position += 4
+        if form == _COMPAT_SIZED_FORMAT:
+            position += value  # The value is the length of the data that follows.
     return attributes

@@ -1,4 +1,4 @@
-"""All the symbols that a shared library exports. An audit reads only those of small ones."""
+"""Reads all the symbols that a shared library exports. An audit, by contrast, reads only those of small ones."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,12 +11,15 @@ from gpuwheel.wheels.formats.reader import format_of
 
 @dataclass(frozen=True)
 class Exports:
+    """The symbols that one shared library exports."""
+
     format: Format
     symbols: dict[str, bool]
     """Each name, with whether its definition is a strong one. Templates and inline functions are weak."""
 
 
 def read_exports(size: int, chunks: Iterable[bytes]) -> Exports:
+    """Read the exports of an ELF, PE or Mach-O library, which is given as a stream of `size` bytes."""
     with scratch_file(size) as copy:
         copy.writelines(chunks)
         copy.flush()

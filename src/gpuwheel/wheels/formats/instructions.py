@@ -14,8 +14,8 @@ from gpuwheel.core import limits
 from gpuwheel.wheels.formats.elf import Elf
 from gpuwheel.wheels.formats.model import HostCode
 
-_MOST_CODE = 32 * limits.MIB
-_MOST_CANDIDATES = 200
+_MAX_CODE_SIZE = 32 * limits.MIB
+_MAX_CANDIDATES = 200
 _LONGEST_FUNCTION = 64 * 1024
 
 # Moves and simple arithmetic in each encoding, and vzeroupper. The newest instruction set comes first.
@@ -33,58 +33,89 @@ _FUNCTION_TABLE = b"\x01\x1b\x03\x3b"
 
 
 def untested_instructions(image: Elf, host: HostCode, *, has_cuda_runtime: bool) -> str | None:
-    """Return the newest instruction set that a library needs beyond its processor's baseline, if that can be seen.
+    """Return the newest instruction set beyond its processor's baseline that a library uses without a test, or None.
 
     A library that asks for the processor's features anywhere is taken to guard all such code.
     """
-    section = next((section for section in image.sections if section.name == ".text"), None)
-    if section is None or section.size > _MOST_CODE or _ASKS_FOR_FEATURES.search(" ".join(host.imports)):
+    section = image.find_section(".text")
+    if section is None or section.size > _MAX_CODE_SIZE or _ASKS_FOR_FEATURES.search(" ".join(host.imports)):
         return None
+
     code = image.window.read(section.offset, section.size)
-    if "aarch64" in host.machines:
-        has_sve = any(match.start() % 4 == 1 and code[match.start() - 1] >= 0xE0 for match in _SVE.finditer(code))
-        return "SVE" if has_sve else None
+    if "aarch64" in host.machines and _has_sve(code):
+        return "SVE"
     if "x86_64" not in host.machines or _XGETBV in code:
         return None
 
-    functions = _Functions(image, section.address, code)
-    used = next((name for name, pattern in _X86_SETS.items() if functions.have(pattern, 1)), None)
-    # CUDA's static runtime has a cpuid of its own, which guards nothing.
-    if used is None or functions.have(_CPUID, 2 if has_cuda_runtime else 1):
+    x86_code = _X86Code(image, section.address, code)
+    instruction_set = x86_code.newest_instruction_set()
+    if instruction_set is None:
         return None
-    return used
+    # CUDA's static runtime has a cpuid of its own, which guards nothing.
+    cpuids_for_a_test = 2 if has_cuda_runtime else 1
+    if x86_code.has_instructions(_CPUID, cpuids_for_a_test):
+        return None
+    return instruction_set
 
 
-class _Functions:
-    """The x86-64 code of a library, divided by the table that it keeps for unwinding the stack."""
+def _has_sve(code: bytes) -> bool:
+    """Return whether Arm code has a `ptrue` instruction. Instructions take four bytes, and are aligned to that."""
+    for match in _SVE.finditer(code):
+        start = match.start() - 1
+        if start % 4 == 0 and code[start] >= 0xE0:
+            return True
+    return False
+
+
+class _X86Code:
+    """The x86-64 code of a library, divided into functions by the table that it keeps for unwinding the stack."""
 
     def __init__(self, image: Elf, address: int, code: bytes) -> None:
         self._image = image
         self._address = address
         self._code = code
 
-    def have(self, pattern: re.Pattern[bytes], count: int) -> bool:
-        """Say whether at least `count` instructions begin with some bytes."""
-        candidates = (match.start() for match in islice(pattern.finditer(self._code), _MOST_CANDIDATES))
-        return len(list(islice(filter(self._instruction_begins_at, candidates), count))) == count
+    def newest_instruction_set(self) -> str | None:
+        """Return the newest vector instruction set that the code uses, or None."""
+        for name, pattern in _X86_SETS.items():
+            if self.has_instructions(pattern, 1):
+                return name
+        return None
+
+    def has_instructions(self, pattern: re.Pattern[bytes], count: int) -> bool:
+        """Return whether at least `count` instructions begin with bytes that match a pattern."""
+        found = 0
+        for match in islice(pattern.finditer(self._code), _MAX_CANDIDATES):
+            if self._instruction_begins_at(match.start()):
+                found += 1
+                if found == count:
+                    return True
+        return False
 
     @cached_property
-    def _starts(self) -> list[int]:
-        """Return the offset of each function in the code, in order."""
-        header = next((section for section in self._image.sections if section.name == ".eh_frame_hdr"), None)
+    def _function_offsets(self) -> list[int]:
+        """The offset of each function in the code, in order."""
+        header = self._image.find_section(".eh_frame_hdr")
         table = self._image.contents(".eh_frame_hdr")
         if header is None or not table.startswith(_FUNCTION_TABLE):
             return []
-        rows = table[12 : 12 + (len(table) - 12) // 8 * 8]
+
+        # After a header of 12 bytes, each row of 8 begins with a function's address relative to the section.
+        row_count = (len(table) - 12) // 8
+        rows = table[12 : 12 + row_count * 8]
         return [header.address + start - self._address for start, _ in struct.iter_unpack("<ii", rows)]
 
     def _instruction_begins_at(self, offset: int) -> bool:
+        """Return whether an instruction begins at an offset, by disassembling its function up to there."""
         import capstone
 
-        index = bisect_right(self._starts, offset)
-        function = self._starts[index - 1] if index else -1
-        if function < 0 or offset - function > _LONGEST_FUNCTION:
+        index = bisect_right(self._function_offsets, offset)
+        if index == 0:
             return False
+        function_start = self._function_offsets[index - 1]
+        if function_start < 0 or offset - function_start > _LONGEST_FUNCTION:
+            return False
+
         decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
-        before = decoder.disasm_lite(self._code[function:offset], 0)
-        return function + sum(size for _, size, _, _ in before) == offset
+        instructions = decoder.disasm_lite(self._code[function_start:offset], 0)
+        return function_start + sum(size for _, size, _, _ in instructions) == offset

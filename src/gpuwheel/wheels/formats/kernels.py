@@ -15,7 +15,7 @@ _CUB_PLACEHOLDER = re.compile(r"_ZN\w*3cub\w*11EmptyKernelIvEEvv")
 def read_kernels(
     binary: Binary, window: FileWindow, container: Container, targets: Collection[Target]
 ) -> dict[Target, Kernels]:
-    """Return the kernels that one container of a binary holds for some of its targets."""
+    """Return the kernels in one container of a binary, for each of the given targets."""
     part = window.part(container.offset, container.size)
     if binary.format == "cubin":
         found = {container.code[0].target: cubin.cubin_kernels(part)}
@@ -23,19 +23,24 @@ def read_kernels(
         found = {container.code[0].target: cubin.ptx_kernels(part)}
     else:
         found = fatbin.kernels_in(part, targets)
-    return {
-        target: {name: has_body for name, has_body in kernels.items() if not _CUB_PLACEHOLDER.fullmatch(name)}
-        for target, kernels in found.items()
-    }
+    return {target: _without_cub_placeholder(kernels) for target, kernels in found.items()}
+
+
+def _without_cub_placeholder(kernels: Kernels) -> Kernels:
+    return {name: has_body for name, has_body in kernels.items() if not _CUB_PLACEHOLDER.fullmatch(name)}
 
 
 def loaded_code(binary: Binary, capability: int | None) -> list[tuple[Container, set[Target]]]:
-    """Return the containers that a GPU would load, each with the code that it would take. None stands for any GPU."""
+    """Return the containers that a GPU would load, each with the targets that the driver would take from it.
+
+    A `capability` of None stands for any GPU, and selects all targets.
+    """
     loaded = []
     for container in binary.containers:
         targets = _chosen_targets(container, capability)
         if container.has_kernels and targets:
             loaded.append((container, targets))
+
     # The inputs of a device link count only where its result does not fit, and the driver links them again.
     if any(container.role == "linked" for container, _ in loaded):
         return [(container, targets) for container, targets in loaded if container.role != "relocatable"]
@@ -43,7 +48,7 @@ def loaded_code(binary: Binary, capability: int | None) -> list[tuple[Container,
 
 
 def _chosen_targets(container: Container, capability: int | None) -> set[Target]:
-    """Choose as the driver does: the newest machine code that runs on the GPU, or else the newest PTX."""
+    """Return the target that the driver would choose: the newest machine code that runs, or else the newest PTX."""
     targets = {code.target for code in container.code}
     if capability is None:
         return targets

@@ -1,4 +1,4 @@
-"""What the readers find in a binary."""
+"""The types that describe a binary: its host code, and its device code for each vendor."""
 
 import re
 from collections import Counter
@@ -20,11 +20,13 @@ Kernels = dict[str, bool]
 
 
 class MalformedError(GpuwheelError):
-    """A file is not what its own headers say, or is past a limit."""
+    """Raised for a file that is not what its own headers say, or that exceeds a limit."""
 
 
 @dataclass(frozen=True)
 class Section:
+    """A section of an ELF or PE file: where it lies in the file, and the address at which it is loaded."""
+
     name: str
     offset: int
     size: int
@@ -33,7 +35,7 @@ class Section:
 
 @dataclass(frozen=True, slots=True)
 class DeviceImage:
-    """One entry of a container."""
+    """One entry of a container: the code for a single target."""
 
     target: Target
     size: int
@@ -45,7 +47,10 @@ class DeviceImage:
 
 @dataclass(frozen=True, slots=True)
 class Container:
-    """A fatbin: normally one source file, compiled for several targets. The driver picks from each alone."""
+    """A fatbin, which is normally one source file compiled for several targets.
+
+    The driver picks a target from each container separately.
+    """
 
     offset: int
     size: int
@@ -54,13 +59,16 @@ class Container:
     role: Literal["plain", "relocatable", "linked", "text"] = "plain"
     """With separable compilation, the relocatable containers are the inputs of a linked one.
 
-    `text` is no fatbin, but PTX in a string, which the binary hands to the driver itself.
+    A `text` container is not a fatbin but PTX in a string, which the binary hands to the driver itself.
     """
 
 
 @dataclass(frozen=True, slots=True)
 class AlikeContainers:
-    """The containers of a binary that fare the same on every GPU. Thousands are often of a few dozen kinds."""
+    """A group of a binary's containers that have the same targets, and so get the same verdict on every GPU.
+
+    Thousands of containers often fall into a few dozen groups.
+    """
 
     example: Container
     count: int
@@ -69,6 +77,8 @@ class AlikeContainers:
 
 @dataclass(frozen=True)
 class SyclImage:
+    """One SYCL device image: SPIR-V, or code that was compiled for Intel GPUs."""
+
     size: int
     devices: tuple[str, ...] | None
     """The Intel hardware versions that it was compiled for ahead of time. None for SPIR-V."""
@@ -88,7 +98,7 @@ class HostCode:
     imports: Mapping[str, str] = field(default_factory=dict)
     """The symbols that it needs, each with its version, or with its DLL on Windows."""
     exports: frozenset[str] = frozenset()
-    """Left empty for libraries with very many."""
+    """The symbols that it defines. This is left empty for a library with very many."""
     macos_versions: Mapping[str, Version] = field(default_factory=dict)
     """The oldest macOS that it runs on, by machine."""
     passes_on_rpaths: bool = False
@@ -105,6 +115,8 @@ class HostCode:
 
 @dataclass(frozen=True)
 class Binary:
+    """A library, a program, a static archive or a file of device code, with all that was read from it."""
+
     path: str
     size: int
     format: Format
@@ -122,6 +134,7 @@ class Binary:
     problems: tuple[str, ...] = ()
     """Why part or all of it could not be read."""
     unknown_kinds: tuple[int, ...] = ()
+    """The numbers of the kinds of fatbin entries in it that gpuwheel does not know."""
 
     @property
     def name(self) -> str:
@@ -129,6 +142,7 @@ class Binary:
 
     @property
     def needed(self) -> tuple[str, ...]:
+        """The shared libraries that it links."""
         return self.host.needed if self.host else ()
 
     @property
@@ -138,6 +152,7 @@ class Binary:
 
     @property
     def has_only_ptx_text(self) -> bool:
+        """Whether all its NVIDIA kernels are PTX in string constants."""
         return {container.role for container in self.containers if container.has_kernels} == {"text"}
 
     @property
@@ -152,11 +167,12 @@ class Binary:
 
     @property
     def is_nvidia_library(self) -> bool:
+        """Whether it is named like one of NVIDIA's own libraries, such as cuBLAS."""
         return library_of(self.name) is not None or is_outside_toolkit(self.name)
 
     @cached_property
     def vendors(self) -> frozenset[Vendor]:
-        """Whose GPUs it holds kernels for."""
+        """The vendors whose GPUs it has kernels for."""
         has_kernels = {
             "fatbin": any(container.has_kernels for container in self.containers),
             "offload-bundle": any(self.amd_bundles),
@@ -166,35 +182,63 @@ class Binary:
 
     @cached_property
     def cuda_majors(self) -> frozenset[int]:
-        """The CUDA major versions that the libraries it links, and its device code, belong to."""
-        majors = {cuda_major_of(name) for name in self.needed} | {self.cuda[0] if self.cuda else None}
+        """The major versions of CUDA that its linked libraries and its device code belong to."""
+        majors = {cuda_major_of(name) for name in self.needed}
+        if self.cuda:
+            majors.add(self.cuda[0])
         return frozenset(major for major in majors if major)
 
     @cached_property
     def alike_containers(self) -> list[AlikeContainers]:
+        """Its containers, grouped by everything that a verdict depends on."""
         groups: dict[object, list[Container]] = {}
         for container in self.containers:
-            code = tuple((each.target, each.isa, each.is_zstd) for each in container.code)
-            groups.setdefault((code, container.has_kernels, container.role), []).append(container)
-        return [AlikeContainers(group[0], len(group), sum(each.size for each in group)) for group in groups.values()]
+            images = tuple((image.target, image.isa, image.is_zstd) for image in container.code)
+            groups.setdefault((images, container.has_kernels, container.role), []).append(container)
+
+        alike = []
+        for group in groups.values():
+            size = sum(container.size for container in group)
+            alike.append(AlikeContainers(group[0], len(group), size))
+        return alike
+
+    @property
+    def imports(self) -> Mapping[str, str]:
+        """The symbols that its host code needs, each with its version, or with its DLL on Windows."""
+        return self.host.imports if self.host else {}
 
     @property
     def amdgpu(self) -> list[str]:
-        return sorted({target for bundle in self.amd_bundles for target in bundle})
+        """The AMD targets that it has code for, sorted."""
+        targets: set[str] = set()
+        for bundle in self.amd_bundles:
+            targets.update(bundle)
+        return sorted(targets)
 
     @property
     def spirv(self) -> bool:
+        """Whether it has a SYCL image in SPIR-V."""
         return any(image.devices is None for image in self.sycl_images)
 
     @property
     def intel_devices(self) -> list[str]:
-        return sorted({device for image in self.sycl_images for device in image.devices or ()})
+        """The Intel hardware versions that it has compiled code for, sorted."""
+        devices: set[str] = set()
+        for image in self.sycl_images:
+            devices.update(image.devices or ())
+        return sorted(devices)
 
     def targets(self, kind: str) -> list[Target]:
-        found = {code.target for each in self.alike_containers for code in each.example.code}
-        return sorted(target for target in found if target.kind == kind)
+        """Return its sorted NVIDIA targets of one kind: `sm`, `compute` or `lto`."""
+        targets = set()
+        for group in self.alike_containers:
+            for image in group.example.code:
+                if image.target.kind == kind:
+                    targets.add(image.target)
+        return sorted(targets)
 
     def bytes_by_architecture(self) -> Counter[str]:
+        """Return how many bytes of the file the device code for each target takes."""
         sizes: Counter[str] = Counter()
         for container in self.containers:
             for code in container.code:

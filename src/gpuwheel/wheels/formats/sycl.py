@@ -1,4 +1,4 @@
-"""SYCL device images: SPIR-V, and code compiled ahead of time for Intel GPUs."""
+"""Reads SYCL device images: SPIR-V, and code that was compiled ahead of time for Intel GPUs."""
 
 import re
 import struct
@@ -21,23 +21,28 @@ _MAX_IMAGES = 20_000
 # The compiler leaves a module of under 100 bytes for each source file that has no kernel.
 _MAX_EMPTY_MODULES = 64 * 1024
 _HEADER_WORDS = 5
-_OP_ENTRY_POINT, _OP_FUNCTION = 15, 54
+_OP_ENTRY_POINT = 15
+_OP_FUNCTION = 54
 
 
 def is_section(name: str) -> bool:
+    """Return whether a section's name is that of SYCL device images."""
     return bool(_SECTION.fullmatch(name))
 
 
 def read_images(section: FileWindow) -> Iterator[SyclImage]:
+    """Yield the images in a section, decompressing those that are compressed with Zstandard."""
     offset = 0
     budget = limits.allowed_unpacked(section.size)
     for _ in range(_MAX_IMAGES):
-        if (offset := section.skip_zeros(offset)) == section.size:
+        offset = section.skip_zeros(offset)
+        if offset == section.size:
             return
         rest = section.rest(offset)
         if rest.head(len(ZSTD_MAGIC)) != ZSTD_MAGIC:
             yield from _read_uncompressed(rest)
             return
+
         inflation = Inflation(rest, zstd_decompressor(), budget)
         with tempfile.TemporaryFile() as unpacked:
             unpacked.writelines(inflation)
@@ -49,14 +54,20 @@ def read_images(section: FileWindow) -> Iterator[SyclImage]:
 
 
 def _read_uncompressed(images: FileWindow) -> Iterator[SyclImage]:
-    """SPIR-V states no length, so a run of such images counts as one, up to the first of another kind."""
-    end = _find(images, ar.MAGIC) if images.head(len(SPIRV_MAGIC)) == SPIRV_MAGIC else images.size
+    """Yield the uncompressed images in the rest of a section.
+
+    SPIR-V does not state its length, so a run of SPIR-V images counts as one, up to the first image of another kind.
+    """
+    end = images.size
+    if images.head(len(SPIRV_MAGIC)) == SPIRV_MAGIC:
+        end = _find(images, ar.MAGIC)
     yield _identify(images.part(0, end))
     if end < images.size:
         yield _identify(images.rest(end))
 
 
 def _identify(image: FileWindow) -> SyclImage:
+    """Describe one image, which is SPIR-V, an ELF file for one unnamed device, or an archive for several devices."""
     head = image.head(len(ar.MAGIC))
     if head.startswith(SPIRV_MAGIC):
         return SyclImage(image.size, None, _spirv_has_code(image))
@@ -64,29 +75,42 @@ def _identify(image: FileWindow) -> SyclImage:
         return SyclImage(image.size, (UNKNOWN_DEVICE,))
     if head != ar.MAGIC:
         raise MalformedError("a SYCL image is neither SPIR-V nor Intel GPU code")
-    # Members are named by pointer size and hardware version, such as 64.12.60.7.
-    names = (re.fullmatch(r"64\.(\d+\.\d+(?:\.\d+)?)", name) for name, _ in ar.members(image, whole=False))
-    return SyclImage(image.size, tuple(name[1] for name in names if name) or (UNKNOWN_DEVICE,))
+
+    devices = []
+    for name, _ in ar.members(image, whole=False):
+        # Members are named by pointer size and hardware version, such as 64.12.60.7.
+        if match := re.fullmatch(r"64\.(\d+\.\d+(?:\.\d+)?)", name):
+            devices.append(match[1])
+    return SyclImage(image.size, tuple(devices) or (UNKNOWN_DEVICE,))
 
 
 def _spirv_has_code(modules: FileWindow) -> bool:
+    """Return whether a run of SPIR-V modules defines any kernel or function."""
     if modules.size > _MAX_EMPTY_MODULES:
         return True
+
     words = struct.unpack_from(f"<{modules.size // 4}I", modules.head(modules.size))
-    magic, at = words[0], 0
-    while at < len(words):
-        length, opcode = divmod(words[at], 2**16)
+    magic = words[0]
+    index = 0
+    while index < len(words):
+        length, opcode = divmod(words[index], 2**16)
         if opcode in (_OP_ENTRY_POINT, _OP_FUNCTION):
             return True
-        # Zeros pad one module to the next.
-        at += _HEADER_WORDS if words[at] == magic else max(length, 1)
+        if words[index] == magic:
+            index += _HEADER_WORDS
+        else:
+            index += max(length, 1)  # The zeros that pad one module to the next have no length.
     return False
 
 
 def _find(window: FileWindow, magic: bytes) -> int:
-    offset, tail = 0, b""
+    """Return the offset of the first `magic` in a window, or the window's size if there is none."""
+    offset = 0
+    tail = b""  # The end of the previous chunk, since the magic may straddle two.
     for chunk in window.chunks():
-        if (found := (tail + chunk).find(magic)) >= 0:
-            return offset - len(tail) + found
-        offset, tail = offset + len(chunk), chunk[-len(magic) :]
+        position = (tail + chunk).find(magic)
+        if position >= 0:
+            return offset - len(tail) + position
+        offset += len(chunk)
+        tail = chunk[-len(magic) :]
     return window.size

@@ -1,6 +1,6 @@
-"""The format of wheel variants: labels in file names, `variant.json`, and an index's `NAME-VERSION-variants.json`.
+"""Reads and writes wheel variants: labels in file names, `variant.json`, and an index's `NAME-VERSION-variants.json`.
 
-It follows the drafts of PEP 825 and PEP 850, which may still change. No other module knows the format.
+The format follows the drafts of PEP 825 and PEP 850, which may still change. No other module knows it.
 """
 
 import re
@@ -17,7 +17,7 @@ FILE_NAME = "variant.json"
 NULL_LABEL = "null"
 """The label of the variant without properties, which fits every machine."""
 UV_OPTIONS = ("--preview-features", "wheel-variants")
-"""uv passes variants over without these."""
+"""The options without which uv ignores variants."""
 
 _SCHEMA = "https://variants-schema.wheelnext.dev/peps/850/v0.2.0.json"
 _NVIDIA = "nvidia"
@@ -25,7 +25,8 @@ _PROVIDER = {
     "requires": ["nvidia-variant-provider"],
     "plugin-api": "nvidia_variant_provider.plugin:NvidiaVariantPlugin",
 }
-_ARCHITECTURES, _OLDEST_CUDA = "sm_arch", "cuda_version_lower_bound"
+_ARCHITECTURES = "sm_arch"
+_OLDEST_CUDA = "cuda_version_lower_bound"
 # Before the label stand three tags, of which the first never starts with a digit, unlike a build number.
 _LABELLED = re.compile(r"([^-]+-[^-]+(?:-\d[^-]*)?-[^-\d][^-]*-[^-]+-[^-]+)-([0-9a-z_.]+)(\.whl)")
 
@@ -35,7 +36,7 @@ Properties = dict[str, dict[str, list[str]]]
 
 @dataclass(frozen=True)
 class NvidiaProperties:
-    """What a variant asks of a machine, in the terms of NVIDIA's provider."""
+    """The driver and the GPUs that a variant requires, in the terms of NVIDIA's variant provider."""
 
     oldest_cuda: Version | None = None
     """The CUDA version that the driver has to support."""
@@ -46,45 +47,63 @@ class NvidiaProperties:
 
     @classmethod
     def read(cls, properties: Properties) -> "NvidiaProperties":
-        """Return NVIDIA's part of some properties. Values that the provider never offers are left out."""
+        """Parse the `nvidia` namespace of a variant's properties. Values that the provider never offers are ignored."""
         features = properties.get(_NVIDIA, {})
-        bounds = [re.fullmatch(r"(\d{1,2})(?:\.(\d{1,2}))?", value) for value in features.get(_OLDEST_CUDA, [])]
+        bounds = []
+        for value in features.get(_OLDEST_CUDA, []):
+            if match := re.fullmatch(r"(\d{1,2})(?:\.(\d{1,2}))?", value):
+                bounds.append((int(match[1]), int(match[2] or 0)))
+
         architectures = " ".join(features.get(_ARCHITECTURES, []))
         return cls(
-            min(((int(bound[1]), int(bound[2] or 0)) for bound in bounds if bound), default=None),
-            tuple(map(int, re.findall(r"\b(\d{2,3})_real\b", architectures))),
-            tuple(map(int, re.findall(r"\b(\d{1,2})0_virtual\b", architectures))),
+            oldest_cuda=min(bounds, default=None),
+            real=tuple(map(int, re.findall(r"\b(\d{2,3})_real\b", architectures))),
+            virtual=tuple(map(int, re.findall(r"\b(\d{1,2})0_virtual\b", architectures))),
         )
 
     @property
     def names_gpus(self) -> bool:
+        """Whether the variant is restricted to certain GPUs."""
         return bool(self.real or self.virtual)
 
     def admits(self, capability: int) -> bool:
-        """Say whether an installer takes the variant for a GPU, given a driver that is new enough."""
+        """Return whether an installer takes the variant for a GPU, given a driver that is new enough."""
         major = capability // 10
-        is_named = major in self.virtual or any(each // 10 == major and each <= capability for each in self.real)
-        return is_named or not self.names_gpus
+        if not self.names_gpus or major in self.virtual:
+            return True
+        return any(real // 10 == major and real <= capability for real in self.real)
 
     def as_properties(self) -> Properties:
-        architectures = [*(f"{each}_real" for each in self.real), *(f"{each}0_virtual" for each in self.virtual)]
-        features = {_OLDEST_CUDA: [dotted(self.oldest_cuda)] if self.oldest_cuda else []}
-        features[_ARCHITECTURES] = sorted(architectures)
-        stated = {name: values for name, values in features.items() if values}
-        return {_NVIDIA: stated} if stated else {}
+        """Return these properties as `variant.json` spells them. This is the inverse of `read`."""
+        features = {}
+        if self.oldest_cuda:
+            features[_OLDEST_CUDA] = [dotted(self.oldest_cuda)]
+        if self.names_gpus:
+            real = [f"{capability}_real" for capability in self.real]
+            virtual = [f"{major}0_virtual" for major in self.virtual]
+            features[_ARCHITECTURES] = sorted(real + virtual)
+
+        if not features:
+            return {}
+        return {_NVIDIA: features}
 
 
 class _Document(msgspec.Struct):
+    """The part of `variant.json` that gpuwheel reads."""
+
     variants: dict[str, Properties]
 
 
 def split_label(file_name: str) -> tuple[str, str]:
-    """Return a wheel's file name without its label, and the label. That is empty for an ordinary wheel."""
-    labelled = _LABELLED.fullmatch(file_name)
-    return (labelled[1] + labelled[3], labelled[2]) if labelled else (file_name, "")
+    """Return a wheel's file name without its variant label, and the label, which is empty for an ordinary wheel."""
+    if match := _LABELLED.fullmatch(file_name):
+        stem, label, suffix = match.groups()
+        return stem + suffix, label
+    return file_name, ""
 
 
 def with_label(file_name: str, label: str) -> str:
+    """Return a wheel's file name with a variant label added."""
     return f"{file_name.removesuffix('.whl')}-{label}.whl"
 
 
@@ -95,7 +114,7 @@ def index_file_name(wheel_name: str) -> str:
 
 
 def encode(variants: Mapping[str, Properties]) -> bytes:
-    """Return a `variant.json` for one label, or an index's file for all."""
+    """Return the JSON that describes variants by label: a wheel's `variant.json` has one, an index's file all."""
     document = {
         "$schema": _SCHEMA,
         "default-priorities": {"namespace": [_NVIDIA]},
@@ -106,7 +125,7 @@ def encode(variants: Mapping[str, Properties]) -> bytes:
 
 
 def decode(text: str | None, label: str) -> Properties:
-    """Return the properties in the `variant.json` of a wheel with a label."""
+    """Return the properties in a wheel's `variant.json`. Raise MalformedError unless it describes just `label`."""
     if text is None:
         raise MalformedError(f"its name has the variant label {label}, but its {FILE_NAME} is missing or unreadable")
     try:
@@ -119,15 +138,22 @@ def decode(text: str | None, label: str) -> Properties:
 
 
 def index_files(wheels: Iterable[tuple[str, str | None]]) -> dict[str, bytes]:
-    """Return an index's file for each release that has variants. Each wheel is given by its name and `variant.json`."""
+    """Return the name and the contents of an index's variants file for each release that has variants.
+
+    Each wheel is given as its file name and the text of its `variant.json`.
+    """
     releases: dict[str, dict[str, Properties]] = {}
     for name, text in wheels:
-        if label := split_label(name)[1]:
-            properties = decode(text, label)
-            if releases.setdefault(index_file_name(name), {}).setdefault(label, properties) != properties:
-                raise GpuwheelError(
-                    f"has the label {label} like another wheel of its release, but asks for other GPUs or drivers",
-                    where=name,
-                    remedy="Build both from the same commit. If they differ by an override, give them the same one.",
-                )
+        _, label = split_label(name)
+        if not label:
+            continue
+
+        properties = decode(text, label)
+        release = releases.setdefault(index_file_name(name), {})
+        if release.setdefault(label, properties) != properties:
+            raise GpuwheelError(
+                f"has the label {label} like another wheel of its release, but asks for other GPUs or drivers",
+                where=name,
+                remedy="Build both from the same commit. If they differ by an override, give them the same one.",
+            )
     return {name: encode(variants) for name, variants in releases.items()}

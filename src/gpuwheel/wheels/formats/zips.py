@@ -23,7 +23,10 @@ _UTF8_NAME = 0x800
 
 
 class _BoundedFile(io.FileIO):
-    """zipfile reads a whole directory at once, and makes an object of each entry before we can count them."""
+    """A file that refuses any single read that is larger than the limit for a zip's directory.
+
+    zipfile reads the whole directory at once, and makes an object of each entry before we can count them.
+    """
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > limits.ZIP_DIRECTORY_BYTES:
@@ -32,7 +35,7 @@ class _BoundedFile(io.FileIO):
 
 
 def list_members(path: Path) -> list[zipfile.ZipInfo]:
-    """Return the members, after refusing an archive that would unpack past the limits."""
+    """Return a zip's members. Raise MalformedError if it is not a zip, or would unpack past the limits."""
     try:
         with _BoundedFile(path) as file, zipfile.ZipFile(file) as archive:
             members = archive.infolist()
@@ -54,13 +57,14 @@ def list_members(path: Path) -> list[zipfile.ZipInfo]:
 
 
 def oddities(path: Path, members: Sequence[zipfile.ZipInfo]) -> Iterator[str]:
-    """Name what the format allows, but could make two readers of a zip see different contents."""
+    """Yield the features of a zip that the format allows, but that could make two readers see different contents."""
     if any(member.flag_bits & _DATA_DESCRIPTOR for member in members):
         yield "data descriptors"
     if any(member.comment for member in members):
         yield "comments on its members"
     if min((member.header_offset for member in members), default=0) > 0:
         yield "other data before its first member"
+
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - _END_SIZE - _MAX_COMMENT))
         tail = file.read()
@@ -74,22 +78,26 @@ def member_chunks(path: Path, member: zipfile.ZipInfo) -> Iterator[bytes]:
     """Yield a member's bytes. Its length and checksum are verified at the end."""
     checksum = size = 0
     with path.open("rb", buffering=0) as file:
-        for chunk in _unverified_chunks(FileWindow(file, os.fstat(file.fileno()).st_size), member):
+        archive = FileWindow(file, os.fstat(file.fileno()).st_size)
+        for chunk in _unverified_chunks(archive, member):
             checksum = isal_zlib.crc32(chunk, checksum)
             size += len(chunk)
             yield chunk
-    if (size, checksum) != (member.file_size, member.CRC):
+    if size != member.file_size or checksum != member.CRC:
         raise MalformedError("its length or checksum in the zip is wrong")
 
 
 def _unverified_chunks(archive: FileWindow, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """Check a member's local header, and return its decompressed bytes without verifying their checksum."""
     magic, name_length, extra_length = archive.unpack(_LOCAL_HEADER, member.header_offset)
     name_at = member.header_offset + _LOCAL_HEADER_SIZE
-    name = archive.read(name_at, name_length).decode("utf-8" if member.flag_bits & _UTF8_NAME else "cp437", "replace")
+    encoding = "utf-8" if member.flag_bits & _UTF8_NAME else "cp437"
+    name = archive.read(name_at, name_length).decode(encoding, "replace")
     if magic != b"PK\x03\x04" or name != member.orig_filename:
         raise MalformedError("its header disagrees with the zip's list of members")
     if member.flag_bits & _ENCRYPTED:
         raise MalformedError("it is encrypted")
+
     data = archive.part(name_at + name_length + extra_length, member.compress_size)
     if member.compress_type == zipfile.ZIP_STORED:
         return data.chunks()
