@@ -1,10 +1,11 @@
-"""Which GPUs a whole file runs on, from the verdicts of its libraries and the role of each."""
+"""Works out which GPUs a whole file runs on, from the verdict and the role of each of its libraries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from gpuwheel.core.wording import some_of
-from gpuwheel.gpus.models import Gpu
+from gpuwheel.gpus.models import Gpu, Vendor
 from gpuwheel.wheels.audit.drivers import driver_floor
 from gpuwheel.wheels.audit.findings import is_waived
 from gpuwheel.wheels.audit.options import AuditOptions
@@ -16,78 +17,85 @@ from gpuwheel.wheels.formats.model import Binary
 
 @dataclass(frozen=True)
 class BestAlternative:
-    """The member of a group of alternatives that fares best on a GPU."""
+    """The library that runs best on a GPU, out of a group of alternatives such as builds for CUDA 12 and 13."""
 
     binary: Binary
     verdict: Verdict
-    rivals: int
+    other_count: int
+    """How many other alternatives it was chosen over."""
 
 
 class Coverage:
+    """Judges a file, and each binary in it, on any GPU that it is asked about. Verdicts are cached."""
+
     def __init__(self, contents: Contents, options: AuditOptions) -> None:
         self.options = options
         self.roles = Roles(contents, options)
         self.groups = self.roles.groups
-        # The few kernels that come with a compiler say nothing of the GPUs that it compiles for.
-        has_libraries = any(each.vendors and not each.is_loose for group in self.groups for each in group)
+        """The binaries that count for the file's verdict, in groups of alternatives."""
+
+        # The few loose kernels that come with a compiler say nothing about the GPUs that it compiles for.
+        has_libraries = any(binary.vendors and not binary.is_loose for binary in chain.from_iterable(self.groups))
         if not has_libraries and self.roles.compiler:
             self.groups = [group for group in self.groups if not group[0].is_loose]
-        self.binaries = [binary for group in self.groups for binary in group]
-        """Those that count for the verdict."""
-        self.vendors = {vendor for binary in self.binaries for vendor in binary.vendors}
-        """Whose GPUs the package has compiled kernels for."""
-        self._verdicts: dict[tuple[object, str], Verdict] = {}
-        self._of_file: dict[Gpu, Verdict] = {}
+        self.binaries = list(chain.from_iterable(self.groups))
+        """The binaries of all groups."""
+
+        self.vendors: set[Vendor] = set()
+        """The vendors whose GPUs the package has compiled kernels for."""
+        for binary in self.binaries:
+            self.vendors |= binary.vendors
+        self._binary_verdicts: dict[tuple[object, str], Verdict] = {}
+        self._file_verdicts: dict[Gpu, Verdict] = {}
 
     def of_binary(self, binary: Binary, gpu: Gpu) -> Verdict:
-        # Wheels hold thousands of loose cubins, of a handful of kinds.
-        is_simple = binary.format == "cubin" and binary.vendors and not binary.problems
-        key = (
-            (binary.containers[0].code[0].target, binary.cuda) if is_simple else id(binary),
-            gpu.architecture,
-        )
-        if key not in self._verdicts:
-            self._verdicts[key] = judge(binary, gpu, self.options.driver, is_strict=self.options.is_own_build)
-        return self._verdicts[key]
+        """Return the verdict of one binary on a GPU."""
+        identity: object = id(binary)
+        # A wheel may have thousands of loose cubins. Those with the same target and toolkit share one verdict.
+        if binary.format == "cubin" and binary.vendors and not binary.problems:
+            identity = (binary.containers[0].code[0].target, binary.cuda)
 
-    def choices(self, gpu: Gpu) -> Iterator[BestAlternative]:
+        key = (identity, gpu.architecture)
+        if key not in self._binary_verdicts:
+            self._binary_verdicts[key] = judge(binary, gpu, self.options.driver, is_strict=self.options.is_own_build)
+        return self._binary_verdicts[key]
+
+    def best_alternatives(self, gpu: Gpu) -> Iterator[BestAlternative]:
         """Yield the best member of each group that has, or may have, kernels for the GPU's vendor."""
         for group in self.groups:
             members = [binary for binary in group if gpu.vendor in binary.vendors or binary.problems]
             if members:
-                best = max(members, key=lambda binary: _merit(self.of_binary(binary, gpu), binary))
+                best = max(members, key=lambda binary: _preference(self.of_binary(binary, gpu), binary))
                 yield BestAlternative(best, self.of_binary(best, gpu), len(members) - 1)
 
     def of_file(self, gpu: Gpu) -> Verdict:
-        """Return `none` only if nothing runs, and `partial` if a library that counts does not."""
-        if gpu not in self._of_file:
-            self._of_file[gpu] = self._combine(list(self.choices(gpu)), gpu)
-        return self._of_file[gpu]
+        """Return the verdict of the whole file on a GPU.
+
+        It is `none` only if nothing runs, and `partial` if a library that counts does not.
+        """
+        if gpu not in self._file_verdicts:
+            self._file_verdicts[gpu] = self._combine(list(self.best_alternatives(gpu)), gpu)
+        return self._file_verdicts[gpu]
 
     def _combine(self, choices: Sequence[BestAlternative], gpu: Gpu) -> Verdict:
+        """Combine the verdicts of each group's best library into the verdict of the file."""
         if not choices:
             if not self.vendors and self.roles.compiler:
                 return Verdict("jit", "it compiles its kernels at run time, which an audit cannot follow")
             return Verdict("none", "nothing in it holds kernels for this vendor's GPUs")
         if all(choice.verdict.status == "none" for choice in choices):
-            return _worst(choices)
+            return _worst(choices).verdict
 
         working = [choice for choice in choices if choice.verdict.runs]
         failing = [choice for choice in choices if not choice.verdict.runs and not self._is_excused(choice, gpu)]
-        if not failing:
-            return _worst(working) if working else Verdict("native", "the kernels that do not run on it are waived")
-        worst = _worst(failing)
-        if len(choices) == 1:
-            return worst
-        culprit = next(choice.binary.name for choice in failing if choice.verdict is worst)
-        names = some_of((choice.binary.name for choice in failing), 10)
-        drivers = [choice.verdict.driver for choice in choices if choice.verdict.driver]
-        reason = f"there are kernels that do not run, in {names}"
-        reason += f": {worst.reason}" if names == culprit else f" ({culprit}: {worst.reason})"
-        return replace(worst, status="partial", reason=reason, driver=max(drivers, default=None), cured_by_driver=None)
+        if failing:
+            return _partial_verdict(choices, failing)
+        if working:
+            return _worst(working).verdict
+        return Verdict("native", "the kernels that do not run on it are waived")
 
     def _is_excused(self, choice: BestAlternative, gpu: Gpu) -> bool:
-        """Say whether a library that does not run leaves the verdict of the whole as it is."""
+        """Return whether a library may fail on a GPU: it is waived, declared optional, or for one architecture."""
         code = "gpu-unsupported" if choice.verdict.status == "none" else "gpu-partial"
         return (
             is_waived(self.options.waivers, code, choice.binary.path, gpu.name)
@@ -99,23 +107,52 @@ class Coverage:
         """Return the oldest NVIDIA driver on which the file works at all, and on those of `gpus` that it runs on."""
         needs = []
         for group in self.groups:
-            floors = [min(filter(None, map(driver_floor, group)), default=0)]
-            for gpu in gpus:
-                verdicts = (self.of_binary(binary, gpu) for binary in group)
-                floors.append(min((verdict.driver for verdict in verdicts if verdict.driver), default=0))
-            if max(floors):
-                needs.append((max(floors), group[0]))
+            if driver := self._lowest_driver_of_group(group, gpus):
+                needs.append((driver, group[0]))
+
         lowest = min((driver for driver, _ in needs), default=None)
-        # What an optional library needs beyond the others is no floor for the package.
+        # Only a required library can raise the package's minimum above what the least demanding one needs.
         higher = [driver for driver, binary in needs if driver != lowest and self.roles.of(binary) == "required"]
         return max(higher, default=lowest)
 
+    def _lowest_driver_of_group(self, group: Sequence[Binary], gpus: Sequence[Gpu]) -> int:
+        """Return the oldest driver on which some alternative loads, and some runs on each GPU. 0 means any driver."""
+        lowest = _oldest_driver(map(driver_floor, group))
+        for gpu in gpus:
+            lowest = max(lowest, _oldest_driver(self.of_binary(binary, gpu).driver for binary in group))
+        return lowest
 
-def _worst(choices: Sequence[BestAlternative]) -> Verdict:
-    verdicts = (choice.verdict for choice in choices)
-    return min(verdicts, key=lambda verdict: (RANK[verdict.status], -(verdict.driver or 0)))
+
+def _oldest_driver(drivers: Iterable[int | None]) -> int:
+    """Return the oldest of the drivers that are known, or 0 if none is."""
+    return min((driver for driver in drivers if driver), default=0)
 
 
-def _merit(verdict: Verdict, binary: Binary) -> tuple[int, int, tuple[int, int]]:
-    """Prefer what runs best, then on the oldest driver. Among failures, the newest toolkit is nearest to a cure."""
+def _partial_verdict(choices: Sequence[BestAlternative], failing: Sequence[BestAlternative]) -> Verdict:
+    """Return the verdict of a file in which some kernels run and others do not. It names the failing libraries."""
+    worst = _worst(failing)
+    if len(choices) == 1:
+        return worst.verdict
+
+    names = some_of((choice.binary.name for choice in failing), 10)
+    reason = f"there are kernels that do not run, in {names}"
+    if names == worst.binary.name:
+        reason += f": {worst.verdict.reason}"
+    else:
+        reason += f" ({worst.binary.name}: {worst.verdict.reason})"
+
+    driver = max((choice.verdict.driver for choice in choices if choice.verdict.driver), default=None)
+    return replace(worst.verdict, status="partial", reason=reason, driver=driver, cured_by_driver=None)
+
+
+def _worst(choices: Sequence[BestAlternative]) -> BestAlternative:
+    """Return the library with the worst status, and among those the one that needs the newest driver."""
+    return min(choices, key=lambda choice: (RANK[choice.verdict.status], -(choice.verdict.driver or 0)))
+
+
+def _preference(verdict: Verdict, binary: Binary) -> tuple[int, int, tuple[int, int]]:
+    """Return a sort key that prefers the best status, then the oldest driver, then the newest toolkit.
+
+    The toolkit decides among libraries that all fail, where the newest is the easiest to fix.
+    """
     return RANK[verdict.status], -(verdict.driver or 0), binary.cuda or (0, 0)

@@ -4,9 +4,11 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.audit.findings import Finding, error_if
 from gpuwheel.wheels.audit.python_code import PythonCode, starts_its_line
-from gpuwheel.wheels.formats.contents import Contents
+from gpuwheel.wheels.formats.contents import Contents, Member
+
+_SKIPPED_FOLDERS = {"test", "tests", "examples"}
 
 _NAMES = r"""(?P<names>["'][\w./-]+["'](?:\s*[,/]\s*["'][\w./-]+["'])*)"""
 _OWN_PATH = r"(?:pathlib\.)?Path\(__file__\)(?:\.resolve\(\)|\.absolute\(\))?"
@@ -15,27 +17,39 @@ _OPENS = r"(?:\bopen|CDLL|LoadLibrary|load_library)\(\s*(?:str\()?"
 _READS = r"\)\.(?:read_text|read_bytes)\("
 _WRITES = re.compile(r"""[^\n]*?,\s*(?:mode=)?["'][wax]""")
 _USES = [
+    # Matches `open(os.path.join(os.path.dirname(__file__), "name"))`.
     re.compile(rf"{_OPENS}(?:os\.path\.)?join\({_OWN_FOLDER},\s*{_NAMES}\)"),
+    # Matches `open(Path(__file__).parent / "name")`.
     re.compile(rf"{_OPENS}{_OWN_PATH}(?:\.parent\s*/\s*|\.with_name\(){_NAMES}\s*[,)]"),
+    # Matches `(Path(__file__).parent / "name").read_text()`.
     re.compile(rf"{_OWN_PATH}(?:\.parent\s*/\s*|\.with_name\(|\.parent\.joinpath\(){_NAMES}{_READS}"),
 ]
 
 
 def check_data_files(contents: Contents, code: PythonCode) -> Iterator[Finding]:
-    """Report a file that is opened by a fixed name in one expression with `__file__`. Other ways are not followed."""
+    """Report the files that a module reads from its own folder, and that are not in the wheel.
+
+    Only a fixed name in one expression with `__file__` is recognised. Other ways to build a path are not followed.
+    """
     present = {member.name for member in contents.members}
     for member in contents.members:
-        if not member.text or not {"test", "tests", "examples"}.isdisjoint(member.name.split("/")):
+        if not member.text or not _SKIPPED_FOLDERS.isdisjoint(member.name.split("/")):
             continue
-        for match in (match for pattern in _USES for match in pattern.finditer(member.text)):
+        for path, offset in _files_read_by(member):
+            if path in present or path.startswith(".."):
+                continue
+            fails_at_import = starts_its_line(member.text, offset) and member.name in code.run_at_import
+            message = f"opens {path}, which the wheel lacks"
+            remedy = "Add it to the package's data files."
+            yield Finding("file-missing", error_if(fails_at_import), message, member.name, remedy)
+
+
+def _files_read_by(module: Member) -> Iterator[tuple[str, int]]:
+    """Yield the path in the wheel of each file that a module opens to read, with the offset of that expression."""
+    folder = posixpath.dirname(module.name)
+    for pattern in _USES:
+        for match in pattern.finditer(module.text):
+            if _WRITES.match(module.text, match.end() - 1):
+                continue
             names = re.findall(r"""["']([^"']+)["']""", match["names"])
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(member.name), *names))
-            if path not in present and not path.startswith("..") and not _WRITES.match(member.text, match.end() - 1):
-                is_certain = starts_its_line(member.text, match.start()) and member.name in code.run_at_import
-                yield Finding(
-                    "file-missing",
-                    "error" if is_certain else "warning",
-                    f"opens {path}, which the wheel lacks",
-                    member.name,
-                    "Add it to the package's data files.",
-                )
+            yield posixpath.normpath(posixpath.join(folder, *names)), match.start()

@@ -34,31 +34,50 @@ _PYTHON_MINORS = (12, 13, 11, 14, 10, 15, 9, 8)
 
 @dataclass
 class DependencyContents:
-    """What some dependencies install."""
+    """The shared libraries that some dependencies install."""
 
     libraries: dict[str, list[str]] = field(default_factory=dict)
     """The paths below site-packages, by the file's name in lower case."""
     is_complete: bool = True
-    """Whether every dependency could be looked into."""
+    """Whether every dependency could be resolved and read."""
 
 
-def look_into(requirements: Sequence[Requirement], wheel: WheelMetadata, folder: Path) -> DependencyContents:
-    """List the libraries of some requirements and of theirs in turn. Wheels in `folder` count as published."""
-    brought = DependencyContents()
+def list_dependency_libraries(
+    requirements: Sequence[Requirement], wheel: WheelMetadata, folder: Path
+) -> DependencyContents:
+    """List the libraries that some requirements install, directly or not. Wheels in `folder` count as published."""
     # A URL may lead to a source tree, which uv would have to build.
-    texts = [str(each) for each in requirements if not each.url]
+    texts = [str(requirement) for requirement in requirements if not requirement.url]
+    is_complete = len(texts) == len(requirements)
+
     with progress.task("Looking into the dependencies"), ThreadPoolExecutor(_THREADS) as pool:
-        together = _resolve(texts, wheel, folder)
-        if together is None:  # One of them is missing or has no wheel. The others can still be looked into.
-            singly = pool.map(lambda text: _resolve([text], wheel, folder) or [], texts if len(texts) > 1 else [])
-            together = list({url for urls in singly for url in urls})
-            brought.is_complete = False
-        listings = list(pool.map(_libraries_at, together))
+        urls = _resolve(texts, wheel, folder)
+        if urls is None:
+            # One of them is missing or has no wheel. The others can still be resolved one by one.
+            is_complete = False
+            urls = _resolve_separately(texts, wheel, folder, pool)
+        listings = list(pool.map(_libraries_at, urls))
+
+    libraries: dict[str, list[str]] = {}
     for listing in listings:
-        for path in listing or ():
-            brought.libraries.setdefault(path.rpartition("/")[2].lower(), []).append(path)
-    brought.is_complete &= len(texts) == len(requirements) and None not in listings
-    return brought
+        if listing is None:
+            is_complete = False
+            continue
+        for path in listing:
+            libraries.setdefault(path.rpartition("/")[2].lower(), []).append(path)
+    return DependencyContents(libraries, is_complete)
+
+
+def _resolve_separately(
+    texts: Sequence[str], wheel: WheelMetadata, folder: Path, pool: ThreadPoolExecutor
+) -> list[str]:
+    """Return the URLs of the wheels for those requirements that resolve alone, after resolving them together failed."""
+    if len(texts) <= 1:
+        return []
+    urls: set[str] = set()
+    for resolved in pool.map(lambda text: _resolve([text], wheel, folder), texts):
+        urls.update(resolved or [])
+    return list(urls)
 
 
 def _resolve(texts: Sequence[str], wheel: WheelMetadata, folder: Path) -> list[str] | None:
@@ -72,31 +91,50 @@ def _resolve(texts: Sequence[str], wheel: WheelMetadata, folder: Path) -> list[s
             answer = process.capture(command, env=uv_environment() | {"UV_HTTP_RETRIES": "1"}, cwd=Path(scratch))
         except process.CommandError:
             return None
-        wheels = [
-            package["wheels"][0] for package in tomllib.loads(answer).get("packages", ()) if package.get("wheels")
-        ]
-        return [each.get("url") or Path(scratch, each["path"]).resolve().as_uri() for each in wheels]
+
+        urls = []
+        for package in tomllib.loads(answer).get("packages", ()):
+            if package.get("wheels"):
+                first = package["wheels"][0]
+                urls.append(first.get("url") or Path(scratch, first["path"]).resolve().as_uri())
+        return urls
 
 
 def _python_for(wheel: WheelMetadata) -> str:
-    """Choose a Python that installs the wheel."""
-    tags = wheel.name.tags if wheel.name else frozenset()
-    fixed = {
-        int(tag.interpreter[3:]) for tag in tags if tag.abi != "abi3" and re.fullmatch(r"cp3\d\d?", tag.interpreter)
-    }
-    minors = [minor for minor in _PYTHON_MINORS if wheel.requires_python.contains(f"3.{minor}.99")]
-    return f"3.{max(fixed) if fixed else next(iter(minors), _PYTHON_MINORS[0])}"
+    """Return a Python version that can install the wheel: the newest that it is tagged for, or else a common one."""
+    tagged_minors = []
+    if wheel.name:
+        for tag in wheel.name.tags:
+            if tag.abi != "abi3" and re.fullmatch(r"cp3\d\d?", tag.interpreter):
+                tagged_minors.append(int(tag.interpreter.removeprefix("cp3")))
+    if tagged_minors:
+        return f"3.{max(tagged_minors)}"
+
+    for minor in _PYTHON_MINORS:
+        if wheel.requires_python.contains(f"3.{minor}.99"):
+            return f"3.{minor}"
+    return f"3.{_PYTHON_MINORS[0]}"
 
 
 def _platform_options(wheel: WheelMetadata) -> list[str]:
-    """Name the newest system of the wheel's kind, since a dependency may ask for a newer one than the wheel does."""
-    tag = wheel.name.platforms[0] if wheel.name else "any"
-    machine = "aarch64" if tag.endswith(("aarch64", "arm64")) else "x86_64"
-    return ["--python-platform", f"{machine}-pc-windows-msvc" if tag.startswith("win") else f"{machine}-manylinux_2_40"]
+    """Return the options that make uv resolve for the wheel's platform.
+
+    They name the newest manylinux, since a dependency may ask for a newer one than the wheel does.
+    """
+    tag = "any"
+    if wheel.name:
+        tag = wheel.name.platforms[0]
+    machine = "x86_64"
+    if tag.endswith(("aarch64", "arm64")):
+        machine = "aarch64"
+
+    if tag.startswith("win"):
+        return ["--python-platform", f"{machine}-pc-windows-msvc"]
+    return ["--python-platform", f"{machine}-manylinux_2_40"]
 
 
 def _libraries_at(url: str) -> list[str] | None:
-    """Return the paths of a wheel's shared libraries, or None if it cannot be read. Those of an index are cached."""
+    """Return the paths of a wheel's shared libraries, or None if it cannot be read. Remote lists are cached."""
     parts = urlsplit(url)
     if parts.path.endswith("-any.whl"):
         return []
@@ -114,12 +152,16 @@ def _libraries_at(url: str) -> list[str] | None:
 
 
 def _libraries_in(file: Any) -> list[str]:
+    """Return the installed paths of the shared libraries in a wheel, which is given as a path or a file object."""
     with zipfile.ZipFile(file) as archive:
         return [installed_path(name) for name in archive.namelist() if has_binary_name(name)]
 
 
 class _RemoteFile(io.RawIOBase):
-    """The end of a file on a server, which grows towards the start as far as it is read."""
+    """A file on a server, of which only the end is downloaded, as far back as it is read.
+
+    That is enough for zipfile to list the members, since a zip's directory comes last.
+    """
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -130,23 +172,37 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        """Move the position, without downloading anything."""
+        if whence == io.SEEK_CUR:
+            offset += self._position
+        elif whence == io.SEEK_END:
+            offset += self._size
+        self._position = max(0, offset)
         return self._position
 
     def read(self, size: int = -1, /) -> bytes:
+        """Read from the current position, first downloading more of the end if the position lies before it."""
         from_end = self._size - self._position
         if from_end > len(self._tail):
             self._tail, _ = self._fetch(from_end)
         data = self._tail[len(self._tail) - from_end :]
-        data = data if size < 0 else data[:size]
+        if size >= 0:
+            data = data[:size]
         self._position += len(data)
         return data
 
     def _fetch(self, length: int) -> tuple[bytes, int]:
-        """Return the last bytes and the whole size. A server that knows no ranges sends it all, if it is small."""
+        """Download the last `length` bytes, and return them with the size of the whole file.
+
+        A server that does not support ranges sends the whole file, which is accepted if it is small.
+        """
         with web.opened(self._url, {"Range": f"bytes=-{length}"}) as response:
             sent = web.length_of(response)
             if sent is None or sent > limits.ZIP_DIRECTORY_BYTES:
                 raise OSError("the server does not send parts of a file")
-            whole = response.headers.get("Content-Range", "").rpartition("/")[2]
-            return b"".join(web.chunks_of(response)), int(whole) if whole.isdecimal() else sent
+
+            data = b"".join(web.chunks_of(response))
+            total = response.headers.get("Content-Range", "").rpartition("/")[2]
+            if total.isdecimal():
+                return data, int(total)
+            return data, sent

@@ -10,38 +10,50 @@ from gpuwheel.wheels.formats.model import AlikeContainers, Binary
 
 
 def picks_by_architecture(binary: Binary) -> bool:
-    """Say whether a library has containers for at least two sets of architectures that do not overlap.
+    """Return whether a library seems to choose among its kernels by the GPU's architecture.
 
-    One source file that was compiled with other flags than the rest does not look like that.
+    That takes containers for at least three different sets of architectures, two of which do not overlap. One source
+    file that was compiled with other flags than the rest does not look like that.
     """
     if binary.is_nvidia_library:
         return True
-    kinds = {_capabilities(each) for each in _kinds(binary) if not _is_specific(each)}
-    has_disjoint_kinds = any(one.isdisjoint(other) for one, other in combinations(kinds, 2))
-    return has_disjoint_kinds and len({_capabilities(each) for each in _kinds(binary)}) >= 3
+
+    groups = _groups_with_machine_code(binary)
+    all_sets = {_capabilities(group) for group in groups}
+    general_sets = {_capabilities(group) for group in groups if not _is_specific(group)}
+    has_disjoint_sets = any(one.isdisjoint(other) for one, other in combinations(general_sets, 2))
+    return has_disjoint_sets and len(all_sets) >= 3
 
 
-def general_kinds(binary: Binary) -> Sequence[AlikeContainers]:
+def general_containers(binary: Binary) -> Sequence[AlikeContainers]:
     """Return the containers that a library needs on every GPU: those that were compiled for its usual architectures.
 
-    The usual list is the longest in NVIDIA's libraries. Others may have linked those statically, so there it is the
-    list of three or more with the most code. There may be no list of several architectures.
+    In NVIDIA's libraries, the usual list of architectures is the longest one. Other libraries may have linked those
+    statically, so there it is the list of three or more with the most code. The result is empty if no container is
+    for several architectures.
     """
-    wide = [each for each in _kinds(binary) if len(_capabilities(each)) > 1 and not _is_specific(each)]
-    if not wide:
+    candidates = []
+    for group in _groups_with_machine_code(binary):
+        if len(_capabilities(group)) > 1 and not _is_specific(group):
+            candidates.append(group)
+    if not candidates:
         return []
-    enough = 100 if binary.is_nvidia_library else 3
-    usual = _capabilities(max(wide, key=lambda each: (min(len(_capabilities(each)), enough), each.size)))
-    return [each for each in wide if _capabilities(each) == usual]
+
+    long_enough = 100 if binary.is_nvidia_library else 3
+    most_usual = max(candidates, key=lambda group: (min(len(_capabilities(group)), long_enough), group.size))
+    usual_capabilities = _capabilities(most_usual)
+    return [group for group in candidates if _capabilities(group) == usual_capabilities]
 
 
-def _kinds(binary: Binary) -> list[AlikeContainers]:
-    return [each for each in binary.alike_containers if each.example.has_kernels and _capabilities(each)]
+def _groups_with_machine_code(binary: Binary) -> list[AlikeContainers]:
+    return [group for group in binary.alike_containers if group.example.has_kernels and _capabilities(group)]
 
 
-def _capabilities(kind: AlikeContainers) -> frozenset[int]:
-    return frozenset(code.target.capability for code in kind.example.code if code.target.kind == "sm")
+def _capabilities(group: AlikeContainers) -> frozenset[int]:
+    """Return the compute capabilities that a group of containers has machine code for."""
+    return frozenset(image.target.capability for image in group.example.code if image.target.kind == "sm")
 
 
-def _is_specific(kind: AlikeContainers) -> bool:
-    return all(code.target.suffix for code in kind.example.code)
+def _is_specific(group: AlikeContainers) -> bool:
+    """Return whether a group of containers has only `a` and `f` targets, such as `sm_90a`."""
+    return all(image.target.suffix for image in group.example.code)

@@ -1,4 +1,4 @@
-"""Findings, and how waivers apply to them."""
+"""Defines the findings that checks report, and applies the user's waivers to them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +13,8 @@ Severity = Literal["error", "warning", "note"]
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem or remark about a file, with a code by which users can waive it."""
+
     code: FindingCode | FrameworkCode
     severity: Severity
     message: str
@@ -26,27 +28,40 @@ class Finding:
     """What somebody can do who only installs the wheel."""
 
 
+def error_if(is_error: bool) -> Severity:
+    """Return the severity `error` if a condition is true, and `warning` otherwise."""
+    return "error" if is_error else "warning"
+
+
 def settle(findings: Iterable[Finding], waivers: Sequence[str]) -> tuple[Finding, ...]:
-    """Apply waivers, and put the gravest findings first."""
-    settled = (
-        replace(finding, severity="note", waived=True)
-        if is_waived(waivers, finding.code, finding.binary, finding.gpu)
-        else finding
-        for finding in dict.fromkeys(findings)
-    )
-    return tuple(sorted(settled, key=lambda finding: get_args(Severity).index(finding.severity)))
+    """Return the findings as a report lists them: without duplicates, waived ones as notes, and errors first."""
+    settled = []
+    for finding in dict.fromkeys(findings):
+        if is_waived(waivers, finding.code, finding.binary, finding.gpu):
+            settled.append(replace(finding, severity="note", waived=True))
+        else:
+            settled.append(finding)
+
+    severities = get_args(Severity)
+    return tuple(sorted(settled, key=lambda finding: severities.index(finding.severity)))
 
 
 def matches_glob(name: str, glob: str) -> bool:
-    """Users' globs ignore letter case on every system, as Windows does with the names of DLLs."""
+    """Return whether a name matches a user's glob. Case is ignored on every system, as Windows does for DLLs."""
     return fnmatchcase(name.lower(), glob.lower())
 
 
 def is_waived(waivers: Sequence[str], code: str, binary: str | None, gpu: str | None) -> bool:
-    """Say whether a waiver covers a finding of some code about a binary and a GPU."""
-    subjects = list(filter(None, [binary, (binary or "").rpartition("/")[2], gpu]))
+    """Return whether a waiver covers a finding.
+
+    A waiver is `CODE` or `CODE:GLOB`. The glob may match the binary's path, its file name, or the GPU's name.
+    """
+    file_name = (binary or "").rpartition("/")[2]
+    subjects = [subject for subject in (binary, file_name, gpu) if subject]
     for waiver in waivers:
-        waived_code, _, pattern = waiver.partition(":")
-        if waived_code == code and (not pattern or any(matches_glob(each, pattern) for each in subjects)):
+        waived_code, _, glob = waiver.partition(":")
+        if waived_code != code:
+            continue
+        if not glob or any(matches_glob(subject, glob) for subject in subjects):
             return True
     return False

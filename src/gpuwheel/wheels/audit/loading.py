@@ -1,4 +1,4 @@
-"""Checks for what makes the loader refuse a library, or the processor stop it, on a system that the tag allows."""
+"""Checks for faults that keep an ELF library from loading or running on a system that the wheel's tag allows."""
 
 import ctypes
 import platform
@@ -8,7 +8,7 @@ from functools import cache
 
 from gpuwheel.core.wording import size_text, some_of
 from gpuwheel.gpus.libraries import is_driver, library_of
-from gpuwheel.wheels.audit.findings import Finding
+from gpuwheel.wheels.audit.findings import Finding, error_if
 from gpuwheel.wheels.audit.roles import Roles
 from gpuwheel.wheels.formats.contents import Contents
 from gpuwheel.wheels.formats.demangling import demangle
@@ -37,8 +37,11 @@ _SHARES_SYMBOLS = re.compile(r"RTLD_GLOBAL|load_op_library")
 
 
 def check_loading(contents: Contents, roles: Roles, *, is_own_build: bool) -> Iterator[Finding]:
-    libraries = [(each, each.host) for each in contents.binaries if each.format == "elf" and each.host]
-    for binary, host in libraries:
+    """Report the ELF libraries and programs that the loader would refuse, or that some processors could not run."""
+    for binary in contents.binaries:
+        host = binary.host
+        if binary.format != "elf" or host is None:
+            continue
         yield from _check_pages(binary, host)
         yield from _check_instructions(binary, host, is_own_build=is_own_build)
         if not host.is_program:
@@ -47,7 +50,8 @@ def check_loading(contents: Contents, roles: Roles, *, is_own_build: bool) -> It
 
 
 def _check_dlopen(binary: Binary, host: HostCode) -> Iterator[Finding]:
-    if host.has_executable_stack and host.needed + tuple(host.exports):
+    """Report a library that `dlopen` refuses, because of an executable stack or too much static TLS."""
+    if host.has_executable_stack and (host.needed or host.exports):
         yield Finding(
             "executable-stack",
             "error",
@@ -56,6 +60,7 @@ def _check_dlopen(binary: Binary, host: HostCode) -> Iterator[Finding]:
             "Link with -Wl,-z,noexecstack.",
             workaround="Run patchelf --clear-execstack on the installed file.",
         )
+
     if host.static_tls > _STATIC_TLS_RESERVE:
         yield Finding(
             "static-tls",
@@ -69,6 +74,7 @@ def _check_dlopen(binary: Binary, host: HostCode) -> Iterator[Finding]:
 
 
 def _check_pages(binary: Binary, host: HostCode) -> Iterator[Finding]:
+    """Report a binary whose segments are aligned for smaller memory pages than systems with its processor may have."""
     wanted = _PAGE_SIZES.get(host.machines[0], _USUAL_PAGE_SIZE)
     if host.page_size and host.page_size < wanted:
         yield Finding(
@@ -83,12 +89,13 @@ def _check_pages(binary: Binary, host: HostCode) -> Iterator[Finding]:
 
 
 def _check_instructions(binary: Binary, host: HostCode, *, is_own_build: bool) -> Iterator[Finding]:
+    """Report a binary that uses vector instructions without testing for them, unless its path says that it does."""
     if host.instructions and not _NAMED_FOR_PROCESSOR.search(binary.path):
         # Nearly every processor beside a GPU has AVX, and somebody else's wheel may count on that.
         is_common = host.instructions == "AVX" and not is_own_build
         yield Finding(
             "cpu-instructions",
-            "warning" if is_common else "error",
+            error_if(not is_common),
             f"has {host.instructions} instructions, and never asks whether the processor has them; "
             'one that does not stops with "Illegal instruction"',
             binary.path,
@@ -99,64 +106,84 @@ def _check_instructions(binary: Binary, host: HostCode, *, is_own_build: bool) -
 
 
 def _check_symbols(binary: Binary, host: HostCode, contents: Contents, roles: Roles) -> Iterator[Finding]:
-    """Report the symbols that nothing defines, as far as all that could define them is known."""
-    wanted = [name for name, version in host.imports.items() if not version and not _PYTHON_SYMBOL.match(name)]
-    hosts = [each.host for each in contents.binaries if each.host]
-    lost = [name for name in wanted if not any(name in each.exports for each in hosts)]
-    if unlinked := list(filter(_DEVICE_LINK_SYMBOL.match, lost)):
+    """Report the imported symbols that nothing defines, where all the libraries that could define them are known."""
+    unversioned = [name for name, version in host.imports.items() if not version and not _PYTHON_SYMBOL.match(name)]
+    hosts = [other.host for other in contents.binaries if other.host]
+    undefined = [name for name in unversioned if not _is_exported(name, hosts)]
+    if not undefined:
+        return
+
+    unlinked = [name for name in undefined if _DEVICE_LINK_SYMBOL.match(name)]
+    if unlinked:
         remedy = "It was compiled with -rdc=true and no device link. Link it with nvcc, or add nvcc -dlink's object."
-        yield _undefined(binary, unlinked, remedy)
+        yield _undefined_finding(binary, unlinked, remedy)
         return
 
     # A file alone does not show what is loaded before it, and the exports of a very large library are not kept.
-    knows_all_exports = contents.wheel is not None and all(each.exports for each in hosts if each.soname)
-    if lost and knows_all_exports:
-        lost = _not_defined_outside(lost, _outside_libraries(binary, contents))
-        if lost and not roles.code.has(_SHARES_SYMBOLS):
-            remedy = "Link the library or the source file that defines them. -Wl,-z,defs finds more."
-            yield _undefined(binary, lost, remedy)
+    knows_all_exports = contents.wheel is not None and all(other.exports for other in hosts if other.soname)
+    if not knows_all_exports:
+        return
+    undefined = _not_defined_outside(undefined, _outside_libraries(binary, contents))
+    if undefined and not roles.code.has(_SHARES_SYMBOLS):
+        remedy = "Link the library or the source file that defines them. -Wl,-z,defs finds more."
+        yield _undefined_finding(binary, undefined, remedy)
+
+
+def _is_exported(symbol: str, hosts: list[HostCode]) -> bool:
+    """Return whether any of some binaries exports a symbol."""
+    for host in hosts:
+        if symbol in host.exports:
+            return True
+    return False
 
 
 def _not_defined_outside(symbols: list[str], libraries: set[str]) -> list[str]:
     """Return the symbols that are sure not to be in some libraries, nor in any that a Python process has anyway."""
-    of_cuda = {name for name in libraries if is_driver(name) or library_of(name)}
-    of_frameworks = set(filter(is_framework_library, libraries))
-    if libraries - of_cuda - of_frameworks or platform.libc_ver()[0] != "glibc":
+    cuda_libraries = {name for name in libraries if is_driver(name) or library_of(name)}
+    framework_libraries = {name for name in libraries if is_framework_library(name)}
+    # An unknown library could define anything, and without glibc here there is no C library to ask.
+    if libraries - cuda_libraries - framework_libraries or platform.libc_ver()[0] != "glibc":
         return []
-    lost = [name for name in symbols if not _is_of_framework(name) and not _is_in_c_library(name)]
-    if of_frameworks:
-        lost = list(filter(_GLOBAL_FUNCTION.match, lost))
-    if of_cuda:
-        lost = [name for name in lost if not _CUDA_SYMBOL.match(name)]
-    return lost
+
+    undefined = [name for name in symbols if not _is_of_framework(name) and not _is_in_c_library(name)]
+    if framework_libraries:
+        undefined = [name for name in undefined if _GLOBAL_FUNCTION.match(name)]
+    if cuda_libraries:
+        undefined = [name for name in undefined if not _CUDA_SYMBOL.match(name)]
+    return undefined
 
 
 def _is_of_framework(symbol: str) -> bool:
-    """A module may count on a framework that is in the process already, and not link it."""
-    return any(each.name in symbol or each.is_unstable_symbol(symbol) for each in FRAMEWORKS.values())
+    """Return whether a symbol looks like a framework's. A module may use one that is loaded, without linking it."""
+    return any(framework.name in symbol or framework.is_unstable_symbol(symbol) for framework in FRAMEWORKS.values())
 
 
-def _undefined(binary: Binary, symbols: list[str], remedy: str) -> Finding:
+def _undefined_finding(binary: Binary, symbols: list[str], remedy: str) -> Finding:
     names = some_of((name[:80] for name in demangle(symbols)), 3)
     message = f'uses {names}, which nothing defines; loading it fails with "undefined symbol"'
     return Finding("symbol-undefined", "error", message, binary.path, remedy)
 
 
 def _outside_libraries(binary: Binary, contents: Contents) -> set[str]:
-    """Return what a binary and its bundled libraries link from elsewhere, apart from the C and C++ runtimes."""
-    bundled = {each.name: each for each in contents.binaries}
+    """Return what a binary and its bundled libraries link from outside the wheel, apart from the C and C++ runtimes."""
+    bundled = {other.name: other for other in contents.binaries}
     needed: set[str] = set()
-    waiting = list(binary.needed)
-    while waiting:
-        name = waiting.pop()
-        if name not in needed:
-            needed.add(name)
-            waiting += bundled[name].needed if name in bundled else ()
+    pending = list(binary.needed)
+    while pending:
+        name = pending.pop()
+        if name in needed:
+            continue
+        needed.add(name)
+        if name in bundled:
+            pending += bundled[name].needed
     return {name for name in needed if name not in bundled and not _VERSIONED.fullmatch(name)}
 
 
 def _is_in_c_library(symbol: str) -> bool:
-    """Ask this machine's own C library, since a symbol that is used without linking it has no version to tell by."""
+    """Return whether the running system's C library defines a symbol.
+
+    A symbol that is used without linking the C library has no version that would tell where it comes from.
+    """
     return any(hasattr(library, symbol) for library in _c_libraries())
 
 

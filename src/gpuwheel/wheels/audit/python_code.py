@@ -1,4 +1,4 @@
-"""What a package's Python code says about its binaries. The code is searched as text, and never parsed or run.
+"""Finds out how a package's Python code loads its binaries. The code is searched as text, and never parsed or run.
 
 A statement that starts in the first column runs whenever its module is imported. An indented one is in a function,
 a `try` or an `if`, and is taken to run only on demand.
@@ -23,7 +23,7 @@ _LOADS_LIBRARIES = re.compile(r"CDLL|LoadLibrary|load_library|dlopen|pathfinder|
 
 
 class PythonCode:
-    """The modules of a wheel or a folder. They are read when the first question is asked."""
+    """The Python modules of a wheel or a folder. They are read only when they are first needed."""
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
@@ -38,56 +38,74 @@ class PythonCode:
     def run_at_import(self) -> set[str]:
         """The paths of the modules that importing the top-level packages is sure to run."""
         paths = {_module_of(path): path for path in self.sources}
-        # A package below a namespace package is at the top as well.
-        waiting = [module for module in paths if "." not in module]
-        waiting += [name for name, path in paths.items() if _is_package(path) and paths.keys().isdisjoint(_above(name))]
+        pending = []
+        for module, path in paths.items():
+            # A package below a namespace package is at the top as well.
+            if "." not in module or (_is_package(path) and paths.keys().isdisjoint(_parent_packages(module))):
+                pending.append(module)
+
         reached = set()
-        while waiting:
-            path = paths.get(waiting.pop())
-            if path and path not in reached:
-                reached.add(path)
-                for module, is_certain in _imports(path, self.sources[path]):
-                    waiting += [module, *_above(module)] if is_certain else []
+        while pending:
+            module_path = paths.get(pending.pop())
+            if not module_path or module_path in reached:
+                continue
+            reached.add(module_path)
+            for module, is_unconditional in _imports(module_path, self.sources[module_path]):
+                if is_unconditional:
+                    pending += [module, *_parent_packages(module)]
         return reached
 
     def loads_at_import(self, binary: Binary) -> bool:
-        return any(is_certain and path in self.run_at_import for path, is_certain in self._uses(binary))
+        """Return whether importing the package is sure to load a binary."""
+        return any(is_unconditional and path in self.run_at_import for path, is_unconditional in self._uses(binary))
 
     def uses(self, binary: Binary) -> bool:
-        """Say whether any module imports a binary or names it."""
+        """Return whether any module imports a binary or names it."""
         return any(self._uses(binary))
 
     def has(self, pattern: re.Pattern[str]) -> bool:
+        """Return whether the text of any module matches a pattern."""
         return any(map(pattern.search, self.sources.values()))
 
     def may_preload(self, library: str, *other_words: str) -> bool:
-        """Say whether a module that loads libraries by hand names this one, or has one of some other words."""
-        words = [library.partition(".so")[0].removeprefix("lib").rstrip(digits) or library, *other_words]
-        loaders = filter(_LOADS_LIBRARIES.search, self.sources.values())
-        return any(any(word in text for word in words) or any(_globs_for(library, text)) for text in loaders)
+        """Return whether a module that loads libraries itself, as with ctypes, mentions a library or another word."""
+        stem = library.partition(".so")[0].removeprefix("lib").rstrip(digits)
+        words = [stem or library, *other_words]
+        for text in self.sources.values():
+            if not _LOADS_LIBRARIES.search(text):
+                continue
+            if any(word in text for word in words) or any(_matching_globs(library, text)):
+                return True
+        return False
 
     def _uses(self, binary: Binary) -> Iterator[tuple[str, bool]]:
-        """Yield the path of each module that imports or names a binary, with whether it does so in every case."""
-        stem = binary.name.partition(".")[0]
+        """Yield the path of each module that imports or names a binary, with whether it does so unconditionally."""
         module = _module_of(binary.path)
-        # A number at the end of the name may be filled in at run time.
+        stem = binary.name.partition(".")[0]
+        # A number at the end of the name may be filled in at run time, as in f"libfoo{version}.so".
         word = stem.removeprefix("lib").rstrip(digits) or stem
-        ending = rf"(?:{re.escape(stem.rpartition(word)[2])}|\{{\w*\}})"
+        number = stem.rpartition(word)[2]
+        ending = rf"(?:{re.escape(number)}|\{{\w*\}})"
         in_a_string = re.compile(rf"""["'./](?:lib)?{re.escape(word)}{ending}(?:\.so\b|\.dll\b|["'])""")
+
         for path, text in self.sources.items():
-            offsets = list(_globs_for(binary.name, text))
+            offsets = list(_matching_globs(binary.name, text))
             if word in text:
                 offsets += [match.start() for match in in_a_string.finditer(text)]
-                yield from ((path, is_certain) for name, is_certain in _imports(path, text) if name == module)
-            yield from ((path, starts_its_line(text, offset)) for offset in offsets)
+                for name, is_unconditional in _imports(path, text):
+                    if name == module:
+                        yield path, is_unconditional
+            for offset in offsets:
+                yield path, starts_its_line(text, offset)
 
 
 def starts_its_line(text: str, offset: int) -> bool:
-    """Say whether the line at an offset is code that begins in the first column."""
-    return text[text.rfind("\n", 0, offset) + 1] not in " \t#"
+    """Return whether the line that contains an offset is code that begins in the first column."""
+    line_start = text.rfind("\n", 0, offset) + 1
+    return text[line_start] not in " \t#"
 
 
-def _globs_for(file_name: str, text: str) -> Iterator[int]:
+def _matching_globs(file_name: str, text: str) -> Iterator[int]:
     """Yield the offset of each string such as "_C*.so" that matches a library's name."""
     if "*" in text and (".so" in text or ".dll" in text or ".pyd" in text):
         for match in _LIBRARY_GLOB.finditer(text):
@@ -96,20 +114,32 @@ def _globs_for(file_name: str, text: str) -> Iterator[int]:
 
 
 def _imports(path: str, text: str) -> Iterator[tuple[str, bool]]:
-    """Yield the full name of all that a module imports, with whether it does so in every case."""
+    """Yield the absolute name of everything that a module imports, with whether it does so unconditionally."""
     folders = installed_path(path).split("/")[:-1]
     for match in _IMPORT.finditer(text):
         names = re.findall(r"[\w.]+", _COMMENT_OR_ALIAS.sub("", match["names"]))
-        if source := match["source"]:
-            relative = source.lstrip(".")
-            dots = len(source) - len(relative)
-            base = folders[: len(folders) - dots + 1] if dots else []
-            package = ".".join(filter(None, [*base, relative]))
-            names = [package, *(f"{package}.{name}" for name in names)]
-        yield from ((name, not match["indent"]) for name in names)
+        is_unconditional = not match["indent"]
+        prefix = ""
+        if match["source"]:
+            package = _absolute_name(match["source"], folders)
+            yield package, is_unconditional
+            prefix = f"{package}."
+        for name in names:
+            yield prefix + name, is_unconditional
+
+
+def _absolute_name(source: str, folders: list[str]) -> str:
+    """Return the absolute name of what follows `from` in an import, in a module that lies in `folders`."""
+    relative = source.lstrip(".")
+    dots = len(source) - len(relative)
+    if not dots:
+        return source
+    parts = [*folders[: len(folders) - dots + 1], relative]
+    return ".".join(part for part in parts if part)
 
 
 def _module_of(path: str) -> str:
+    """Return the dotted name by which a file of the wheel is imported."""
     *folders, name = installed_path(path).split("/")
     return ".".join([*folders, name.partition(".")[0]]).removesuffix(".__init__")
 
@@ -118,6 +148,7 @@ def _is_package(path: str) -> bool:
     return path.endswith("/__init__.py")
 
 
-def _above(module: str) -> list[str]:
+def _parent_packages(module: str) -> list[str]:
+    """Return the packages above a module: `a` and `a.b` for `a.b.c`."""
     parts = module.split(".")
     return [".".join(parts[:length]) for length in range(1, len(parts))]

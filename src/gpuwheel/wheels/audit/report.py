@@ -1,9 +1,9 @@
-"""The result of an audit."""
+"""The reports that an audit returns, and their form in JSON."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gpuwheel.gpus.cuda import dotted
+from gpuwheel.gpus.cuda import Version, dotted
 from gpuwheel.gpus.models import Gpu
 from gpuwheel.gpus.targets import Target
 from gpuwheel.wheels.audit.drivers import driver_floor
@@ -11,20 +11,22 @@ from gpuwheel.wheels.audit.findings import Finding
 from gpuwheel.wheels.audit.roles import Role
 from gpuwheel.wheels.audit.verdicts import Verdict
 from gpuwheel.wheels.formats.demangling import demangle
-from gpuwheel.wheels.formats.model import Binary, Kernels
+from gpuwheel.wheels.formats.model import Binary, HostCode, Kernels
 
 
 @dataclass(frozen=True)
 class BinaryReport:
+    """What an audit found out about one binary: its device code, and its verdict on file GPU."""
+
     binary: Binary
     verdicts: dict[str, Verdict]
-    """By GPU name."""
+    """Its verdict on file GPU, by the GPU's name."""
     role: Role | None = None
-    """What it is to the package, where that bears on a verdict."""
+    """Its role in the package, if that affects a verdict."""
     is_counted: bool = True
     """Whether its device code counts for the verdict of the file."""
     kernels: dict[Target, Kernels] | None = None
-    """Its kernels for each target, if they were asked for."""
+    """Its kernels for file target, if they were asked for."""
 
     @property
     def path(self) -> str:
@@ -32,10 +34,12 @@ class BinaryReport:
 
     @property
     def sass(self) -> list[str]:
+        """The NVIDIA targets that it has machine code for, such as `sm_90`."""
         return self._target_names("sm")
 
     @property
     def ptx(self) -> list[str]:
+        """The NVIDIA targets that it has PTX for, such as `compute_90`."""
         return self._target_names("compute")
 
     @property
@@ -52,11 +56,13 @@ class BinaryReport:
 
     @property
     def gpus(self) -> dict[str, str]:
+        """The status of its verdict on file GPU, by the GPU's name."""
         return {name: verdict.status for name, verdict in self.verdicts.items()}
 
     def to_json(self) -> dict[str, Any]:
+        """Return the binary's entry in the output of `gpuwheel audit --json`."""
         binary = self.binary
-        isa = max((code.isa for each in binary.containers for code in each.code if code.isa), default=None)
+        host = binary.host or HostCode(machines=())
         return {
             "path": self.path,
             "format": binary.format,
@@ -64,17 +70,17 @@ class BinaryReport:
             "readable": not binary.problems,
             "sass": self.sass,
             "ptx": self.ptx,
-            "ptx_isa": dotted(isa) if isa else None,
+            "ptx_isa": _version_json(_newest_ptx_isa(binary)),
             "lto": self._target_names("lto"),
             "family": str(binary.family) if binary.family else None,
             "amdgpu": self.amdgpu,
             "spirv": self.spirv,
             "intel": binary.intel_devices,
-            "cuda": dotted(binary.cuda) if binary.cuda else None,
+            "cuda": _version_json(binary.cuda),
             "min_driver": driver_floor(binary),
-            "machines": list(binary.host.machines) if binary.host else [],
+            "machines": list(host.machines),
             "needed": self.needed,
-            "rpaths": list(binary.host.rpaths) if binary.host else [],
+            "rpaths": list(host.rpaths),
             "gpus": self.gpus,
             "role": self.role,
             "kernels": self.kernel_states,
@@ -82,15 +88,20 @@ class BinaryReport:
 
     @property
     def kernel_states(self) -> dict[str, dict[str, str]] | None:
-        """For each kernel, by its C++ name, whether each target has it `present`, `empty` or `missing`."""
+        """For file kernel, by its C++ name, whether file target has it `present`, `empty` or `missing`."""
         if self.kernels is None:
             return None
-        names = sorted({name for kernels in self.kernels.values() for name in kernels})
-        states = {True: "present", False: "empty", None: "missing"}
-        return {
-            shown: {str(target): states[kernels.get(name)] for target, kernels in self.kernels.items()}
-            for name, shown in zip(names, demangle(names), strict=True)
-        }
+
+        all_names: set[str] = set()
+        for kernels in self.kernels.values():
+            all_names.update(kernels)
+        names = sorted(all_names)
+
+        labels = {True: "present", False: "empty", None: "missing"}
+        states = {}
+        for name, demangled in zip(names, demangle(names), strict=True):
+            states[demangled] = {str(target): labels[kernels.get(name)] for target, kernels in self.kernels.items()}
+        return states
 
     def _target_names(self, kind: str) -> list[str]:
         return sorted(map(str, self.binary.targets(kind)))
@@ -98,10 +109,11 @@ class BinaryReport:
 
 @dataclass(frozen=True)
 class FrameworkUse:
-    """What a file's symbols show about a framework that it links."""
+    """How a file depends on a framework that it links, such as PyTorch, going by its symbols."""
 
     name: str
     abi: Literal["stable", "release"]
+    """Whether it keeps to the stable ABI, or is tied to the release that it was built against."""
     oldest: str | None
     """With the stable ABI, the first release that has all its symbols."""
     cuda: int | None
@@ -110,6 +122,8 @@ class FrameworkUse:
 
 @dataclass(frozen=True)
 class FileReport:
+    """The result of auditing one wheel, folder or binary: its findings, and its verdict on file GPU."""
+
     path: str
     findings: tuple[Finding, ...]
     size: int = 0
@@ -119,9 +133,10 @@ class FileReport:
     is_promise: bool = False
     driver: int | None = None
     verdicts: dict[str, Verdict] = field(default_factory=dict)
-    """For the file as a whole, by GPU name."""
+    """The verdict of the file as a whole on file GPU, by the GPU's name."""
     min_driver: int | None = None
     alternatives: tuple[tuple[str, ...], ...] = ()
+    """The paths in file group of libraries of which only one has to run."""
     bytes_by_architecture: dict[str, int] = field(default_factory=dict)
     frameworks: tuple[FrameworkUse, ...] = ()
 
@@ -131,9 +146,11 @@ class FileReport:
 
     @property
     def gpus(self) -> dict[str, str]:
+        """The status of the file's verdict on file GPU, by the GPU's name."""
         return {name: verdict.status for name, verdict in self.verdicts.items()}
 
     def to_json(self) -> dict[str, Any]:
+        """Return the file's entry in the output of `gpuwheel audit --json`."""
         return {
             "path": self.path,
             "size": self.size,
@@ -152,20 +169,41 @@ class FileReport:
 
 @dataclass(frozen=True)
 class AuditReport:
+    """The result of auditing one or more files."""
+
     files: tuple[FileReport, ...]
     strict: bool = False
     """Whether warnings fail too."""
 
     @property
     def ok(self) -> bool:
-        fatal = ("error", "warning") if self.strict else ("error",)
-        return not any(finding.severity in fatal for file in self.files for finding in file.findings)
+        """Whether the audit has passed: no file has an error, nor a warning if the audit is strict."""
+        for file in self.files:
+            for finding in file.findings:
+                if finding.severity == "error" or (self.strict and finding.severity == "warning"):
+                    return False
+        return True
 
     def to_json(self) -> dict[str, Any]:
+        """Return the output of `gpuwheel audit --json`."""
         return {
             "conclusion": "success" if self.ok else "failure",
-            "files": [each.to_json() for each in self.files],
+            "files": [file.to_json() for file in self.files],
         }
+
+
+def _newest_ptx_isa(binary: Binary) -> Version | None:
+    """Return the newest ISA version among a binary's PTX, or None if it has no PTX."""
+    isas = set()
+    for group in binary.alike_containers:
+        for image in group.example.code:
+            if image.isa:
+                isas.add(image.isa)
+    return max(isas, default=None)
+
+
+def _version_json(version: Version | None) -> str | None:
+    return dotted(version) if version else None
 
 
 def _verdict_json(verdict: Verdict) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What each binary is to its package: something that has to load, or something that it can do without."""
+"""Works out the role of each binary in its package: whether it has to load, or the package can do without it."""
 
 import re
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from gpuwheel.wheels.formats.model import Binary
 from gpuwheel.wheels.formats.wheels import WheelMetadata
 
 Role = Literal["required", "optional", "by-architecture", "link-input", "fixture", "tool"]
+"""A binary's role in its package. The last three are accessories: the package ships them, but does not load them."""
 
 _LOOSE = "loose kernels"
 _FIXTURE_FOLDERS = {"test", "tests", "testing", "testdata", "test_data", "examples", "samples", "benchmarks"}
@@ -26,7 +27,10 @@ _COMPILING_CODE = re.compile(
 
 
 class Roles:
-    """Tells the role of each binary of a file. In a wheel that gpuwheel builds, only the table makes one optional."""
+    """Determines the role of each binary of a file.
+
+    In a wheel that gpuwheel builds, a library is optional only if the table says so. In others, the role is inferred.
+    """
 
     def __init__(self, contents: Contents, options: AuditOptions) -> None:
         self.code = PythonCode(contents)
@@ -41,29 +45,34 @@ class Roles:
         """The package's own libraries. Those in one group are alternatives, of which one has to run."""
 
     def of(self, binary: Binary) -> Role:
+        """Return a binary's role. This may have to read the package's Python code, so the answer is cached."""
         if binary.path not in self._roles:
             self._roles[binary.path] = self._accessory_role(binary) or self._library_role(binary)
         return self._roles[binary.path]
 
     def is_accessory(self, binary: Binary) -> bool:
-        """Say whether a binary is no part of what the package runs, so that its device code counts for nothing."""
+        """Return whether a binary is a linker input, a test fixture or a tool, whose device code does not count."""
         return self._accessory_role(binary) is not None
 
     def is_declared_optional(self, binary: Binary) -> bool:
+        """Return whether the user has listed a binary as optional."""
         return any(_matches(binary, glob) for glob in self._options.optional)
 
     @cached_property
     def compiler(self) -> str | None:
-        """What shows that the package compiles kernels at run time, if anything does."""
+        """The evidence that the package compiles kernels at run time, as a phrase, or None if there is none."""
         contents = self._contents
-        if self._options.is_own_build or contents.wheel is None or self._is_nvidias_library:
+        if self._options.is_own_build or contents.wheel is None or self._is_nvidia_package:
             return None
-        if found := _compiler_in_binaries(contents):
-            return found
+        if evidence := _compiler_in_binaries(contents):
+            return evidence
+
+        # The weaker signs count only in a package without compiled kernels of its own.
         if any(binary.vendors and binary.host and not _is_in_fixtures(binary) for binary in contents.binaries):
             return None
-        if found := _required_compiler(contents, contents.wheel):
-            return found
+        if evidence := _required_compiler(contents, contents.wheel):
+            return evidence
+
         # A compiled wheel that has its sources and no kernels is more likely to have been built without CUDA.
         is_pure = contents.wheel.name and contents.wheel.name.platforms == ["any"]
         if is_pure and any(member.name.endswith(".cu") for member in contents.members):
@@ -73,38 +82,52 @@ class Roles:
         return None
 
     @cached_property
-    def _is_nvidias_library(self) -> bool:
-        binaries = self._contents.binaries
-        is_in_its_folders = all(each.path.startswith("nvidia/") or each.is_nvidia_library for each in binaries)
-        return is_in_its_folders and any(each.is_nvidia_library for each in binaries)
+    def _is_nvidia_package(self) -> bool:
+        """Whether the file is one of NVIDIA's packages of libraries, such as nvidia-cublas."""
+        has_nvidia_library = False
+        for binary in self._contents.binaries:
+            if binary.is_nvidia_library:
+                has_nvidia_library = True
+            elif not binary.path.startswith("nvidia/"):
+                return False
+        return has_nvidia_library
 
     def _accessory_role(self, binary: Binary) -> Role | None:
-        role = _looks_like(binary, is_own_build=self._options.is_own_build)
-        return role if role and self._has_more_than_accessories else None
+        """Return a binary's role if it is an accessory, or None if it is one of the package's own libraries."""
+        role = _apparent_accessory_role(binary, is_own_build=self._options.is_own_build)
+        if role and self._has_more_than_accessories:
+            return role
+        return None
 
     @cached_property
     def _has_more_than_accessories(self) -> bool:
-        """A file that has kernels only in a static library or a program is judged by those."""
+        """Whether there is anything else to judge the file by, if its accessories are left out.
+
+        A file that has kernels only in a static library or a program is judged by those.
+        """
         is_own_build = self._options.is_own_build
-        with_kernels = [each for each in self._contents.binaries if each.vendors]
-        if not with_kernels or any(_looks_like(each, is_own_build=is_own_build) is None for each in with_kernels):
+        with_kernels = [binary for binary in self._contents.binaries if binary.vendors]
+        if not with_kernels:
             return True
-        is_python_package = any(each.is_extension for each in self._contents.binaries) and not is_own_build
+        if any(_apparent_accessory_role(binary, is_own_build=is_own_build) is None for binary in with_kernels):
+            return True
+
+        is_python_package = any(binary.is_extension for binary in self._contents.binaries) and not is_own_build
         return is_python_package or self.compiler is not None
 
     def _library_role(self, binary: Binary) -> Role:
+        """Return the role of one of the package's own libraries. It is required unless there is evidence against."""
         if self.is_declared_optional(binary):
             return "optional"
         if self._options.is_own_build or binary.is_loose or len(self.groups) == 1:
             return "required"
-        is_specific = bool(binary.containers) and all(
-            code.target.suffix for each in binary.containers if each.has_kernels for code in each.code
-        )
         if _is_in_plug_ins(binary) and not self.code.loads_at_import(binary):
             return "optional"
+
+        is_specific = _has_only_specific_targets(binary)
         if binary.path in self._main_libraries and not is_specific:
             return "required"
-        if not self._is_loaded_on_demand(binary, set()):
+        if not self._is_loaded_on_demand(binary, seen=set()):
             return "required"
         if binary.vendors and is_specific:
             return "by-architecture"
@@ -112,50 +135,92 @@ class Roles:
 
     @cached_property
     def _main_libraries(self) -> set[str]:
-        """The largest library, and those that come in variants. However they are loaded, the package needs them."""
+        """The paths of the largest library, and of those with alternatives. The package needs these in any case."""
         largest = max(self.groups, key=lambda group: max(binary.size for binary in group))
-        return {binary.path for group in self.groups if group is largest or len(group) > 1 for binary in group}
+        paths: set[str] = set()
+        for group in self.groups:
+            if group is largest or len(group) > 1:
+                paths.update(binary.path for binary in group)
+        return paths
 
     def _is_loaded_on_demand(self, binary: Binary, seen: set[str]) -> bool:
-        """Say whether something is seen to load a binary, and nothing to do so when the package is imported."""
+        """Return whether something is seen to load a binary, but nothing does so when the package is imported.
+
+        `seen` has the paths of the libraries that were followed already, since libraries may link each other.
+        """
         if self.code.loads_at_import(binary):
             return False
         if _is_in_plug_ins(binary):
             return True
-        others = [each for each in self._contents.binaries if each.path != binary.path]
-        names = {binary.name, binary.host.soname if binary.host else None}
-        users = [each for each in others if not names.isdisjoint(each.needed) and not self.is_accessory(each)]
-        for user in users:
-            if user.path in self._main_libraries:
-                return False
-            if user.path not in seen:
-                seen.add(user.path)
-                if not self._is_loaded_on_demand(user, seen):
-                    return False
-        stem = binary.name.partition(".")[0]
-        is_plug_in = any(
-            name.partition(".")[0] == stem
-            for each in others
-            if not each.name.startswith(f"{stem}.")
-            for name in each.named
-        )
-        return bool(users) or is_plug_in or self.code.uses(binary) or self._is_vendors_extra(binary)
 
-    def _is_vendors_extra(self, binary: Binary) -> bool:
-        """NVIDIA's wheels of libraries have no Python. Beside the library itself lie its plug-ins."""
+        dependents = self._libraries_linking(binary)
+        for dependent in dependents:
+            if dependent.path in self._main_libraries:
+                return False
+            if dependent.path not in seen:
+                seen.add(dependent.path)
+                if not self._is_loaded_on_demand(dependent, seen):
+                    return False
+
+        if dependents or self._is_named_by_another_binary(binary):
+            return True
+        return self.code.uses(binary) or self._is_nvidia_plug_in(binary)
+
+    def _libraries_linking(self, binary: Binary) -> list[Binary]:
+        """Return the package's other libraries that link a binary, by its file name or its soname."""
+        names = {binary.name}
+        if binary.host and binary.host.soname is not None:
+            names.add(binary.host.soname)
+
+        dependents = []
+        for other in self._contents.binaries:
+            if other.path != binary.path and not names.isdisjoint(other.needed) and not self.is_accessory(other):
+                dependents.append(other)
+        return dependents
+
+    def _is_named_by_another_binary(self, binary: Binary) -> bool:
+        """Return whether another binary has this one's name among its strings, as it would to call `dlopen`."""
+        stem = binary.name.partition(".")[0]
+        for other in self._contents.binaries:
+            if other.path == binary.path or other.name.startswith(f"{stem}."):
+                continue
+            if any(name.partition(".")[0] == stem for name in other.named):
+                return True
+        return False
+
+    def _is_nvidia_plug_in(self, binary: Binary) -> bool:
+        """Return whether a binary is a plug-in beside an NVIDIA library. Those wheels have no Python that loads it."""
         return binary.path.startswith("nvidia/") and not binary.is_extension and not binary.is_nvidia_library
 
 
+def _has_only_specific_targets(binary: Binary) -> bool:
+    """Return whether a binary has NVIDIA code, and all its kernels are for `a` or `f` targets such as `sm_90a`."""
+    if not binary.containers:
+        return False
+    for container in binary.containers:
+        if container.has_kernels and not all(image.target.suffix for image in container.code):
+            return False
+    return True
+
+
 def _compiler_in_binaries(contents: Contents) -> str | None:
-    names = [member.name.rpartition("/")[2] for member in contents.members]
-    if bundled := next(filter(_COMPILER_FILE.fullmatch, names), None):
-        return f"it holds {bundled}"
-    used = sorted(name for binary in contents.binaries for name in (*binary.needed, *binary.named))
-    library = next(filter(_COMPILER_FILE.fullmatch, used), None)
-    return f"it loads {library}" if library else None
+    """Return a phrase that names a CUDA compiler which the wheel contains or loads, or None if there is none."""
+    for member in contents.members:
+        file_name = member.name.rpartition("/")[2]
+        if _COMPILER_FILE.fullmatch(file_name):
+            return f"it holds {file_name}"
+
+    libraries: set[str] = set()
+    for binary in contents.binaries:
+        libraries.update(binary.needed, binary.named)
+    for library in sorted(libraries):
+        if _COMPILER_FILE.fullmatch(library):
+            return f"it loads {library}"
+    return None
 
 
 def _required_compiler(contents: Contents, wheel: WheelMetadata) -> str | None:
+    """Return a phrase that names a CUDA compiler which the wheel requires on its platform, or None."""
     is_for_windows = any(binary.format == "pe" for binary in contents.binaries)
     for requirement in wheel.requirements:
         is_compiler = _COMPILER_PROJECT.match(requirement.name) or {"nvrtc", "nvvm", "nvcc"} & requirement.extras
@@ -164,10 +229,9 @@ def _required_compiler(contents: Contents, wheel: WheelMetadata) -> str | None:
     return None
 
 
-def _looks_like(binary: Binary, *, is_own_build: bool) -> Role | None:
-    """Return the role that a binary's kind or place suggests, if it suggests that the package does not load it."""
-    targets = [code.target for each in binary.alike_containers for code in each.example.code]
-    if targets and all(target.kind == "lto" for target in targets):
+def _apparent_accessory_role(binary: Binary, *, is_own_build: bool) -> Role | None:
+    """Return the accessory role that a binary's kind or folder suggests, or None if the package seems to load it."""
+    if _has_only_lto(binary):
         return "link-input"
     if is_own_build or binary.problems or is_driver(binary.name):
         return None
@@ -175,10 +239,22 @@ def _looks_like(binary: Binary, *, is_own_build: bool) -> Role | None:
         return "link-input"
     if _is_in_fixtures(binary):
         return "fixture"
+
     library = library_of(binary.name)
     is_profiler = library is not None and library.name == "cupti"
     is_program = binary.host is not None and binary.host.is_program and ".so" not in binary.name
-    return "tool" if is_profiler or is_program else None
+    if is_profiler or is_program:
+        return "tool"
+    return None
+
+
+def _has_only_lto(binary: Binary) -> bool:
+    """Return whether a binary has NVIDIA code, all of which is LTO-IR and so has to be linked before it can run."""
+    kinds = set()
+    for group in binary.alike_containers:
+        for image in group.example.code:
+            kinds.add(image.target.kind)
+    return kinds == {"lto"}
 
 
 def _is_in_fixtures(binary: Binary) -> bool:
@@ -197,14 +273,26 @@ def _variant_pattern() -> re.Pattern[str]:
     """Return the pattern of the part of a path that names a variant: _cuda128, /cu12/, _sm90a, _cuda118_nocublaslt."""
     words = ["cpu", "sm"]
     for vendor in VENDORS.values():
-        words += filter(None, [vendor.sdk, vendor.abbreviation, *vendor.synonyms, *vendor.related_words])
+        spellings = [vendor.sdk, vendor.abbreviation, *vendor.synonyms, *vendor.related_words]
+        words += [word for word in spellings if word]
     return re.compile(rf"(?<![a-z])({'|'.join(words)})([_-]?\d+([._]\d+)?[afx]?)?(_no(cu|avx)\w+)?(?![a-z])")
 
 
 def _group_of(binary: Binary, alternatives: Sequence[str] | None) -> str:
+    """Return a key that is the same for binaries that are alternatives to each other.
+
+    The user's `alternatives` globs decide, if there are any. Otherwise, paths that differ only in the part that names
+    a variant, such as `_cuda118` and `_cuda128`, get the same key.
+    """
     if alternatives is not None:
-        return next((glob for glob in alternatives if _matches(binary, glob)), binary.path)
+        for glob in alternatives:
+            if _matches(binary, glob):
+                return glob
+        return binary.path
     if binary.is_loose:
         return _LOOSE  # A package picks among these at run time.
-    stem, marked = _variant_pattern().subn("*", binary.path.lower())
-    return re.sub(r"(\.so)[.\d]+$", r"\1", stem) if marked else binary.path
+
+    generic_path, variant_count = _variant_pattern().subn("*", binary.path.lower())
+    if not variant_count:
+        return binary.path
+    return re.sub(r"(\.so)[.\d]+$", r"\1", generic_path)

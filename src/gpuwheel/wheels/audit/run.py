@@ -1,4 +1,4 @@
-"""The audit stage."""
+"""Runs `gpuwheel audit`: gets the files that the user names, chooses the options for each, and audits them."""
 
 import tempfile
 from collections.abc import Sequence
@@ -30,54 +30,81 @@ def audit(
     match: str | None = None,
     strict: bool = False,
 ) -> AuditReport:
-    """Audit files. Those that were built from `table` are held to their cell's promise and settings as well."""
+    """Audit the files that some paths, URLs or `name==version` texts name.
+
+    A wheel that was built from `table` is also checked against its cell's promise and settings. `against` names an
+    earlier release to compare with, and `match` is a glob that chooses among a release's wheels.
+    """
     if not targets:
         raise InputError("there is nothing to audit", remedy="Name a file.")
     check_waivers(options.waivers)
     options = replace(options, gpus=_find_gpus(gpu_names, table))
+
     with tempfile.TemporaryDirectory(prefix="gpuwheel-") as scratch:
-        sources = [source for text in targets for source in resolve(text, Path(scratch), match)]
-        old = _read_baseline(against, Path(scratch), match) if against else None
+        sources = []
+        for target in targets:
+            sources += resolve(target, Path(scratch), match)
+        old = None
+        if against:
+            old = _read_baseline(against, Path(scratch), match)
+
         files = []
         for source in sources:
-            own = _options_from(table, source.path).overlaid_with(options)
-            report = audit_file(source.path, own, old=old, is_published=source.is_published)
+            file_options = _options_from_table(table, source.path).overlaid_with(options)
+            report = audit_file(source.path, file_options, old=old, is_published=source.is_published)
             files.append(replace(report, path=source.label))
     return AuditReport(tuple(files), strict)
 
 
-def _config(table: Path | None) -> Config | None:
-    """Read only when needed: a mistake in the table must not stop the audit of someone else's wheel."""
-    return load_config_if_any(Path(), table) if table else None
+def _load_table(table: Path | None) -> Config | None:
+    """Load the project's table, if there is one.
+
+    Call this only when the table is needed: a mistake in it must not stop the audit of someone else's wheel.
+    """
+    if table is None:
+        return None
+    return load_config_if_any(Path(), table)
 
 
 def _find_gpus(names: Sequence[str], table: Path | None) -> tuple[Gpu, ...]:
-    wanted = [name for text in names for name in text.split(",")]
+    """Look up the GPUs given with `--gpu`. The project's own catalogue is consulted only if a name is unknown."""
+    wanted = []
+    for text in names:
+        wanted += text.split(",")
     try:
         return parse_each(wanted, find_gpu, "--gpu")
     except InputError:
-        if config := _config(table):
+        if config := _load_table(table):
             return parse_each(wanted, lambda name: find_gpu(name, config.table.catalogue), "--gpu")
         raise
 
 
-def _options_from(table: Path | None, path: Path) -> AuditOptions:
-    stamp = read_stamp(path) if table and table.is_file() else None
-    config = _config(table) if stamp else None
-    if stamp and config and config.package_named(stamp.project):
-        # A table that names no Python plans for the running one, and the wheel may come from another.
-        if python := stamp.coordinates.python:
-            config = replace(config, pythons=(*config.pythons, python))
-        for cell in make_plan(config).wheels:
-            if (cell.package.name, cell.coordinates) == (stamp.project, stamp.coordinates):
-                return AuditOptions.for_file(cell, path)
+def _options_from_table(table: Path | None, path: Path) -> AuditOptions:
+    """Return the options of the table's cell that built a wheel, or the default options if no cell of it did."""
+    if table is None or not table.is_file():
+        return AuditOptions()
+    stamp = read_stamp(path)
+    if stamp is None:
+        return AuditOptions()
+    config = _load_table(table)
+    if config is None or not config.package_named(stamp.project):
+        return AuditOptions()
+
+    # A table that names no Python plans for the running one, and the wheel may come from another.
+    if python := stamp.coordinates.python:
+        config = replace(config, pythons=(*config.pythons, python))
+    for cell in make_plan(config).wheels:
+        if cell.package.name == stamp.project and cell.coordinates == stamp.coordinates:
+            return AuditOptions.for_file(cell, path)
     return AuditOptions()
 
 
 def _read_baseline(text: str, downloads: Path, match: str | None) -> Contents:
+    """Read the earlier release that `--against` names. Raise InputError unless it is one fully readable file."""
     sources = resolve(text, downloads, match)
     if len(sources) != 1:
         raise InputError(f"names {len(sources)} wheels", where=text, remedy="--against takes one file.")
+
     remedy = "--against needs a file that can be read whole."
     try:
         contents = read_contents(sources[0].path)

@@ -17,26 +17,44 @@ def libraries_found(binaries: Sequence[Binary], installed: Collection[str]) -> s
     """
     by_path = {installed_path(binary.path): binary for binary in binaries}
     found: set[str] = set()
-    waiting: list[tuple[str, frozenset[str]]] = [(path, frozenset()) for path in by_path]
-    seen = set(waiting)
-    while waiting:
-        path, inherited = waiting.pop()
+    # Each step is a binary to load, with the RPATH folders that it inherits from the binaries that loaded it.
+    pending: list[tuple[str, frozenset[str]]] = [(path, frozenset()) for path in by_path]
+    seen = set(pending)
+    while pending:
+        path, inherited = pending.pop()
         host = by_path[path].host
         if host is None:
             continue
-        own = frozenset(_expanded(entry, path) for entry in host.rpaths if _ORIGIN.match(entry))
+
+        own = frozenset(_expand_origin(entry, path) for entry in host.rpaths if _ORIGIN.match(entry))
         has_runpath = bool(host.rpaths) and not host.passes_on_rpaths
-        folders = own if has_runpath else own | inherited
+        if has_runpath:
+            # A RUNPATH hides the inherited folders from this binary, and is not passed on itself.
+            searched = own
+            passed_on = inherited
+        else:
+            searched = passed_on = own | inherited
+
         for name in host.needed:
-            places = [_expanded(name, path)] if "/" in name else [posixpath.join(folder, name) for folder in folders]
-            for place in filter(installed.__contains__, map(posixpath.normpath, places)):
+            for candidate in _candidate_paths(name, path, searched):
+                if candidate not in installed:
+                    continue
                 found.add(name)
-                step = (place, inherited if has_runpath else folders)
-                if place in by_path and step not in seen:
+                step = (candidate, passed_on)
+                if candidate in by_path and step not in seen:
                     seen.add(step)
-                    waiting.append(step)
+                    pending.append(step)
     return found
 
 
-def _expanded(entry: str, binary_path: str) -> str:
-    return posixpath.normpath(_ORIGIN.sub(lambda _: posixpath.dirname(binary_path) or ".", entry))
+def _candidate_paths(name: str, binary_path: str, folders: Collection[str]) -> list[str]:
+    """Return the paths at which the loader looks for a library. A name with a slash is a path, and is not searched."""
+    if "/" in name:
+        return [_expand_origin(name, binary_path)]
+    return [posixpath.normpath(posixpath.join(folder, name)) for folder in folders]
+
+
+def _expand_origin(entry: str, binary_path: str) -> str:
+    """Replace a leading `$ORIGIN` with the binary's folder, and normalise the path."""
+    origin = posixpath.dirname(binary_path) or "."
+    return posixpath.normpath(_ORIGIN.sub(lambda _: origin, entry))

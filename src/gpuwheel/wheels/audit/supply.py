@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -15,7 +16,7 @@ from gpuwheel.toolkits.hosts.windows import is_system_dll
 from gpuwheel.toolkits.vendors import VENDORS, is_toolkit_library
 from gpuwheel.wheels.audit.cuda_wheels import CudaWheels
 from gpuwheel.wheels.audit.device_code import is_gpu_project
-from gpuwheel.wheels.audit.findings import Finding, Severity, matches_glob
+from gpuwheel.wheels.audit.findings import Finding, error_if, matches_glob
 from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.audit.roles import Roles
 from gpuwheel.wheels.audit.search_paths import libraries_found
@@ -27,47 +28,77 @@ from gpuwheel.wheels.frameworks import OPENMP_LIBRARY, is_framework_library, ope
 _DECLARE_SYSTEM_NEED = "To rely on the user's system, say so in Requires-External or wheel.system-libraries."
 
 
+class _DependencyLibraries(NamedTuple):
+    """The libraries that a wheel's dependencies are known to install."""
+
+    paths: dict[str, list[str]]
+    """Their paths below site-packages, by the file's name in lower case."""
+    is_complete: bool
+    """Whether the dependencies install no others."""
+
+
 class AvailableLibraries:
-    """The libraries that a wheel brings, declares or may count on."""
+    """Checks a wheel's binaries against the libraries that it bundles, that it depends on, and that systems have."""
 
     def __init__(self, contents: Contents, wheel: WheelMetadata, roles: Roles, options: AuditOptions) -> None:
         self._contents = contents
         self._wheel = wheel
         self._roles = roles
         self._options = options
+
         self._bundled: dict[str, list[str]] = {}
+        """The installed paths of the wheel's own files, by file name and by soname."""
         for member in contents.members:
-            self._bundled.setdefault(_key(member.name), []).append(installed_path(member.name))
+            self._bundled.setdefault(_lookup_name(member.name), []).append(installed_path(member.name))
         for binary in contents.binaries:
             if binary.host and binary.host.soname:
-                self._bundled.setdefault(_key(binary.host.soname), [installed_path(binary.path)])
+                self._bundled.setdefault(_lookup_name(binary.host.soname), [installed_path(binary.path)])
+
         self._cuda = CudaWheels(contents, wheel)
         self._system = [*options.system_libraries, *wheel.system_needs]
-        self._policy = manylinux.strictest_policy(wheel.name.platforms) if wheel.name else None
+        """Globs of the libraries that the user's system is declared to provide."""
+        self._policy: manylinux.Policy | None = None
+        if wheel.name:
+            self._policy = manylinux.strictest_policy(wheel.name.platforms)
+
         self._unchecked: list[str] = []
-        self._is_looked_up = False
+        """The libraries that a dependency may or may not install."""
+        self._has_asked_dependencies = False
 
     def check(self) -> Iterator[Finding]:
+        """Report the libraries that the wheel needs, and that will be missing or out of the loader's reach."""
         binaries = [binary for binary in self._contents.binaries if binary.host]
-        absent = {each.path: [name for name in each.needed if not self._is_there(name, each)] for each in binaries}
+        absent_by_path = {}
         for binary in binaries:
-            yield from self._check_cuda(binary, [name for name in absent[binary.path] if library_of(name)])
-            yield from self._check_installed_runtimes(binary, absent[binary.path])
-            yield from self._check_others(binary, absent[binary.path])
-            yield from self._check_named(binary)
+            absent_by_path[binary.path] = [name for name in binary.needed if not self._is_available(name, binary)]
+
+        for binary in binaries:
+            absent = absent_by_path[binary.path]
+            yield from self._check_cuda(binary, [name for name in absent if library_of(name)])
+            yield from self._check_installed_runtimes(binary, absent)
+            yield from self._check_others(binary, absent)
+            yield from self._check_loaded_at_run_time(binary)
             yield from self._cuda.check_versions(binary)
-        yield from self._check_found([binary for binary in binaries if binary.format == "elf"])
-        if self._unchecked:
-            suppliers = some_of(each.name for each in self._wheel.dependencies)
-            message = f"needs {some_of(self._unchecked)}; it was not checked whether {suppliers} bring them"
-            why = "" if self._options.looks_into_dependencies else "Audit it without --offline to look into them."
-            yield Finding("dependencies-unchecked", "note", message, remedy="" if self._options.is_own_build else why)
+        yield from self._check_reachable([binary for binary in binaries if binary.format == "elf"])
+        yield from self._note_unchecked()
 
-    def _is_there(self, name: str, binary: Binary) -> bool:
-        """Say whether a library is bundled, is part of the system, or is declared to be the user's own."""
-        return _key(name) in self._bundled or self._is_of_system(name, binary)
+    def _note_unchecked(self) -> Iterator[Finding]:
+        """Note the libraries for which it is not known whether a dependency installs them."""
+        if not self._unchecked:
+            return
+        dependencies = some_of(dependency.name for dependency in self._wheel.dependencies)
+        message = f"needs {some_of(self._unchecked)}; it was not checked whether {dependencies} bring them"
+        remedy = ""
+        if not self._options.looks_into_dependencies and not self._options.is_own_build:
+            remedy = "Audit it without --offline to look into them."
+        yield Finding("dependencies-unchecked", "note", message, remedy=remedy)
 
-    def _is_of_system(self, name: str, binary: Binary) -> bool:
+    def _is_available(self, name: str, binary: Binary) -> bool:
+        """Return whether a library is there without any dependency: it is bundled, or the system provides it."""
+        return _lookup_name(name) in self._bundled or self._is_system_library(name, binary)
+
+    def _is_system_library(self, name: str, binary: Binary) -> bool:
+        """Return whether a wheel may count on a library being on the user's system, or loaded by its framework."""
         if any(matches_glob(name, pattern) for pattern in self._system):
             return True
         if library_of(name):
@@ -78,39 +109,53 @@ class AvailableLibraries:
             return True
         if binary.format == "pe":
             return is_system_dll(name)
-        # Only a manylinux tag says what a system has.
-        return not is_toolkit_library(name) and (
-            binary.format != "elf" or not self._policy or self._policy.provides(name)
-        )
+        if is_toolkit_library(name):
+            return False
+
+        # Only a manylinux tag says what a system has. Without one, any library may be there.
+        if binary.format == "elf" and self._policy:
+            return self._policy.provides(name)
+        return True
 
     def _frameworks_of(self, binary: Binary) -> list[str]:
         return [framework.name for framework in self._cuda.frameworks_of(binary)]
 
     @cached_property
-    def _brought(self) -> tuple[dict[str, list[str]], bool]:
-        """The libraries that the dependencies install, and whether that is all of them."""
+    def _dependency_libraries(self) -> _DependencyLibraries:
+        """The libraries that the dependencies install. Finding them asks an index, if the options allow that."""
         if not self._wheel.dependencies:
-            return {}, True
+            return _DependencyLibraries({}, is_complete=True)
         if not self._options.looks_into_dependencies:
-            return {}, False
-        from gpuwheel.wheels.audit.dependencies import look_into
+            return _DependencyLibraries({}, is_complete=False)
+        from gpuwheel.wheels.audit.dependencies import list_dependency_libraries
 
-        brought = look_into(self._wheel.dependencies, self._wheel, self._contents.path.parent)
-        return brought.libraries, brought.is_complete
+        listed = list_dependency_libraries(self._wheel.dependencies, self._wheel, self._contents.path.parent)
+        return _DependencyLibraries(listed.libraries, listed.is_complete)
 
-    def _lacking(self, names: Sequence[str], *, may_be_brought: bool = True) -> list[str]:
-        """Return the libraries that no dependency brings, and note those of which that cannot be said."""
+    def _paths_in_dependencies(self, name: str) -> list[str]:
+        """Return where the dependencies install a library, if an earlier check has had to list their libraries."""
+        if not self._has_asked_dependencies:
+            return []
+        return self._dependency_libraries.paths.get(_lookup_name(name), [])
+
+    def _not_in_dependencies(self, names: Sequence[str], *, may_be_installed: bool = True) -> list[str]:
+        """Return the libraries that no dependency installs.
+
+        If not all dependencies could be listed, and one of them may install these, they are noted as unchecked instead.
+        """
         if not names:
             return []
-        self._is_looked_up = True
-        libraries, is_complete = self._brought
-        lacking = [name for name in names if _key(name) not in libraries]
-        if is_complete or not may_be_brought:
-            return lacking
-        self._unchecked += lacking
+
+        self._has_asked_dependencies = True
+        known = self._dependency_libraries
+        missing = [name for name in names if _lookup_name(name) not in known.paths]
+        if known.is_complete or not may_be_installed:
+            return missing
+        self._unchecked += missing
         return []
 
     def _check_cuda(self, binary: Binary, absent: list[str]) -> Iterator[Finding]:
+        """Report the CUDA libraries that a binary links, and that the wheel neither bundles nor depends on."""
         if undeclared := self._undeclared(binary, absent):
             projects = self._cuda.projects(undeclared, binary)
             yield Finding(
@@ -123,43 +168,58 @@ class AvailableLibraries:
             )
 
     def _undeclared(self, binary: Binary, cuda_libraries: Sequence[str]) -> list[str]:
+        """Return those of some CUDA libraries that no requirement of the wheel installs, directly or not."""
         undeclared = [name for name in cuda_libraries if not self._cuda.is_supplied(name, binary)]
-        return self._lacking(undeclared, may_be_brought=any(map(_may_bring_cuda, self._wheel.dependencies)))
+        return self._not_in_dependencies(
+            undeclared, may_be_installed=any(map(_may_install_cuda, self._wheel.dependencies))
+        )
 
     def _check_installed_runtimes(self, binary: Binary, absent: list[str]) -> Iterator[Finding]:
-        projects = [canonicalize_name(each.name) for each in self._wheel.requirements]
+        """Report the libraries that users must get from their own installation of an SDK, such as ROCm or oneAPI."""
+        projects = [canonicalize_name(requirement.name) for requirement in self._wheel.requirements]
         for vendor in VENDORS.values():
-            names = list(filter(vendor.is_installed_runtime, absent))
+            names = [name for name in absent if vendor.is_installed_runtime(name)]
             is_required = vendor.runtime_projects and any(map(vendor.runtime_projects.fullmatch, projects))
             if names and not is_required:
                 message = f"needs {some_of(names)}, which users must have from their own {vendor.title} installation"
                 yield Finding("gpu-library-undeclared", "warning", message, binary.path, _DECLARE_SYSTEM_NEED)
 
     def _check_others(self, binary: Binary, absent: list[str]) -> Iterator[Finding]:
-        others = [name for name in absent if not (is_toolkit_library(name) or is_framework_library(name))]
+        """Report the linked libraries that nothing provides, apart from those of GPU toolkits and frameworks."""
         # An installation of ROCm or oneAPI comes with more libraries than gpuwheel knows, such as its compiler's.
-        needs_installation = any(vendor.is_installed_runtime(name) for vendor in VENDORS.values() for name in absent)
-        if lost := [] if needs_installation else self._lacking(others):
-            system = "Windows" if binary.format == "pe" else "every manylinux system"
-            # Bindings are published apart from such a library, which their users install first.
-            are_bindings = not binary.vendors and all(map(is_outside_toolkit, lost))
-            severity: Severity = "warning" if are_bindings and not self._options.is_own_build else "error"
-            yield Finding(
-                "library-missing",
-                severity,
-                f"needs {some_of(lost)}, which neither the wheel, its dependencies nor {system} has",
-                binary.path,
-                f"Bundle it, or depend on a wheel that has it. {_DECLARE_SYSTEM_NEED}",
-                workaround="Install what it needs on the system first.",
-            )
+        for vendor in VENDORS.values():
+            if any(map(vendor.is_installed_runtime, absent)):
+                return
 
-    def _check_named(self, binary: Binary) -> Iterator[Finding]:
-        """Report the CUDA libraries that a binary loads by hand. NVIDIA's own do without those that they lack."""
+        others = [name for name in absent if not (is_toolkit_library(name) or is_framework_library(name))]
+        missing = self._not_in_dependencies(others)
+        if not missing:
+            return
+
+        system = "Windows" if binary.format == "pe" else "every manylinux system"
+        # Bindings are published apart from NVIDIA's library that they wrap, which their users install first.
+        are_bindings = not binary.vendors and all(map(is_outside_toolkit, missing))
+        yield Finding(
+            "library-missing",
+            error_if(self._options.is_own_build or not are_bindings),
+            f"needs {some_of(missing)}, which neither the wheel, its dependencies nor {system} has",
+            binary.path,
+            f"Bundle it, or depend on a wheel that has it. {_DECLARE_SYSTEM_NEED}",
+            workaround="Install what it needs on the system first.",
+        )
+
+    def _check_loaded_at_run_time(self, binary: Binary) -> Iterator[Finding]:
+        """Report the undeclared CUDA libraries that a binary may load with `dlopen`.
+
+        NVIDIA's own libraries are skipped, since they work without the ones that they cannot find.
+        """
         if binary.is_nvidia_library or binary.path.startswith("nvidia/"):
             return
+
         linked = {library_stem(name) for name in binary.needed}
         named = [name for name in self._cuda.named_by(binary) if library_stem(name) not in linked]
-        if undeclared := self._undeclared(binary, [name for name in named if not self._is_there(name, binary)]):
+        absent = [name for name in named if not self._is_available(name, binary)]
+        if undeclared := self._undeclared(binary, absent):
             projects = self._cuda.projects(undeclared, binary)
             yield Finding(
                 "gpu-library-dlopen",
@@ -170,77 +230,108 @@ class AvailableLibraries:
                 workaround=f"If it asks for them, install CUDA on the system, or {projects}.",
             )
 
-    def _check_found(self, binaries: Sequence[Binary]) -> Iterator[Finding]:
-        """Report the libraries that are installed, in places where the loader does not look."""
-        places = {each.path: {name: self._places(name, each) for name in each.needed} for each in binaries}
-        installed = {path for of_binary in places.values() for paths in of_binary.values() for path in paths}
-        found = libraries_found(binaries, installed)
+    def _check_reachable(self, binaries: Sequence[Binary]) -> Iterator[Finding]:
+        """Report the libraries that are installed, but in folders where the loader does not look."""
+        paths_by_binary = {}
+        installed: set[str] = set()
         for binary in binaries:
-            hidden = {name: paths[0] for name, paths in places[binary.path].items() if paths and name not in found}
-            hidden = {name: path for name, path in hidden.items() if not self._is_loaded_first(name, path, binary)}
-            if hidden:
-                name, path = next(iter(hidden.items()))
-                folder = posixpath.dirname(path)
-                relative = posixpath.relpath(folder or ".", posixpath.dirname(installed_path(binary.path)) or ".")
-                remedy = f"Add $ORIGIN/{relative} to its RUNPATH."
-                if posixpath.basename(path) != name:
-                    remedy = f"Make it link {posixpath.basename(path)}, as with patchelf --replace-needed."
-                yield Finding(
-                    "library-unreachable",
-                    "error",
-                    f"needs {some_of(hidden)}, which is installed as {path}, where no search path leads",
-                    binary.path,
-                    remedy,
-                    workaround=f"Put {folder or '.'} of site-packages into LD_LIBRARY_PATH.",
-                )
+            paths_by_binary[binary.path] = {name: self._installed_paths(name, binary) for name in binary.needed}
+        for paths_by_library in paths_by_binary.values():
+            installed.update(*paths_by_library.values())
+        found = libraries_found(binaries, installed)
 
-    def _places(self, name: str, binary: Binary) -> list[str]:
-        """Return where a library is installed below site-packages, unless something else provides it."""
-        if self._is_of_system(name, binary) or is_framework_library(name):
+        for binary in binaries:
+            unreachable = {}
+            for name, paths in paths_by_binary[binary.path].items():
+                if paths and name not in found and not self._may_be_loaded_already(name, paths[0], binary):
+                    unreachable[name] = paths[0]
+            if unreachable:
+                yield _unreachable_finding(binary, unreachable)
+
+    def _installed_paths(self, name: str, binary: Binary) -> list[str]:
+        """Return where a library is installed below site-packages, or nothing if the system or a framework has it."""
+        if self._is_system_library(name, binary) or is_framework_library(name):
             return []
         if library_of(name) and self._cuda.is_loaded_by_framework(name, binary):
             return []
-        if _key(name) in self._bundled:
-            return self._bundled[_key(name)]
+        if _lookup_name(name) in self._bundled:
+            return self._bundled[_lookup_name(name)]
         if library_of(name) and self._cuda.is_supplied(name, binary):
-            return self._cuda.places(name, binary)
-        return self._brought[0].get(_key(name), []) if self._is_looked_up else []
+            return self._cuda.installed_paths(name, binary)
+        return self._paths_in_dependencies(name)
 
     @cached_property
-    def _imports_a_supplier(self) -> bool:
-        """Whether the Python code imports a dependency whose library it links. That loads it, and all that it needs."""
-        libraries = self._brought[0] if self._is_looked_up else {}
-        needed = {_key(name) for binary in self._contents.binaries for name in binary.needed}
-        packages = {re.escape(path.partition("/")[0]) for name in needed for path in libraries.get(name, ())}
-        return bool(packages) and self._roles.code.has(re.compile(rf"(import|from) ({'|'.join(packages)})\b"))
+    def _imports_linked_dependency(self) -> bool:
+        """Whether the Python code imports a dependency whose library the wheel links.
 
-    def _is_loaded_first(self, name: str, path: str, binary: Binary) -> bool:
-        """Say whether a library may be in the process already when a binary that cannot find it is loaded."""
+        That import loads the library, and all that it needs.
+        """
+        packages = set()
+        for binary in self._contents.binaries:
+            for name in binary.needed:
+                for path in self._paths_in_dependencies(name):
+                    packages.add(re.escape(path.partition("/")[0]))
+
+        if not packages:
+            return False
+        return self._roles.code.has(re.compile(rf"(import|from) ({'|'.join(packages)})\b"))
+
+    def _may_be_loaded_already(self, name: str, path: str, binary: Binary) -> bool:
+        """Return whether a library may be in the process already when a binary that cannot find it is loaded."""
         code = self._roles.code
-        if any(each.name == name and each.is_extension for each in self._contents.binaries):
+        if any(other.name == name and other.is_extension for other in self._contents.binaries):
             return True
-        # With no search path and no Python that loads it, a binary is for others to link, who bring their own CUDA.
+
+        # A binary that has no search path, and that no Python loads, is for others to link. They bring their own CUDA.
         has_rpaths = binary.host and binary.host.rpaths
         if library_of(name) and not (has_rpaths or binary.is_extension or code.uses(binary)):
             return True
-        if _key(name) in self._bundled:
-            is_named = any(name in each.named for each in self._contents.binaries)
+
+        if _lookup_name(name) in self._bundled:
+            is_named = any(name in other.named for other in self._contents.binaries)
             return is_named or code.may_preload(posixpath.basename(name))
-        if code.may_preload(name, path.partition("/")[0], "pathfinder", "RTLD_GLOBAL") or self._imports_a_supplier:
+
+        package = path.partition("/")[0]
+        if code.may_preload(name, package, "pathfinder", "RTLD_GLOBAL") or self._imports_linked_dependency:
             return True
-        # A library of another package, which is loaded first, brings the CUDA libraries that both use.
-        uses_other_package = any(
-            not (self._is_there(each, binary) or library_of(each)) for each in binary.needed if each != name
-        )
-        return uses_other_package and library_of(name) is not None
+
+        # A library of another package is loaded first, and brings the CUDA libraries that both use.
+        return library_of(name) is not None and self._links_another_package(binary)
+
+    def _links_another_package(self, binary: Binary) -> bool:
+        """Return whether a binary links a library that is not bundled, not the system's and not CUDA's."""
+        return any(not self._is_available(name, binary) and not library_of(name) for name in binary.needed)
 
 
-def _key(path: str) -> str:
+def _unreachable_finding(binary: Binary, unreachable: dict[str, str]) -> Finding:
+    """Return the finding for libraries that a binary cannot find, which are given with their installed paths.
+
+    The remedy is for the first of them.
+    """
+    name, path = next(iter(unreachable.items()))
+    folder = posixpath.dirname(path) or "."
+    file_name = posixpath.basename(path)
+    if file_name == name:
+        origin = posixpath.dirname(installed_path(binary.path)) or "."
+        remedy = f"Add $ORIGIN/{posixpath.relpath(folder, origin)} to its RUNPATH."
+    else:
+        remedy = f"Make it link {file_name}, as with patchelf --replace-needed."
+
+    message = f"needs {some_of(unreachable)}, which is installed as {path}, where no search path leads"
+    workaround = f"Put {folder} of site-packages into LD_LIBRARY_PATH."
+    return Finding("library-unreachable", "error", message, binary.path, remedy, workaround=workaround)
+
+
+def _lookup_name(path: str) -> str:
+    """Return the name by which a library is looked up: its file name, in lower case."""
     return path.rpartition("/")[2].lower()
 
 
-def _may_bring_cuda(requirement: Requirement) -> bool:
-    """NVIDIA's single-library wheels and the frameworks have been compared exactly already."""
+def _may_install_cuda(requirement: Requirement) -> bool:
+    """Return whether a requirement may install CUDA libraries that its name does not reveal.
+
+    NVIDIA's single-library wheels and the frameworks do not count, since CudaWheels knows exactly what they have.
+    """
     project = canonicalize_name(requirement.name)
     is_single = project.startswith("nvidia-") or project in ("cuda-toolkit", "cuda-pathfinder")
     return is_gpu_project(project) and not is_single

@@ -1,4 +1,4 @@
-"""The machines that a variant wheel may be installed on: what its binaries allow, and what its properties say."""
+"""Works out which machines a variant wheel's binaries run on, and checks its properties against that."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,38 +23,57 @@ _GENERATIONS_AHEAD = 3
 def capabilities_on(name: WheelName) -> list[int]:
     """Return the compute capabilities of the GPUs that a wheel's platform can have, some future ones included."""
     rules = catalogue()
-    known = {rules.renamed.get(each, each) for release in releases() for each in release.capabilities}
-    known |= {10 * (max(known) // 10 + step) for step in range(1, _GENERATIONS_AHEAD + 1)}
+    known = set()
+    for release in releases():
+        for capability in release.capabilities:
+            known.add(rules.renamed.get(capability, capability))
+
+    newest_major = max(known) // 10
+    for step in range(1, _GENERATIONS_AHEAD + 1):
+        known.add(10 * (newest_major + step))
+
     has_tegra = any(platform == "any" or platform.endswith("aarch64") for platform in name.platforms)
-    return sorted(each for each in known if each >= 50 and (has_tegra or each not in rules.tegra))
+    if not has_tegra:
+        known.difference_update(rules.tegra)
+    return sorted(capability for capability in known if capability >= 50)
 
 
 def gpu_with(capability: int) -> Gpu:
+    """Return a generic NVIDIA GPU with a compute capability."""
     return Gpu(f"sm_{capability}", "nvidia", f"sm_{capability}")
 
 
 def properties_of(contents: Contents, options: AuditOptions, capabilities: Sequence[int]) -> NvidiaProperties:
-    """Return properties that admit as many of some GPUs as they can, and no GPU that the wheel does not run on."""
+    """Return variant properties that admit as many of `capabilities` as possible, and no GPU that the wheel fails on."""
     assert contents.wheel is not None
     assert contents.wheel.name is not None
     known = capabilities_on(contents.wheel.name)
-    coverage = Coverage(contents, replace(options, driver=None))
-    if "nvidia" not in coverage.vendors:
-        return NvidiaProperties(_oldest_cuda_for(coverage.lowest_driver()))
-    native = [each for each in capabilities if coverage.of_file(gpu_with(each)).status == "native"]
+    on_any_driver = Coverage(contents, replace(options, driver=None))
+    if "nvidia" not in on_any_driver.vendors:
+        return NvidiaProperties(_oldest_cuda_for(on_any_driver.lowest_driver()))
+
+    native = []
+    for capability in capabilities:
+        if on_any_driver.of_file(gpu_with(capability)).status == "native":
+            native.append(capability)
+
     # PTX needs a newer driver than machine code does. That counts only for a wheel that offers nothing else.
-    oldest_cuda = _oldest_cuda_for(coverage.lowest_driver(list(map(gpu_with, native or capabilities))))
+    gpus = [gpu_with(capability) for capability in native or capabilities]
+    oldest_cuda = _oldest_cuda_for(on_any_driver.lowest_driver(gpus))
     coverage = Coverage(contents, replace(options, driver=_driver_of(oldest_cuda)))
 
-    def is_true(claim: NvidiaProperties) -> bool:
-        return all(coverage.of_file(gpu_with(each)).runs for each in known if claim.admits(each))
+    def runs_on_all_admitted(claim: NvidiaProperties) -> bool:
+        return all(coverage.of_file(gpu_with(capability)).runs for capability in known if claim.admits(capability))
 
-    real = [each for each in native if is_true(NvidiaProperties(real=(each,)))]
-    majors = sorted(
-        {each // 10 for each in capabilities if not (real and NvidiaProperties(real=tuple(real)).admits(each))}
-    )
-    virtual = [major for major in majors if is_true(NvidiaProperties(virtual=(major,)))]
-    return NvidiaProperties(oldest_cuda, tuple(real), tuple(virtual))
+    real = tuple(capability for capability in native if runs_on_all_admitted(NvidiaProperties(real=(capability,))))
+
+    # The GPUs that no real architecture covers can be admitted only by their whole major version.
+    remaining_majors = set()
+    for capability in capabilities:
+        if not real or not NvidiaProperties(real=real).admits(capability):
+            remaining_majors.add(capability // 10)
+    virtual = [major for major in sorted(remaining_majors) if runs_on_all_admitted(NvidiaProperties(virtual=(major,)))]
+    return NvidiaProperties(oldest_cuda, real, tuple(virtual))
 
 
 def check_variant(contents: Contents, wheel: WheelMetadata, options: AuditOptions) -> Iterator[Finding]:
@@ -66,11 +85,14 @@ def check_variant(contents: Contents, wheel: WheelMetadata, options: AuditOption
     except MalformedError as error:
         yield Finding("wheel-malformed", "error", error.message, remedy="Build the wheel again, and do not rename it.")
         return
+
     coverage = Coverage(contents, replace(options, driver=_driver_of(stated.oldest_cuda)))
     if not stated.names_gpus or "nvidia" not in coverage.vendors:
         return
-    admitted = (gpu_with(each) for each in capabilities_on(wheel.name) if stated.admits(each))
-    if failing := [gpu for gpu in admitted if not coverage.of_file(gpu).runs]:
+
+    admitted = [gpu_with(capability) for capability in capabilities_on(wheel.name) if stated.admits(capability)]
+    failing = [gpu for gpu in admitted if not coverage.of_file(gpu).runs]
+    if failing:
         reason = coverage.of_file(failing[0]).reason
         yield Finding(
             "variant-mismatch",
@@ -81,11 +103,21 @@ def check_variant(contents: Contents, wheel: WheelMetadata, options: AuditOption
 
 
 def _oldest_cuda_for(driver: int | None) -> Version | None:
-    """Return the first CUDA version whose own driver is at least a given one. A driver reports that version."""
+    """Return the oldest CUDA version that only drivers from `driver` on report, or the newest known if there is none.
+
+    A variant cannot ask for a driver directly, only for the CUDA version that the driver reports.
+    """
     if driver is None:
         return None
-    versions = sorted({(release.major, 0) for release in releases()} | {release.version for release in releases()})
-    return next((version for version in versions if (_driver_of(version) or 0) >= driver), versions[-1])
+
+    versions = set()
+    for release in releases():
+        versions.add((release.major, 0))
+        versions.add(release.version)
+    for version in sorted(versions):
+        if (_driver_of(version) or 0) >= driver:
+            return version
+    return max(versions)
 
 
 def _driver_of(cuda: Version | None) -> int | None:
