@@ -105,7 +105,8 @@ def test_absurd_lengths_in_a_container(tmp_path, offset, word):
     at = library.rindex(MAGIC) + offset
     library[at : at + len(word)] = word
     report = audited_bytes(tmp_path, library, gpus=["h100"])
-    assert (codes(report), report.gpus) == ({"binary-unreadable"}, {"h100": "none"})
+    assert codes(report) == {"binary-unreadable"}
+    assert report.gpus == {"h100": "none"}
 
 
 def test_an_unknown_kind_of_entry_is_reported_and_counts_for_nothing(tmp_path):

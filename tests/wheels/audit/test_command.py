@@ -1,4 +1,4 @@
-"""`gpuwheel audit`: its inputs, outputs and exit codes."""
+"""Tests the inputs, outputs and exit codes of `gpuwheel audit`."""
 
 import base64
 import hashlib
@@ -23,12 +23,16 @@ def wheel(tmp_path):
 def test_json_has_the_fixed_fields(wheel):
     (file,) = gpuwheel("audit", wheel, "--gpu", "T4", "--gpu", "a100,h100", "--json", expect=1).json["files"]
     host, library = file["binaries"]
-    assert (file["path"], host["sass"], library["path"]) == (str(wheel), [], "demo/liba.so")
-    assert (library["ptx"], library["amdgpu"], library["spirv"]) == (["compute_80"], [], False)
+    assert file["path"] == str(wheel)
+    assert host["sass"] == []
+    assert library["path"] == "demo/liba.so"
+    assert library["ptx"] == ["compute_80"]
+    assert library["amdgpu"] == []
+    assert library["spirv"] is False
     assert "sm_80" in library["sass"]
     assert "libc.so.6" in library["needed"]
     assert library["gpus"] == {"t4": "none", "a100": "native", "h100": "jit"}
-    assert [(each["code"], each["severity"], each["binary"]) for each in file["findings"]] == [
+    assert [(found["code"], found["severity"], found["binary"]) for found in file["findings"]] == [
         ("gpu-unsupported", "error", "demo/liba.so"),
         ("gpu-jit-only", "warning", "demo/liba.so"),
     ]
@@ -80,7 +84,7 @@ def test_wheels_in_folders_below_whatever_their_paths_and_case(wheel, tmp_path):
     plain, shouted = gpuwheel("audit", "à l'été [1]", "--json", cwd=tmp_path, expect=1).json["files"]
     assert plain == expected | {"path": names[0]}
     assert shouted["binaries"] == expected["binaries"]
-    assert [each["message"] for each in shouted["findings"]] == [
+    assert [found["message"] for found in shouted["findings"]] == [
         "its file name ends in .WHL, and installers take only .whl"
     ]
 
@@ -122,7 +126,8 @@ def test_a_release_from_an_index_in_a_folder(wheel, tmp_path):
     page = f'<a href="{wheel.name}">a</a>'
     index = write_files(tmp_path / "mon dépôt", {"demo/index.html": page, f"demo/{wheel.name}": wheel.read_bytes()})
     (file,) = gpuwheel("audit", "demo==1.0", "--json", UV_DEFAULT_INDEX=index.as_uri(), UV_NO_CACHE=1).json["files"]
-    assert (file["path"], len(file["binaries"])) == (wheel.name, 2)
+    assert file["path"] == wheel.name
+    assert len(file["binaries"]) == 2
 
 
 def test_names_stay_text_in_every_view(tmp_path):

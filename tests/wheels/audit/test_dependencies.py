@@ -1,4 +1,4 @@
-"""What a wheel's dependencies bring, from an index on this machine."""
+"""Tests that the audit finds the libraries that a wheel's dependencies install, using a local index."""
 
 import random
 
@@ -42,10 +42,10 @@ def index(tmp_path):
 
 def findings_of(tmp_path, url, needs, requires, *options, init="import base", expect=0):
     files = {f"demo/{name}.so": c_library(needs=(needs,)) for name in "ab"} | {"demo/__init__.py": init}
-    wheel = make_wheel(tmp_path / "dist", files, metadata=[f"Requires-Dist: {each}" for each in requires])
+    wheel = make_wheel(tmp_path / "dist", files, metadata=[f"Requires-Dist: {requirement}" for requirement in requires])
     env = {"UV_DEFAULT_INDEX": url, "UV_NO_CACHE": "1", "GPUWHEEL_CACHE_DIR": tmp_path / "cache"}
     (file,) = gpuwheel("audit", wheel, "--json", *options, expect=expect, **env).json["files"]
-    return [each["code"] for each in file["findings"] if each["code"] != "no-device-code"]
+    return [found["code"] for found in file["findings"] if found["code"] != "no-device-code"]
 
 
 def test_a_library_of_an_indirect_dependency_is_found_without_downloading_it(tmp_path, index):

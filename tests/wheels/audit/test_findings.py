@@ -1,4 +1,4 @@
-"""What breaks installs, and what does not."""
+"""Tests that the audit reports the faults that break an installation, and nothing in sound wheels."""
 
 import io
 import random
@@ -34,7 +34,7 @@ def test_a_healthy_wheel_has_no_findings(check):
 
 @pytest.mark.parametrize("release", [WINDOWS, MACOS])
 def test_healthy_wheels_of_other_systems(release):
-    assert [each.code for each in audited(published(*release)).findings] == ["no-device-code"]
+    assert [found.code for found in audited(published(*release)).findings] == ["no-device-code"]
 
 
 @pytest.mark.parametrize(
@@ -54,10 +54,10 @@ def test_healthy_wheels_of_other_systems(release):
 )
 def test_a_gpu_library_must_be_declared(check, metadata, severity):
     report = check(cuda_library("sm_90", **SHARED_RUNTIME), metadata=metadata, options={"offline": True})
-    assert [(each.code, each.severity) for each in report.findings] == [("gpu-library-undeclared", severity)] * bool(
+    assert [(found.code, found.severity) for found in report.findings] == [("gpu-library-undeclared", severity)] * bool(
         severity
     )
-    assert all("nvidia-cuda-runtime-cu12" in each.remedy for each in report.findings)
+    assert all("nvidia-cuda-runtime-cu12" in found.remedy for found in report.findings)
 
 
 def test_or_bundled_or_named_as_the_users_own(tmp_path, check):
@@ -117,7 +117,7 @@ def test_a_cuda_wheel_without_device_code(check):
 @pytest.mark.parametrize("kind", ["--enable-new-dtags", "--disable-new-dtags"])
 def test_search_paths(check, rpath, expected, kind):
     findings = check(c_library(flags=f"-Wl,{kind},-rpath,{rpath}")).findings
-    assert {(each.code, each.severity) for each in findings if each.severity != "note"} == expected
+    assert {(found.code, found.severity) for found in findings if found.severity != "note"} == expected
 
 
 def test_untidiness_is_an_error_only_in_a_wheel_that_gpuwheel_builds(tmp_path):
@@ -136,7 +136,8 @@ def test_the_driver_under_any_name(check):
 def test_a_glibc_newer_than_the_tag_is_named_with_its_symbol(check):
     library = c_library("#include <dlfcn.h>\nvoid* f(void) { return dlopen(0, 0); }", manylinux="2_34")
     error = finding(check(library), "tag-glibc")
-    assert (error.binary, "GLIBC_2.34 of libc.so.6, for dlopen" in error.message) == ("demo/libdemo.so", True)
+    assert error.binary == "demo/libdemo.so"
+    assert "GLIBC_2.34 of libc.so.6, for dlopen" in error.message
     assert "manylinux_2_34" in error.remedy
     assert codes(check(library, tag="py3-none-manylinux_2_34_x86_64")) == set()
     assert codes(check(library, tag="py3-none-manylinux_2_34_x86_64.manylinux2014_x86_64")) == {"tag-glibc"}
@@ -229,14 +230,14 @@ def test_the_string_abi_has_to_be_that_of_its_torch(check, abi, release, severit
     )
     library = make({"a.cpp": source}, f"g++ -shared -fPIC -D_GLIBCXX_USE_CXX11_ABI={abi} a.cpp -o out")
     findings = check(library, metadata=[f"Requires-Dist: torch=={release}.*"]).findings
-    assert [each.severity for each in findings if each.code == "torch-abi"] == ([severity] if severity else [])
+    assert [found.severity for found in findings if found.code == "torch-abi"] == ([severity] if severity else [])
 
 
 @pytest.mark.parametrize(("bound", "severity"), [(">=2.13", None), (">=2.11", "warning"), ("==2.11.*", "error")])
 def test_a_function_of_the_stable_abi_has_to_be_in_the_oldest_torch(check, bound, severity):
     library = c_library(calling("torch_new_stable_ivalue"), needs=("libtorch_cpu.so",))
     findings = check(library, metadata=[f"Requires-Dist: torch{bound}"]).findings
-    assert [each.severity for each in findings if each.code == "torch-abi"] == ([severity] if severity else [])
+    assert [found.severity for found in findings if found.code == "torch-abi"] == ([severity] if severity else [])
 
 
 def test_torchs_stable_abi_needs_none_and_a_copy_of_torch_is_reported(check):
@@ -283,7 +284,8 @@ def test_a_renamed_wheel(tmp_path):
 )
 def test_what_pypi_refuses(check, wheel):
     report = check("pass", "a.py", **wheel)
-    assert (codes(report), codes(report, "warning")) == (set(), {"pypi-refuses"})
+    assert codes(report) == set()
+    assert codes(report, "warning") == {"pypi-refuses"}
 
 
 def test_licence_files_that_pypi_takes(check):
@@ -320,7 +322,8 @@ def test_zips_that_pip_installs_and_pypi_refuses(tmp_path, rewrite, words):
     wheel = make_wheel(tmp_path, {"a.py": "pass"})
     wheel.write_bytes(rewrite(wheel))
     report = audited(wheel)
-    assert (report.errors, words in finding(report, "pypi-refuses").message) == ([], True)
+    assert report.errors == []
+    assert words in finding(report, "pypi-refuses").message
 
 
 def test_pypi_takes_less_expansion_than_the_audit(check):
@@ -351,8 +354,8 @@ def test_findings_are_waived_one_by_one(tmp_path):
     library = c_library(flags="-Wl,-rpath,/build")
     wheel = make_wheel(tmp_path, {"demo/a.so": library, "demo/b.so": library, "demo/c.so": cuda_library("sm_90")})
     report = audited(wheel, gpus=["t4", "l4"], waive=["rpath-absolute:a.so", "gpu-unsupported:t4"])
-    assert [(each.binary, each.gpu) for each in report.findings[:2]] == [("demo/c.so", "l4"), ("demo/b.so", None)]
-    assert [(each.severity, each.binary) for each in report.findings if each.waived] == [
+    assert [(found.binary, found.gpu) for found in report.findings[:2]] == [("demo/c.so", "l4"), ("demo/b.so", None)]
+    assert [(found.severity, found.binary) for found in report.findings if found.waived] == [
         ("note", "demo/c.so"),
         ("note", "demo/a.so"),
     ]

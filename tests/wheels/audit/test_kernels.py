@@ -1,4 +1,4 @@
-"""The kernels of each architecture."""
+"""Tests the list of kernels for each architecture, and the findings about empty and lost kernels."""
 
 from functools import cache
 
@@ -24,7 +24,8 @@ def fatbin(oldest):
 
 def test_a_kernel_that_is_empty_for_one_promised_gpu(tmp_path):
     warning = finding(audited_bytes(tmp_path, fatbin(800), "a.fatbin", gpus=["t4", "h100"]), "kernel-empty")
-    assert (warning.severity, warning.gpu) == ("warning", "t4")
+    assert warning.severity == "warning"
+    assert warning.gpu == "t4"
     assert warning.message.endswith("newer(int*)")
 
 
@@ -42,7 +43,7 @@ def test_a_kernel_that_a_gpu_had_in_the_last_release(tmp_path):
     old, new = tmp_path / "old.fatbin", tmp_path / "new.fatbin"
     old.write_bytes(fatbin(750))
     new.write_bytes(fatbin(800))
-    lost = {each.gpu for each in audited(new, against=old).errors if each.code == "kernel-lost"}
+    lost = {found.gpu for found in audited(new, against=old).errors if found.code == "kernel-lost"}
     assert "t4" in lost
     assert "h100" not in lost
     assert audited(old, against=new).errors == []

@@ -1,4 +1,4 @@
-"""What makes a loader refuse a library, or a processor stop it."""
+"""Tests the findings about libraries that a loader would refuse, or that a processor could not run."""
 
 import ctypes
 import struct
@@ -31,7 +31,9 @@ def check(folder, files, **wheel):
 )
 def test_instructions_above_the_baseline_need_a_test(tmp_path, source, flags, severity):
     findings = audited_bytes(tmp_path, c_library(source, flags)).findings
-    assert [each.severity for each in findings if each.code == "cpu-instructions"] == ([severity] if severity else [])
+    assert [found.severity for found in findings if found.code == "cpu-instructions"] == (
+        [severity] if severity else []
+    )
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,7 @@ def test_nvjitlink_has_to_be_as_new_as_its_symbols(tmp_path, bound, severity):
     source = "void __nvJitLinkCreate_12_8(void); void f(void) { __nvJitLinkCreate_12_8(); }"
     library = c_library(source, needs=("libnvJitLink.so.12",))
     findings = check(tmp_path, {"a.so": library}, metadata=[f"Requires-Dist: nvidia-nvjitlink-cu12{bound}"]).findings
-    assert [each.severity for each in findings if each.code == "gpu-library-version"] == (
+    assert [found.severity for found in findings if found.code == "gpu-library-version"] == (
         [severity] if severity else []
     )
 
@@ -137,4 +139,4 @@ def test_a_dll_that_windows_lacks(tmp_path):
 )
 def test_a_file_that_a_module_opens_has_to_be_there(tmp_path, code, severity):
     findings = check(tmp_path, {"demo/__init__.py": code, "demo/here.json": "{}"}).findings
-    assert [each.severity for each in findings if each.code == "file-missing"] == ([severity] if severity else [])
+    assert [found.severity for found in findings if found.code == "file-missing"] == ([severity] if severity else [])

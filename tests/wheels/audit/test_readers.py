@@ -1,4 +1,4 @@
-"""What the readers find in each format."""
+"""Tests what the readers find in each binary format."""
 
 import io
 
@@ -27,8 +27,11 @@ def described(folder, content, name="libdemo.so", **options):
 def test_suffixes_and_isa_under_each_compression(tmp_path, cuda, flags):
     library = cuda_library("sm_75 sm_90a sm_100f compute_90a compute_120f", cuda=cuda, flags=flags)
     found = described(tmp_path, library)
-    assert (found["sass"], found["ptx"]) == (["sm_100f", "sm_75", "sm_90a"], ["compute_120f", "compute_90a"])
-    assert (found["ptx_isa"], found["cuda"], found["min_driver"]) == ("9.0", "13.0", 580)
+    assert found["sass"] == ["sm_100f", "sm_75", "sm_90a"]
+    assert found["ptx"] == ["compute_120f", "compute_90a"]
+    assert found["ptx_isa"] == "9.0"
+    assert found["cuda"] == "13.0"
+    assert found["min_driver"] == 580
 
 
 @pytest.mark.parametrize("cuda", ["12.4", "12.8", "13.2"])
@@ -58,14 +61,18 @@ def test_loose_kernels(tmp_path, kind, architecture, cuda, expected):
 def test_lto_ir_in_an_archive_is_listed_and_runs_nowhere(tmp_path):
     compile_ = "nvcc -dc -gencode=arch=compute_90,code=lto_90 a.cu"
     found = described(tmp_path, make({"a.cu": kernel()}, compile_, "ar rcs out a.o", cuda="13.0"), "a.a", gpus=["h100"])
-    assert (found["lto"], found["sass"], found["gpus"]) == (["lto_90"], [], {"h100": "none"})
+    assert found["lto"] == ["lto_90"]
+    assert found["sass"] == []
+    assert found["gpus"] == {"h100": "none"}
 
 
 def test_a_container_is_found_in_any_section_and_a_bare_magic_is_not_one(tmp_path):
     decoys = "const unsigned long long magic[] = {0x00100001BA55ED50, 64, 7, 0x07230203};"
     decoys += 'const char text[] = "__CLANG_OFFLOAD_BUNDLE__ CCOB .target sm_70";'
     found = described(tmp_path, with_section(c_library(decoys), ".resources", b"odd" + loose("fatbin", "sm_86")))
-    assert (found["sass"], found["amdgpu"], found["spirv"]) == (["sm_86"], [], False)
+    assert found["sass"] == ["sm_86"]
+    assert found["amdgpu"] == []
+    assert found["spirv"] is False
 
 
 @given(st.integers(64, 5000))
@@ -87,10 +94,12 @@ def test_the_host_side_agrees_with_pyelftools():
     undefined = [symbol for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF"]
     needs = elf.get_section_by_name(".gnu.version_r").iter_versions()
     assert host.needed == tuple(tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED"))
-    assert host.versions == {library.name: tuple(each.name for each in versions) for library, versions in needs}
+    assert host.versions == {library.name: tuple(version.name for version in versions) for library, versions in needs}
     assert set(host.imports) == {symbol.name for symbol in undefined if symbol["st_info"]["bind"] != "STB_WEAK"}
     assert host.exports == {symbol.name for symbol in symbols if symbol not in undefined}
-    assert (host.soname, host.rpaths, host.imports["dlopen"]) == ("libx.so.1", ("$ORIGIN", "/a"), "GLIBC_2.2.5")
+    assert host.soname == "libx.so.1"
+    assert host.rpaths == ("$ORIGIN", "/a")
+    assert host.imports["dlopen"] == "GLIBC_2.2.5"
 
 
 @pytest.mark.parametrize(("version", "method"), [(1, 0), (1, 1), (2, 0), (2, 1), (3, 1)])
@@ -110,19 +119,25 @@ def test_sycl_images(tmp_path, pack):
         c_library(), "__CLANG_OFFLOAD_BUNDLE__sycl-spir64_gen", pack(formats.intel_images("12.60.7"))
     )
     found = described(tmp_path, library, gpus=gpus)
-    assert (found["spirv"], found["intel"], list(found["gpus"].values())) == (False, ["12.60.7"], ["native", "none"])
+    assert found["spirv"] is False
+    assert found["intel"] == ["12.60.7"]
+    assert list(found["gpus"].values()) == ["native", "none"]
     found = described(
         tmp_path, with_section(library, "__CLANG_OFFLOAD_BUNDLE__sycl-spir64", pack(formats.SPIRV)), gpus=gpus
     )
-    assert (found["spirv"], list(found["gpus"].values())) == (True, ["native", "jit"])
+    assert found["spirv"] is True
+    assert list(found["gpus"].values()) == ["native", "jit"]
 
 
 def test_windows_and_macos_libraries(tmp_path):
     windows = described(tmp_path, module_of(WINDOWS) + loose("fatbin", "sm_86"), "a.pyd")
-    assert (windows["format"], windows["machines"], windows["sass"]) == ("pe", ["x86_64"], ["sm_86"])
+    assert windows["format"] == "pe"
+    assert windows["machines"] == ["x86_64"]
+    assert windows["sass"] == ["sm_86"]
     assert "python3.dll" in windows["needed"]
     macos = described(tmp_path, module_of(MACOS))
-    assert (macos["format"], macos["machines"]) == ("macho", ["x86_64", "aarch64"])
+    assert macos["format"] == "macho"
+    assert macos["machines"] == ["x86_64", "aarch64"]
     assert "/usr/lib/libSystem.B.dylib" in macos["needed"]
 
 

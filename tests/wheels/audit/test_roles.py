@@ -1,4 +1,4 @@
-"""What a package has to load, and what it can do without."""
+"""Tests how the audit tells the binaries that a package has to load from those that it can do without."""
 
 import pytest
 
@@ -54,7 +54,8 @@ def test_in_an_own_build_only_the_table_makes_a_library_optional(tmp_path):
     promise = {"gpus": (find_gpu("a100"),), "is_own_build": True}
     assert codes(audit_file(wheel, AuditOptions(**promise))) == {"gpu-unsupported"}
     report = audit_file(wheel, AuditOptions(**promise, optional=("_extra*",)))
-    assert (report.gpus, report.errors) == ({"a100": "native"}, [])
+    assert report.gpus == {"a100": "native"}
+    assert report.errors == []
 
 
 def test_a_waiver_changes_the_verdict_but_makes_nothing_run(tmp_path):
@@ -82,8 +83,9 @@ def test_fixtures_tools_and_inputs_for_a_linker_count_for_nothing(tmp_path):
         "demo/lib/libdevice_side.a": make({"a.o": cuda_library("sm_90")}, "ar rc out a.o"),
     }
     report = audited(make_wheel(tmp_path, files), gpus=["a100"])
-    assert (report.gpus, report.errors) == ({"a100": "native"}, [])
-    assert sorted(filter(None, (each.role for each in report.binaries))) == ["fixture", "link-input", "tool"]
+    assert report.gpus == {"a100": "native"}
+    assert report.errors == []
+    assert sorted(filter(None, (binary.role for binary in report.binaries))) == ["fixture", "link-input", "tool"]
 
 
 @pytest.mark.parametrize(
@@ -93,4 +95,5 @@ def test_a_package_that_compiles_at_run_time_is_said_to(tmp_path, evidence):
     wheel = make_wheel(tmp_path, evidence | {"demo/helper.cubin": loose("cubin", "sm_80", "12.8")}, tag="py3-none-any")
     assert audited(wheel).gpus == {}
     report = audited(wheel, gpus=["h100"])
-    assert (report.gpus, [each.code for each in report.findings]) == ({"h100": "jit"}, ["run-time-compilation"])
+    assert report.gpus == {"h100": "jit"}
+    assert [found.code for found in report.findings] == ["run-time-compilation"]

@@ -1,4 +1,4 @@
-"""Which GPUs and drivers code runs on."""
+"""Tests the verdicts on which GPUs and drivers device code runs on."""
 
 import pytest
 
@@ -41,7 +41,8 @@ def test_lto_ir_beside_machine_code_does_not_count_against_it(tmp_path):
         {"a.cu": kernel()}, "nvcc -fatbin -rdc=true -gencode=arch=compute_80,code=lto_80 a.cu -o out", cuda="13.0"
     )
     (binary,) = audited_bytes(tmp_path, with_section(cuda_library("sm_90"), ".more", lto), gpus=["h100"]).binaries
-    assert (binary.to_json()["lto"], binary.gpus) == (["lto_80"], {"h100": "native"})
+    assert binary.to_json()["lto"] == ["lto_80"]
+    assert binary.gpus == {"h100": "native"}
 
 
 def test_a_file_without_kernels_counts_for_nothing(tmp_path):
@@ -60,7 +61,9 @@ def test_ptx_counts_only_if_the_oldest_driver_reads_it(tmp_path):
     reports = {driver: audited_bytes(tmp_path, library, gpus=["v100", "a100"], driver=driver) for driver in (535, 550)}
     assert reports[535].gpus == {"v100": "native", "a100": "none"}
     assert "needs driver 550" in finding(reports[535], "gpu-unsupported").message
-    assert (reports[550].gpus["a100"], reports[550].errors, reports[550].min_driver) == ("jit", [], 550)
+    assert reports[550].gpus["a100"] == "jit"
+    assert reports[550].errors == []
+    assert reports[550].min_driver == 550
     assert audited_bytes(tmp_path, library, gpus=["v100"]).min_driver == 525
 
 
@@ -79,9 +82,12 @@ def test_an_a_target_covers_one_capability_and_the_family_is_suggested(tmp_path)
 
 def test_kernels_for_one_architecture_beside_general_ones_are_a_warning_only_in_an_own_build(tmp_path):
     report = audited_bytes(tmp_path, cuda_library("sm_80 sm_90", "sm_90a"), gpus=["a100"])
-    assert (report.gpus, report.findings) == ({"a100": "native"}, ())
+    assert report.gpus == {"a100": "native"}
+    assert report.findings == ()
     report = audit_file(tmp_path / "libdemo.so", AuditOptions(gpus=(find_gpu("a100"),), is_own_build=True))
-    assert (report.gpus, codes(report), codes(report, "warning")) == ({"a100": "partial"}, set(), {"gpu-partial"})
+    assert report.gpus == {"a100": "partial"}
+    assert codes(report) == set()
+    assert codes(report, "warning") == {"gpu-partial"}
 
 
 def test_every_library_must_run_not_their_union(tmp_path):
@@ -89,7 +95,8 @@ def test_every_library_must_run_not_their_union(tmp_path):
         tmp_path, {"demo/main.so": cuda_library("sm_121a"), "demo/extra.so": cuda_library("sm_90 sm_120a")}
     )
     report = audited(wheel, gpus=["gb10"])
-    assert (report.gpus, finding(report, "gpu-unsupported").binary) == ({"gb10": "partial"}, "demo/extra.so")
+    assert report.gpus == {"gb10": "partial"}
+    assert finding(report, "gpu-unsupported").binary == "demo/extra.so"
     assert "extra.so" in report.verdicts["gb10"].reason
     assert codes(report) == {"gpu-unsupported"}
     assert audited(wheel, gpus=["gb10"], alternatives=["demo/*.so"]).errors == []
@@ -103,7 +110,8 @@ def test_one_of_the_libraries_for_several_toolkits_will_do(tmp_path, pattern):
     }
     wheel = make_wheel(tmp_path, files)
     report = audited(wheel, gpus=["v100", "h100"])
-    assert (report.gpus, report.findings) == ({"v100": "native", "h100": "native"}, ())
+    assert report.gpus == {"v100": "native", "h100": "native"}
+    assert report.findings == ()
     assert audited(wheel, gpus=["h100"], driver=535).gpus == {"h100": "none"}
     assert codes(audited(wheel, gpus=["v100"], alternatives=[])) == {"gpu-unsupported"}
 
@@ -157,7 +165,8 @@ def test_a_library_with_kernels_for_each_architecture_runs_on_those(tmp_path):
 def test_compression_with_zstandard_raises_the_driver(tmp_path):
     library = cuda_library("sm_80", cuda="12.8", flags="--compress-mode=size -Xfatbin=-compress-all")
     report = audited_bytes(tmp_path, library, gpus=["a100"], driver=535)
-    assert (report.gpus, report.min_driver) == ({"a100": "none"}, 550)
+    assert report.gpus == {"a100": "none"}
+    assert report.min_driver == 550
     assert "--compress-mode" in finding(report, "gpu-unsupported").remedy
 
 
@@ -185,7 +194,9 @@ ENTRY = r".visible .entry k()\n{\n\tret;\n}\n"
 
 @pytest.mark.parametrize("qualifier", ["const", ""])
 def test_ptx_in_strings_is_compiled_where_one_of_them_runs(tmp_path, qualifier):
-    source = "".join(f'{qualifier} char ptx{each}[] = "{PTX.format(each, ENTRY)}";' for each in (80, 90))
+    source = "".join(
+        f'{qualifier} char ptx{capability}[] = "{PTX.format(capability, ENTRY)}";' for capability in (80, 90)
+    )
     report = audited_bytes(tmp_path, c_library(source), gpus=["t4", "a100", "h100"])
     assert report.gpus == {"t4": "none", "a100": "jit", "h100": "jit"}
     assert report.binaries[0].ptx == ["compute_80", "compute_90"]
