@@ -44,7 +44,10 @@ def gpu_with(capability: int) -> Gpu:
 
 
 def properties_of(contents: Contents, options: AuditOptions, capabilities: Sequence[int]) -> NvidiaProperties:
-    """Return variant properties that admit as many of `capabilities` as possible, and no GPU that the wheel fails on."""
+    """Return the properties for a variant wheel. They admit as many of `capabilities` as possible.
+
+    They never admit a GPU that the wheel does not run on.
+    """
     assert contents.wheel is not None
     assert contents.wheel.name is not None
     known = capabilities_on(contents.wheel.name)
