@@ -34,15 +34,6 @@ def repo(tmp_path):
     return Repository(tmp_path)
 
 
-@pytest.fixture(scope="session")
-def reference():
-    """Data that is not part of the project."""
-    folder = os.environ.get("GPUWHEEL_REFERENCE_DIR")
-    if not folder:
-        pytest.skip("GPUWHEEL_REFERENCE_DIR does not name a folder of reference data")
-    return Path(folder)
-
-
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright

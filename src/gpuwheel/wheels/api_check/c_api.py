@@ -75,7 +75,7 @@ def compare_symbols(old: Wheel, new: Wheel) -> Iterator[Finding]:
             continue
         now = new_families.get(family, {})
         if not now and family.sdk and any(other.library == family.library for other in new_families):
-            yield UncheckedName(some_of(was), "the new wheel has no library for this back end")
+            yield UncheckedName(some_of(was), "the new wheel has no library for this GPU SDK")
             continue
 
         for symbol, file in _lost_symbols(was, now, after):

@@ -86,7 +86,7 @@ class BuildSettings(ConfigSection, frozen=True):
 
 
 class LibrarySettings(ConfigSection, frozen=True):
-    """Selects the [library shape](building.md#two-shapes)."""
+    """Selects the [library shape](ctypes.md)."""
 
     package: str
     """Puts the libraries into this folder of the wheel."""
@@ -103,7 +103,7 @@ class LibrarySettings(ConfigSection, frozen=True):
 
 
 class MergeSettings(ConfigSection, frozen=True):
-    """Makes [one wheel of several toolkits' builds](building.md#one-wheel-for-two-cuda-versions)."""
+    """Makes [one wheel of several toolkits' builds](cmake.md#one-wheel-for-two-cuda-versions)."""
 
     folder: str | None = None
     """Moves this wheel folder's contents into subfolders like `cu12/` and `cu13/`.
@@ -137,7 +137,7 @@ class WheelSettings(ConfigSection, frozen=True):
     `"null"` variant, which has no GPU code.
     """
     framework_abi: Literal["release", "stable"] = "release"
-    """`"stable"` declares that the extension uses only [PyTorch's stable ABI](building.md#pytorchs-stable-abi). It is
+    """`"stable"` declares that the extension uses only [PyTorch's stable ABI](pytorch.md#pytorchs-stable-abi). It is
     built once, and tested with each `torch` release.
     """
     merge: MergeSettings | None = None
@@ -247,7 +247,7 @@ class Settings(ConfigSection, frozen=True):
     macos: str = "11.0"
     """Names the oldest macOS to support."""
     siblings: dict[str, str] = {}
-    """Takes the repository's [other packages](building.md#several-packages) from outside this build. Each name maps to
+    """Takes the repository's [other packages](several-packages.md) from outside this build. Each name maps to
     versions on the index (`"==12.*"`) or to a branch's last successful run (`"branch:NAME"`).
     """
     toolchain: ToolchainSettings = ToolchainSettings()
@@ -271,7 +271,7 @@ def _version_keys() -> dict[str, str]:
     for name, vendor in VENDORS.items():
         keys[name] = f"Builds with these {vendor.title} versions (major.minor), where available."
     for name, framework in FRAMEWORKS.items():
-        keys[name] = f"Lists {framework.title} releases (major.minor) to [build against](building.md#frameworks)."
+        keys[name] = f"Lists {framework.title} releases (major.minor) to [build against](pytorch.md)."
     return keys
 
 
@@ -301,7 +301,7 @@ class Table(_SettingsWithVersions, frozen=True):
     Default: the running one.
     """
     packages: tuple[str, ...] = ()
-    """Lists the folders of [several packages](building.md#several-packages).
+    """Lists the folders of [several packages](several-packages.md).
 
     Default: the project itself.
     """
