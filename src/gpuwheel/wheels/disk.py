@@ -48,7 +48,7 @@ class CachePart:
 
 
 def measure() -> list[CachePart]:
-    """Returns the size of each part of the cache. A file with several hard links counts once."""
+    """Return the size of each part of the cache. A file with several hard links counts once."""
     counted: set[tuple[int, int]] = set()
     parts = [CachePart("build-cache", "Wheels, objects and test results", disk_usage(build_cache_dir(), counted))]
     for name, (description, folders) in _PARTS.items():
@@ -59,7 +59,7 @@ def measure() -> list[CachePart]:
 
 
 def tidy() -> None:
-    """Removes what killed runs have left. Once a day, and after a download, also applies the age and size limits."""
+    """Remove what killed runs have left. Once a day, and after a download, also applies the age and size limits."""
     with suppress(OSError, InputError):  # The work is done, and `gpuwheel cache prune` would show the fault.
         _remove_leftovers(USUAL_DAYS)
 
@@ -72,7 +72,7 @@ def tidy() -> None:
 
 
 def prune(days: float) -> None:
-    """Removes whatever has not been used for some days, except what is in use now."""
+    """Remove whatever has not been used for some days, except what is in use now."""
     _remove_leftovers(days)
     _apply_limits(days)
     for file in build_cache_dir().rglob("*"):
@@ -81,14 +81,14 @@ def prune(days: float) -> None:
 
 
 def _remove_leftovers(days: float) -> None:
-    """Removes the folders of old failed builds, and the scratch and job folders of processes that were killed."""
+    """Remove the folders of old failed builds, and the scratch and job folders of processes that were killed."""
     remove_old_builds(min(days, _FAILURE_DAYS) * _DAY)
     for kind in ("scratch", "jobs"):
         remove_abandoned(kind)
 
 
 def _apply_limits(days: float) -> None:
-    """Removes toolkits, logs and downloads that have not been used for `days`, or that exceed their size limit."""
+    """Remove toolkits, logs and downloads that have not been used for `days`, or that exceed their size limit."""
     limit = _download_limit()
     prune_toolkits(days * _DAY, limit)
 
@@ -102,7 +102,7 @@ def _apply_limits(days: float) -> None:
 
 
 def _entries_of(folders: Iterable[str]) -> list[Path]:
-    """Returns what lies directly in some folders of the cache, except lock files and CACHEDIR.TAG."""
+    """Return what lies directly in some folders of the cache, except lock files and CACHEDIR.TAG."""
     entries = []
     for folder in folders:
         for entry in (cache_dir() / folder).glob("*"):
@@ -112,7 +112,7 @@ def _entries_of(folders: Iterable[str]) -> list[Path]:
 
 
 def _remove_least_used(entries: list[Path], days: float, max_bytes: int) -> None:
-    """Removes the entries that are older than `days`, and the oldest of the rest until they fit in `max_bytes`.
+    """Remove the entries that are older than `days`, and the oldest of the rest until they fit in `max_bytes`.
 
     The newest entry is never removed for its size.
     """
@@ -125,7 +125,7 @@ def _remove_least_used(entries: list[Path], days: float, max_bytes: int) -> None
 
 
 def _remove_unless_locked(entry: Path) -> None:
-    """Removes a file or a folder, unless another process is using it."""
+    """Remove a file or a folder, unless another process is using it."""
     with exclusive_if_free(entry) as is_free:
         if not is_free:
             return
@@ -136,7 +136,7 @@ def _remove_unless_locked(entry: Path) -> None:
 
 
 def _download_limit() -> int:
-    """Returns how many bytes of downloads to keep, which the user may set in an environment variable."""
+    """Return how many bytes of downloads to keep, which the user may set in an environment variable."""
     try:
         return parse_size(os.environ.get(_LIMIT_VARIABLE) or _DEFAULT_LIMIT)
     except InputError as error:
@@ -144,7 +144,7 @@ def _download_limit() -> int:
 
 
 def _mtime(path: Path) -> float:
-    """Returns the modification time of a path, or 0 if it does not exist."""
+    """Return the modification time of a path, or 0 if it does not exist."""
     try:
         return path.stat().st_mtime
     except FileNotFoundError:

@@ -27,7 +27,7 @@ from gpuwheel.wheels.stamp import Split, Stamp, read_stamp
 
 
 def find_wheels(cells: Iterable[BuildCell], files: Iterable[Path], gpu: Gpu | None = None) -> dict[str, Path]:
-    """Returns one wheel for each cell that has any, by cell id. Among variants, it takes the best for `gpu`."""
+    """Return one wheel for each cell that has any, by cell id. Among variants, it takes the best for `gpu`."""
     capability = None
     if gpu and gpu.vendor == "nvidia":
         capability = gpu.capability
@@ -35,7 +35,7 @@ def find_wheels(cells: Iterable[BuildCell], files: Iterable[Path], gpu: Gpu | No
 
 
 def find_files(cells: Iterable[BuildCell], files: Iterable[Path]) -> dict[str, list[Path]]:
-    """Returns all the wheels of each cell that has any, by cell id.
+    """Return all the wheels of each cell that has any, by cell id.
 
     A py3 or abi3 wheel counts for the cell of every Python that can install it.
     """
@@ -65,7 +65,7 @@ def find_files(cells: Iterable[BuildCell], files: Iterable[Path]) -> dict[str, l
 
 
 def _read_stamps(files: Iterable[Path]) -> dict[Path, Stamp]:
-    """Returns the stamp of each file that is a wheel built by gpuwheel, in the order of their paths."""
+    """Return the stamp of each file that is a wheel built by gpuwheel, in the order of their paths."""
     stamps = {}
     for file in sorted(files):
         if WheelName.parse(file.name) and (stamp := read_stamp(file)):
@@ -74,7 +74,7 @@ def _read_stamps(files: Iterable[Path]) -> dict[Path, Stamp]:
 
 
 def best_for(files: Sequence[Path], capability: int | None) -> Path:
-    """Returns the variant of a wheel that an installer would choose for a GPU of some compute capability.
+    """Return the variant of a wheel that an installer would choose for a GPU of some compute capability.
 
     Without a capability, it returns the variant that has the most device code.
     """
@@ -84,7 +84,7 @@ def best_for(files: Sequence[Path], capability: int | None) -> Path:
 
 
 def _variant_rank(file: Path, capability: int | None) -> tuple[int, int]:
-    """Returns the sort key of a variant, which is lowest for the best one.
+    """Return the sort key of a variant, which is lowest for the best one.
 
     First come the variants that were split off for this GPU, the closest first. Then come the wheels with all of the
     device code, those with a variant label first. Last come the variants for other GPUs, led by the null variant.
@@ -102,7 +102,7 @@ def _variant_rank(file: Path, capability: int | None) -> tuple[int, int]:
 
 
 def installable(wheel: Path) -> Path:
-    """Returns a path by which uv installs a wheel on any machine. For a variant, it is a link without the label."""
+    """Return a path by which uv installs a wheel on any machine. For a variant, it is a link without the label."""
     plain, label = split_label(wheel.name)
     if not label:
         return wheel
@@ -120,14 +120,14 @@ def installable(wheel: Path) -> Path:
 
 @cache
 def _folder_for_links() -> Path:
-    """Returns a scratch folder that lasts until this process exits."""
+    """Return a scratch folder that lasts until this process exits."""
     until_exit = ExitStack()
     atexit.register(until_exit.close)
     return until_exit.enter_context(scratch_folder())
 
 
 def _are_from_different_builds(one: Path, other: Path, stamps: Mapping[Path, Stamp]) -> bool:
-    """Says whether two wheels of a cell conflict, since their names differ or since they are the same variant."""
+    """Say whether two wheels of a cell conflict, since their names differ or since they are the same variant."""
     name, label = split_label(one.name)
     other_name, other_label = split_label(other.name)
     if name != other_name:
@@ -136,7 +136,7 @@ def _are_from_different_builds(one: Path, other: Path, stamps: Mapping[Path, Sta
 
 
 def installs_on(wheel: Path, python: Python) -> bool:
-    """Says whether a wheel's Python and ABI tags allow a CPython to install it, whatever the platform."""
+    """Say whether a wheel's Python and ABI tags allow a CPython to install it, whatever the platform."""
     name = WheelName.parse(wheel.name)
     assert name is not None
     version = (3, python.minor)
@@ -148,7 +148,7 @@ def installs_on(wheel: Path, python: Python) -> bool:
 
 
 def _serves(wheel: Path, stamp: Stamp, cell: BuildCell) -> bool:
-    """Says whether a wheel can count as a cell's: the cell built it, or it was built alike for several Pythons."""
+    """Say whether a wheel can count as a cell's: the cell built it, or it was built alike for several Pythons."""
     if stamp.project != cell.package.name or cell.kind != "wheel":
         return False
     if cell.python is None:
@@ -158,7 +158,7 @@ def _serves(wheel: Path, stamp: Stamp, cell: BuildCell) -> bool:
 
 
 def project_of(name: str) -> str:
-    """Returns a distribution's name without its suffixes for a toolkit and a framework, as `demo` for `demo-cu13`."""
+    """Return a distribution's name without its suffixes for a toolkit and a framework, as `demo` for `demo-cu13`."""
     abbreviations = [vendor.abbreviation for vendor in VENDORS.values() if vendor.abbreviation]
     toolkits = "|".join([*VENDORS, *abbreviations])
     frameworks = "|".join(FRAMEWORKS)

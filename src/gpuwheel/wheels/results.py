@@ -64,7 +64,7 @@ class TestResult:
     """The receipt of an earlier run, if that was reused in place of running the test."""
 
     def to_json(self) -> dict[str, Any]:
-        """Returns the result as `--json` prints it, with counts in place of the test cases."""
+        """Return the result as `--json` prints it, with counts in place of the test cases."""
         fields = dict(vars(self))
         del fields["inputs"], fields["reused"]
         fields["conditions"] = msgspec.to_builtins(self.conditions)
@@ -134,7 +134,7 @@ class CellResult:
         return "planned"
 
     def to_json(self) -> dict[str, Any]:
-        """Returns the result as `--json` prints it."""
+        """Return the result as `--json` prints it."""
         fields: dict[str, Any] = {
             "id": self.id,
             "status": self.status,
@@ -177,7 +177,7 @@ class Outcome:
         return "success"
 
     def exit_code(self, *, strict: bool) -> int:
-        """Returns 1 for a failure, 3 if nothing ran or, with `strict`, if anything did not, and otherwise 0."""
+        """Return 1 for a failure, 3 if nothing ran or, with `strict`, if anything did not, and otherwise 0."""
         if self.conclusion == "failure":
             return 1
         if self.conclusion == "partial" and (strict or self._statuses == {"not-run"}):
@@ -185,7 +185,7 @@ class Outcome:
         return 0
 
     def to_json(self) -> dict[str, Any]:
-        """Returns the outcome as `--json` prints it."""
+        """Return the outcome as `--json` prints it."""
         return {
             "conclusion": self.conclusion,
             "cells": [cell.to_json() for cell in self.cells],

@@ -53,7 +53,7 @@ class Siblings:
         return list(map(installable, self.files.values()))
 
     def constraints(self) -> list[str]:
-        """Returns the lines of a constraints file that pins each sibling, even where it is required indirectly."""
+        """Return the lines of a constraints file that pins each sibling, even where it is required indirectly."""
         lines = []
         for wheel in self.files.values():
             lines.append(f"{_name_of(wheel)} @ {installable(wheel).resolve().as_uri()}")
@@ -65,7 +65,7 @@ class Siblings:
         return lines
 
     def in_place_of(self, requirements: Sequence[str]) -> list[str]:
-        """Returns the requirements, with each one on a sibling rewritten to match that sibling's wheel.
+        """Return the requirements, with each one on a sibling rewritten to match that sibling's wheel.
 
         The wheel's name may have a suffix for the toolkit, and it may have any version. Extras and markers are kept.
         """
@@ -84,14 +84,14 @@ class Siblings:
         return replaced
 
     def missing_in(self, output: str) -> MissingSiblingError | None:
-        """Returns an error if the output of a failed installation shows that it needed an absent sibling."""
+        """Return an error if the output of a failed installation shows that it needed an absent sibling."""
         for name in self.absent:
             if re.search(rf"(?<![\w-]){name}(\[[^\]]*\])?(\{{[^}}]*\}})?=={re.escape(_NO_VERSION)}", output):
                 return self._missing_error(name)
         return None
 
     def _missing_error(self, name: str) -> MissingSiblingError:
-        """Returns the error that says that a sibling has no wheel, and how to get one."""
+        """Return the error that says that a sibling has no wheel, and how to get one."""
         if isinstance(origin := self.outside.get(name), FromBranch):
             return MissingSiblingError(
                 f"needs a wheel of {name} from the branch {origin.name}, and none that fits is at hand",
@@ -118,7 +118,7 @@ class WheelsAtHand:
     def siblings_of(
         self, project: str | None, coordinates: Coordinates, config: Config | None, outside: OutsideSiblings
     ) -> Siblings:
-        """Returns a project's siblings for one platform, Python, toolkit and framework.
+        """Return a project's siblings for one platform, Python, toolkit and framework.
 
         Without a table, every other project among the files counts as one.
         """
@@ -148,7 +148,7 @@ class WheelsAtHand:
         return Siblings(wheels, of_branches, ranges, tuple(absent), outside)
 
     def _suitable_wheels(self, files: Iterable[Path], coordinates: Coordinates) -> dict[str, Path]:
-        """Returns one wheel of each project that suits an environment: the latest build for the newest toolkit."""
+        """Return one wheel of each project that suits an environment: the latest build for the newest toolkit."""
         variants_by_build: dict[_Build, list[Path]] = {}
         for file in files:
             if not WheelName.parse(file.name):
@@ -178,5 +178,5 @@ class _Build(NamedTuple):
 
 
 def _name_of(wheel: Path) -> str:
-    """Returns the normalised distribution name in a wheel's file name."""
+    """Return the normalised distribution name in a wheel's file name."""
     return normalised(wheel.name.partition("-")[0])

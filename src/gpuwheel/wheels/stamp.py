@@ -36,7 +36,7 @@ class Split(msgspec.Struct, frozen=True):
     """The major versions of the compute capabilities that it has PTX for."""
 
     def distance_to(self, capability: int) -> int | None:
-        """Returns how far the variant's code is from a GPU's capability, or None if it is not for that GPU.
+        """Return how far the variant's code is from a GPU's capability, or None if it is not for that GPU.
 
         An installer chooses the closest variant. PTX counts as further away than any machine code.
         """
@@ -71,7 +71,7 @@ class Stamp(msgspec.Struct, frozen=True):
     split: Split | None = None
 
     def __post_init__(self) -> None:
-        """Rejects an unknown platform, Python or framework. msgspec reports a ValueError as invalid input."""
+        """Reject an unknown platform, Python or framework. msgspec reports a ValueError as invalid input."""
         try:
             _ = self.coordinates
         except (InputError, KeyError) as error:
@@ -79,7 +79,7 @@ class Stamp(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, cell: BuildCell, pythons: tuple[str, ...]) -> "Stamp":
-        """Returns the stamp for the wheel of a cell."""
+        """Return the stamp for the wheel of a cell."""
         gpus = {}
         for code in cell.promised_code:
             gpus[str(code.toolkit)] = {gpu.name: gpu.architecture for gpu in code.gpus}
@@ -130,7 +130,7 @@ class Stamp(msgspec.Struct, frozen=True):
 
 
 def read_stamp(wheel: Path) -> Stamp | None:
-    """Returns a wheel's stamp, or None for anything but a readable wheel from gpuwheel."""
+    """Return a wheel's stamp, or None for anything but a readable wheel from gpuwheel."""
     if wheel.suffix != ".whl":
         return None
     try:
@@ -153,7 +153,7 @@ class _OnlyInFormat1(msgspec.Struct):
 
 
 def _upgraded(stamp: Stamp, old: _OnlyInFormat1) -> Stamp:
-    """Returns a stamp of format 1 with the later fields filled in.
+    """Return a stamp of format 1 with the later fields filled in.
 
     Format 1 has the platform and the Python only as parts of the cell's id.
     """

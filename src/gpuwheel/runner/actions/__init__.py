@@ -20,7 +20,7 @@ _PUBLISH_DRY_RUN = BuiltIn("publishing.rehearse")
 
 
 def find(uses: str, request: RunRequest, sources: RunSources) -> BuiltIn | None:
-    """Returns the built-in implementation of an action, or None if the action's own code is to be run.
+    """Return the built-in implementation of an action, or None if the action's own code is to be run.
 
     Unless the user allows publishing, an action that publishes gets a stand-in that only says what it would do.
     """
@@ -33,17 +33,17 @@ def find(uses: str, request: RunRequest, sources: RunSources) -> BuiltIn | None:
 
 
 def may_check_out(uses: str, request: RunRequest, sources: RunSources) -> bool:
-    """Checks whether an action may bring the working tree into a job. Any that is not built in may."""
+    """Check whether an action may bring the working tree into a job. Any that is not built in may."""
     return find(uses, request, sources) in (None, interfaces()["actions/checkout"])
 
 
 def publishes(uses: str) -> bool:
-    """Checks whether an action is one of those known to publish packages, releases, pages or images."""
+    """Check whether an action is one of those known to publish packages, releases, pages or images."""
     return uses.partition("@")[0].lower() in _PUBLISHERS
 
 
 def perform(built_in: BuiltIn, call: ActionCall) -> None:
-    """Runs a built-in action: validates its inputs, calls its function, and drops outputs that its release lacks."""
+    """Run a built-in action: validate its inputs, call its function, and drop outputs that its release lacks."""
     if built_in is not _PUBLISH_DRY_RUN:
         built_in.check_release(call.uses)
         _warn_of_unused_inputs(built_in, call)
@@ -59,7 +59,7 @@ def perform(built_in: BuiltIn, call: ActionCall) -> None:
 
 
 def _warn_of_unused_inputs(built_in: BuiltIn, call: ActionCall) -> None:
-    """Warns of each input that the action's release does not have, or that the built-in action ignores."""
+    """Warn of each input that the action's release does not have, or that the built-in action ignores."""
     for name, value in call.inputs.items():
         declared = built_in.inputs.get(name)
         unknown = f"{call.uses} has no input {name!r}, so it has no effect."

@@ -15,7 +15,7 @@ _MOST_ALTERNATIVES = 10_000
 
 
 def upload(call: ActionCall) -> None:
-    """Stores the files that match the `path` input as an artifact of the run."""
+    """Store the files that match the `path` input as an artifact of the run."""
     job, patterns, name = call.job, call.lines("path"), call.text("name")
     if_no_files = call.text("if-no-files-found")
     globs.check_patterns(patterns)
@@ -42,7 +42,7 @@ def upload(call: ActionCall) -> None:
 
 
 def _artifact_root(call: ActionCall, patterns: list[str], files: list[Path]) -> Path:
-    """Returns the folder that the paths in an artifact are relative to.
+    """Return the folder that the paths in an artifact are relative to.
 
     It is what all patterns have in common before their wildcards.
     """
@@ -60,7 +60,7 @@ def _artifact_root(call: ActionCall, patterns: list[str], files: list[Path]) -> 
 
 
 def merge(call: ActionCall) -> None:
-    """Combines the run's artifacts that match the `pattern` input into one new artifact."""
+    """Combine the run's artifacts that match the `pattern` input into one new artifact."""
     run = call.job.run
     stored = run.store.artifacts.of_run(run.record.id or 0)
     chosen = {}
@@ -88,7 +88,7 @@ def merge(call: ActionCall) -> None:
 
 
 def _files_below(folder: Path, *, hidden: bool) -> dict[str, Path]:
-    """Returns the files below a folder by their relative paths. Hidden ones are only included with `hidden`."""
+    """Return the files below a folder by their relative paths. Hidden ones are only included with `hidden`."""
     files = {}
     for file in folder.rglob("*"):
         path = file.relative_to(folder).as_posix()
@@ -99,7 +99,7 @@ def _files_below(folder: Path, *, hidden: bool) -> dict[str, Path]:
 
 
 def _store(call: ActionCall, name: str, files: dict[str, Path]) -> None:
-    """Adds an artifact to the run store and sets the step's outputs. `files` are keyed by their paths in it."""
+    """Add an artifact to the run store and set the step's outputs. `files` are keyed by their paths in it."""
     run, github = call.job.run, call.github
     days = leading_integer(call.text("retention-days")) or _LONGEST_RETENTION
     if days > _LONGEST_RETENTION:
@@ -114,7 +114,7 @@ def _store(call: ActionCall, name: str, files: dict[str, Path]) -> None:
 
 
 def download(call: ActionCall) -> None:
-    """Extracts the selected artifacts into the folder that the `path` input names."""
+    """Extract the selected artifacts into the folder that the `path` input names."""
     chosen = _select_artifacts(call, call.job.run.store.artifacts.of_run(_run_to_read(call)))
     path = call.absolute(call.text("path"))
     folder = call.job.path(str(path))
@@ -132,7 +132,7 @@ def download(call: ActionCall) -> None:
 
 
 def _run_to_read(call: ActionCall) -> int:
-    """Returns the id of the run to download from: this one, unless `run-id` and `github-token` are both given."""
+    """Return the id of the run to download from: this one, unless `run-id` and `github-token` are both given."""
     own_run_id = call.job.run.record.id or 0
     if "github-token" not in call.inputs:
         if call.text("run-id"):
@@ -144,7 +144,7 @@ def _run_to_read(call: ActionCall) -> int:
 
 
 def _select_artifacts(call: ActionCall, available: dict[int, Artifact]) -> list[Artifact]:
-    """Returns the artifacts that the inputs ask for. A name, or a list of ids, overrides a pattern."""
+    """Return the artifacts that the inputs ask for. A name, or a list of ids, overrides a pattern."""
     name, ids = call.text("name"), call.text("artifact-ids")
     if name and ids:
         raise InputError("name and artifact-ids exclude each other", remedy="Remove one.")
@@ -165,7 +165,7 @@ def _select_artifacts(call: ActionCall, available: dict[int, Artifact]) -> list[
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """Checks an artifact's name against a pattern, as GitHub's actions do with minimatch. An empty pattern matches
+    """Check an artifact's name against a pattern, as GitHub's actions do with minimatch. An empty pattern matches
     every name.
     """
     if not pattern:
@@ -181,7 +181,7 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _parse_number(name: str, text: str) -> int:
-    """Returns the whole number in `text`, or fails with an error about the input `name`."""
+    """Return the whole number in `text`, or fail with an error about the input `name`."""
     number = leading_integer(text)
     if number is None:
         raise InputError(f"{name} has {text!r}", remedy="Give a whole number.")

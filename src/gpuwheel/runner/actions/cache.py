@@ -21,20 +21,20 @@ _MOST_KEYS = 10
 
 
 def restore_then_save(call: ActionCall) -> None:
-    """Implements actions/cache: restores an entry, and saves one after the job unless the key matched exactly."""
+    """Implement actions/cache: restore an entry, and save one after the job unless the key matched exactly."""
     if _restore(call) != call.text("key"):
         call.after_success = lambda: save(call)
 
 
 def restore(call: ActionCall) -> None:
-    """Implements actions/cache/restore: restores the entry that matches best, and sets the outputs."""
+    """Implement actions/cache/restore: restore the entry that matches best, and set the outputs."""
     call.outputs["cache-primary-key"] = call.text("key")
     if matched := _restore(call):
         call.outputs["cache-matched-key"] = matched
 
 
 def _restore(call: ActionCall) -> str | None:
-    """Restores the entry that matches best, and returns its key, or None if there is none."""
+    """Restore the entry that matches best, and return its key, or None if there is none."""
     key = call.text("key")
     keys = [key, *call.lines("restore-keys")]
     if len(keys) > _MOST_KEYS:
@@ -60,7 +60,7 @@ def _restore(call: ActionCall) -> str | None:
 
 
 def _check_key(key: str) -> None:
-    """Fails if GitHub would reject a cache key."""
+    """Fail if GitHub would reject a cache key."""
     if len(key) > _LONGEST_KEY:
         raise InputError(f"a key has {len(key)} characters", remedy=f"GitHub allows {_LONGEST_KEY}. Hash a part of it.")
     if "," in key:
@@ -68,7 +68,7 @@ def _check_key(key: str) -> None:
 
 
 def save(call: ActionCall) -> None:
-    """Implements actions/cache/save. As on GitHub, a cache that cannot be saved only causes a warning."""
+    """Implement actions/cache/save. As on GitHub, a cache that cannot be saved only causes a warning."""
     try:
         _save(call)
     except (GpuwheelError, OSError) as error:
@@ -76,7 +76,7 @@ def save(call: ActionCall) -> None:
 
 
 def _save(call: ActionCall) -> None:
-    """Packs the files of the `path` input into a new entry, unless there are none or the key exists already."""
+    """Pack the files of the `path` input into a new entry, unless there are none or the key exists already."""
     job, key, patterns = call.job, call.text("key"), call.lines("path")
     if not key or not patterns:
         raise InputError(f"{call.uses} needs the inputs 'key' and 'path'", remedy="Give them under `with`.")
@@ -103,12 +103,12 @@ def _save(call: ActionCall) -> None:
 
 
 def _own_scope(call: ActionCall) -> str:
-    """Returns the pull request or ref that this run's cache entries belong to."""
+    """Return the pull request or ref that this run's cache entries belong to."""
     return untrusted_scope(call.github) or str(call.github["ref"])
 
 
 def _folder(call: ActionCall, scope: str) -> Path:
-    """Returns the folder with the entries of one ref or pull request, for the step's list of paths."""
+    """Return the folder with the entries of one ref or pull request, for the step's list of paths."""
     run = call.job.run
     if run.request.like_github:
         root = run.scratch / "action-cache"
@@ -121,7 +121,7 @@ def _folder(call: ActionCall, scope: str) -> Path:
 
 
 def _candidates(call: ActionCall, key: str) -> list[tuple[str, Path]]:
-    """Returns the key and archive of each entry that could be restored, best first.
+    """Return the key and archive of each entry that could be restored, best first.
 
     The run's own entries come first, then its base branch's, then the default branch's. Within each of those, the exact
     key comes first, and then the newest entries whose keys start with the key or with a restore key.

@@ -32,38 +32,38 @@ class ActionCall(Struct):
         return ActionRelease.of(self.uses)
 
     def text(self, name: str, default: str = "") -> str:
-        """Returns an input without surrounding whitespace, or `default` if it is missing or empty."""
+        """Return an input without surrounding whitespace, or `default` if it is missing or empty."""
         return self.inputs.get(name, "").strip() or default
 
     def flag(self, name: str, *, default: bool = False) -> bool:
-        """Returns whether an input is `true`, in any case."""
+        """Return whether an input is `true`, in any case."""
         return self.text(name, str(default)).lower() == "true"
 
     def lines(self, name: str) -> list[str]:
-        """Returns the lines of an input that are not blank."""
+        """Return the lines of an input that are not blank."""
         return [line.strip() for line in self.text(name).splitlines() if line.strip()]
 
     def absolute(self, text: str, start: Path | None = None) -> Path:
-        """Returns a path as the job's own programs see it. To open it from here, pass it through `job.path`."""
+        """Return a path as the job's own programs see it. To open it from here, pass it through `job.path`."""
         if text == "~" or text.startswith("~/"):
             text = f"{self.job.folder.home}{text[1:]}"
         return Path(os.path.normpath((start or self.job.folder.workspace) / text))
 
     def export(self, name: str, value: str | Path) -> None:
-        """Sets a variable for the rest of this step and for the later ones."""
+        """Set a variable for the rest of this step and for the later ones."""
         self._exported[name] = self.job.env[name] = str(value)
 
     def run_in_job(self, *command: str | Path) -> None:
-        """Runs a program inside the job's sandbox or container, as a step would.
+        """Run a program inside the job's sandbox or container, as a step would.
 
         Any program that the job can change, or that reads the job's settings, must be run this way.
         """
         self.execute([str(word) for word in command], self._exported)
 
     def say(self, text: str) -> None:
-        """Writes a line to the job's log."""
+        """Write a line to the job's log."""
         self.job.log.say(text)
 
     def warn(self, text: str) -> None:
-        """Adds a warning annotation to the job."""
+        """Add a warning annotation to the job."""
         self.job.log.annotate("warning", text)

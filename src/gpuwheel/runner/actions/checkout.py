@@ -15,7 +15,7 @@ from gpuwheel.runner.sources import contents, fetch, history
 
 
 def checkout(call: ActionCall) -> None:
-    """Puts a copy of the requested repository and ref into the job's workspace."""
+    """Put a copy of the requested repository and ref into the job's workspace."""
     job, github = call.job, call.github
     target = job.path(call.text("path", "."))
     if not target.resolve().is_relative_to(job.folder.workspace):
@@ -42,7 +42,7 @@ def checkout(call: ActionCall) -> None:
 
 
 def _copy_own_repository(call: ActionCall, copy: Path, url: str) -> str:
-    """Copies the workflow's own repository at the requested ref, and returns a description of it for the log."""
+    """Copy the workflow's own repository at the requested ref, and return a description of it for the log."""
     sources = call.job.run.sources
     requested_ref = call.text("ref")
     shutil.copytree(sources.working_tree(), copy, symlinks=True)
@@ -69,7 +69,7 @@ def _copy_own_repository(call: ActionCall, copy: Path, url: str) -> str:
 
 
 def _ref_of_working_tree(call: ActionCall) -> str | None:
-    """Returns the full name of the requested ref if it points to the commit being run, and otherwise None."""
+    """Return the full name of the requested ref if it points to the commit being run, and otherwise None."""
     github, requested_ref = call.github, call.text("ref")
     refs = [github["ref"], github["sha"]]
     if github["head_ref"]:
@@ -83,7 +83,7 @@ def _ref_of_working_tree(call: ActionCall) -> str | None:
 
 
 def _copy_other_repository(call: ActionCall, copy: Path, repository: str, url: str) -> str:
-    """Copies another repository from the server, and returns a description of its ref for the log."""
+    """Copy another repository from the server, and return a description of its ref for the log."""
     requested_ref = call.text("ref")
     needs_history = _fetch_depth(call) != 1 or call.flag("fetch-tags")
     source = fetch(repository, requested_ref or "HEAD", with_history=needs_history)
@@ -104,7 +104,7 @@ def _has_commit(copy: Path) -> bool:
 
 
 def _fetch_depth(call: ActionCall) -> int:
-    """Returns how many commits to fetch, or 0 for all. The real action takes what is not a number for 0."""
+    """Return how many commits to fetch, or 0 for all. The real action takes what is not a number for 0."""
     try:
         return max(0, math.floor(float(call.text("fetch-depth", "1"))))
     except (ValueError, OverflowError):
@@ -112,7 +112,7 @@ def _fetch_depth(call: ActionCall) -> int:
 
 
 def _limit_history(call: ActionCall, copy: Path, ref: str) -> None:
-    """Cuts the copy's history down to the commits and tags that `fetch-depth` and `fetch-tags` ask for."""
+    """Cut the copy's history down to the commits and tags that `fetch-depth` and `fetch-tags` ask for."""
     tags: history.Tags = "none"
     if call.flag("fetch-tags"):
         if call.release.is_before("6.0.2"):
@@ -124,7 +124,7 @@ def _limit_history(call: ActionCall, copy: Path, ref: str) -> None:
 
 
 def _remove_unrequested_files(call: ActionCall, copy: Path) -> None:
-    """Removes the submodules, LFS contents and other files that the real action would not have fetched."""
+    """Remove the submodules, LFS contents and other files that the real action would not have fetched."""
     submodules = call.text("submodules").lower()
     if submodules not in ("true", "recursive"):
         contents.remove_submodules(copy)
@@ -144,7 +144,7 @@ def _remove_unrequested_files(call: ActionCall, copy: Path) -> None:
 
 
 def _clear_target(call: ActionCall, target: Path, url: str) -> None:
-    """Empties the target. With `clean: false`, an earlier checkout of the same repository keeps its untracked files."""
+    """Empty the target. With `clean: false`, an earlier checkout of the same repository keeps its untracked files."""
     settings = target / ".git" / "config"
     may_keep = not call.flag("clean", default=True) and call.job.confined(settings).is_file()
     if not may_keep or f"url = {url}\n" not in settings.read_text(encoding="utf-8", errors="replace"):
@@ -155,7 +155,7 @@ def _clear_target(call: ActionCall, target: Path, url: str) -> None:
 
 
 def _empty(folder: Path) -> None:
-    """Makes `folder` an empty folder, replacing any file of that name."""
+    """Make `folder` an empty folder, replacing any file of that name."""
     if not folder.is_dir():
         folder.unlink(missing_ok=True)
         folder.mkdir(parents=True)
@@ -164,7 +164,7 @@ def _empty(folder: Path) -> None:
 
 
 def _move_into(source: Path, target: Path) -> None:
-    """Moves the entries of one folder into another. Folders are merged, and links are replaced, never followed."""
+    """Move the entries of one folder into another. Folders are merged, and links are replaced, never followed."""
     for entry in source.iterdir():
         place = target / entry.name
         if _is_folder(entry) and _is_folder(place) and entry.name != ".git":
@@ -179,7 +179,7 @@ def _is_folder(path: Path) -> bool:
 
 
 def _remove(path: Path) -> None:
-    """Removes a file, a link or a whole folder, without following links."""
+    """Remove a file, a link or a whole folder, without following links."""
     if _is_folder(path):
         remove_tree(path)
     else:

@@ -17,7 +17,7 @@ _SPECIAL = re.compile(r"[*?[\\]")
 
 
 def search_root(job: JobContext, pattern: str) -> tuple[Path, str]:
-    """Splits a pattern before its first wildcard, and returns the path to search below and the rest."""
+    """Split a pattern before its first wildcard, and return the path to search below and the rest."""
     parts = pattern.split("/")
     fixed = list(itertools.takewhile(lambda part: not _SPECIAL.search(part), parts))
     prefix = "/".join(fixed)
@@ -28,7 +28,7 @@ def search_root(job: JobContext, pattern: str) -> tuple[Path, str]:
 
 
 def check_patterns(patterns: Iterable[str]) -> None:
-    """Refuses what @actions/glob refuses: a `..`, or a `.` that is not at the start."""
+    """Refuse what @actions/glob refuses: a `..`, or a `.` that is not at the start."""
     for pattern in patterns:
         first, *rest = pattern.lstrip("! ").split("/")
         if not pattern.startswith("#") and (first == ".." or "." in rest or ".." in rest):
@@ -36,7 +36,7 @@ def check_patterns(patterns: Iterable[str]) -> None:
 
 
 def find_entries(job: JobContext, patterns: Iterable[str]) -> list[Path]:
-    """Returns the files, links and folders that match, without what is in those folders.
+    """Return the files, links and folders that match, without what is in those folders.
 
     A `!` takes back only what another pattern has matched itself, and so nothing inside a folder that matches.
     """
@@ -58,7 +58,7 @@ def find_entries(job: JobContext, patterns: Iterable[str]) -> list[Path]:
 
 
 def find(job: JobContext, patterns: Iterable[str], *, hidden: bool = True, links: bool = False) -> list[Path]:
-    """Returns the files that match. With `links`, a link is an entry of its own and is not followed."""
+    """Return the files that match. With `links`, a link is an entry of its own and is not followed."""
     found: set[Path] = set()
     for pattern in patterns:
         if pattern.startswith("#"):
@@ -79,7 +79,7 @@ def find(job: JobContext, patterns: Iterable[str], *, hidden: bool = True, links
 
 
 def _expand(root: Path, pattern: str, *, follows_links: bool) -> list[Path]:
-    """Returns what a pattern matches below a folder. As in @actions/glob, braces and parentheses are plain text."""
+    """Return what a pattern matches below a folder. As in @actions/glob, braces and parentheses are plain text."""
     if not pattern:
         return [root]
     from wcmatch import glob
@@ -91,7 +91,7 @@ def _expand(root: Path, pattern: str, *, follows_links: bool) -> list[Path]:
 
 
 def _walk_files(job: JobContext, path: Path, *, links: bool, ancestors: tuple[Path, ...] = ()) -> Iterable[Path]:
-    """Yields the files at or below a path. `ancestors` are the folders being walked, so that link cycles end."""
+    """Yield the files at or below a path. `ancestors` are the folders being walked, so that link cycles end."""
     if links and path.is_symlink():
         job.confined(path.parent)
         yield path
@@ -103,7 +103,7 @@ def _walk_files(job: JobContext, path: Path, *, links: bool, ancestors: tuple[Pa
 
 
 def hash_files(job: JobContext, patterns: Sequence[Any]) -> str:
-    """Returns one sha256 of the workspace's files that match, as `hashFiles()` does, or "" if none matches."""
+    """Return one sha256 of the workspace's files that match, as `hashFiles()` does, or "" if none matches."""
     workspace = job.folder.workspace
     workspace_patterns = []
     for pattern in patterns:

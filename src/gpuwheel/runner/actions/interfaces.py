@@ -25,7 +25,7 @@ class ActionRelease(Struct, frozen=True):
 
     @classmethod
     def of(cls, uses: str) -> "ActionRelease":
-        """Returns the release that a `uses` value names, by a version tag or by a known commit."""
+        """Return the release that a `uses` value names, by a version tag or by a known commit."""
         name, _, ref = uses.partition("@")
         if re.fullmatch("[0-9a-f]{40}", ref):
             repository = "/".join(name.lower().split("/")[:2])
@@ -37,18 +37,18 @@ class ActionRelease(Struct, frozen=True):
         return cls(())
 
     def is_before(self, version: str) -> bool:
-        """Checks whether this release is older than `version`.
+        """Check whether this release is older than `version`.
 
         A tag such as `v4` stands for its last release, and a branch for the newest.
         """
         return (*self.numbers, math.inf) < _parse_version(version)
 
     def is_after(self, version: str) -> bool:
-        """Checks whether this may be a later release than `version`, which must have all three numbers."""
+        """Check whether this may be a later release than `version`, which must have all three numbers."""
         return self.numbers != _parse_version(version) and not self.is_before(version)
 
     def is_since(self, version: str) -> bool:
-        """Checks whether this is known to be `version` or later. For a branch that is not known, so it is False."""
+        """Check whether this is known to be `version` or later. For a branch that is not known, so it is False."""
         return bool(self.numbers) and not self.is_before(version)
 
 
@@ -75,12 +75,12 @@ class ActionInput(Struct, frozen=True, forbid_unknown_fields=True):
     """Whether the built-in action does not obey it, although that would make a difference."""
 
     def exists_in(self, release: ActionRelease) -> bool:
-        """Checks whether a release of the action has this input."""
+        """Check whether a release of the action has this input."""
         was_removed = bool(self.until) and release.is_since(self.until)
         return not release.is_before(self.since) and not was_removed
 
     def default_in(self, release: ActionRelease) -> str | None:
-        """Returns the default that this input has in a release of the action."""
+        """Return the default that this input has in a release of the action."""
         default = self.default
         for version, value in self.default_since.items():
             if not release.is_before(version):
@@ -105,7 +105,7 @@ class BuiltIn(Struct, frozen=True, forbid_unknown_fields=True):
     """The outputs that older releases lack, each with the first release that has it."""
 
     def check_release(self, uses: str) -> None:
-        """Fails unless GitHub would find the release and run it."""
+        """Fail unless GitHub would find the release and run it."""
         release = ActionRelease.of(uses)
         remedy = f"Use {uses.partition('@')[0]}@v{self.newest}."
         if release.is_before(self.since):
@@ -116,7 +116,7 @@ class BuiltIn(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"GitHub has retired {uses}, and fails every job that uses it", remedy=remedy)
 
     def read_inputs(self, uses: str, given: Mapping[str, str]) -> dict[str, str]:
-        """Returns the inputs that the release has, checked and with their defaults."""
+        """Return the inputs that the release has, checked and with their defaults."""
         release = ActionRelease.of(uses)
         values = {}
         for name, declared in self.inputs.items():
@@ -131,7 +131,7 @@ class BuiltIn(Struct, frozen=True, forbid_unknown_fields=True):
         return values
 
     def _check_value(self, uses: str, name: str, value: str) -> None:
-        """Fails if an input's value is not the boolean, number or choice that the real action requires."""
+        """Fail if an input's value is not the boolean, number or choice that the real action requires."""
         declared, release = self.inputs[name], ActionRelease.of(uses)
         problem = f"{uses} does not take {value!r} for {name}"
         if declared.boolean and value not in _BOOLEANS:
@@ -157,7 +157,7 @@ class BuiltIn(Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def interfaces() -> dict[str, BuiltIn]:
-    """Returns the description of each built-in action, by its name in lower case."""
+    """Return the description of each built-in action, by its name in lower case."""
     return msgspec.convert(_read_table("interfaces.toml"), dict[str, BuiltIn])
 
 
@@ -167,7 +167,7 @@ def _read_table(name: str) -> dict[str, Any]:
 
 
 def leading_integer(text: str) -> int | None:
-    """Reads a number as JavaScript's parseInt does, which stops at the first character that is not a digit."""
+    """Read a number as JavaScript's parseInt does, which stops at the first character that is not a digit."""
     match = re.match(r"\s*[+-]?[0-9]{1,18}", text)
     return int(match[0]) if match else None
 

@@ -10,7 +10,7 @@ from gpuwheel.toolkits.programs import conda_program
 
 @cache
 def node_program(using: str, *, in_container: bool) -> str:
-    """Returns the system's node if it is new enough and the job can see it, or else conda-forge's."""
+    """Return the system's node if it is new enough and the job can see it, or else conda-forge's."""
     major_version = max(int(re.sub(r"\D", "", using) or 0), 20)
     if not in_container and (system_node := shutil.which("node", path="/usr/bin:/usr/local/bin")):
         version = process.capture([system_node, "--version"], env={})[1:]  # It prints, for example, v20.11.0.

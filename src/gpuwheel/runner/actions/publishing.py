@@ -5,7 +5,7 @@ from gpuwheel.runner.actions.call import ActionCall
 
 
 def rehearse(call: ActionCall) -> None:
-    """Reports what a publishing action would have published, and where, without publishing anything."""
+    """Report what a publishing action would have published, and where, without publishing anything."""
     patterns = []
     for input_name in ("files", "packages-dir", "artifacts", "folder"):
         patterns += call.lines(input_name)

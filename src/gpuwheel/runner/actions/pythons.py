@@ -16,7 +16,7 @@ from gpuwheel.toolkits.uv import uv_environment, uv_program
 
 
 def interpreter_for(job: JobContext, python: Python) -> Path:
-    """Returns an interpreter that a job can run, but not change: the running Python, or else conda-forge's."""
+    """Return an interpreter that a job can run, but not change: the running Python, or else conda-forge's."""
     # A distribution's Python has folders of its own choosing, from which no second installation can be made.
     can_be_copied = sys.base_prefix != "/usr" and sys.platlibdir == "lib"
     # The running Python may need libraries of this machine, which a container does not have.
@@ -26,7 +26,7 @@ def interpreter_for(job: JobContext, python: Python) -> Path:
 
 
 def own_installation(job: JobContext, python: Python) -> Path:
-    """Makes a Python installation, mostly out of links, that the job can install into with pip. Returns its root.
+    """Make a Python installation, mostly out of links, that the job can install into with pip. Returns its root.
 
     A virtual environment would not do: `uv pip install --system` and `uvx` pass over one, and take the host's Python.
     """
@@ -46,7 +46,7 @@ def own_installation(job: JobContext, python: Python) -> Path:
 
 
 def _install_python(python: Python, interpreter: Path, root: Path) -> None:
-    """Builds a Python installation with pip in `root`, from a copy of `interpreter` and links to its libraries."""
+    """Build a Python installation with pip in `root`, from a copy of `interpreter` and links to its libraries."""
     name = f"python{python}"
     prefix = interpreter.parent.parent
     # Python finds its installation from where its program really is, so that must be a copy.
@@ -65,7 +65,7 @@ def _install_python(python: Python, interpreter: Path, root: Path) -> None:
 
 
 def _link_entries(source: Path, target: Path, *, pattern: str = "*", exclude: Collection[str] = ()) -> None:
-    """Makes the folder `target`, with a link to each entry of `source` that matches `pattern`."""
+    """Make the folder `target`, with a link to each entry of `source` that matches `pattern`."""
     target.mkdir()
     for entry in source.glob(pattern):
         if entry.name not in exclude:
@@ -73,5 +73,5 @@ def _link_entries(source: Path, target: Path, *, pattern: str = "*", exclude: Co
 
 
 def run_own_uv(*arguments: str | Path, cwd: Path) -> None:
-    """Runs gpuwheel's uv outside the sandbox, in a folder that no job can write to."""
+    """Run gpuwheel's uv outside the sandbox, in a folder that no job can write to."""
     process.run([uv_program(), "--quiet", "--no-config", *arguments], env=uv_environment(), cwd=cwd)

@@ -8,7 +8,7 @@ _COMPARISON = re.compile(r"(<=|>=|<|>|~>?|\^|)[v=]*((?:[0-9]{1,9}|[xX*])(?:\.(?:
 
 
 def parse_range(text: str, *, loose: bool = False) -> list[SpecifierSet]:
-    """Returns the alternatives of a range, or none if it is invalid. With `loose`, invalid parts are left out."""
+    """Return the alternatives of a range, or none if it is invalid. With `loose`, invalid parts are left out."""
     alternatives = []
     without_hyphens = re.sub(r"([^\s|]+)\s+-\s+([^\s|]+)", r">=\1 <=\2", text)
     for alternative in without_hyphens.split("||"):
@@ -26,7 +26,7 @@ def parse_range(text: str, *, loose: bool = False) -> list[SpecifierSet]:
 
 
 def _specifiers(operator: str, version: str) -> str:
-    """Translates one npm comparison into PEP 440 specifiers.
+    """Translate one npm comparison into PEP 440 specifiers.
 
     A partial version, such as 3.12 or 3.12.x, stands for all versions that start with it.
     """

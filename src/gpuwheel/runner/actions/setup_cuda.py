@@ -21,7 +21,7 @@ _NOT_A_SUB_PACKAGE = re.compile(r"(?:lib)?((?:cublas|cufft|curand|cusolver|cuspa
 
 
 def set_up(call: ActionCall) -> None:
-    """Gets the requested CUDA toolkit, and sets the job's PATH and variables as the real action does."""
+    """Get the requested CUDA toolkit, and set the job's PATH and variables as the real action does."""
     version = re.fullmatch(r"([0-9]+)\.([0-9]+)\.[0-9]+", call.text("cuda"))
     if not version:
         raise InputError(f"cuda is {call.text('cuda')!r}", remedy="Give all three numbers, such as 12.8.1.")
@@ -49,7 +49,7 @@ def set_up(call: ActionCall) -> None:
 
 
 def _libraries(call: ActionCall) -> list[str]:
-    """Returns the libraries that the real action would install beside the compiler."""
+    """Return the libraries that the real action would install beside the compiler."""
     packages, others = _json_list(call, "sub-packages"), _json_list(call, "non-cuda-sub-packages")
     if packages and call.text("method") == "local":
         raise InputError("on Linux, the method `local` takes no sub-packages", remedy="Set `method: network`.")
@@ -72,7 +72,7 @@ def _libraries(call: ActionCall) -> list[str]:
 
 
 def _json_list(call: ActionCall, name: str) -> list[str]:
-    """Returns the items of an input that has to be a JSON array."""
+    """Return the items of an input that has to be a JSON array."""
     remedy = """Write a JSON array in quotes, such as '["nvcc"]' or '[]'."""
     try:
         items = json.loads(call.inputs.get(name, "[]"))

@@ -17,7 +17,7 @@ _DEPENDENCY_FILES = {"pip": "**/requirements.txt", "pipenv": "**/Pipfile.lock", 
 
 
 def set_up(call: ActionCall) -> None:
-    """Installs the requested Pythons for the job, and puts them on its PATH."""
+    """Install the requested Pythons for the job, and put them on its PATH."""
     pythons = _requested_pythons(call)
     if not pythons:
         call.warn("No Python version is given. GitHub would leave the runner's own Python on PATH.")
@@ -33,7 +33,7 @@ def set_up(call: ActionCall) -> None:
 
 
 def choose_python(text: str, *, free_threaded: bool = False, loose: bool = False) -> Python:
-    """Returns the newest Python that a version or a range allows. A patch number is not honoured."""
+    """Return the newest Python that a version or a range allows. A patch number is not honoured."""
     if match := re.fullmatch(r"3\.(\d{1,2})(?:\.\d+)?(t?)(?:-dev|-(?:alpha|beta|rc)\.\d+)?", text):
         text = f"3.{match[1]}"
         if match[2]:
@@ -53,7 +53,7 @@ def choose_python(text: str, *, free_threaded: bool = False, loose: bool = False
 
 
 def _requested_pythons(call: ActionCall) -> list[Python]:
-    """Returns the Pythons that the inputs or a version file ask for. The list is empty if they name none."""
+    """Return the Pythons that the inputs or a version file ask for. The list is empty if they name none."""
     versions = call.lines("python-version")
     version_file = call.text("python-version-file")
     is_from_toml = False
@@ -85,7 +85,7 @@ def _requested_pythons(call: ActionCall) -> list[Python]:
 
 
 def _provide(call: ActionCall, python: Python) -> None:
-    """Installs one Python for the job, and sets the variables and outputs that the real action sets."""
+    """Install one Python for the job, and set the variables and outputs that the real action sets."""
     root = own_installation(call.job, python)
     program = root / "bin" / "python"
     if call.flag("update-environment", default=True):
@@ -102,14 +102,14 @@ def _provide(call: ActionCall, python: Python) -> None:
 
 
 def _install_pip(call: ActionCall, python: Path, version: str) -> None:
-    """Installs the version of pip that `pip-version` names into one of the job's Pythons."""
+    """Install the version of pip that `pip-version` names into one of the job's Pythons."""
     if not re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", version):
         raise InputError(f"pip-version is {version!r}", remedy="Give one version, such as 25.1.")
     call.run_in_job(python, "-m", "pip", "install", "--disable-pip-version-check", f"pip=={version}")
 
 
 def _check_cache(call: ActionCall) -> None:
-    """Fails in the cases where the real action's `cache` input would.
+    """Fail in the cases where the real action's `cache` input would.
 
     Nothing is cached, so each job behaves like the first one on GitHub.
     """
@@ -135,7 +135,7 @@ def _check_cache(call: ActionCall) -> None:
 
 
 def _require_pip_cache(call: ActionCall, folder: Path) -> None:
-    """Fails if pip has not made its cache folder, as the real action's post step does before v6."""
+    """Fail if pip has not made its cache folder, as the real action's post step does before v6."""
     if not call.job.path(str(folder)).exists():
         raise GpuwheelError(
             f"`cache: pip` has nothing to save, since pip has not made {folder}",

@@ -25,7 +25,7 @@ echo "python-version=${version#Python }" >> "$GITHUB_OUTPUT"
 
 
 def set_up(call: ActionCall) -> None:
-    """Puts uv on the job's PATH, and sets up the Python, virtual environment and cache that the inputs ask for."""
+    """Put uv on the job's PATH, and set up the Python, virtual environment and cache that the inputs ask for."""
     project = call.absolute(call.text("working-directory"))
     if not call.job.path(str(project)).is_dir():
         remedy = "Check it out or make it first."
@@ -52,7 +52,7 @@ def set_up(call: ActionCall) -> None:
 
 
 def _provide_uv(call: ActionCall, project: Path) -> Path:
-    """Puts uv and uvx on the job's PATH, and returns the path of uv."""
+    """Put uv and uvx on the job's PATH, and return the path of uv."""
     folder = _shared_folder(call)
     wanted = _requested_uv_version(call, project)
     program = _uv_of_version(wanted, call.text("resolution-strategy", "highest"), folder)
@@ -67,7 +67,7 @@ def _provide_uv(call: ActionCall, project: Path) -> Path:
 
 
 def _requested_uv_version(call: ActionCall, project: Path) -> str:
-    """Returns the version or range of uv that the inputs or the project's files ask for, or "latest"."""
+    """Return the version or range of uv that the inputs or the project's files ask for, or "latest"."""
     if call.text("version"):
         return call.text("version")
     if version_file := call.text("version-file"):
@@ -82,7 +82,7 @@ def _requested_uv_version(call: ActionCall, project: Path) -> str:
 
 
 def _uv_of_version(wanted: str, strategy: str, folder: Path) -> Path:
-    """Returns a uv program of the wanted version or range: gpuwheel's own if it fits, or one installed in `folder`."""
+    """Return a uv program of the wanted version or range: gpuwheel's own if it fits, or one installed in `folder`."""
     if wanted in ("latest", "latest-known"):
         return Path(uv_program())
     try:
@@ -102,7 +102,7 @@ def _uv_of_version(wanted: str, strategy: str, folder: Path) -> Path:
 
 
 def _requested_python(call: ActionCall, project: Path) -> str:
-    """Returns the Python version to set UV_PYTHON to, or "" to leave that variable alone.
+    """Return the Python version to set UV_PYTHON to, or "" to leave that variable alone.
 
     From v10 on, the version may also come from a .tool-versions file.
     """
@@ -115,7 +115,7 @@ def _requested_python(call: ActionCall, project: Path) -> str:
 
 
 def _provide_python(call: ActionCall, request: str) -> None:
-    """Makes uv choose a Python. For a plain version, one is put where uv finds it, which spares uv the download."""
+    """Make uv choose a Python. For a plain version, one is put where uv finds it, which spares uv the download."""
     if match := re.fullmatch(r"(3\.[0-9]+)(?:\.[0-9]+)?(t?)", request):
         python = Python.parse(match[1] + match[2])
         folder = _shared_folder(call)
@@ -126,7 +126,7 @@ def _provide_python(call: ActionCall, request: str) -> None:
 
 
 def _activate_environment(call: ActionCall, uv: Path, project: Path) -> None:
-    """Creates a virtual environment and activates it for the job's later steps."""
+    """Create a virtual environment and activate it for the job's later steps."""
     root = call.absolute(call.text("venv-path", ".venv"), project)
     options = []
     if not call.release.is_before("7.3.0"):
@@ -140,7 +140,7 @@ def _activate_environment(call: ActionCall, uv: Path, project: Path) -> None:
 
 
 def _set_cache_folder(call: ActionCall, project: Path) -> None:
-    """Sets UV_CACHE_DIR as the real action does. Nothing is kept, so each job is like the first on GitHub."""
+    """Set UV_CACHE_DIR as the real action does. Nothing is kept, so each job is like the first on GitHub."""
     is_hosted = call.env.get("RUNNER_ENVIRONMENT") == "github-hosted"
     default = "false" if call.release.is_before("5") else "auto"
     choice = call.inputs.get("enable-cache", default)
@@ -164,7 +164,7 @@ def _set_cache_folder(call: ActionCall, project: Path) -> None:
 
 
 def _check_dependency_files(call: ActionCall) -> None:
-    """Fails, as v3 and v4 do, if there is no file to make the cache's key from. Later releases go on without."""
+    """Fail, as v3 and v4 do, if there is no file to make the cache's key from. Later releases go on without."""
     is_v3_or_v4 = call.release.is_since("3") and call.release.is_before("5")
     if not is_v3_or_v4:
         return
@@ -178,13 +178,13 @@ def _check_dependency_files(call: ActionCall) -> None:
 
 
 def _has_cache_setting(call: ActionCall, project: Path) -> bool:
-    """Checks whether the project's own files set uv's `cache-dir`."""
+    """Check whether the project's own files set uv's `cache-dir`."""
     names = ["uv.toml", "pyproject.toml"]
     return bool(_first_setting(call, project, names, lambda file: version_files.uv_setting(file, "cache-dir")))
 
 
 def _require_cache(call: ActionCall) -> None:
-    """Fails if uv has not made its cache folder, as the real action's post step does."""
+    """Fail if uv has not made its cache folder, as the real action's post step does."""
     folder = call.job.env["UV_CACHE_DIR"]
     if not call.job.path(folder).exists():
         raise GpuwheelError(
@@ -194,7 +194,7 @@ def _require_cache(call: ActionCall) -> None:
 
 
 def _first_setting(call: ActionCall, project: Path, names: list[str], read: Callable[[Path], str]) -> str:
-    """Returns the first non-empty value that `read` finds in the project's files `names`, or "".
+    """Return the first non-empty value that `read` finds in the project's files `names`, or "".
 
     A file that cannot be read gets a warning.
     """
@@ -212,7 +212,7 @@ def _project_file(call: ActionCall, project: Path, name: str) -> Path:
 
 
 def _shared_folder(call: ActionCall) -> Path:
-    """Makes a folder that the job can read, whoever a container's user is, but not write to."""
+    """Make a folder that the job can read, whoever a container's user is, but not write to."""
     folder = Path(tempfile.mkdtemp(dir=call.job.run.sources.shared))
     folder.chmod(0o755)
     return folder

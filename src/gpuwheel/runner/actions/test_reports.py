@@ -11,7 +11,7 @@ from gpuwheel.runner.actions.interfaces import interfaces, leading_integer
 
 
 def report(call: ActionCall) -> None:
-    """Reads test reports, and adds their results to the job's annotations, outputs and summary."""
+    """Read test reports, and add their results to the job's annotations, outputs and summary."""
     name, reporter = call.text("name"), call.text("reporter")
     supported = interfaces()["dorny/test-reporter"].inputs["reporter"].choices_since
     if not any(reporter in reporters for reporters in supported.values()):
@@ -51,7 +51,7 @@ def report(call: ActionCall) -> None:
 
 
 def _require_checkout(call: ActionCall, folder: Path) -> None:
-    """Fails outside a checkout, where the real action cannot list the files that its annotations would point to."""
+    """Fail outside a checkout, where the real action cannot list the files that its annotations would point to."""
     for parent in (folder, *folder.parents):
         if parent.is_relative_to(call.job.folder.workspace) and (call.job.confined(parent) / ".git").exists():
             return

@@ -9,7 +9,7 @@ from gpuwheel.core.errors import InputError
 
 
 def python_versions(file: Path) -> list[str]:
-    """Returns the versions, or ranges, of Python that a file names."""
+    """Return the versions, or ranges, of Python that a file names."""
     if file.suffix == ".toml":
         document = _read_toml(file)
         if "project" in document:
@@ -29,7 +29,7 @@ def python_versions(file: Path) -> list[str]:
 
 
 def uv_version(file: Path) -> str:
-    """Returns the version, or range, of uv that a file names. It is empty if the file is missing or names none."""
+    """Return the version, or range, of uv that a file names. It is empty if the file is missing or names none."""
     if not file.is_file():
         return ""
     if file.name.endswith(".tool-versions"):
@@ -51,7 +51,7 @@ def uv_version(file: Path) -> str:
 
 
 def _locked_uv_version(lock_file: Path) -> str:
-    """Returns the version of the package uv in a uv.lock, or "" if it has none."""
+    """Return the version of the package uv in a uv.lock, or "" if it has none."""
     for package in _items(_read_toml(lock_file).get("package")):
         if _lookup(package, "name") == "uv":
             return str(_lookup(package, "version"))
@@ -59,7 +59,7 @@ def _locked_uv_version(lock_file: Path) -> str:
 
 
 def uv_setting(file: Path, name: str) -> str:
-    """Returns a setting from a uv.toml or a pyproject.toml, or an empty text."""
+    """Return a setting from a uv.toml or a pyproject.toml, or an empty text."""
     if not file.is_file() or file.suffix != ".toml":
         return ""
     settings = _read_toml(file)
@@ -69,13 +69,13 @@ def uv_setting(file: Path, name: str) -> str:
 
 
 def tool_version(file: Path, tool: str) -> str:
-    """Returns the one version that asdf's .tool-versions has for a tool, or an empty text."""
+    """Return the one version that asdf's .tool-versions has for a tool, or an empty text."""
     match = re.search(rf"^[ \t]*{tool}[ \t]+v?([^\s#]+)[ \t]*(#.*)?$", _read_text(file), re.MULTILINE)
     return match[1] if match else ""
 
 
 def _uv_specifier(requirements: list[Any]) -> str:
-    """Returns the version specifier of the first requirement on uv, such as ">=0.9", or ""."""
+    """Return the version specifier of the first requirement on uv, such as ">=0.9", or ""."""
     for requirement in requirements:
         if match := re.match(r"\s*uv([=<>~!][^\s;]*)", str(requirement)):
             return match[1]
@@ -83,7 +83,7 @@ def _uv_specifier(requirements: list[Any]) -> str:
 
 
 def _read_text(file: Path) -> str:
-    """Returns a file's text, or raises an InputError that names the file."""
+    """Return a file's text, or raise an InputError that names the file."""
     try:
         return file.read_text(encoding="utf-8-sig")
     except (OSError, ValueError) as error:
@@ -92,7 +92,7 @@ def _read_text(file: Path) -> str:
 
 
 def _read_toml(file: Path) -> dict[str, Any]:
-    """Parses a TOML file, or raises an InputError that names the file."""
+    """Parse a TOML file, or raise an InputError that names the file."""
     try:
         return tomllib.loads(_read_text(file))
     except tomllib.TOMLDecodeError as error:
@@ -100,7 +100,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
 
 
 def _lookup(document: Any, *keys: str) -> Any:
-    """Returns the value under a chain of keys in nested tables, or None if there is none."""
+    """Return the value under a chain of keys in nested tables, or None if there is none."""
     for key in keys:
         if not isinstance(document, dict):
             return None
@@ -109,7 +109,7 @@ def _lookup(document: Any, *keys: str) -> Any:
 
 
 def _items(value: Any) -> list[Any]:
-    """Returns the items of an array, or the values of a table."""
+    """Return the items of an array, or the values of a table."""
     if isinstance(value, dict):
         return list(value.values())
     if isinstance(value, list):

@@ -58,7 +58,7 @@ class FailedTest:
 
 
 def causes_of(run: RunRecord) -> list[Cause]:
-    """Groups a run's annotations by what they say. Errors come first, and the commonest of those."""
+    """Group a run's annotations by what they say. Errors come first, and the commonest of those."""
     causes: dict[tuple[str, ...], Cause] = {}
     for annotation in run.annotations:
         causes.setdefault(_key_of(annotation, None, None), Cause(annotation)).annotations.append(annotation)
@@ -77,7 +77,7 @@ def causes_of(run: RunRecord) -> list[Cause]:
 
 
 def first_error_of(job: JobRecord) -> int | None:
-    """Returns the index of the annotation that best says why a job failed, or None if it has no error.
+    """Return the index of the annotation that best says why a job failed, or None if it has no error.
 
     An error with a message of its own is best, then the exit code of a step that failed, and then any error.
     """
@@ -93,7 +93,7 @@ def first_error_of(job: JobRecord) -> int | None:
 
 
 def failed_step_of(job: JobRecord, index: int) -> StepRecord | None:
-    """Returns the step whose exit code an annotation reports, or None if the annotation is about something else."""
+    """Return the step whose exit code an annotation reports, or None if the annotation is about something else."""
     if not _EXIT_CODE.fullmatch(job.annotations[index].message):
         return None
 
@@ -111,7 +111,7 @@ def failed_step_of(job: JobRecord, index: int) -> StepRecord | None:
 
 
 def _index_of_cause(job: JobRecord, index: int) -> int:
-    """Returns the index of the annotation under which another is grouped.
+    """Return the index of the annotation under which another is grouped.
 
     That is its own, except that an exit code or a cancellation is grouped under the job's first specific error.
     """
@@ -123,7 +123,7 @@ def _index_of_cause(job: JobRecord, index: int) -> int:
 
 
 def _key_of(annotation: Annotation, job: JobRecord | None, step: StepRecord | None) -> tuple[str, ...]:
-    """Returns what annotations of one cause have in common. For an exit code, its step's output counts too."""
+    """Return what annotations of one cause have in common. For an exit code, its step's output counts too."""
     text = annotation.message
     if job:
         text = text.replace(job.name, "")
@@ -139,7 +139,7 @@ def _key_of(annotation: Annotation, job: JobRecord | None, step: StepRecord | No
 
 
 def failures_of(run: RunRecord) -> list[FailedTest]:
-    """Returns each test that failed, the commonest first. `run` must come from `Store.with_all_failures`."""
+    """Return each test that failed, the commonest first. `run` must come from `Store.with_all_failures`."""
     tested = [job for job in run.jobs if job.tests]
     failing: dict[str, list[JobRecord]] = {}
     messages: dict[str, str] = {}
@@ -163,7 +163,7 @@ def failures_of(run: RunRecord) -> list[FailedTest]:
 
 
 def pattern_of(failed: Sequence[JobRecord], passed: Sequence[JobRecord]) -> str:
-    """Describes what sets the failing cells apart from the passing ones, by one matrix axis or two."""
+    """Describe what sets the failing cells apart from the passing ones, by one matrix axis or two."""
     if not passed:
         return "fails everywhere" if len(failed) > 1 else "fails"
     failed_cells = [values_of(job) for job in failed]

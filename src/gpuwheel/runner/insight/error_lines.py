@@ -11,7 +11,7 @@ from gpuwheel.runner.store.records import JobRecord
 
 
 def line_of_annotation(job: JobRecord, index: int, log: Path) -> int | None:
-    """Returns the number of the line that printed an annotation or, for an exit code, that explains it."""
+    """Return the number of the line that printed an annotation or, for an exit code, that explains it."""
     annotation = job.annotations[index]
     step = failed_step_of(job, index)
     if step and step.last_lines and SPEAKS_OF_AN_ERROR.search(step.last_lines[0]):
@@ -36,7 +36,7 @@ def line_of_annotation(job: JobRecord, index: int, log: Path) -> int | None:
 
 
 def line_of_failure(job: JobRecord, log: Path) -> int | None:
-    """Returns the number of the line at which to open a job that failed."""
+    """Return the number of the line at which to open a job that failed."""
     index = first_error_of(job)
     if job.conclusion != "failure" or index is None:
         return None

@@ -62,18 +62,18 @@ class JobGroup:
 
 
 def counts_of(jobs: Sequence[JobRecord]) -> dict[str, int]:
-    """Returns how many jobs have each conclusion, the most serious first."""
+    """Return how many jobs have each conclusion, the most serious first."""
     counts: Counter[str] = Counter(job.conclusion for job in jobs)
     return {conclusion: counts[conclusion] for conclusion in CONCLUSIONS_BY_SEVERITY if counts[conclusion]}
 
 
 def is_within(path: str, need: str) -> bool:
-    """Checks whether the job at `path` is the job `need`, or part of the workflow that `need` calls."""
+    """Check whether the job at `path` is the job `need`, or part of the workflow that `need` calls."""
     return path == need or path.startswith(f"{need}/")
 
 
 def stages_of(run: RunRecord) -> list[list[JobGroup]]:
-    """Returns a run's jobs in stages, where each job comes one stage after the last of those that it needs."""
+    """Return a run's jobs in stages, where each job comes one stage after the last of those that it needs."""
     groups: dict[str, JobGroup] = {}
     for job in run.jobs:
         groups.setdefault(job.path, JobGroup(job.path, job.needs, [])).jobs.append(job)
@@ -91,7 +91,7 @@ def stages_of(run: RunRecord) -> list[list[JobGroup]]:
 
 
 def _depths(groups: Mapping[str, JobGroup]) -> dict[str, int]:
-    """Returns the length of the longest chain of needs that leads to each job, by the job's path."""
+    """Return the length of the longest chain of needs that leads to each job, by the job's path."""
     # A need of `a` stands for `a` itself, and for `a/b` and every other job of the workflow that `a` calls.
     members: dict[str, list[str]] = {}
     for path in groups:
@@ -112,7 +112,7 @@ def _depths(groups: Mapping[str, JobGroup]) -> dict[str, int]:
 
 
 def values_of(job: JobRecord) -> Values:
-    """Returns a cell's matrix values. In a called workflow, the name of the call is one more value."""
+    """Return a cell's matrix values. In a called workflow, the name of the call is one more value."""
     values = {}
     if job.callers:
         values["call"] = job.name.rpartition(" / ")[0]
@@ -121,17 +121,17 @@ def values_of(job: JobRecord) -> Values:
 
 
 def values_on_axis(cells: Sequence[Values], axis: str) -> list[str]:
-    """Returns the value that each cell has for one key, with "" where it has none."""
+    """Return the value that each cell has for one key, with "" where it has none."""
     return [cell.get(axis, "") for cell in cells]
 
 
 def _coordinates(cell: Values, axes: Sequence[str]) -> tuple[str, ...]:
-    """Returns the values that one cell has for some keys, with "" where it has none."""
+    """Return the values that one cell has for some keys, with "" where it has none."""
     return tuple(cell.get(axis, "") for axis in axes)
 
 
 def axes_of(cells: Sequence[Values]) -> list[str]:
-    """Returns the keys that tell cells apart. One that only follows from others, like an image's name, is left out."""
+    """Return the keys that tell cells apart. One that only follows from others, like an image's name, is left out."""
     columns: dict[str, list[str]] = {}
     for cell in cells:
         for key in cell:
@@ -139,7 +139,7 @@ def axes_of(cells: Sequence[Values]) -> list[str]:
                 columns[key] = values_on_axis(cells, key)
 
     def preference(key: str) -> tuple[bool, bool]:
-        """Sorts last the keys that make poor headings, and before them those that differ in every cell."""
+        """Sort last the keys that make poor headings, and before them those that differ in every cell."""
         is_poor_heading = max(map(len, columns[key])) > _LONGEST_VALUE or key in _NOT_AXES
         is_unique = len(set(columns[key])) == len(cells)
         return is_poor_heading, is_unique
@@ -156,7 +156,7 @@ def axes_of(cells: Sequence[Values]) -> list[str]:
 
 
 def natural_sort_key(text: str) -> list[tuple[int, str]]:
-    """Returns a sort key that compares runs of digits as numbers, so that 3.9 comes before 3.10."""
+    """Return a sort key that compares runs of digits as numbers, so that 3.9 comes before 3.10."""
     key = []
     for part in re.findall(r"[0-9]{1,18}|[^0-9]+", text):
         if part.isdecimal():
@@ -167,7 +167,7 @@ def natural_sort_key(text: str) -> list[tuple[int, str]]:
 
 
 def _grid(jobs: Sequence[JobRecord]) -> Grid:
-    """Lays out the cells of one job as a table."""
+    """Lay out the cells of one job as a table."""
     cells = [values_of(job) for job in jobs]
     axes = axes_of(cells)
     column_axis, row_axes = _choose_table_axes(cells, axes)
@@ -187,7 +187,7 @@ def _grid(jobs: Sequence[JobRecord]) -> Grid:
 
 
 def _choose_table_axes(cells: Sequence[Values], axes: Sequence[str]) -> tuple[str, list[str]]:
-    """Returns the axis for a table's columns, or "" if none is small enough, and the axes for its rows.
+    """Return the axis for a table's columns, or "" if none is small enough, and the axes for its rows.
 
     The columns get the largest axis that fits. The rows take further axes while the table stays at least half full.
     """
@@ -208,7 +208,7 @@ def _choose_table_axes(cells: Sequence[Values], axes: Sequence[str]) -> tuple[st
 
 
 def _flattened(matrix: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Yields a matrix's keys with their values as text. The keys of nested mappings are joined with dots."""
+    """Yield a matrix's keys with their values as text. The keys of nested mappings are joined with dots."""
     for key, value in matrix.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")

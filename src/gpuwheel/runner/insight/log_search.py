@@ -37,7 +37,7 @@ class Matches:
 
 
 def search(path: Path, text: str, line: int | None) -> Matches:
-    """Returns the matches around a line, or else around the first match."""
+    """Return the matches around a line, or else around the first match."""
     found = Matches(current=line or 0)
     for number, content in matching_lines(path, text):
         found.total += 1
@@ -64,13 +64,13 @@ def search(path: Path, text: str, line: int | None) -> Matches:
 
 
 def find_line(path: Path, text: str, *, after: int = 0, skip: int = 0) -> int | None:
-    """Returns the number of the first line past line `after` that contains `text`, skipping `skip` such lines."""
+    """Return the number of the first line past line `after` that contains `text`, skipping `skip` such lines."""
     numbers = (number for number, _ in matching_lines(path, text) if number > after)
     return next(itertools.islice(numbers, skip, None), None)
 
 
 def matching_lines(path: Path, text: str) -> Iterator[tuple[int, str]]:
-    """Yields the lines that have some text, with their numbers."""
+    """Yield the lines that have some text, with their numbers."""
     if not path.is_file():
         return
     wanted = text.lower().encode(errors="replace")
@@ -87,7 +87,7 @@ def matching_lines(path: Path, text: str) -> Iterator[tuple[int, str]]:
 
 
 def _comparable(chunk: bytes) -> bytes:
-    """Returns the same lines in lower case, and without escape sequences."""
+    """Return the same lines in lower case, and without escape sequences."""
     if b"\x1b" in chunk:
         chunk = _ESCAPES.sub(b"", chunk)
     if chunk.isascii():

@@ -29,7 +29,7 @@ class Marker:
 
     @classmethod
     def parse(cls, number: int, text: str) -> "Marker | None":
-        """Returns the marker that a line of a log is, or None if it is an ordinary line."""
+        """Return the marker that a line of a log is, or None if it is an ordinary line."""
         match = _MARKER.match(text)
         if not match:
             return None
@@ -70,7 +70,7 @@ class _Index:
 
 
 def read_window(path: Path, first: int | None) -> LogWindow:
-    """Returns a window of a log that starts at line `first`, or the end of the log if that is None."""
+    """Return a window of a log that starts at line `first`, or the end of the log if that is None."""
     if not path.is_file():
         return LogWindow([], 0)
     with path.open("rb") as file:
@@ -100,7 +100,7 @@ def read_window(path: Path, first: int | None) -> LogWindow:
 
 
 def read_around(path: Path, number: int, before: int) -> LogWindow:
-    """Returns a window that includes line `number` and, if there is room, the `before` lines before it."""
+    """Return a window that includes line `number` and, if there is room, the `before` lines before it."""
     window = read_window(path, max(1, number - before))
     if window.last >= min(number, window.total):
         return window
@@ -108,7 +108,7 @@ def read_around(path: Path, number: int, before: int) -> LogWindow:
 
 
 def read_outline(path: Path) -> list[Marker]:
-    """Returns the lines of a whole log that begin a step or a group, or end a group."""
+    """Return the lines of a whole log that begin a step or a group, or end a group."""
     if not path.is_file():
         return []
     index = _index_of(path, path.stat().st_ino)
@@ -123,7 +123,7 @@ def read_outline(path: Path) -> list[Marker]:
 
 
 def _markers_in(file: BinaryIO, block: int, lines_before: int) -> list[Marker]:
-    """Returns the markers on the lines that start within a block."""
+    """Return the markers on the lines that start within a block."""
     file.seek(max(0, block * _BLOCK - 1))
     # The pattern needs the newline before a marker, so the data starts one byte before the block.
     previous_byte = file.read(1) if block else b"\n"
@@ -143,7 +143,7 @@ def _markers_in(file: BinaryIO, block: int, lines_before: int) -> list[Marker]:
 
 
 def _update_index(path: Path, file: BinaryIO) -> tuple[list[int], int]:
-    """Indexes a log's new blocks, and returns the number of lines before each block and in the whole log."""
+    """Index a log's new blocks, and return the number of lines before each block and in the whole log."""
     index = _index_of(path, path.stat().st_ino)
     with index.lock:
         file.seek((len(index.counts) - 1) * _BLOCK)
@@ -161,12 +161,12 @@ def _update_index(path: Path, file: BinaryIO) -> tuple[list[int], int]:
 
 @lru_cache(maxsize=256)
 def _index_of(_path: Path, _inode: int) -> _Index:
-    """Returns the cached index of a log. The inode is part of the key, so that a replaced file gets a new index."""
+    """Return the cached index of a log. The inode is part of the key, so that a replaced file gets a new index."""
     return _Index()
 
 
 def _truncated_lines(file: BinaryIO) -> Iterator[bytes]:
-    """Yields the lines of a file, with those that are too long cut short and ended with an ellipsis."""
+    """Yield the lines of a file, with those that are too long cut short and ended with an ellipsis."""
     while line := file.readline(_LONGEST_LINE):
         rest = line
         while rest and not rest.endswith(b"\n"):
@@ -178,5 +178,5 @@ def _truncated_lines(file: BinaryIO) -> Iterator[bytes]:
 
 
 def line_text(line: bytes) -> str:
-    """Returns a line as a terminal would show it. A progress bar draws over itself, and only its last state stays."""
+    """Return a line as a terminal would show it. A progress bar draws over itself, and only its last state stays."""
     return line[: _LONGEST_LINE + 4].rstrip(b"\r\n").rpartition(b"\r")[2].decode(errors="replace")

@@ -7,7 +7,7 @@ from gpuwheel.runner.store.records import JobRecord, StepRecord
 
 
 def steps_by_line(outline: Sequence[Marker], job: JobRecord) -> dict[int, StepRecord]:
-    """Returns each step that ran, by the number of its heading's line.
+    """Return each step that ran, by the number of its heading's line.
 
     Names repeat, so the order decides. It is taken from the end, since a job whose node was lost has an earlier try at
     the start of its log.

@@ -88,7 +88,7 @@ class TrendPoint:
 
 
 def cost_text(cost: float) -> str:
-    """Writes a cost with two decimals, or with as many more as a small one needs for two digits."""
+    """Write a cost with two decimals, or with as many more as a small one needs for two digits."""
     decimals = 2
     if 0 < cost < 0.1:
         decimals = 1 - math.floor(math.log10(cost))
@@ -96,7 +96,7 @@ def cost_text(cost: float) -> str:
 
 
 def parse_rates(texts: Iterable[str]) -> Rates:
-    """Parses prices such as `gpu=0.05`, of which each text may have several. A bare number is the price of a job."""
+    """Parse prices such as `gpu=0.05`, of which each text may have several. A bare number is the price of a job."""
     rates = {}
     for text in " ".join(texts).split():
         name, _, price = text.rpartition("=")
@@ -113,7 +113,7 @@ def parse_rates(texts: Iterable[str]) -> Rates:
 
 
 def usage_of(run: RunRecord, rates: Rates) -> Usage:
-    """Returns the time and cost of an attempt. Jobs that were kept from an earlier attempt do not count."""
+    """Return the time and cost of an attempt. Jobs that were kept from an earlier attempt do not count."""
     now = time.time()
     ran = [job for job in run.jobs if (job.started or 0) >= run.started]
     ran.sort(key=lambda job: job.started or 0)
@@ -143,7 +143,7 @@ def usage_of(run: RunRecord, rates: Rates) -> Usage:
 
 
 def critical_path(jobs: Sequence[JobRecord]) -> list[JobRecord]:
-    """Returns the chain of jobs that decided how long a run took, in the order in which they ran.
+    """Return the chain of jobs that decided how long a run took, in the order in which they ran.
 
     It is traced backwards: from the last job to end, to the last of that job's needs to end, and so on.
     """
@@ -165,7 +165,7 @@ def critical_path(jobs: Sequence[JobRecord]) -> list[JobRecord]:
 
 
 def trend_of(store: Store, run: RunRecord) -> list[TrendPoint]:
-    """Returns the same workflow's runs up to this attempt, oldest first."""
+    """Return the same workflow's runs up to this attempt, oldest first."""
     same_workflow = RunFilter(workflow=run.workflow, repository=run.repository, before=run.id or 1)
     points = []
     for past_run in [*reversed(store.recent(_RUNS_IN_A_TREND - 1, same_workflow)), run]:
@@ -176,7 +176,7 @@ def trend_of(store: Store, run: RunRecord) -> list[TrendPoint]:
 
 
 def _price_per_minute(job: JobRecord, rates: Rates) -> float:
-    """Returns the price of a minute of a job: the last rate that matches a label, or the `job` and `gpu` rates."""
+    """Return the price of a minute of a job: the last rate that matches a label, or the `job` and `gpu` rates."""
     labels = job.runner.split(", ")
     for glob, price in reversed(rates.items()):
         if glob not in ("job", "gpu") and any(fnmatchcase(label, glob) for label in labels):

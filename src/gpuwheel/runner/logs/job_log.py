@@ -28,7 +28,7 @@ class JobLog:
     def __init__(
         self, job_name: str, masker: Masker, write: Callable[[bytes], None], read: Callable[[str], bytes]
     ) -> None:
-        """Starts a log. `write` receives the masked output, and `read` returns the contents of a file that the job
+        """Start a log. `write` receives the masked output, and `read` returns the contents of a file that the job
         names.
         """
         self.masker = masker
@@ -47,7 +47,7 @@ class JobLog:
         """The end of what the running step's process has printed."""
 
     def begin_step(self) -> None:
-        """Resets what belongs to a single step."""
+        """Reset what belongs to a single step."""
         self.outputs = {}
         self.state = {}
         self.refused = False
@@ -55,16 +55,16 @@ class JobLog:
         self.tail = OutputTail()
 
     def say(self, text: str) -> None:
-        """Writes a line of gpuwheel's own to the log, with secrets masked."""
+        """Write a line of gpuwheel's own to the log, with secrets masked."""
         self._write(self.masker.mask(text.encode(errors="replace") + b"\n"))
 
     def annotate(self, level: Level, message: str, *, title: str = "", file: str = "", line: str = "") -> None:
-        """Records an annotation, and writes its message to the log."""
+        """Record an annotation, and write its message to the log."""
         self.say(f"{level.capitalize()}: {message}")
         self._add_annotation(level, message, title, file, line)
 
     def feed(self, lines: bytes) -> None:
-        """Processes whole lines of a step's output.
+        """Process whole lines of a step's output.
 
         Most output has no command in it, and is written without being split into lines.
         """
@@ -84,13 +84,13 @@ class JobLog:
         self._write_output(b"".join(plain))
 
     def _write_output(self, lines: bytes) -> None:
-        """Masks a step's output, and adds it to the log and to the tail."""
+        """Mask a step's output, and add it to the log and to the tail."""
         masked = self.masker.mask(lines)
         self.tail.add(masked)
         self._write(masked)
 
     def _add_annotation(self, level: Level, message: str, title: str, file: str, line: str) -> None:
-        """Keeps an annotation, masked and shortened, unless the job has too many of its level already."""
+        """Keep an annotation, masked and shortened, unless the job has too many of its level already."""
         self._counts[level] += 1
         if self._counts[level] > _MOST_ANNOTATIONS:
             return
@@ -102,7 +102,7 @@ class JobLog:
         self.annotations.append(Annotation(level, self._job_name, message, title, file, number))
 
     def _apply_matchers(self, line: str) -> None:
-        """Gives a line to each problem matcher, and records the first problem that one of them finds."""
+        """Give a line to each problem matcher, and record the first problem that one of them finds."""
         for matcher in self._matchers.values():
             if found := matcher.feed(_COLOUR.sub("", line[:4096])):
                 if level := _LEVELS.get(found["severity"].lower()):
@@ -112,7 +112,7 @@ class JobLog:
                 return
 
     def _handle_command(self, match: re.Match[str]) -> bool:
-        """Parses and runs a line that looks like a workflow command. Returns False if it is ordinary output."""
+        """Parse and run a line that looks like a workflow command. Returns False if it is ordinary output."""
         if match[1]:  # ::name key=value,key=value::data
             name, settings, data = match.group(1, 2, 3)
             separator = ","
@@ -140,7 +140,7 @@ class JobLog:
             return True
 
     def _run_command(self, name: str, properties: dict[str, str], data: str) -> bool:
-        """Runs one workflow command. Returns False if there is no command of that name."""
+        """Run one workflow command. Returns False if there is no command of that name."""
         if name in _LEVELS:
             self.annotate(
                 _LEVELS[name],
@@ -172,11 +172,11 @@ class JobLog:
 
 
 def _has_command(lines: bytes) -> bool:
-    """Checks quickly whether some output may have a workflow command in it."""
+    """Check quickly whether some output may have a workflow command in it."""
     # Searching for one byte is many times faster than for two, and rules most chunks out.
     return (b":" in lines and b"::" in lines) or (b"#" in lines and b"##[" in lines)
 
 
 def _unescape(text: str, codes: str) -> str:
-    """Decodes the percent escapes of a workflow command. `codes` lists those that apply, separated by `|`."""
+    """Decode the percent escapes of a workflow command. `codes` lists those that apply, separated by `|`."""
     return re.sub(f"%({codes})", lambda match: _ESCAPES[match[0]], text)

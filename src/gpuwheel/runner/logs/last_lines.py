@@ -23,14 +23,14 @@ class OutputTail:
         self._size = 0
 
     def add(self, lines: bytes) -> None:
-        """Appends output, and drops the oldest chunks that are no longer needed."""
+        """Append output, and drop the oldest chunks that are no longer needed."""
         self._chunks.append(lines)
         self._size += len(lines)
         while self._size - len(self._chunks[0]) > _KEPT_BYTES:
             self._size -= len(self._chunks.popleft())
 
     def telling_lines(self) -> tuple[str, ...]:
-        """Returns the last few lines that look like error messages or, if there are none, the very last lines."""
+        """Return the last few lines that look like error messages or, if there are none, the very last lines."""
         text = b"".join(self._chunks)[-_KEPT_BYTES:].decode(errors="replace")
         lines = []
         for line in ESCAPES.sub("", text).split("\n"):

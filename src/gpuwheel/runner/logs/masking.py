@@ -15,7 +15,7 @@ class Masker:
         self._lock = threading.Lock()
 
     def add(self, secret: str) -> None:
-        """Registers a secret in its common encodings, and each of its lines, since output is masked by line."""
+        """Register a secret in its common encodings, and each of its lines, since output is masked by line."""
         if not secret.strip():
             return
         raw = secret.encode(errors="replace")
@@ -35,7 +35,7 @@ class Masker:
             self._forms |= forms - {b""}
 
     def learn_from(self, other: "Masker") -> None:
-        """Adds all the secrets that another masker knows."""
+        """Add all the secrets that another masker knows."""
         with self._lock:
             self._forms |= other._forms
 
@@ -46,7 +46,7 @@ class Masker:
         return len(self._forms)
 
     def mask(self, data: bytes) -> bytes:
-        """Returns `data` with each secret replaced by `***`. Secrets that touch or overlap share one."""
+        """Return `data` with each secret replaced by `***`. Secrets that touch or overlap share one."""
         spans = []
         for form in self._forms:
             if form in data:

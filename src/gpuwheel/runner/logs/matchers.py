@@ -28,7 +28,7 @@ class Matcher:
         """The fields that the patterns before that one have captured."""
 
     def feed(self, line: str) -> dict[str, str] | None:
-        """Takes the next line of output, and returns a problem's fields if it matches the last pattern."""
+        """Take the next line of output, and return a problem's fields if it matches the last pattern."""
         # A line that does not continue the current problem may still begin a new one.
         for index in dict.fromkeys([self._next, 0]):
             expression, pattern = self._patterns[index]
@@ -43,7 +43,7 @@ class Matcher:
         return None
 
     def _fields_with(self, match: re.Match[str], pattern: dict[str, Any], *, is_first: bool) -> dict[str, str]:
-        """Returns the fields that one pattern has captured, added to those from the patterns before it."""
+        """Return the fields that one pattern has captured, added to those from the patterns before it."""
         if is_first:
             fields = {"severity": self._severity}
         else:
@@ -55,7 +55,7 @@ class Matcher:
 
 
 def read_matchers(content: bytes) -> list[Matcher]:
-    """Parses the JSON file that an `add-matcher` command names."""
+    """Parse the JSON file that an `add-matcher` command names."""
     try:
         return [Matcher(definition) for definition in json.loads(content)["problemMatcher"]]
     except (ValueError, LookupError, TypeError, AttributeError, re.error) as error:

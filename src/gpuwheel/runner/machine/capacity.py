@@ -51,13 +51,13 @@ class Pool(Protocol):
         """Whether no job can start until another one ends."""
 
     def demand(self, labels: Sequence[str], *, in_container: bool = False) -> ResourceRequest:
-        """Returns the resources that a job with these `runs-on` labels needs from this pool."""
+        """Return the resources that a job with these `runs-on` labels needs from this pool."""
 
     def take(self, demand: ResourceRequest) -> Reservation | None:
-        """Reserves what a job needs, or returns None if the job has to wait."""
+        """Reserve what a job needs, or return None if the job has to wait."""
 
     def give_back(self, reservation: Reservation) -> None:
-        """Frees the resources of a job that has ended."""
+        """Free the resources of a job that has ended."""
 
 
 class Machine:
@@ -97,7 +97,7 @@ class Machine:
         return self._free_cores <= 0
 
     def demand(self, labels: Sequence[str], *, in_container: bool = False) -> ResourceRequest:
-        """Returns the resources that a job with these labels needs, capped at the machine's cores and memory."""
+        """Return the resources that a job with these labels needs, capped at the machine's cores and memory."""
         requirements = requirements_of_labels(labels, self._labels)
         is_arm = requirements.is_arm
         if is_arm is None:
@@ -125,7 +125,7 @@ class Machine:
     def _obstacles(
         self, requirements: RunnerRequirements, is_arm: bool, fitting_gpus: int, in_container: bool
     ) -> Iterator[str]:
-        """Yields each reason why this machine cannot run a job, as a phrase for a message."""
+        """Yield each reason why this machine cannot run a job, as a phrase for a message."""
         if requirements.system != "Linux" or self.platform.system != "linux" or is_arm != self._is_arm:
             processor = " Arm" if is_arm else ""
             yield f"needs a {requirements.system}{processor} machine"
@@ -144,14 +144,14 @@ class Machine:
             yield "needs podman or docker for its container; --no-containers runs its steps without"
 
     def take(self, demand: ResourceRequest) -> Reservation | None:
-        """Reserves what a job needs, or returns None if that much is not free now."""
+        """Reserve what a job needs, or return None if that much is not free now."""
         free = [device for device in demand.devices if device not in self._busy]
         if demand.cores > self._free_cores or demand.memory > self._free_memory or len(free) < demand.gpus:
             return None
         return self.book(demand)
 
     def book(self, demand: ResourceRequest) -> Reservation:
-        """Reserves a job's resources without checking that they are free."""
+        """Reserve a job's resources without checking that they are free."""
         devices = tuple(device for device in demand.devices if device not in self._busy)[: demand.gpus]
         self._free_cores -= demand.cores
         self._free_memory -= demand.memory
@@ -159,14 +159,14 @@ class Machine:
         return Reservation(demand, devices)
 
     def give_back(self, reservation: Reservation) -> None:
-        """Frees the resources of a job that has ended."""
+        """Free the resources of a job that has ended."""
         self._free_cores += reservation.demand.cores
         self._free_memory += reservation.demand.memory
         self._busy.difference_update(reservation.devices)
 
 
 def _describe_gpus(requirements: RunnerRequirements) -> str:
-    """Returns the GPUs that a job needs in words, such as "1 GPU" or "2 AMD GPUs"."""
+    """Return the GPUs that a job needs in words, such as "1 GPU" or "2 AMD GPUs"."""
     if requirements.models:
         kind = requirements.models[0].name
     else:

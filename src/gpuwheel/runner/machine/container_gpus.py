@@ -15,7 +15,7 @@ _SYSTEM_FOLDERS = (f"/usr/lib/{platform.machine()}-linux-gnu", "/usr/lib64")
 
 
 def gpu_options(devices: Sequence[Device]) -> list[str]:
-    """Returns the options of `docker run` that bring in the GPUs, and NVIDIA's driver if they need it."""
+    """Return the options of `docker run` that bring in the GPUs, and NVIDIA's driver if they need it."""
     if not devices:
         return []
 
@@ -36,7 +36,7 @@ def gpu_options(devices: Sequence[Device]) -> list[str]:
 
 
 def _driver_libraries() -> list[Path]:
-    """Returns the libraries of NVIDIA's driver, which must be of the same version as the host's kernel module."""
+    """Return the libraries of NVIDIA's driver, which must be of the same version as the host's kernel module."""
     library_path = [entry for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
     for folder in map(Path, [*library_path, *_SYSTEM_FOLDERS, "/usr/lib", "/usr/local/nvidia/lib64"]):
         # The toolkit's stubs and its compatibility libraries have a libcuda too, but nothing for nvidia-smi.

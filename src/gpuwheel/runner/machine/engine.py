@@ -48,18 +48,18 @@ class Engine(Struct, frozen=True):
         return Path(self.program).name == "podman"
 
     def ask(self, *arguments: str) -> str:
-        """Runs one of the engine's commands, and returns its output."""
+        """Run one of the engine's commands, and return its output."""
         return process.capture([self.program, *arguments], env=self.env)
 
     def pull_if_missing(self, image: str) -> None:
-        """Pulls an image unless the engine has it already."""
+        """Pull an image unless the engine has it already."""
         try:
             self.ask("image", "inspect", "--", image)
         except process.CommandError:
             self._pull(image)
 
     def _pull(self, image: str) -> None:
-        """Pulls an image, or fails with advice on logging in."""
+        """Pull an image, or fail with advice on logging in."""
         try:
             self.ask("pull", "--quiet", "--", _with_registry(image))
         except process.CommandError as error:
@@ -69,13 +69,13 @@ class Engine(Struct, frozen=True):
 
 @cache
 def can_run_containers() -> bool:
-    """Checks, without fetching anything, whether this machine has an engine or could run the fetched podman."""
+    """Check, without fetching anything, whether this machine has an engine or could run the fetched podman."""
     return container_engine() is not None or _can_run_fetched_podman()
 
 
 @cache
 def obtain_engine() -> Engine:
-    """Returns this machine's engine, or fetches podman if there is none that works."""
+    """Return this machine's engine, or fetch podman if there is none that works."""
     if program := container_engine():
         return Engine(program, dict(os.environ))
     if not _can_run_fetched_podman():
@@ -88,7 +88,7 @@ def obtain_engine() -> Engine:
 
 
 def _podman_environment() -> dict[str, str]:
-    """Writes the fetched podman's settings, and returns the variables under which it finds them."""
+    """Write the fetched podman's settings, and return the variables under which it finds them."""
     home = cache_folder("podman")
     for name, text in _PODMAN_FILES.items():
         with replacing(home / ".config" / "containers" / name) as scratch:
@@ -110,7 +110,7 @@ def _podman_environment() -> dict[str, str]:
 
 
 def _can_run_fetched_podman() -> bool:
-    """Checks whether conda-forge's podman would work here. It needs Linux and user namespaces."""
+    """Check whether conda-forge's podman would work here. It needs Linux and user namespaces."""
     # Where an installed podman does not work, a second one would fail in the same way.
     if sys.platform != "linux" or shutil.which("podman"):
         return False
@@ -124,7 +124,7 @@ def _can_run_fetched_podman() -> bool:
 
 
 def _with_registry(image: str) -> str:
-    """Returns an image's name with the registry that docker would assume. podman would ask which one is meant."""
+    """Return an image's name with the registry that docker would assume. podman would ask which one is meant."""
     first, slash, _ = image.partition("/")
     if slash and ("." in first or ":" in first or first == "localhost"):
         return image

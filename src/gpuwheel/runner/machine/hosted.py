@@ -19,7 +19,7 @@ _POLL_SECONDS = 5
 
 
 def add_system_python(programs: Path) -> None:
-    """Puts links to the Python of ubuntu-24.04 into a folder of programs."""
+    """Put links to the Python of ubuntu-24.04 into a folder of programs."""
     interpreter = interpreter_in(obtain(python_recipe(this_platform(), _PYTHON)))
     for name in ("python", "python3", f"python{_PYTHON}"):
         (programs / name).symlink_to(interpreter)
@@ -27,7 +27,7 @@ def add_system_python(programs: Path) -> None:
 
 @contextmanager
 def limited_disk(folder: Path, say: Callable[[str], None]) -> Iterator[None]:
-    """Watches the size of a job's folder, and fails the job at its end if that was ever more than a runner has."""
+    """Watch the size of a job's folder, and fail the job at its end if that was ever more than a runner has."""
     sizes = [0]
     has_ended = threading.Event()
 

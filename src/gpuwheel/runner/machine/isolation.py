@@ -77,7 +77,7 @@ class Isolation:
     """Decides which files and variables a run's jobs can see, and builds the sandbox command that enforces it."""
 
     def __init__(self, request: RunRequest, readable: Sequence[Path], untrusted_scope: str) -> None:
-        """Works out what jobs may see. `readable` are folders that they need, even if inside the user's home."""
+        """Work out what jobs may see. `readable` are folders that they need, even if inside the user's home."""
         self.untrusted_scope = untrusted_scope
         """The scope of an untrusted run, or "". What such a run's jobs write may not reach a run of another scope."""
         self.on_host = request.host
@@ -106,7 +106,7 @@ class Isolation:
         self._hidden = [Path.home(), Path(request.folder), data_dir(), cache_dir()]
 
     def share(self, folder: Path) -> Path:
-        """Lets jobs write into a folder that ends with the run."""
+        """Let jobs write into a folder that ends with the run."""
         folder.mkdir(parents=True, exist_ok=True)
         self._writable.append(folder)
         return folder
@@ -156,7 +156,7 @@ class Isolation:
         return [*_mounts("--bind", self._writable), *_mounts("--ro-bind-try", paths)]
 
     def _cache_mounts(self) -> list[str]:
-        """Returns the bubblewrap options that mount the caches. An untrusted run gets private ones instead."""
+        """Return the bubblewrap options that mount the caches. An untrusted run gets private ones instead."""
         if not self._caches:
             return []
         for folder in self._caches:
@@ -169,7 +169,7 @@ class Isolation:
         return [*mounts, "--tmpfs", str(cache_folder("jobs")), "--tmpfs", str(cache_folder("untrusted"))]
 
     def prepare(self, shims: Path) -> list[str]:
-        """Checks that jobs can start, writes their helper programs into `shims`, and returns notices for the user."""
+        """Check that jobs can start, write their helper programs into `shims`, and return notices for the user."""
         if self._caches:
             remove_unused_scopes()
 
@@ -194,7 +194,7 @@ class Isolation:
         return notices
 
     def _hidden_on_path(self) -> list[str]:
-        """Returns the folders of the user's PATH that jobs cannot see because they are below /tmp."""
+        """Return the folders of the user's PATH that jobs cannot see because they are below /tmp."""
         hidden = []
         for entry in os.get_exec_path():
             folder = Path(entry)
@@ -203,7 +203,7 @@ class Isolation:
         return hidden
 
     def launch(self, folder: JobFolder, devices: Sequence[Device], sockets: Sequence[Path], *, as_root: bool) -> Launch:
-        """Returns the command that starts a job's shell. `as_root` gives it a throwaway system."""
+        """Return the command that starts a job's shell. `as_root` gives it a throwaway system."""
         if self.on_host:
             return Launch(SHELL, ends_with_shell=False)
         (folder.root / "tmp").mkdir()
@@ -227,7 +227,7 @@ def _is_inside_any(path: Path, folders: Sequence[Path]) -> bool:
 
 
 def _mounts(option: str, paths: Sequence[Path]) -> list[str]:
-    """Returns bubblewrap's options that show each path in its own place."""
+    """Return bubblewrap's options that show each path in its own place."""
     words = []
     for path in paths:
         words += [option, str(path), str(path)]
@@ -235,7 +235,7 @@ def _mounts(option: str, paths: Sequence[Path]) -> list[str]:
 
 
 def _installation_folders() -> list[Path]:
-    """Returns the folders that a job needs in order to run the command `gpuwheel`."""
+    """Return the folders that a job needs in order to run the command `gpuwheel`."""
     return [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2], Path(site.getusersitepackages())]
 
 
@@ -244,7 +244,7 @@ def _settings_home() -> Path:
 
 
 def _cache_variables() -> dict[str, str]:
-    """Returns the variables by which a job finds the cache and the user's catalogue."""
+    """Return the variables by which a job finds the cache and the user's catalogue."""
     return passed_variables(_SETTINGS) | {
         "GPUWHEEL_CACHE_DIR": str(cache_dir()),
         "UV_CACHE_DIR": str(uv_cache_dir()),
@@ -252,13 +252,13 @@ def _cache_variables() -> dict[str, str]:
 
 
 def _settings_files() -> list[Path]:
-    """Returns the user's settings for package indexes, and the user's catalogue of GPUs."""
+    """Return the user's settings for package indexes, and the user's catalogue of GPUs."""
     tool_settings = [_settings_home() / tool for tool in ("uv", "pip", "rattler", "pixi")]
     return [*tool_settings, *map(Path, process.variables_matching(["GPUWHEEL_CATALOGUE"]).values())]
 
 
 def _cache_folders() -> list[Path]:
-    """Returns gpuwheel's cache, and the further folders that the user's variables add to it."""
+    """Return gpuwheel's cache, and the further folders that the user's variables add to it."""
     folders = [cache_dir()]
     if not uv_cache_dir().is_relative_to(cache_dir()):
         folders.append(uv_cache_dir())
@@ -269,7 +269,7 @@ def _cache_folders() -> list[Path]:
 
 
 def passed_variables(globs: Sequence[str]) -> dict[str, str]:
-    """Returns those of our variables that a job may get. Ray's stay out, since one may be the fleet's token."""
+    """Return those of our variables that a job may get. Ray's stay out, since one may be the fleet's token."""
     variables = {}
     for name, value in process.variables_matching(globs).items():
         if not name.startswith("RAY_"):
@@ -278,7 +278,7 @@ def passed_variables(globs: Sequence[str]) -> dict[str, str]:
 
 
 def device_nodes(devices: Sequence[Device]) -> list[Path]:
-    """Returns the entries of /dev that a job needs in order to use some GPUs."""
+    """Return the entries of /dev that a job needs in order to use some GPUs."""
     nodes: set[Path] = set()
     for vendor in {device.vendor for device in devices}:
         for pattern in catalogue().vendors[vendor].device_files:

@@ -18,7 +18,7 @@ _PYTHON = '#!/bin/sh\nexec python3 "$@"\n'
 
 
 def write_job_programs(folder: Path, *, sandboxed: bool, with_docker: bool, like_github: bool) -> None:
-    """Fills a new folder that comes first on the PATH of jobs, and its subfolder `fallback`, which comes last."""
+    """Fill a new folder that comes first on the PATH of jobs, and its subfolder `fallback`, which comes last."""
     programs = {"fallback/python": _PYTHON}
     if sandboxed:
         programs["sudo"] = _SUDO

@@ -46,14 +46,14 @@ class RunnerRequirements:
         return _architecture(self.models[0])
 
     def accepts(self, device: Device) -> bool:
-        """Checks whether a GPU has the required architecture or, if no model is named, the required vendor."""
+        """Check whether a GPU has the required architecture or, if no model is named, the required vendor."""
         if not self.models:
             return device.vendor == self.vendor
         return all(_architecture(model) == device.architecture for model in self.models)
 
 
 def requirements_of_labels(labels: Sequence[str], own: Mapping[str, Sizes]) -> RunnerRequirements:
-    """Returns what a job's `runs-on` labels require. `own` are the labels that the user has given to the machine."""
+    """Return what a job's `runs-on` labels require. `own` are the labels that the user has given to the machine."""
     sizes = {"cores": 1, "memory": 0, "gpus": 0, "driver": 0}
     words: list[str] = []
     unknown = []
@@ -92,7 +92,7 @@ def requirements_of_labels(labels: Sequence[str], own: Mapping[str, Sizes]) -> R
 
 
 def _system_named(words: Sequence[str]) -> str:
-    """Returns the first operating system that the words of some labels name, or else Linux."""
+    """Return the first operating system that the words of some labels name, or else Linux."""
     for word in words:
         if word in _SYSTEMS:
             return _SYSTEMS[word]
@@ -100,7 +100,7 @@ def _system_named(words: Sequence[str]) -> str:
 
 
 def _wants_arm(words: set[str]) -> bool | None:
-    """Returns True if the words of some labels ask for Arm, False for x64, and None if either will do.
+    """Return True if the words of some labels ask for Arm, False for x64, and None if either will do.
 
     GitHub's own images are x64 unless they say otherwise, but a bare `linux` is any machine.
     """
@@ -112,7 +112,7 @@ def _wants_arm(words: set[str]) -> bool | None:
 
 
 def split_label(text: str) -> tuple[str, str]:
-    """Returns the name and the sizes in a value of --label. A name may have a = of its own, as in `runs-on=123`."""
+    """Return the name and the sizes in a value of --label. A name may have a = of its own, as in `runs-on=123`."""
     name, equals, sizes = text.rpartition("=")
     if equals and re.match(r"cores|memory|gpus|$", sizes):
         return name, sizes
@@ -120,7 +120,7 @@ def split_label(text: str) -> tuple[str, str]:
 
 
 def parse_own(labels: Mapping[str, str]) -> dict[str, Sizes]:
-    """Parses the values of --label into the sizes that each label stands for, keyed by its name in lower case."""
+    """Parse the values of --label into the sizes that each label stands for, keyed by its name in lower case."""
     parsed = {}
     for name, text in labels.items():
         if not re.fullmatch(r"((cores|memory|gpus):\d+(,|$))*", text):
@@ -140,7 +140,7 @@ def _is_gpu_model(word: str) -> bool:
 
 
 def _sizes_in(label: str, words: list[str]) -> Sizes:
-    """Returns the numbers of cores and GPUs that a label's name implies.
+    """Return the numbers of cores and GPUs that a label's name implies.
 
     Examples are ubuntu-latest-8-cores, linux-amd64-cpu8, linux-amd64-gpu-l4-latest-2 and aws-h100-4.
     """

@@ -19,7 +19,7 @@ _UNUSED_SECONDS = 7 * 86400
 
 
 def private_mounts(scope: str, shared: Sequence[Path], readable_parts: Sequence[str]) -> list[str]:
-    """Returns bubblewrap's options that cover each shared folder with the scope's own.
+    """Return bubblewrap's options that cover each shared folder with the scope's own.
 
     `readable_parts` name the subfolders that still show through.
     """
@@ -50,7 +50,7 @@ def private_mounts(scope: str, shared: Sequence[Path], readable_parts: Sequence[
 
 
 def remove_unused_scopes() -> None:
-    """Removes what pull requests wrote once none of their jobs has started for a week."""
+    """Remove what pull requests wrote once none of their jobs has started for a week."""
     for home in cache_folder("untrusted").glob("*/"):
         with suppress(FileNotFoundError):
             if home.is_dir() and time.time() - home.stat().st_mtime > _UNUSED_SECONDS:
@@ -58,7 +58,7 @@ def remove_unused_scopes() -> None:
 
 
 def _private_folder(home: Path, folder: Path) -> Path:
-    """Creates and returns the folder below a scope's `home` that is mounted in place of a shared `folder`."""
+    """Create and return the folder below a scope's `home` that is mounted in place of a shared `folder`."""
     private = home / f"{folder.name}-{short_digest(str(folder))}"
     private.mkdir(exist_ok=True)
     return private

@@ -40,7 +40,7 @@ _CHOWN_CALLS = {"x86_64": (0xC000003E, (92, 93, 94, 260)), "aarch64": (0xC00000B
 
 
 def why_unavailable() -> str:
-    """Returns the reason why jobs cannot be root on this machine, or "" if they can."""
+    """Return the reason why jobs cannot be root on this machine, or "" if they can."""
     if not os.access("/dev/fuse", os.R_OK | os.W_OK):
         return "that needs /dev/fuse, which Docker gives a container with --device /dev/fuse"
     if platform.machine() not in _CHOWN_CALLS:
@@ -51,7 +51,7 @@ def why_unavailable() -> str:
 def command_in_system(
     sandbox: Sequence[str], own_mounts: Sequence[str], changes: Path, command: Sequence[str]
 ) -> list[str]:
-    """Returns the command line that runs `command` as root in a throwaway system.
+    """Return the command line that runs `command` as root in a throwaway system.
 
     `sandbox` is bubblewrap with the usual sandbox's options. `own_mounts` are the options for what the job is to write
     to directly, such as its workspace. All else that it writes goes into the new folder `changes`.
@@ -74,7 +74,7 @@ def command_in_system(
 
 
 def command_that_adds_pip() -> list[str]:
-    """Returns the command that gives the system's Python its pip, which a distribution may have left out."""
+    """Return the command that gives the system's Python its pip, which a distribution may have left out."""
     install = shlex.join([uv_program(), "pip", "install", "--quiet", "--break-system-packages", "--python=python3"])
     # The Python of --like-github is read-only, so its pip goes into the job's home.
     attempts = ["python3 -c 'import pip' 2>/dev/null", f"{install} pip 2>/dev/null", f"{install} --prefix ~/.local pip"]
@@ -82,7 +82,7 @@ def command_that_adds_pip() -> list[str]:
 
 
 def _prepare_changes(changes: Path) -> None:
-    """Fills the overlay's upper folder with what has to differ from the host from the start."""
+    """Fill the overlay's upper folder with what has to differ from the host from the start."""
     upper = changes / "upper"
     (changes / "work").mkdir(parents=True)
     (changes / "filter").write_bytes(_filter_that_skips_chown())
@@ -105,7 +105,7 @@ def _prepare_changes(changes: Path) -> None:
 
 
 def _unreadable_below(folder: str, levels: int) -> Iterator[Path]:
-    """Yields the files and folders that the overlay could not copy. The job gets empty ones in their place."""
+    """Yield the files and folders that the overlay could not copy. The job gets empty ones in their place."""
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_symlink() or entry.path in ("/var/tmp", "/var/lib/dpkg/info"):
@@ -118,7 +118,7 @@ def _unreadable_below(folder: str, levels: int) -> Iterator[Path]:
 
 
 def _filter_that_skips_chown() -> bytes:
-    """Returns a seccomp program under which chown succeeds and does nothing.
+    """Return a seccomp program under which chown succeeds and does nothing.
 
     The sandbox has one user and one group, so a package that gives a file to another would fail to install.
     """

@@ -14,13 +14,13 @@ class ArtifactPages(Handlers):
     """The handlers for a run's artifacts."""
 
     def files(self, request: Request) -> Response:
-        """Lists one page of an artifact's files."""
+        """List one page of an artifact's files."""
         run = self.find_run(request)
         artifact = _find_artifact(run, request)
         return self.render_page(request, "files", run, artifact=artifact, listing=Listing.of(artifact.files, request))
 
     def download(self, request: Request) -> Response:
-        """Sends the one file of an artifact that the address names, or else all of them as a zip archive."""
+        """Send the one file of an artifact that the address names, or else all of them as a zip archive."""
         artifact = _find_artifact(self.find_run(request), request)
         path = request.query_params.get("file")
         files = [file for file in artifact.files if path in (None, file.path)]
@@ -34,7 +34,7 @@ class ArtifactPages(Handlers):
 
 
 def _find_artifact(run: RunRecord, request: Request) -> Artifact:
-    """Returns the artifact that an address names. Fails if there is none, or if a later attempt has replaced it."""
+    """Return the artifact that an address names. Fails if there is none, or if a later attempt has replaced it."""
     for artifact in run.artifacts:
         if artifact.name != request.query_params.get("name"):
             continue

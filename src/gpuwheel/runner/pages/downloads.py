@@ -16,17 +16,17 @@ _CHUNK = 2**20
 
 
 def file_download(path: Path, name: str) -> Response:
-    """Returns a response that streams one file. It states no length, since a log may grow while it is sent."""
+    """Return a response that streams one file. It states no length, since a log may grow while it is sent."""
     return _download(_chunks(path), name)
 
 
 def zip_download(files: Mapping[str, Path], name: str) -> Response:
-    """Returns a response that streams a zip archive of `files`, which are keyed by their names in it."""
+    """Return a response that streams a zip archive of `files`, which are keyed by their names in it."""
     return _download(_zipped(files), name)
 
 
 def _download(chunks: Iterator[bytes], name: str) -> Response:
-    """Returns a streaming response with the headers that keep a browser from displaying it."""
+    """Return a streaming response with the headers that keep a browser from displaying it."""
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
         "Content-Security-Policy": "sandbox",
@@ -56,7 +56,7 @@ class _SendBuffer(io.RawIOBase):
 
 
 def _zipped(files: Mapping[str, Path]) -> Iterator[bytes]:
-    """Yields a zip archive piece by piece, without ever holding all of it."""
+    """Yield a zip archive piece by piece, without ever holding all of it."""
     buffer = _SendBuffer()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, path in files.items():

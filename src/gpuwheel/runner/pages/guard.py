@@ -25,7 +25,7 @@ _LARGEST_FORM = 4096
 
 
 def is_loopback(host: str) -> bool:
-    """Checks whether a host is `localhost` or a loopback address."""
+    """Check whether a host is `localhost` or a loopback address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -50,7 +50,7 @@ class Guard:
         return response
 
     async def _refusal(self, request: Request) -> Response | None:
-        """Returns the response that refuses or redirects a request, or None if the request may go on."""
+        """Return the response that refuses or redirects a request, or None if the request may go on."""
         host = request.headers.get("host", "")
         if not self._is_known_host(host):
             return PlainTextResponse("This server is not known by that name. See --allow-host.", 421)
@@ -69,7 +69,7 @@ class Guard:
         return None
 
     async def _has_form_secret(self, request: Request) -> bool:
-        """Checks that a form carries this server's CSRF secret. A body of unknown or excessive length is not read."""
+        """Check that a form carries this server's CSRF secret. A body of unknown or excessive length is not read."""
         length = request.headers.get("content-length", "")
         body = b""
         if length.isdecimal() and int(length) <= _LARGEST_FORM:
@@ -78,7 +78,7 @@ class Guard:
         return _matches_secret(fields.get("csrf", [""])[0], self.form_secret)
 
     def _is_known_host(self, host: str) -> bool:
-        """Checks a Host header. With a token, this machine's name and any IP address are accepted too."""
+        """Check a Host header. With a token, this machine's name and any IP address are accepted too."""
         if host.startswith("["):
             name = host[1:].partition("]")[0].lower()
         else:
@@ -91,7 +91,7 @@ class Guard:
         return name == socket.gethostname().lower() or _is_ip_address(name)
 
     def _check_token(self, request: Request, token: str) -> Response | None:
-        """Returns None if a request has the token in a header or a cookie, and otherwise the response to send.
+        """Return None if a request has the token in a header or a cookie, and otherwise the response to send.
 
         A token in the address is moved into a cookie, by a redirect to the same address without it.
         """
@@ -113,12 +113,12 @@ class Guard:
 
 
 def _matches_secret(given: str, secret: str) -> bool:
-    """Compares a value with a secret in constant time."""
+    """Compare a value with a secret in constant time."""
     return secrets.compare_digest(given.encode(errors="replace"), secret.encode())
 
 
 def _is_ip_address(name: str) -> bool:
-    """Checks whether a host is given as an IPv4 or IPv6 address."""
+    """Check whether a host is given as an IPv4 or IPv6 address."""
     try:
         ipaddress.ip_address(name)
     except ValueError:

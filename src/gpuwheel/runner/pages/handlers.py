@@ -31,18 +31,18 @@ class Handlers:
     """The prices that the server was started with."""
 
     def find_run(self, request: Request) -> RunRecord:
-        """Returns the run and attempt that an address names, or answers with status 404."""
+        """Return the run and attempt that an address names, or answer with status 404."""
         try:
             return self.store.run(_parse_number(request.path_params["run"]), query_number(request, "attempt"))
         except InputError as error:
             raise HTTPException(404, error.message) from error
 
     def requested_rates(self, request: Request) -> list[str]:
-        """Returns the prices that an address gives, or else the server's."""
+        """Return the prices that an address gives, or else the server's."""
         return request.query_params.getlist("rate") or list(self.rates)
 
     def render_page(self, request: Request, template: str, run: RunRecord, **values: Any) -> Response:
-        """Renders one of a run's pages. Its links name the attempt, so that they mean the same after a rerun."""
+        """Render one of a run's pages. Its links name the attempt, so that they mean the same after a rerun."""
         values |= {
             "attempts": self.store.last_attempt(run.id or 0),
             "base": f"/runs/{run.id}",
@@ -64,7 +64,7 @@ class Listing:
 
     @classmethod
     def of(cls, items: Sequence[Any], request: Request) -> "Listing":
-        """Returns the page of `items` that starts at an address's `from` parameter."""
+        """Return the page of `items` that starts at an address's `from` parameter."""
         start = query_number(request, "from") or 0
         end = start + _ITEMS_ON_A_PAGE
 
@@ -77,7 +77,7 @@ class Listing:
 
 
 def find_job(run: RunRecord, job_id: str) -> JobRecord:
-    """Returns the job that an id from an address stands for, or answers with status 404."""
+    """Return the job that an id from an address stands for, or answer with status 404."""
     for job in run.jobs:
         if render.job_id(job) == job_id:
             return job
@@ -85,7 +85,7 @@ def find_job(run: RunRecord, job_id: str) -> JobRecord:
 
 
 def query_filter(request: Request) -> RunFilter:
-    """Returns the filter for runs that an address's query gives."""
+    """Return the filter for runs that an address's query gives."""
     query = request.query_params
     return RunFilter(
         conclusion=query.get("conclusion", "").strip(),
@@ -98,7 +98,7 @@ def query_filter(request: Request) -> RunFilter:
 
 
 def query_number(request: Request, name: str) -> int | None:
-    """Returns a query parameter as a whole number, or None if it is missing or empty."""
+    """Return a query parameter as a whole number, or None if it is missing or empty."""
     text = request.query_params.get(name)
     if not text:
         return None
@@ -106,7 +106,7 @@ def query_number(request: Request, name: str) -> int | None:
 
 
 def _parse_number(text: str) -> int:
-    """Parses a whole number that is small enough for SQLite, or raises an InputError."""
+    """Parse a whole number that is small enough for SQLite, or raise an InputError."""
     if not (text.isascii() and text.isdecimal() and len(text) < 18):
         raise InputError(f"{text!r} is not a number")
     return int(text)

@@ -41,7 +41,7 @@ class JobPages(Handlers):
     """The handlers for one job of a run."""
 
     def job(self, request: Request) -> Response:
-        """Shows a job with its steps, its tests and a part of its log."""
+        """Show a job with its steps, its tests and a part of its log."""
         run = self.find_run(request)
         job = find_job(run, request.path_params["job"])
 
@@ -58,7 +58,7 @@ class JobPages(Handlers):
         return self.render_page(request, "job", run, job=job, cases=cases, **log_values(self.store, job, log_request))
 
     def log(self, request: Request) -> Response:
-        """Sends a job's whole log as a download."""
+        """Send a job's whole log as a download."""
         job = find_job(self.find_run(request), request.path_params["job"])
         if not (job.log and (self.store.root / job.log).is_file()):
             raise HTTPException(404, "This job has no log.")
@@ -66,7 +66,7 @@ class JobPages(Handlers):
 
 
 def log_values(store: Store, job: JobRecord, request: LogRequest) -> dict[str, Any]:
-    """Returns the template values for a job's log: the lines to show, and the results of a search.
+    """Return the template values for a job's log: the lines to show, and the results of a search.
 
     If no part is requested, the page shows the line of the job's failure, or else the end of the log.
     """

@@ -18,21 +18,21 @@ class JsonApi(Handlers):
     """The handlers for the addresses below /api."""
 
     def runs(self, request: Request) -> Response:
-        """Lists the newest runs that match the address's filter."""
+        """List the newest runs that match the address's filter."""
         limit = min(query_number(request, "limit") or _DEFAULT_LIMIT, _HIGHEST_LIMIT)
         return json_response(runs_json(self.store.recent(limit, query_filter(request))))
 
     def run(self, request: Request) -> Response:
-        """Describes one run, with its jobs and artifacts."""
+        """Describe one run, with its jobs and artifacts."""
         return json_response(run_json(self.find_run(request)))
 
     def usage(self, request: Request) -> Response:
-        """Gives a run's time and cost, with the times of the runs before it."""
+        """Give a run's time and cost, with the times of the runs before it."""
         run = self.find_run(request)
         usage = usage_of(run, parse_rates(self.requested_rates(request)))
         return json_response(usage_json(usage, trend_of(self.store, run)))
 
 
 def json_response(fields: dict[str, Any], status: int = 200) -> Response:
-    """Returns a response with some JSON fields, after the version of their schema."""
+    """Return a response with some JSON fields, after the version of their schema."""
     return JSONResponse({"schema": 1, **fields}, status)

@@ -45,7 +45,7 @@ class Fold:
 def folded(
     lines: Sequence[tuple[int, str]], outline: Sequence[Marker], job: JobRecord, wanted: int | None, highlight: str = ""
 ) -> list[Fold]:
-    """Arranges some lines of a log under their steps and groups, whose headings may come before the first of them.
+    """Arrange some lines of a log under their steps and groups, whose headings may come before the first of them.
 
     A fold is open if it has an error or the `wanted` line. If none has, the last step is open.
     """
@@ -74,7 +74,7 @@ class _FoldTree:
         self._records = steps_by_line(outline, job)
 
     def add_marker(self, marker: Marker, *, is_continued: bool) -> None:
-        """Starts the step or group that a marker begins. Any marker ends the open group."""
+        """Start the step or group that a marker begins. Any marker ends the open group."""
         fold = Fold(without_controls(marker.title), marker.number, is_continued=is_continued)
         self._group = None
         if marker.kind == "group":
@@ -87,7 +87,7 @@ class _FoldTree:
             self.steps.append(fold)
 
     def add_line(self, line: Line, *, is_wanted: bool) -> None:
-        """Adds a line to the current group or step, and opens both if the line is an error or is wanted."""
+        """Add a line to the current group or step, and open both if the line is an error or is wanted."""
         fold = self._group or self.steps[-1]
         fold.parts.append(line)
         if line.kind == "error" or is_wanted:
@@ -95,7 +95,7 @@ class _FoldTree:
 
 
 def _markers_in_force(outline: Sequence[Marker], number: int) -> list[Marker]:
-    """Returns the headings of the step and of the group that a line is in."""
+    """Return the headings of the step and of the group that a line is in."""
     in_force: list[Marker] = []
     for marker in outline:
         if marker.number >= number:
@@ -110,7 +110,7 @@ def _markers_in_force(outline: Sequence[Marker], number: int) -> list[Marker]:
 
 
 def _kind_of(text: str) -> str:
-    """Returns "error" or "warning" for a line that reports one, and otherwise ""."""
+    """Return "error" or "warning" for a line that reports one, and otherwise ""."""
     if text.startswith("Error: "):
         return "error"
     if text.startswith("Warning: "):
@@ -119,7 +119,7 @@ def _kind_of(text: str) -> str:
 
 
 def coloured(line: str, highlight: str = "") -> Markup:
-    """Returns a line as HTML, with the sixteen colours and bold as classes, and each `highlight` in it marked."""
+    """Return a line as HTML, with the sixteen colours and bold as classes, and each `highlight` in it marked."""
     if not highlight and "\x1b" not in line:
         return escape(without_controls(line))
     pieces = list(_styled_pieces(line))
@@ -138,7 +138,7 @@ def coloured(line: str, highlight: str = "") -> Markup:
 
 
 def _with_marks(text: str, is_marked: Sequence[bool]) -> Markup:
-    """Escapes a text, and puts each run of its marked characters into a <mark> element."""
+    """Escape a text, and put each run of its marked characters into a <mark> element."""
     html = Markup()
     start = 0
     for has_mark, flags in itertools.groupby(is_marked):
@@ -152,7 +152,7 @@ def _with_marks(text: str, is_marked: Sequence[bool]) -> Markup:
 
 
 def _marked_characters(text: str, highlight: str) -> list[bool]:
-    """Returns, for each character of `text`, whether it is part of a match of `highlight` in any case."""
+    """Return, for each character of `text`, whether it is part of a match of `highlight` in any case."""
     is_marked = [False] * len(text)
     if highlight:
         for match in re.finditer(re.escape(highlight), text, re.IGNORECASE):
@@ -161,7 +161,7 @@ def _marked_characters(text: str, highlight: str) -> list[bool]:
 
 
 def _styled_pieces(line: str) -> Iterator[tuple[str, str]]:
-    """Splits a line at its ANSI style codes, and yields the CSS classes and the text of each piece."""
+    """Split a line at its ANSI style codes, and yield the CSS classes and the text of each piece."""
     weight = colour = ""
     parts = ["", *_STYLE.split(line)]
     for codes, text in zip(parts[::2], parts[1::2], strict=True):

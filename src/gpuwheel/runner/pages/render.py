@@ -34,23 +34,23 @@ _LONGEST_SUMMARY = 2**16
 
 
 def page(template: str, **values: Any) -> str:
-    """Renders the template of that name with some values."""
+    """Render the template of that name with some values."""
     return _environment().get_template(f"{template}.html").render(now=time.time(), **values)
 
 
 def compile_templates() -> None:
-    """Compiles all templates in advance, so that the first visitor does not have to wait."""
+    """Compile all templates in advance, so that the first visitor does not have to wait."""
     for name in _environment().list_templates():
         _environment().get_template(name)
 
 
 def job_id(job: JobRecord) -> str:
-    """Returns the short id that stands for a job in addresses."""
+    """Return the short id that stands for a job in addresses."""
     return short_digest(job.key)
 
 
 def overview(run: RunRecord) -> dict[str, Any]:
-    """Returns what a run's first page shows. A failed test is not listed among the annotations as well."""
+    """Return what a run's first page shows. A failed test is not listed among the annotations as well."""
     failures = failures_of(run)
     tests = {failure.name for failure in failures}
     causes = [cause for cause in causes_of(run) if cause.first.title not in tests]
@@ -58,13 +58,13 @@ def overview(run: RunRecord) -> dict[str, Any]:
 
 
 def usage_page(store: Store, run: RunRecord, rates: Rates) -> dict[str, Any]:
-    """Returns the values that the page of a run's time and cost shows."""
+    """Return the values that the page of a run's time and cost shows."""
     usage = usage_of(run, rates)
     return {"usage": usage, "totals": totals(usage), "trend": trend_of(store, run)}
 
 
 def report(store: Store, run: RunRecord, rates: Rates) -> str:
-    """Returns a run's report as one self-contained HTML file, with the ends of the logs of the jobs that failed."""
+    """Return a run's report as one self-contained HTML file, with the ends of the logs of the jobs that failed."""
     failed_jobs = [job for job in run.jobs if job.conclusion == "failure" and job.log]
     logs = []
     for job in failed_jobs[:_LOGS_IN_A_REPORT]:
@@ -76,7 +76,7 @@ def report(store: Store, run: RunRecord, rates: Rates) -> str:
 
 
 def _families(artifacts: Sequence[Artifact]) -> dict[str, list[Artifact]]:
-    """Groups many artifacts by how their names begin, up to the first word with a digit or a system in it."""
+    """Group many artifacts by how their names begin, up to the first word with a digit or a system in it."""
     if not artifacts:
         return {}
     if len(artifacts) <= _FEW_ARTIFACTS:
@@ -90,7 +90,7 @@ def _families(artifacts: Sequence[Artifact]) -> dict[str, list[Artifact]]:
 
 
 def _ref_text(run: RunRecord) -> str:
-    """Returns the name of a run's branch or tag. A pull request has its number, and the branch that it comes from."""
+    """Return the name of a run's branch or tag. A pull request has its number, and the branch that it comes from."""
     if not run.ref.startswith("refs/pull/"):
         return run.ref.split("/", 2)[-1]
     number = f"pull request #{run.ref.split('/')[2]}"
@@ -101,7 +101,7 @@ def _ref_text(run: RunRecord) -> str:
 
 
 def _only_wheel(artifact: Artifact) -> StoredFile | None:
-    """Returns an artifact's one wheel, or None if it has any other files besides hidden ones such as receipts."""
+    """Return an artifact's one wheel, or None if it has any other files besides hidden ones such as receipts."""
     visible = [file for file in artifact.files if "/." not in f"/{file.path}"]
     if len(visible) == 1 and visible[0].path.endswith(".whl"):
         return visible[0]
@@ -109,7 +109,7 @@ def _only_wheel(artifact: Artifact) -> StoredFile | None:
 
 
 def _stored_file(run: RunRecord, audit: FileAudit) -> tuple[Artifact, StoredFile] | None:
-    """Returns where the file that was audited is among a run's artifacts."""
+    """Return where the file that was audited is among a run's artifacts."""
     for artifact in run.artifacts:
         for file in artifact.files:
             if file.size == audit.size and file.path.rpartition("/")[2] == audit.name.rpartition("/")[2]:
@@ -118,7 +118,7 @@ def _stored_file(run: RunRecord, audit: FileAudit) -> tuple[Artifact, StoredFile
 
 
 def problem_page(problem: GpuwheelError, path: str) -> str:
-    """Returns the page that says what went wrong with a request, and leads back to its run."""
+    """Return the page that says what went wrong with a request, and leads back to its run."""
     match = re.match(r"/runs/([0-9]{1,18})/", path)
     run_id = match[1] if match else None
     return page("problem", problem=problem, run_id=run_id)
@@ -130,12 +130,12 @@ def _markdown(text: str) -> Markup:
 
 @cache
 def _markdown_reader() -> MarkdownIt:
-    """Returns the Markdown parser for job summaries. It escapes HTML and ignores images, so nothing is fetched."""
+    """Return the Markdown parser for job summaries. It escapes HTML and ignores images, so nothing is fetched."""
     return MarkdownIt("js-default", {"html": False}).disable("image")
 
 
 def _strip_controls(value: object) -> object:
-    """Removes control characters from a plain string, since they could reorder or hide the text around them."""
+    """Remove control characters from a plain string, since they could reorder or hide the text around them."""
     if type(value) is str and not value.isprintable():
         return without_controls(value)
     return value
@@ -143,7 +143,7 @@ def _strip_controls(value: object) -> object:
 
 @cache
 def _environment() -> jinja2.Environment:
-    """Returns the Jinja environment, with the filters and tests that the templates use."""
+    """Return the Jinja environment, with the filters and tests that the templates use."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,

@@ -16,7 +16,7 @@ _TIMEOUT_SECONDS = 60
 
 
 def rerun(store: Store, run_id: int, *, failed_only: bool) -> None:
-    """Starts `gpuwheel runs rerun` in the background, and returns once the new attempt has begun.
+    """Start `gpuwheel runs rerun` in the background, and return once the new attempt has begun.
 
     A run with more rights than usual is refused. If nothing begins within a minute, this returns without waiting
     longer.

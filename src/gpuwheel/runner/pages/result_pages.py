@@ -18,7 +18,7 @@ class ResultPages(Handlers):
     """The handlers for a run's test results."""
 
     def tests(self, request: Request) -> Response:
-        """Lists the tests with one verdict, of one job or of all. A test counts once for each of its messages."""
+        """List the tests with one verdict, of one job or of all. A test counts once for each of its messages."""
         run = self.find_run(request)
         verdict = request.query_params.get("verdict", "failed")
         if verdict not in VERDICTS:
@@ -46,7 +46,7 @@ class ResultPages(Handlers):
         )
 
     def test(self, request: Request) -> Response:
-        """Shows one test's result in each job that ran it, and what the jobs in which it failed have in common."""
+        """Show one test's result in each job that ran it, and what the jobs in which it failed have in common."""
         run = self.find_run(request)
         name = request.query_params.get("name", "")
         cases: list[tuple[JobRecord, JunitCase]] = []

@@ -17,7 +17,7 @@ from gpuwheel.runner.store.runs import Store
 
 
 def make_routes(store: Store, form_secret: str, rates: tuple[str, ...]) -> list[BaseRoute]:
-    """Returns all routes of the server for one run store."""
+    """Return all routes of the server for one run store."""
     runs = RunPages(store, form_secret, rates)
     results = ResultPages(store, form_secret, rates)
     jobs = JobPages(store, form_secret, rates)
@@ -43,7 +43,7 @@ def make_routes(store: Store, form_secret: str, rates: tuple[str, ...]) -> list[
 
 
 def error_response(request: Request, error: Exception) -> Response:
-    """Answers a request whose handler raised an expected error: with JSON below /api, and with a page elsewhere."""
+    """Answer a request whose handler raised an expected error: with JSON below /api, and with a page elsewhere."""
     if isinstance(error, HTTPException):
         problem = GpuwheelError(error.detail)
         status = error.status_code

@@ -21,7 +21,7 @@ class RunPages(Handlers):
     """The handlers for runs as a whole."""
 
     def runs(self, request: Request) -> Response:
-        """Lists one page of the runs that match the address's filter."""
+        """List one page of the runs that match the address's filter."""
         # Unlike the API, the page also matches a part of a ref.
         exact = query_filter(request)
         wanted = replace(exact, ref="", part_of_ref=exact.ref, after=query_number(request, "after") or 0)
@@ -32,7 +32,7 @@ class RunPages(Handlers):
         return HTMLResponse(render.page("runs", runs=runs, wanted=wanted, links=links, choices=choices))
 
     def _paging_links(self, request: Request, wanted: RunFilter, runs: Sequence[RunRecord]) -> dict[str, str]:
-        """Returns the query strings of the pages of newer and older runs, where there are any, by their titles."""
+        """Return the query strings of the pages of newer and older runs, where there are any, by their titles."""
         if not runs:
             return {}
         newest, oldest = runs[0], runs[-1]
@@ -48,12 +48,12 @@ class RunPages(Handlers):
         return links
 
     def run(self, request: Request) -> Response:
-        """Shows a run's overview: its jobs, the causes of its failures, and its artifacts."""
+        """Show a run's overview: its jobs, the causes of its failures, and its artifacts."""
         run = self.store.with_all_failures(self.find_run(request))
         return self.render_page(request, "run", run, **render.overview(run))
 
     def usage(self, request: Request) -> Response:
-        """Shows a run's time and cost. With invalid rates, the page has the error and no costs."""
+        """Show a run's time and cost. With invalid rates, the page has the error and no costs."""
         run = self.find_run(request)
         rate_texts = self.requested_rates(request)
         problem = None
@@ -70,13 +70,13 @@ class RunPages(Handlers):
         return response
 
     def cancel(self, request: Request) -> Response:
-        """Asks a run to stop, and redirects to its page."""
+        """Ask a run to stop, and redirect to its page."""
         run = self.find_run(request)
         self.store.request_cancel(run.id or 0)
         return RedirectResponse(f"/runs/{run.id}", 303)
 
     def rerun(self, request: Request) -> Response:
-        """Starts another attempt of a run, and redirects to its page."""
+        """Start another attempt of a run, and redirect to its page."""
         run = self.find_run(request)
         rerun(self.store, run.id or 0, failed_only="failed" in request.query_params)
         return RedirectResponse(f"/runs/{run.id}", 303)

@@ -25,7 +25,7 @@ _SHORTEST_TOKEN = 16
 def serve(
     store: Store, host: str, port: int, hosts: Sequence[str], rates: tuple[str, ...], announce: Callable[[str], None]
 ) -> None:
-    """Serves the pages of a run store until interrupted. `announce` is called with the address to open.
+    """Serve the pages of a run store until interrupted. `announce` is called with the address to open.
 
     `hosts` are further names under which the server is reached. If others can reach it, it requires a token.
     """
@@ -52,7 +52,7 @@ def serve(
 
 
 def _choose_token(host: str, hosts: Sequence[str]) -> str | None:
-    """Returns the access token: the user's own, a random one if others can reach the server, or else None."""
+    """Return the access token: the user's own, a random one if others can reach the server, or else None."""
     if token := os.environ.get("GPUWHEEL_SERVE_TOKEN"):
         if not re.fullmatch(rf"[\w-]{{{_SHORTEST_TOKEN},}}", token, re.ASCII):
             remedy = f"Use {_SHORTEST_TOKEN} or more letters, digits and hyphens."
@@ -64,7 +64,7 @@ def _choose_token(host: str, hosts: Sequence[str]) -> str | None:
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    """Opens the server's listening socket, or raises an InputError."""
+    """Open the server's listening socket, or raise an InputError."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)
@@ -75,7 +75,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _address_to_open(host: str, port: int, token: str | None) -> str:
-    """Returns the URL at which a browser reaches the server, with the token if there is one."""
+    """Return the URL at which a browser reaches the server, with the token if there is one."""
     if host in ("0.0.0.0", "::"):
         host = socket.gethostname()
     elif ":" in host:

@@ -30,15 +30,15 @@ class Placement(Protocol):
     """A place where jobs run: this machine, or a fleet."""
 
     def pool(self) -> Pool:
-        """Returns the pool from which the scheduler reserves resources for jobs."""
+        """Return the pool from which the scheduler reserves resources for jobs."""
 
     def prepare(self, sources: RunSources, isolation: Isolation, event: object, /) -> list[str]:
-        """Checks that jobs can start, and returns notices for the user."""
+        """Check that jobs can start, and return notices for the user."""
 
     def run(
         self, spec: JobSpec, context: RunContext, reservation: Reservation, cancellation: Cancellation
     ) -> JobRecord:
-        """Runs one job to its end, and returns its record."""
+        """Run one job to its end, and return its record."""
 
 
 class ThisMachine:
@@ -61,11 +61,11 @@ class ThisMachine:
 
 
 def in_threads(placement: Placement, context: RunContext, store: Store) -> Executor:
-    """Returns the scheduler's executor, which runs each job on `placement` in a thread of its own."""
+    """Return the scheduler's executor, which runs each job on `placement` in a thread of its own."""
     numbers = itertools.count(1)
 
     def start(cell: JobCell, done: Callable[[JobRecord], None]) -> JobRecord:
-        """Starts a job's thread and returns its record as running. `done` is later called with its final record."""
+        """Start a job's thread and return its record as running. `done` is later called with its final record."""
         assert cell.spec is not None
         assert cell.share is not None
         log = cell.record.log or (store.log_folder(context.record) / f"{next(numbers)}.log").as_posix()
@@ -75,7 +75,7 @@ def in_threads(placement: Placement, context: RunContext, store: Store) -> Execu
         context.emit(JobChanged(record))
 
         def work() -> None:
-            """Runs the job, and reports an end to the scheduler whatever happens."""
+            """Run the job, and report an end to the scheduler whatever happens."""
             ended = replace(record, conclusion="failure", reason="gpuwheel could not record the job")
             try:
                 ended = placement.run(spec, context, reservation, cell.cancellation)

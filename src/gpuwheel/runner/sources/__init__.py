@@ -25,7 +25,7 @@ class RunSources:
     """Provides a run's source code. Each repository is copied once, when a job first needs it."""
 
     def __init__(self, request: RunRequest, scratch: Path, copy_to: Callable[[Path], Path] | None = None) -> None:
-        """Prepares to copy into `scratch`. `copy_to` copies the working tree, if that is not on this machine."""
+        """Prepare to copy into `scratch`. `copy_to` copies the working tree, if that is not on this machine."""
         if copy_to:
             self._copy_to = copy_to
         elif request.like_github:
@@ -42,37 +42,37 @@ class RunSources:
         self.shared.mkdir()
 
     def working_tree(self) -> Path:
-        """Returns the run's copy of the working tree. It is made once, so later edits do not reach later jobs."""
+        """Return the run's copy of the working tree. It is made once, so later edits do not reach later jobs."""
         with self._lock:
             if self._snapshot is None:
                 self._snapshot = self._copy_to(self._scratch / "tree")
             return self._snapshot
 
     def origin(self) -> Path:
-        """Returns the bare repository that stands for GitHub's, from which jobs can fetch."""
+        """Return the bare repository that stands for GitHub's, from which jobs can fetch."""
         with self._lock:
             if not (origin := self.shared / "origin.git").exists():
                 make_origin(self.working_tree(), origin)
             return origin
 
     def own_files(self) -> Path:
-        """Returns where to read the repository's workflows and actions: in the run's copy, once there is one."""
+        """Return where to read the repository's workflows and actions: in the run's copy, once there is one."""
         return self._snapshot or Path(self._request.folder)
 
     def is_skipped(self, uses: str) -> bool:
-        """Checks whether a pattern of --skip-action matches an action, with or without its ref."""
+        """Check whether a pattern of --skip-action matches an action, with or without its ref."""
         for name in (uses.lower(), uses.partition("@")[0].lower()):
             if any(fnmatchcase(name, pattern.lower()) for pattern in self._request.skip_actions):
                 return True
         return False
 
     def replacement(self, uses: str) -> str | None:
-        """Returns the folder that --replace-action gives for an action, or None."""
+        """Return the folder that --replace-action gives for an action, or None."""
         replacements = {name.lower(): folder for name, folder in self._request.replace_actions.items()}
         return replacements.get(uses.lower()) or replacements.get(uses.partition("@")[0].lower())
 
     def locate(self, uses: str) -> Path:
-        """Returns the file or folder that OWNER/REPOSITORY/PATH@REF or $/PATH names, where every job can read it."""
+        """Return the file or folder that OWNER/REPOSITORY/PATH@REF or $/PATH names, where every job can read it."""
         if uses.startswith("$/"):
             return _within(self._shared_copy("$", self.working_tree), uses.removeprefix("$/").split("/"), uses)
         name, _, ref = uses.partition("@")
@@ -89,7 +89,7 @@ class RunSources:
         return _within(self._shared_copy(source_name, original), rest, uses)
 
     def _shared_copy(self, name: str, original: Callable[[], Path]) -> Path:
-        """Returns a copy of a repository, without its history, that every job can read.
+        """Return a copy of a repository, without its history, that every job can read.
 
         `original` returns the folder to copy, and is only called the first time for each `name`.
         """
@@ -103,7 +103,7 @@ class RunSources:
 
 
 def _within(root: Path, parts: list[str], uses: str) -> Path:
-    """Joins `parts` to `root`, and fails if the result leads out of `root`."""
+    """Join `parts` to `root`, and fail if the result leads out of `root`."""
     path = root.joinpath(*parts)
     if not path.resolve().is_relative_to(root):
         raise GpuwheelError(f"{uses} leads out of its repository", remedy="Correct the path.")
@@ -111,7 +111,7 @@ def _within(root: Path, parts: list[str], uses: str) -> Path:
 
 
 def fetch(repository: str, ref: str, *, with_history: bool = False) -> Path:
-    """Fetches a ref of a repository into the cache, and returns the folder of its checkout.
+    """Fetch a ref of a repository into the cache, and return the folder of its checkout.
 
     A tag or branch is fetched again each time that the server can be reached. The checkout has one commit or, with
     `with_history`, all branches and tags.

@@ -13,7 +13,7 @@ _WITHOUT_LFS = ("-c", "filter.lfs.smudge=", "-c", "filter.lfs.process=", "-c", "
 
 
 def remove_submodules(copy: Path) -> None:
-    """Leaves each submodule as an empty folder. Its history stays, so `git submodule update --init` needs no server."""
+    """Leave each submodule as an empty folder. Its history stays, so `git submodule update --init` needs no server."""
     for name in submodules(copy):
         folder = copy / name
         if folder.is_dir() and folder.resolve() == copy.resolve() / name and any(folder.iterdir()):
@@ -24,14 +24,14 @@ def remove_submodules(copy: Path) -> None:
 
 
 def remove_nested_submodules(copy: Path) -> None:
-    """Empties the submodules of each submodule, which only `submodules: recursive` fetches."""
+    """Empty the submodules of each submodule, which only `submodules: recursive` fetches."""
     for name in submodules(copy):
         if (copy / name / ".git").exists() and not (copy / name).is_symlink():
             remove_submodules(copy / name)
 
 
 def restore_lfs_pointers(copy: Path) -> None:
-    """Replaces each file of Git LFS with the pointer that is committed for it, unless the file has been edited."""
+    """Replace each file of Git LFS with the pointer that is committed for it, unless the file has been edited."""
     in_lfs = git(copy, "ls-files", "-z", ":(attr:filter=lfs)").split("\0")[:-1]
     if not in_lfs:
         return
@@ -43,7 +43,7 @@ def restore_lfs_pointers(copy: Path) -> None:
 
 
 def make_sparse(copy: Path, patterns: Sequence[str], *, cone: bool) -> None:
-    """Keeps only the files of a sparse checkout. In cone mode, the patterns are folders."""
+    """Keep only the files of a sparse checkout. In cone mode, the patterns are folders."""
     for pattern in patterns:
         if cone and re.search(r"^[/!]|[*?[\]]", pattern):
             remedy = "Name folders, or set `sparse-checkout-cone-mode: false`."

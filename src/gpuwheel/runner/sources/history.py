@@ -17,25 +17,25 @@ _TRACKING = "refs/remotes/origin/"
 
 
 def make_origin(copy: Path, origin: Path) -> None:
-    """Makes a bare repository with the branches and tags of the repository from which `copy` was cloned."""
+    """Make a bare repository with the branches and tags of the repository from which `copy` was cloned."""
     shutil.copytree(copy / ".git", origin, symlinks=True, ignore=shutil.ignore_patterns("index", "modules"))
     git(origin, "config", "core.bare", "true")
     git(origin, "fetch", "--quiet", "--update-head-ok", ".", f"+{_TRACKING}*:refs/heads/*", f"^{_TRACKING}HEAD")
 
 
 def connect(copy: Path, origin: Path, url: str) -> None:
-    """Makes a checkout's remote show GitHub's URL, and lead to `origin`."""
+    """Make a checkout's remote show GitHub's URL, and lead to `origin`."""
     git(copy, "config", "remote.origin.url", url)
     git(copy, "config", f"url.{origin.as_uri()}.insteadOf", url)
 
 
 def is_commit_id(text: str) -> bool:
-    """Checks whether a text is a full commit id, in SHA-1 or SHA-256."""
+    """Check whether a text is a full commit id, in SHA-1 or SHA-256."""
     return bool(re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", text))
 
 
 def resolve(copy: Path, ref: str) -> str:
-    """Returns the full name, on the server, of a branch or a tag. A whole commit id stands for itself."""
+    """Return the full name, on the server, of a branch or a tag. A whole commit id stands for itself."""
     if is_commit_id(ref) and commit_of(copy, ref):
         return ref
     for name in (ref, f"refs/heads/{ref}", f"refs/tags/{ref}"):
@@ -49,7 +49,7 @@ def resolve(copy: Path, ref: str) -> str:
 
 
 def switch(copy: Path, ref: str) -> str:
-    """Replaces a checkout's files with those of a ref that `resolve` gave, and returns its commit."""
+    """Replace a checkout's files with those of a ref that `resolve` gave, and return its commit."""
     git(copy, "read-tree", "--empty")  # Otherwise git refuses to replace a file that it assumes to be unchanged.
     git(copy, "checkout", "--quiet", "--force", "--detach", _fetched_name(ref))
     git(copy, "clean", "--quiet", "-ffdx")
@@ -59,7 +59,7 @@ def switch(copy: Path, ref: str) -> str:
 
 
 def set_head(copy: Path, ref: str) -> None:
-    """Puts a checkout on the branch that `ref` names, or else detaches HEAD, and deletes its other local branches."""
+    """Put a checkout on the branch that `ref` names, or else detach HEAD, and delete its other local branches."""
     branches = git(copy, "for-each-ref", "--format=%(refname)", "refs/heads").split()
     git(copy, "update-ref", "--no-deref", "HEAD", "HEAD")
     for branch in branches:
@@ -73,7 +73,7 @@ def set_head(copy: Path, ref: str) -> None:
 
 
 def name_fetched_commit(copy: Path) -> str:
-    """Returns the full name of the branch or tag that was fetched first, or "" if a bare commit was fetched.
+    """Return the full name of the branch or tag that was fetched first, or "" if a bare commit was fetched.
 
     For a tag, this also creates its ref.
     """
@@ -89,12 +89,12 @@ def name_fetched_commit(copy: Path) -> str:
 
 
 def _fetched_name(ref: str) -> str:
-    """Returns the name that a ref of the server has in a clone."""
+    """Return the name that a ref of the server has in a clone."""
     return re.sub("^refs/heads/", _TRACKING, ref)
 
 
 def make_shallow(copy: Path, depth: int, ref: str, tags: Tags) -> None:
-    """Cuts a checkout's history off after some commits, and deletes the refs that would not have been fetched."""
+    """Cut a checkout's history off after some commits, and delete the refs that would not have been fetched."""
     tips = ["HEAD"]
     if tags == "all":
         tips.append("--tags")
@@ -113,7 +113,7 @@ def make_shallow(copy: Path, depth: int, ref: str, tags: Tags) -> None:
 
 
 def _prune_refs(copy: Path, ref: str, tags: Tags, fetched: set[str]) -> None:
-    """Deletes all refs but `ref` and, if tags are wanted, the tags of the `fetched` commits."""
+    """Delete all refs but `ref` and, if tags are wanted, the tags of the `fetched` commits."""
     kept = {ref, _fetched_name(ref)}
     lines = git(copy, "for-each-ref", "--format=%(refname) %(objectname) %(*objectname)").splitlines()
     packed = []
@@ -129,7 +129,7 @@ def _prune_refs(copy: Path, ref: str, tags: Tags, fetched: set[str]) -> None:
 
 
 def drop_unreachable_objects(copy: Path) -> None:
-    """Packs the objects that a shallow checkout can reach, and stops it from borrowing the others."""
+    """Pack the objects that a shallow checkout can reach, and stop it from borrowing the others."""
     remove_tree(copy / ".git" / "logs")
     # Searching for deltas would take most of the time. Packing fails if the original is a clone that lacks some files.
     if git_succeeds(copy, "-c", "pack.compression=1", "repack", "--quiet", "-a", "-d", "--window=0"):

@@ -19,7 +19,7 @@ _FILES_AT_ONCE = 500
 
 
 def copy_working_tree(folder: Path, destination: Path) -> Path:
-    """Copies a working tree with its history. `git status` is clean in the copy only if its files are those of HEAD."""
+    """Copy a working tree with its history. `git status` is clean in the copy only if its files are those of HEAD."""
     copy = copy_project(folder, destination)
     if folder in data_dir().parents:
         remove_tree(copy / data_dir().relative_to(folder))  # Each run changes it, and no job may see it.
@@ -30,7 +30,7 @@ def copy_working_tree(folder: Path, destination: Path) -> Path:
 
 
 def copy_committed_tree(folder: Path, destination: Path) -> Path:
-    """Copies a repository with its history, and with the files of HEAD alone."""
+    """Copy a repository with its history, and with the files of HEAD alone."""
     copy = copy_project(folder, destination)
     git(copy, "reset", "--quiet", "--hard", "HEAD")
     git(copy, "clean", "--quiet", "-ffdx")
@@ -38,7 +38,7 @@ def copy_committed_tree(folder: Path, destination: Path) -> Path:
 
 
 def committed_file(folder: Path, name: str) -> bytes:
-    """Returns the contents that a file has in HEAD, or fails if it is not committed."""
+    """Return the contents that a file has in HEAD, or fail if it is not committed."""
     try:
         return os.fsencode(git(folder, "show", f"HEAD:./{name}"))
     except CommandError as error:
@@ -47,7 +47,7 @@ def committed_file(folder: Path, name: str) -> bytes:
 
 
 def tree_digest(tree: Path) -> str:
-    """Returns a digest of a tree's files, which depends neither on their times nor on where the tree is."""
+    """Return a digest of a tree's files, which depends neither on their times nor on where the tree is."""
     entries = []
     for parent, folders, files in os.walk(tree):
         if ".git" in folders:
@@ -63,14 +63,14 @@ def tree_digest(tree: Path) -> str:
 
 
 def _copy_comparison_settings(original: Path, copy: Path) -> None:
-    """Copies the settings by which git compares files. A job sees neither the original's nor the user's."""
+    """Copy the settings by which git compares files. A job sees neither the original's nor the user's."""
     for setting in ask_git(original, "config", "--get-regexp", _COMPARISON_SETTINGS).splitlines():
         name, _, value = setting.partition(" ")
         git(copy, "config", name, value or "true")
 
 
 def _match_status(original: Path, copy: Path) -> None:
-    """Adjusts the copy's index, which starts as HEAD's tree, so that `git status` agrees with the original's."""
+    """Adjust the copy's index, which starts as HEAD's tree, so that `git status` agrees with the original's."""
     changes = _changes(original)
     in_lfs = set(_ls_files(copy, ":(attr:filter=lfs)"))
     unchanged = []
@@ -89,7 +89,7 @@ def _match_status(original: Path, copy: Path) -> None:
 
 
 def _changes(repository: Path) -> dict[str, str]:
-    """Returns the two letters of `git status` for each tracked path that has changed."""
+    """Return the two letters of `git status` for each tracked path that has changed."""
     options = ["-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=untracked"]
     status = git(repository, "--no-optional-locks", "status", "--porcelain", *options)
     return {entry[3:]: entry[:2] for entry in status.split("\0") if entry}
@@ -100,11 +100,11 @@ def _ls_files(repository: Path, argument: str) -> list[str]:
 
 
 def _is_rewritten_link(original: Path, copy: Path) -> bool:
-    """Checks whether a link's target was rewritten in the copy, which is done to keep it pointing to the same file."""
+    """Check whether a link's target was rewritten in the copy, which is done to keep it pointing to the same file."""
     return copy.is_symlink() and original.is_symlink() and os.readlink(original) != os.readlink(copy)  # noqa: PTH115
 
 
 def git_on_files(repository: Path, arguments: Sequence[str], names: Sequence[str]) -> None:
-    """Runs a git command on any number of files, as many times as the limit on a command's length needs."""
+    """Run a git command on any number of files, as many times as the limit on a command's length needs."""
     for start in range(0, len(names), _FILES_AT_ONCE):
         git(repository, *arguments, "--", *names[start : start + _FILES_AT_ONCE])

@@ -37,20 +37,20 @@ class Artifacts(ABC):
 
     @abstractmethod
     def of_run(self, run_id: int) -> dict[int, Artifact]:
-        """Returns a run's artifacts, by their numbers."""
+        """Return a run's artifacts, by their numbers."""
 
     @abstractmethod
     def register(self, run_id: int, artifact: Artifact, *, overwrite: bool) -> int:
-        """Records an artifact and returns its number. It replaces an earlier attempt's artifact of the same name."""
+        """Record an artifact and return its number. It replaces an earlier attempt's artifact of the same name."""
 
     @abstractmethod
     def remove(self, number: int) -> None:
-        """Deletes an artifact's record. Its contents stay until they are collected as garbage."""
+        """Delete an artifact's record. Its contents stay until they are collected as garbage."""
 
     def add(
         self, run: RunRecord, name: str, files: Mapping[str, Path], days: float, *, overwrite: bool
     ) -> tuple[int, Artifact]:
-        """Stores files, keyed by their relative paths, as an artifact for `days`. Returns its number and its record."""
+        """Store files, keyed by their relative paths, as an artifact for `days`. Returns its number and its record."""
         if name in ("", ".", "..") or re.search(f"[/\0{re.escape(_FORBIDDEN_IN_PATHS)}]", name):
             raise InputError(
                 f"{name!r} cannot name an artifact", remedy='Leave out / \\ " : < > | * ? and line breaks.'
@@ -61,7 +61,7 @@ class Artifacts(ABC):
         return self.register(run.id or 0, artifact, overwrite=overwrite), artifact
 
     def extract(self, artifact: Artifact, folder: Path) -> None:
-        """Writes an artifact's files, each only once its contents have been verified."""
+        """Write an artifact's files, each only once its contents have been verified."""
         for file in artifact.files:
             target = folder / _checked_path(file.path)
             if not target.parent.resolve().is_relative_to(folder.resolve()):
@@ -71,7 +71,7 @@ class Artifacts(ABC):
                 shutil.copyfileobj(source, copy, 2**20)
 
     def verified(self, artifact: Artifact, file: StoredFile) -> Path:
-        """Returns the path of a stored file's contents, after checking that they are neither expired nor damaged."""
+        """Return the path of a stored file's contents, after checking that they are neither expired nor damaged."""
         blob = self.blobs / file.sha256
         if is_expired(artifact):
             raise GpuwheelError(f"the artifact {artifact.name!r} has expired", remedy=_REMAKE)
@@ -80,7 +80,7 @@ class Artifacts(ABC):
         return blob
 
     def store(self, path: str, file: Path) -> StoredFile:
-        """Copies a file's contents into the store under their sha256, and returns its record with the name `path`."""
+        """Copy a file's contents into the store under their sha256, and return its record with the name `path`."""
         self.blobs.mkdir(parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(dir=self.blobs)
         scratch = Path(name)
@@ -106,7 +106,7 @@ class StoredArtifacts(Artifacts):
         return {number: msgspec.json.decode(record, type=Artifact) for number, record in rows}
 
     def register(self, run_id: int, artifact: Artifact, *, overwrite: bool) -> int:
-        """Records an artifact and returns its number. Only with `overwrite` may one attempt use a name twice."""
+        """Record an artifact and return its number. Only with `overwrite` may one attempt use a name twice."""
         query, name = self._database.query, artifact.name
         with self._database.transaction():
             for (record,) in query("DELETE FROM artifacts WHERE run = ? AND name = ? RETURNING record", run_id, name):
@@ -121,7 +121,7 @@ class StoredArtifacts(Artifacts):
         self._database.query("DELETE FROM artifacts WHERE id = ?", number)
 
     def collect_garbage(self, without_runs: Container[int] = ()) -> int:
-        """Deletes the contents that no unexpired artifact uses, and returns their size. The records stay."""
+        """Delete the contents that no unexpired artifact uses, and return their size. The records stay."""
         used: set[str] = set()
         for run_id, record in self._database.query("SELECT run, record FROM artifacts"):
             if run_id in without_runs:
@@ -140,7 +140,7 @@ class StoredArtifacts(Artifacts):
 
 
 def _checked_path(path: str) -> str:
-    """Returns `path` if it is a plain relative path that an artifact may have, and fails otherwise."""
+    """Return `path` if it is a plain relative path that an artifact may have, and fail otherwise."""
     has_forbidden_character = not path.isprintable() or any(character in _FORBIDDEN_IN_PATHS for character in path)
     if has_forbidden_character or {"", ".", ".."} & set(path.split("/")):
         raise InputError(f"an artifact cannot hold the path {path!r}", remedy="Rename the file, or pack it with tar.")
@@ -148,7 +148,7 @@ def _checked_path(path: str) -> str:
 
 
 def _copy_and_hash(source: Path, target: IO[bytes]) -> str:
-    """Copies a file to a stream, and returns the sha256 of what was copied."""
+    """Copy a file to a stream, and return the sha256 of what was copied."""
     digest = hashlib.sha256()
     with source.open("rb") as file:
         while chunk := file.read(2**20):

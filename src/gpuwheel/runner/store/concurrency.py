@@ -22,7 +22,7 @@ class ConcurrencyGroups:
         self._database = database
 
     def enter(self, repository: str, group: str, *, cancel_in_progress: bool, queue: bool) -> int:
-        """Joins a group's queue, and returns the new ticket.
+        """Join a group's queue, and return the new ticket.
 
         Tickets that are waiting are cancelled unless `queue` is set. `cancel_in_progress` cancels all earlier tickets.
         """
@@ -46,7 +46,7 @@ class ConcurrencyGroups:
             return int(query(statement, name, self._database.owner(), refusal)[0][0])
 
     def standing(self, ticket: int) -> QueuePosition:
-        """Returns whether a ticket is first in its queue, and whether it has been cancelled."""
+        """Return whether a ticket is first in its queue, and whether it has been cancelled."""
         ((name,),) = self._database.query("SELECT name FROM tickets WHERE id = ?", ticket)
         living = self._live_tickets(name)
         oldest, _ = living[0]
@@ -56,7 +56,7 @@ class ConcurrencyGroups:
         self._database.query("DELETE FROM tickets WHERE id = ?", ticket)
 
     def _live_tickets(self, name: str) -> list[tuple[int, str]]:
-        """Returns a group's tickets with their cancellations, oldest first, and deletes those of dead processes."""
+        """Return a group's tickets with their cancellations, oldest first, and delete those of dead processes."""
         living = []
         for ticket, owner, cancellation in self._database.query(
             "SELECT id, owner, cancellation FROM tickets WHERE name = ? ORDER BY id", name

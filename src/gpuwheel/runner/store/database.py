@@ -42,7 +42,7 @@ class Database:
     """One connection, shared by the threads of a run. Other processes have their own."""
 
     def __init__(self, root: Path, *, alone: bool = False) -> None:
-        """Opens the database in `root`, and migrates it if needed.
+        """Open the database in `root`, and migrate it if needed.
 
         `alone` keeps other processes out. Only then can the store be opened without writing to the disk.
         """
@@ -59,26 +59,26 @@ class Database:
             self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
 
     def query(self, statement: str, *parameters: Any) -> Sequence[Any]:
-        """Runs one SQL statement, and returns all its rows."""
+        """Run one SQL statement, and return all its rows."""
         with self._lock, self._translating_errors():
             return self._connection.execute(statement, parameters).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Runs a block in one write transaction, which other threads and processes wait for."""
+        """Run a block in one write transaction, which other threads and processes wait for."""
         with self._lock, self._translating_errors(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield
 
     def owner(self) -> str:
-        """Returns the name that marks attempts and tickets as this process's. It is alive until released."""
+        """Return the name that marks attempts and tickets as this process's. It is alive until released."""
         with self._lock:
             if self._ownership is None:
                 self._ownership = OwnerLock(self._lock_of(os.urandom(8).hex()))
             return self._ownership.file.stem
 
     def is_alive(self, owner: str) -> bool:
-        """Checks whether the process that an owner's name stands for still holds its lock file."""
+        """Check whether the process that an owner's name stands for still holds its lock file."""
         if is_locked(self._lock_of(owner)):
             return True
         with suppress(OSError):
@@ -86,7 +86,7 @@ class Database:
         return False
 
     def release_owner(self) -> None:
-        """Releases this process's lock file, so that its attempts and tickets count as abandoned."""
+        """Release this process's lock file, so that its attempts and tickets count as abandoned."""
         with self._lock:
             if self._ownership:
                 self._ownership.release()
@@ -97,7 +97,7 @@ class Database:
         return self.root / "owners" / f"{owner.replace(':', '-')}.lock"
 
     def _migrate(self) -> None:
-        """Brings the schema up to the current version."""
+        """Bring the schema up to the current version."""
         if self._version() == len(_MIGRATIONS):
             return
         with (self.root / "runs.sqlite.lock").open("w") as lock:
@@ -108,7 +108,7 @@ class Database:
                 self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
 
     def _version(self) -> int:
-        """Returns the schema's version, and fails if a newer gpuwheel wrote it."""
+        """Return the schema's version, and fail if a newer gpuwheel wrote it."""
         ((version,),) = self.query("PRAGMA user_version")
         if version > len(_MIGRATIONS):
             raise InputError(
@@ -120,7 +120,7 @@ class Database:
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
-        """Turns SQLite's errors into a GpuwheelError with a remedy."""
+        """Turn SQLite's errors into a GpuwheelError with a remedy."""
         try:
             yield
         except sqlite3.DatabaseError as error:

@@ -31,7 +31,7 @@ class RunFilter(msgspec.Struct, frozen=True):
 
 
 def sql_conditions(wanted: RunFilter) -> dict[str, str]:
-    """Returns the SQL conditions that a row of `attempts` must meet, each with the value of its one parameter."""
+    """Return the SQL conditions that a row of `attempts` must meet, each with the value of its one parameter."""
     conditions = {}
     if re.fullmatch(r"[\w./-]+", wanted.text, re.ASCII):
         # This rules most records out without parsing them.
@@ -59,12 +59,12 @@ def sql_conditions(wanted: RunFilter) -> dict[str, str]:
 
 
 def record_field(name: str) -> str:
-    """Returns the SQL expression for one field of a row's JSON record."""
+    """Return the SQL expression for one field of a row's JSON record."""
     return f"json_extract(CAST(record AS TEXT), '$.{name}')"
 
 
 def _contains(expression: str, wanted: str) -> str:
-    """Returns the SQL condition that an expression, in lower case, has the parameter in it.
+    """Return the SQL condition that an expression, in lower case, has the parameter in it.
 
     SQLite's own `lower` is faster than ours, but only knows ASCII.
     """
@@ -73,5 +73,5 @@ def _contains(expression: str, wanted: str) -> str:
 
 
 def _number_in_title(number: str) -> str:
-    """Returns the SQL for `#12` if a run's title has that number, as the title of a merged pull request does."""
+    """Return the SQL for `#12` if a run's title has that number, as the title of a merged pull request does."""
     return f"iif({record_field('title')} || ' ' GLOB '*{number}[^0-9]*', '{number}', '')"

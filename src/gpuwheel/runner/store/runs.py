@@ -28,7 +28,7 @@ class Store:
         self.groups = ConcurrencyGroups(self._database)
 
     def begin(self, record: RunRecord, repository: str, request: bytes) -> RunRecord:
-        """Starts a new run, or the next attempt of the run that `record` names.
+        """Start a new run, or the next attempt of the run that `record` names.
 
         The artifacts of earlier attempts are deleted if they were made from another source.
         """
@@ -52,11 +52,11 @@ class Store:
         return record
 
     def close(self) -> None:
-        """Gives up what this process owns. An attempt that it has not concluded is then `interrupted`."""
+        """Give up what this process owns. An attempt that it has not concluded is then `interrupted`."""
         self._database.release_owner()
 
     def update(self, run: RunRecord) -> None:
-        """Saves an attempt's own record. Its jobs and artifacts are saved separately."""
+        """Save an attempt's own record. Its jobs and artifacts are saved separately."""
         record = msgspec.json.encode(replace(run, jobs=(), artifacts=()))
         self._database.query("UPDATE attempts SET record = ? WHERE run = ? AND number = ?", record, run.id, run.attempt)
 
@@ -65,11 +65,11 @@ class Store:
         self._database.query(statement, run.id, run.attempt, job.key, msgspec.json.encode(job))
 
     def log_folder(self, run: RunRecord) -> Path:
-        """Returns the folder of an attempt's logs, relative to the store."""
+        """Return the folder of an attempt's logs, relative to the store."""
         return Path("logs", str(run.id), str(run.attempt))
 
     def run(self, run_id: int, attempt: int | None = None) -> RunRecord:
-        """Returns an attempt of a run, by default the last, with its jobs and artifacts."""
+        """Return an attempt of a run, by default the last, with its jobs and artifacts."""
         run = self._attempt(run_id, attempt)
         rows = self._database.query(
             "SELECT record FROM jobs WHERE run = ? AND attempt = ? ORDER BY rowid", run_id, run.attempt
@@ -80,7 +80,7 @@ class Store:
         return replace(run, jobs=tuple(jobs), artifacts=tuple(self.artifacts.of_run(run_id).values()))
 
     def recent(self, limit: int, wanted: RunFilter | None = None) -> list[RunRecord]:
-        """Returns the last attempt of each run that matches, newest first and without jobs. A `limit` of -1 is none."""
+        """Return the last attempt of each run that matches, newest first and without jobs. A `limit` of -1 is none."""
         wanted = wanted or RunFilter()
         conditions = sql_conditions(wanted)
         further_conditions = "".join(f"AND {condition} " for condition in conditions)
@@ -107,39 +107,39 @@ class Store:
         return runs
 
     def values_in_use(self, field: Literal["workflow", "event"]) -> list[str]:
-        """Returns the workflows or events that the latest 1,000 attempts have."""
+        """Return the workflows or events that the latest 1,000 attempts have."""
         statement = (
             f"SELECT DISTINCT {record_field(field)} FROM (SELECT record FROM attempts ORDER BY run DESC LIMIT 1000)"
         )
         return sorted(value for (value,) in self._database.query(statement))
 
     def job_seconds(self, run: RunRecord) -> float:
-        """Returns the time of the jobs that ran in one attempt, without reading them."""
+        """Return the time of the jobs that ran in one attempt, without reading them."""
         seconds, started = record_field("seconds"), record_field("started")
         statement = f"SELECT total({seconds}) FROM jobs WHERE run = ? AND attempt = ? AND {started} >= ?"
         return float(self._database.query(statement, run.id, run.attempt, run.started)[0][0])
 
     def attempts_up_to(self, run: RunRecord) -> list[RunRecord]:
-        """Returns a run's earlier attempts, without their jobs, followed by the given one."""
+        """Return a run's earlier attempts, without their jobs, followed by the given one."""
         return [*(self._attempt(run.id or 0, number) for number in range(1, run.attempt)), run]
 
     def last_attempt(self, run_id: int) -> int:
-        """Returns the number of a run's last attempt."""
+        """Return the number of a run's last attempt."""
         return self._attempt(run_id, None).attempt
 
     def save_cases(self, job: JobRecord, cases: Sequence[JunitCase]) -> None:
-        """Writes a job's test cases to a file beside its log."""
+        """Write a job's test cases to a file beside its log."""
         (self.root / f"{job.log}.tests").write_bytes(msgspec.json.encode(cases))
 
     def cases_of(self, job: JobRecord) -> list[JunitCase]:
-        """Returns the test cases that were saved for a job."""
+        """Return the test cases that were saved for a job."""
         file = self.root / f"{job.log}.tests"
         if not job.tests or not file.is_file():
             return []
         return msgspec.json.decode(file.read_bytes(), type=list[JunitCase])
 
     def with_all_failures(self, run: RunRecord) -> RunRecord:
-        """Returns a run whose jobs name every test that failed. Their records have only the first ones."""
+        """Return a run whose jobs name every test that failed. Their records have only the first ones."""
         jobs = []
         for job in run.jobs:
             if job.tests and job.tests.failed > len(job.tests.failures):
@@ -152,12 +152,12 @@ class Store:
         return replace(run, jobs=tuple(jobs))
 
     def request(self, run_id: int) -> bytes:
-        """Returns the encoded RunRequest that a run was started with."""
+        """Return the encoded RunRequest that a run was started with."""
         self._attempt(run_id, None)  # This fails if there is no such run.
         return bytes(self._database.query("SELECT request FROM runs WHERE id = ?", run_id)[0][0])
 
     def request_cancel(self, run_id: int) -> None:
-        """Marks a running run as to be cancelled, for the process that runs it to notice."""
+        """Mark a running run as to be cancelled, for the process that runs it to notice."""
         run = self._attempt(run_id, None)
         if run.conclusion != "running":
             raise InputError(
@@ -172,7 +172,7 @@ class Store:
         return bool(self._database.query(statement, run.id, run.attempt))
 
     def collect_garbage(self, older_than_days: float | None) -> tuple[int, int]:
-        """Deletes expired artifacts and old runs. Returns the number of those runs, and the bytes of artifacts freed.
+        """Delete expired artifacts and old runs. Returns the number of those runs, and the bytes of artifacts freed.
 
         Files go before records, since on a full disk there is no room even for deleting a record.
         """
@@ -189,7 +189,7 @@ class Store:
         return len(old), freed
 
     def _attempt(self, run_id: int, number: int | None) -> RunRecord:
-        """Returns one attempt without its jobs, or the last one if `number` is None. Fails if there is none."""
+        """Return one attempt without its jobs, or the last one if `number` is None. Fails if there is none."""
         statement = (
             "SELECT owner, record FROM attempts WHERE run = ? AND number = coalesce(?, number) ORDER BY number DESC"
         )
@@ -201,7 +201,7 @@ class Store:
         raise InputError(f"there is no {what}", remedy="See `gpuwheel runs list`.")
 
     def _decode_attempt(self, owner: str, record: bytes) -> RunRecord:
-        """Decodes an attempt's record. One that is stored as running but whose owner has died is interrupted."""
+        """Decode an attempt's record. One that is stored as running but whose owner has died is interrupted."""
         run = msgspec.json.decode(record, type=RunRecord)
         if run.conclusion != "running" or self._database.is_alive(owner):
             return run
@@ -215,7 +215,7 @@ class Store:
 
 
 def _interrupt_if_unfinished(job: JobRecord, run: RunRecord) -> JobRecord:
-    """Returns a job of a run that is over, marked as interrupted if it never ended.
+    """Return a job of a run that is over, marked as interrupted if it never ended.
 
     A job that was running counts as having lasted for as long as the run was known to be alive.
     """

@@ -10,7 +10,7 @@ from gpuwheel.runner.placement.ray.nodes import FleetNode
 
 
 def node_json(node: FleetNode) -> dict[str, Any]:
-    """Returns the JSON document of a node. Its platform, GPUs and driver are empty if it has not reported them."""
+    """Return the JSON document of a node. Its platform, GPUs and driver are empty if it has not reported them."""
     platform = driver = None
     gpus = []
     if node.facts:
@@ -31,7 +31,7 @@ def node_json(node: FleetNode) -> dict[str, Any]:
 
 
 def show_nodes(nodes: Sequence[FleetNode]) -> None:
-    """Prints a table of nodes. A node that cannot take jobs has its problem in place of its labels."""
+    """Print a table of nodes. A node that cannot take jobs has its problem in place of its labels."""
     rows = []
     for node in map(node_json, nodes):
         gpus = ", ".join(f"{count} x {name}" for name, count in Counter(node["gpus"]).items())

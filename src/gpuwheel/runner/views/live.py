@@ -21,7 +21,7 @@ _TAIL_LINES = 25
 
 
 def _plain_output(lines: bytes) -> bytes:
-    """Prepares a job's output for printing: removes escape sequences and carriage returns, and rewrites markers."""
+    """Prepare a job's output for printing: remove escape sequences and carriage returns, and rewrite markers."""
     if b"\x1b" in lines:
         lines = ESCAPE_SEQUENCE.sub("", lines.decode(errors="replace")).encode()
     if b"\r" in lines:
@@ -39,7 +39,7 @@ def _plain_output(lines: bytes) -> bytes:
 
 @contextmanager
 def watching(stream: BinaryIO, *, plain: bool, only_failures: bool = False) -> Iterator[Listener]:
-    """Yields the listener that shows a run.
+    """Yield the listener that shows a run.
 
     `plain` asks for every line of every job. So does output that is no terminal, unless `only_failures` is set.
     """
@@ -60,7 +60,7 @@ def watching(stream: BinaryIO, *, plain: bool, only_failures: bool = False) -> I
 
 
 def print_log(job: JobRecord, file: Path, stream: BinaryIO) -> None:
-    """Prints a stored log in the same form as the output of a running job."""
+    """Print a stored log in the same form as the output of a running job."""
     printer = _LinePrinter(stream)
     with file.open("rb") as log:
         while chunk := log.read(2**20) + log.readline():
@@ -70,7 +70,7 @@ def print_log(job: JobRecord, file: Path, stream: BinaryIO) -> None:
 
 
 def _announce(event: RunStarted) -> None:
-    """Prints the notices of a run that has started, and then its number and title unless it is a dry run."""
+    """Print the notices of a run that has started, and then its number and title unless it is a dry run."""
     for notice in event.notices:
         show(status("warning"), " ", notice, stderr=True)
     if event.run.id:
@@ -97,7 +97,7 @@ class _LinePrinter:
             self._write(event.job, f"{event.job.conclusion}\n".encode())
 
     def _write(self, job: JobRecord, lines: bytes) -> None:
-        """Writes lines to the stream, each prefixed with the job's name."""
+        """Write lines to the stream, each prefixed with the job's name."""
         prefix = f"[{one_line(job.name)}] ".encode()
         if self._is_terminal:
             lines = lines.translate(None, _CONTROLS)
@@ -128,7 +128,7 @@ class _FailurePrinter(_LinePrinter):
             self._show_failure(event.job)
 
     def _show_failure(self, job: JobRecord) -> None:
-        """Prints the end of a failed job's log, and the command that shows all of it."""
+        """Print the end of a failed job's log, and the command that shows all of it."""
         lines = list(self._tails.pop(job.key, ()))
         if job.promise:
             # The promise follows, and says all else that the gate has printed.
@@ -164,7 +164,7 @@ class _StatusBoard:
                         show("  | ", line.decode(errors="replace"), stderr=True)
 
     def table(self) -> "Table":
-        """Returns the table of running jobs as it is now. rich calls this from its own thread."""
+        """Return the table of running jobs as it is now. rich calls this from its own thread."""
         from rich.table import Table
 
         table = Table("job", "time", "step", "", box=None, pad_edge=False, header_style="dim")

@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 
 
 def promise_of(run: RunRecord) -> Promise | None:
-    """Returns the promise that this attempt's gate job has recorded, or None if no gate has run."""
+    """Return the promise that this attempt's gate job has recorded, or None if no gate has run."""
     for job in reversed(run.jobs):
         if job.promise:
             return job.promise.explained_by(run.jobs)
@@ -23,7 +23,7 @@ def promise_of(run: RunRecord) -> Promise | None:
 
 
 def show_promise(run: RunRecord) -> None:
-    """Prints the promise's table, whether the wheels can be released, and where they are."""
+    """Print the promise's table, whether the wheels can be released, and where they are."""
     promise = promise_of(run)
     if promise is None:
         return
@@ -44,7 +44,7 @@ def show_promise(run: RunRecord) -> None:
 
 
 def _show_proofs(promise: Promise) -> None:
-    """Prints the table with a row for each wheel and a column for each GPU, and then its footnotes."""
+    """Print the table with a row for each wheel and a column for each GPU, and then its footnotes."""
     footnotes = Footnotes()
     rows = []
     for wheel in promise.wheels:
@@ -61,7 +61,7 @@ def _show_proofs(promise: Promise) -> None:
 
 
 def _show_where_wheels_are(run: RunRecord, promise: Promise) -> None:
-    """Prints which artifacts have the wheels, and the command that downloads them."""
+    """Print which artifacts have the wheels, and the command that downloads them."""
     artifacts = _artifacts_with_wheels(run, promise)
     if not artifacts:
         return
@@ -80,7 +80,7 @@ def _show_where_wheels_are(run: RunRecord, promise: Promise) -> None:
 
 
 def _artifacts_with_wheels(run: RunRecord, promise: Promise) -> list[Artifact]:
-    """Returns the artifacts to download for the promise's wheels: for each wheel, the smallest that has it."""
+    """Return the artifacts to download for the promise's wheels: for each wheel, the smallest that has it."""
     holders: dict[str, Artifact] = {}
     for artifact in sorted(run.artifacts, key=lambda artifact: artifact.size):
         for file in artifact.files:

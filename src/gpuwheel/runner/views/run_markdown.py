@@ -10,7 +10,7 @@ from gpuwheel.runner.views.usage import totals
 
 
 def run_markdown(usage: Usage) -> str:
-    """Returns a run's report: its promise, annotations, failed tests, jobs, usage and artifacts."""
+    """Return a run's report: its promise, annotations, failed tests, jobs, usage and artifacts."""
     run = usage.run
     facts = [run.conclusion, f"run {run.id}, attempt {run.attempt}", run.workflow, run.event, run.ref, run.sha[:12]]
     lines = [f"# {markdown_text(run.title)}", "", markdown_text(" · ".join([*facts, timestamp(run.started)]))]
@@ -35,7 +35,7 @@ def run_markdown(usage: Usage) -> str:
 
 
 def _section(title: str, headings: list[str], rows: list[list[str]]) -> list[str]:
-    """Returns the lines of a section with one table, or no lines if the table has no rows."""
+    """Return the lines of a section with one table, or no lines if the table has no rows."""
     if not rows:
         return []
     return ["", f"## {title}", *markdown_table(headings, rows)]

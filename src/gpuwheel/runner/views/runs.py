@@ -15,7 +15,7 @@ from gpuwheel.runner.views.promise import show_promise
 
 
 def run_json(run: RunRecord) -> dict[str, Any]:
-    """Returns the JSON document of a run, with its jobs, artifacts and annotations."""
+    """Return the JSON document of a run, with its jobs, artifacts and annotations."""
     document: dict[str, Any] = msgspec.to_builtins(run)
     document["artifacts"] = list(map(_artifact_json, run.artifacts))
     for name in _planned_artifacts(run):
@@ -26,7 +26,7 @@ def run_json(run: RunRecord) -> dict[str, Any]:
 
 
 def runs_json(runs: Sequence[RunRecord]) -> dict[str, Any]:
-    """Returns the JSON document of a list of runs, without the details of each."""
+    """Return the JSON document of a list of runs, without the details of each."""
     summaries = []
     for run in runs:
         summary = run_json(run)
@@ -37,7 +37,7 @@ def runs_json(runs: Sequence[RunRecord]) -> dict[str, Any]:
 
 
 def show_run(run: RunRecord, *, brief: bool = False) -> None:
-    """Shows how a run went. `brief` leaves out the lists of jobs and artifacts."""
+    """Show how a run went. `brief` leaves out the lists of jobs and artifacts."""
     if run.jobs and not brief:
         show()
         show_table(["", "", "", ""], map(_job_row, run.jobs))
@@ -54,7 +54,7 @@ def show_run(run: RunRecord, *, brief: bool = False) -> None:
 
 
 def _show_cause(cause: Cause, *, is_first: bool) -> None:
-    """Prints one group of annotations, with the job that has it or the number of such jobs."""
+    """Print one group of annotations, with the job that has it or the number of such jobs."""
     names = [job.name for job in cause.jobs.values()]
     if not names:
         where = ""
@@ -69,7 +69,7 @@ def _show_cause(cause: Cause, *, is_first: bool) -> None:
 
 
 def _show_conclusion(run: RunRecord) -> None:
-    """Prints the line with a run's conclusion, and how many of its jobs ended in each way."""
+    """Print the line with a run's conclusion, and how many of its jobs ended in each way."""
     name = ""
     if run.id and run.attempt > 1:
         name = f" (run {run.id}, attempt {run.attempt})"
@@ -87,7 +87,7 @@ def _show_conclusion(run: RunRecord) -> None:
 
 
 def show_runs(runs: Sequence[RunRecord]) -> None:
-    """Prints a table with one row for each run."""
+    """Print a table with one row for each run."""
     rows = []
     for run in runs:
         started = timestamp(run.started)
@@ -96,7 +96,7 @@ def show_runs(runs: Sequence[RunRecord]) -> None:
 
 
 def _annotations(run: RunRecord) -> list[Annotation]:
-    """Returns the run's own annotations, followed by those of its jobs."""
+    """Return the run's own annotations, followed by those of its jobs."""
     annotations = list(run.annotations)
     for job in run.jobs:
         annotations += job.annotations
@@ -104,7 +104,7 @@ def _annotations(run: RunRecord) -> list[Annotation]:
 
 
 def _planned_artifacts(run: RunRecord) -> list[str]:
-    """Returns the names of the artifacts that the jobs of a dry run would upload."""
+    """Return the names of the artifacts that the jobs of a dry run would upload."""
     names: set[str] = set()
     for job in run.jobs:
         names.update(job.planned_artifacts)
@@ -112,13 +112,13 @@ def _planned_artifacts(run: RunRecord) -> list[str]:
 
 
 def _job_row(job: JobRecord) -> list[str | Span]:
-    """Returns a job's row of the table: its name, conclusion, time and remark."""
+    """Return a job's row of the table: its name, conclusion, time and remark."""
     seconds = duration(job.seconds) if job.seconds else ""
     return [job.name, status(job.conclusion), seconds, _remark(job)]
 
 
 def _remark(job: JobRecord) -> str:
-    """Returns the note beside a job in the table, such as why it did not run."""
+    """Return the note beside a job in the table, such as why it did not run."""
     remarks = []
     if job.reason and job.conclusion not in ("failure", "cancelled"):
         remarks.append(job.reason)
@@ -130,7 +130,7 @@ def _remark(job: JobRecord) -> str:
 
 
 def _artifact_json(artifact: Artifact) -> dict[str, Any]:
-    """Returns one entry of a run's `artifacts` in JSON."""
+    """Return one entry of a run's `artifacts` in JSON."""
     return {
         "name": artifact.name,
         "size": artifact.size,
@@ -143,7 +143,7 @@ def _artifact_json(artifact: Artifact) -> dict[str, Any]:
 
 
 def _artifact_row(artifact: Artifact, run: RunRecord) -> list[str]:
-    """Returns an artifact's row of the table: its name, size, digest and expiry date."""
+    """Return an artifact's row of the table: its name, size, digest and expiry date."""
     if artifact.attempt > run.attempt:
         return [artifact.name, "", "", f"is now that of attempt {artifact.attempt}"]
     if is_expired(artifact):

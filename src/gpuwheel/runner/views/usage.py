@@ -13,7 +13,7 @@ _TIMELINE_WIDTH = 30
 
 
 def totals(usage: Usage) -> dict[str, str]:
-    """Returns a run's total times and its cost as text, by their titles."""
+    """Return a run's total times and its cost as text, by their titles."""
     figures = {
         "Job time": duration(usage.seconds),
         "Wall time": duration(usage.wall_seconds),
@@ -28,7 +28,7 @@ def totals(usage: Usage) -> dict[str, str]:
 
 
 def usage_json(usage: Usage, trend: Trend) -> dict[str, Any]:
-    """Returns the JSON document of a run's usage: its totals, its jobs, and the trend of its workflow."""
+    """Return the JSON document of a run's usage: its totals, its jobs, and the trend of its workflow."""
     return {
         "id": usage.run.id,
         "attempt": usage.run.attempt,
@@ -45,7 +45,7 @@ def usage_json(usage: Usage, trend: Trend) -> dict[str, Any]:
 
 
 def _job_json(cell: JobUsage, *, with_cost: bool) -> dict[str, Any]:
-    """Returns one entry of the document's `jobs`."""
+    """Return one entry of the document's `jobs`."""
     return {
         "id": cell.job.id,
         "name": cell.job.name,
@@ -60,7 +60,7 @@ def _job_json(cell: JobUsage, *, with_cost: bool) -> dict[str, Any]:
 
 
 def _trend_point_json(point: TrendPoint) -> dict[str, Any]:
-    """Returns one entry of the document's `trend`."""
+    """Return one entry of the document's `trend`."""
     return {
         "id": point.run.id,
         "attempts": point.run.attempt,
@@ -71,7 +71,7 @@ def _trend_point_json(point: TrendPoint) -> dict[str, Any]:
 
 
 def show_usage(usage: Usage, trend: Trend) -> None:
-    """Prints a timeline of a run's jobs, the times of the workflow's last runs, and the run's totals."""
+    """Print a timeline of a run's jobs, the times of the workflow's last runs, and the run's totals."""
     cost_heading = "cost" if usage.rates else ""
     rows = [_job_row(cell, usage) for cell in usage.jobs]
     show_table(["job", "time", "queued", cost_heading, "timeline (# is the critical path)"], rows)
@@ -86,7 +86,7 @@ def show_usage(usage: Usage, trend: Trend) -> None:
 
 
 def _job_row(cell: JobUsage, usage: Usage) -> list[str]:
-    """Returns a job's row of the table: its name, time, time in the queue, cost, and bar on the timeline."""
+    """Return a job's row of the table: its name, time, time in the queue, cost, and bar on the timeline."""
     queued = ""
     if cell.queue_seconds >= 1:
         queued = duration(cell.queue_seconds)
@@ -102,7 +102,7 @@ def _job_row(cell: JobUsage, usage: Usage) -> list[str]:
 
 
 def _trend_row(point: TrendPoint) -> list[str | Span]:
-    """Returns a past run's row of the table: its id, conclusion, number of attempts, job time and wall time."""
+    """Return a past run's row of the table: its id, conclusion, number of attempts, job time and wall time."""
     run = point.run
     return [
         str(run.id),

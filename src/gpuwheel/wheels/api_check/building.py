@@ -49,7 +49,7 @@ def build_wheels(
     out: Path,
     labels: Collection[str] | None = None,
 ) -> list[Path]:
-    """Builds one wheel for this machine of each package, or of those with these labels."""
+    """Build one wheel for this machine of each package, or of those with these labels."""
 
     def is_wanted(package: Package) -> bool:
         return labels is None or package.label in labels
@@ -78,7 +78,7 @@ def build_wheels(
 def wheels_of_commit(
     project: Path, commit: Commit, current_config: Config | None, settings: BaselineBuildSettings
 ) -> list[Path]:
-    """Returns the wheels of a commit, which it builds unless they are cached. A commit without the project has none."""
+    """Return the wheels of a commit, which it builds unless they are cached. A commit without the project has none."""
     subfolder = git(project, "rev-parse", "--show-prefix")
     table = None
     if current_config:
@@ -107,7 +107,7 @@ def wheels_of_commit(
 
 
 def _read_cache_entry(entry: Path) -> list[Path] | None:
-    """Returns the wheels of a cache entry and marks them as used. Returns None if the entry is incomplete."""
+    """Return the wheels of a cache entry and mark them as used. Returns None if the entry is incomplete."""
     try:
         wheels = [entry / "wheels" / name for name in json.loads((entry / "wheels.json").read_text(encoding="utf-8"))]
     except (OSError, ValueError):
@@ -123,7 +123,7 @@ def _read_cache_entry(entry: Path) -> list[Path] | None:
 def _build_baseline(
     checkout: Path, commit: Commit, current_config: Config | None, settings: BaselineBuildSettings, out: Path
 ) -> list[Path]:
-    """Builds the wheels in the checkout of a baseline's commit. Raises UnavailableError if that fails."""
+    """Build the wheels in the checkout of a baseline's commit. Raises UnavailableError if that fails."""
     try:
         config = _config_for(checkout, current_config)
         if config and config.table.packages:
@@ -146,7 +146,7 @@ def _build_baseline(
 
 
 def _config_for(checkout: Path, current_config: Config | None) -> Config | None:
-    """Returns the table to build a commit with: its own, or else the current one without the newer packages."""
+    """Return the table to build a commit with: its own, or else the current one without the newer packages."""
     try:
         if config := load_config_if_any(checkout):
             return config
@@ -171,7 +171,7 @@ def _config_for(checkout: Path, current_config: Config | None) -> Config | None:
 
 
 def _with_usable_lock(config: Config, checkout: Path, settings: BaselineBuildSettings) -> Config:
-    """Returns the config without its lock file, if that does not cover the baseline's build.
+    """Return the config without its lock file, if that does not cover the baseline's build.
 
     The lock cannot be updated in a past commit, and these wheels are never shipped.
     """
@@ -187,7 +187,7 @@ def _with_usable_lock(config: Config, checkout: Path, settings: BaselineBuildSet
 
 
 def _plan_one_wheel_each(config: Config, settings: BaselineBuildSettings) -> Plan:
-    """Returns a plan for one wheel of each package on this machine, preferring the Python and toolkits given."""
+    """Return a plan for one wheel of each package on this machine, preferring the Python and toolkits given."""
     platform = this_platform()
     plan = make_plan(replace(config, platforms=(platform,)))
     if any(cell.python for cell in plan.wheels) and settings.python not in config.pythons:
@@ -200,7 +200,7 @@ def _plan_one_wheel_each(config: Config, settings: BaselineBuildSettings) -> Pla
 
 
 def _needs_no_plan(cell: BuildCell) -> bool:
-    """Says whether a cell's wheel can be built by its backend alone.
+    """Say whether a cell's wheel can be built by its backend alone.
 
     A package with nothing to compile needs no toolchain, even if its cell has one.
     """
@@ -210,7 +210,7 @@ def _needs_no_plan(cell: BuildCell) -> bool:
 
 
 def _build_planned(plan: Plan, out: Path) -> list[Path]:
-    """Builds a plan's wheels without testing them, and returns them, even those that fail their audit."""
+    """Build a plan's wheels without testing them, and return them, even those that fail their audit."""
     from gpuwheel.wheels.build.run import build
 
     outcome = build(plan, out, trial="none")
@@ -234,7 +234,7 @@ def _build_planned(plan: Plan, out: Path) -> list[Path]:
 
 
 def _build_with_backend(project: Path, package: Package, settings: BaselineBuildSettings, out: Path) -> Path:
-    """Has the package's own backend make a wheel, in a copy of the sources."""
+    """Have the package's own backend make a wheel, in a copy of the sources."""
     scratch = make_empty(out / "scratch")
     command: list[str | Path] = [uv_program(), "build", "--wheel", "--python", find_interpreter(settings.python)]
     command += ["--out-dir", scratch / "made", "--find-links", out]

@@ -36,7 +36,7 @@ class _Family(NamedTuple):
 
 
 def compare_capi(old: Mapping[str, Described], new: Mapping[str, Described]) -> Iterator[ApiBreak]:
-    """Yields a break for each function in Cython's `__pyx_capi__` that was removed or changed its signature.
+    """Yield a break for each function in Cython's `__pyx_capi__` that was removed or changed its signature.
 
     A module that `cimport`s one of these refuses to load unless the signature is the very same.
     """
@@ -57,7 +57,7 @@ def compare_capi(old: Mapping[str, Described], new: Mapping[str, Described]) -> 
 
 
 def compare_symbols(old: Wheel, new: Wheel) -> Iterator[Finding]:
-    """Yields the exported symbols and the libraries that the new wheel has lost, and what cannot be compared."""
+    """Yield the exported symbols and the libraries that the new wheel has lost, and what cannot be compared."""
     unreadable = _unreadable_libraries(old) | _unreadable_libraries(new)
     for file, why in unreadable.items():
         yield UncheckedName(file, f"its symbols cannot be read: {why}")
@@ -86,7 +86,7 @@ def compare_symbols(old: Wheel, new: Wheel) -> Iterator[Finding]:
 
 
 def _unreadable_libraries(wheel: Wheel) -> dict[str, str]:
-    """Returns the error of each library whose symbols cannot be read, by its path."""
+    """Return the error of each library whose symbols cannot be read, by its path."""
     errors = {}
     for file, exports_or_error in wheel.libraries.items():
         if not isinstance(exports_or_error, Exports):
@@ -95,7 +95,7 @@ def _unreadable_libraries(wheel: Wheel) -> dict[str, str]:
 
 
 def _by_family(libraries: Libraries) -> dict[_Family, Libraries]:
-    """Groups the libraries that differ only in the version of their toolkit."""
+    """Group the libraries that differ only in the version of their toolkit."""
     families: dict[_Family, Libraries] = {}
     for file, symbols in libraries.items():
         families.setdefault(_family_of(file), {})[file] = symbols
@@ -103,7 +103,7 @@ def _by_family(libraries: Libraries) -> dict[_Family, Libraries]:
 
 
 def _lost_symbols(was: Libraries, now: Libraries, all_new: Libraries) -> Iterator[tuple[str, str]]:
-    """Yields each symbol that one family of libraries no longer exports, with the old library that had it.
+    """Yield each symbol that one family of libraries no longer exports, with the old library that had it.
 
     A symbol that only the build for a dropped toolkit had does not count. If the whole family is gone, a symbol may
     have moved to any of the new wheel's libraries, which are `all_new`.
@@ -126,7 +126,7 @@ def _lost_symbols(was: Libraries, now: Libraries, all_new: Libraries) -> Iterato
 
 
 def _report_lost_symbols(lost: Mapping[str, list[str]], old: Wheel) -> Iterator[Finding]:
-    """Yields a break for each lost symbol. C++ symbols count as unchecked if no header made them an API."""
+    """Yield a break for each lost symbol. C++ symbols count as unchecked if no header made them an API."""
     without_headers: dict[str, list[str]] = {}
     for symbol, files in sorted(lost.items()):
         if symbol.startswith(_CPP) and not old.has_headers:
@@ -143,7 +143,7 @@ def _report_lost_symbols(lost: Mapping[str, list[str]], old: Wheel) -> Iterator[
 
 
 def _own_symbols(wheel: Wheel) -> Libraries:
-    """Returns the symbols that each library of a wheel exports on purpose, without those that tools added."""
+    """Return the symbols that each library of a wheel exports on purpose, without those that tools added."""
     extension_files = set(wheel.extensions.values())
     libraries = {}
     for file, exports in wheel.libraries.items():
@@ -162,19 +162,19 @@ def _own_symbols(wheel: Wheel) -> Libraries:
 
 
 def _formats(wheel: Wheel) -> set[str]:
-    """Returns the binary formats of a wheel's libraries, such as ELF or PE."""
+    """Return the binary formats of a wheel's libraries, such as ELF or PE."""
     return {exports.format for exports in wheel.libraries.values() if isinstance(exports, Exports)}
 
 
 def _undecorated(file: str) -> str:
-    """Returns a library's path without its hash, ABI tag and version, but with its toolkit's name and version."""
+    """Return a library's path without its hash, ABI tag and version, but with its toolkit's name and version."""
     # A dot in the toolkit's version would be taken for the start of the file's suffix.
     without_dots = _toolkit_pattern().sub(lambda match: match[0].replace(".", ""), file)
     return _DECORATION.sub("", without_dots)
 
 
 def _family_of(file: str) -> _Family:
-    """Returns the family of a library, from the last toolkit that its path names."""
+    """Return the family of a library, from the last toolkit that its path names."""
     pattern = _toolkit_pattern()
     sdk = ""
     if words := pattern.findall(file):
@@ -183,7 +183,7 @@ def _family_of(file: str) -> _Family:
 
 
 def _toolkit_pattern() -> re.Pattern[str]:
-    """Returns the pattern of the part of a library's path that names its sdk, such as `_cuda128` or `/hip`."""
+    """Return the pattern of the part of a library's path that names its sdk, such as `_cuda128` or `/hip`."""
     words = ["cpu", "mps"]
     for vendor in VENDORS.values():
         words += [vendor.sdk, *vendor.synonyms, *vendor.related_words]
@@ -193,7 +193,7 @@ def _toolkit_pattern() -> re.Pattern[str]:
 
 
 def _sdk_named(word: str) -> str:
-    """Returns the sdk that a word such as `cu` or `hip` stands for. Any other word is returned as it is."""
+    """Return the sdk that a word such as `cu` or `hip` stands for. Any other word is returned as it is."""
     for vendor in VENDORS.values():
         if word == vendor.abbreviation or word in vendor.synonyms:
             return vendor.sdk

@@ -14,7 +14,7 @@ from gpuwheel.wheels.api_check.wheels import Wheel
 def compare(
     old: Mapping[str, Wheel], new: Mapping[str, Wheel], accept: Sequence[str], scratch: Path
 ) -> Iterator[PackageReport]:
-    """Yields a report for each package of either version. `old` and `new` map projects to their wheels.
+    """Yield a report for each package of either version. `old` and `new` map projects to their wheels.
 
     The packages of a version are read together, since they may import from each other.
     """
@@ -32,7 +32,7 @@ def compare(
 def _compare_new_packages(
     old: Mapping[str, Wheel], new: Mapping[str, Wheel], accept: Sequence[str], scratch: Path
 ) -> Iterator[PackageReport]:
-    """Yields a report for each package of the new version, with its Python, Cython and C breaks."""
+    """Yield a report for each package of the new version, with its Python, Cython and C breaks."""
     before = _inspect_wheels(old, scratch)
     after = _inspect_wheels(new, scratch)
     failed = {*failed_modules(before), *failed_modules(after)}
@@ -66,7 +66,7 @@ def _compare_new_packages(
 
 
 def _inspect_wheels(wheels: Mapping[str, Wheel], scratch: Path) -> dict[str, Described]:
-    """Imports the compiled modules of one version's wheels, and returns the description of each by its name."""
+    """Import the compiled modules of one version's wheels, and return the description of each by its name."""
     found: dict[str, Described] = {}
     for wheel in wheels.values():
         found |= inspect_modules(wheel, [other for other in wheels.values() if other is not wheel], scratch)
@@ -74,7 +74,7 @@ def _inspect_wheels(wheels: Mapping[str, Wheel], scratch: Path) -> dict[str, Des
 
 
 def _modules_with_stubs(wheels: Mapping[str, Wheel]) -> set[str]:
-    """Returns the names of the modules that have a .pyi file."""
+    """Return the names of the modules that have a .pyi file."""
     names: set[str] = set()
     for wheel in wheels.values():
         names.update(wheel.modules(".pyi"))
@@ -84,7 +84,7 @@ def _modules_with_stubs(wheels: Mapping[str, Wheel]) -> set[str]:
 def _report_import_errors(
     modules: Sequence[str], before: Mapping[str, Described], after: Mapping[str, Described], by_stub: set[str]
 ) -> Iterator[UncheckedName]:
-    """Yields an unchecked name for each compiled module that either version cannot import."""
+    """Yield an unchecked name for each compiled module that either version cannot import."""
     for name in modules:
         old_error = _import_error(name, before)
         new_error = _import_error(name, after)
@@ -105,7 +105,7 @@ def _report_import_errors(
 
 
 def _import_error(name: str, modules: Mapping[str, Described]) -> str:
-    """Returns why a module failed to import. It is empty if the module imported, or does not exist."""
+    """Return why a module failed to import. It is empty if the module imported, or does not exist."""
     if name not in modules:
         return ""
     return modules[name].error

@@ -37,7 +37,7 @@ class NoBaseline:
 
 
 def find_commit(project: Path, against: str, tag_pattern: str, *, takes_bare_tags: bool = True) -> Commit | NoBaseline:
-    """Returns the commit that `against` names: `release`, `merge-base` or a git ref.
+    """Return the commit that `against` names: `release`, `merge-base` or a git ref.
 
     With `takes_bare_tags`, a tag such as `1.0` may count as a release whatever the pattern.
     """
@@ -61,7 +61,7 @@ def find_commit(project: Path, against: str, tag_pattern: str, *, takes_bare_tag
 
 
 def check_out(project: Path, commit: str, destination: Path) -> Path:
-    """Clones the repository at a commit, with history and tags, and returns the project's folder in the clone."""
+    """Clone the repository at a commit, with history and tags, and return the project's folder in the clone."""
     root = repository_of(project)
     assert root is not None
     try:
@@ -76,7 +76,7 @@ def check_out(project: Path, commit: str, destination: Path) -> Path:
 
 
 def _clone(root: Path, commit: str, destination: Path) -> None:
-    """Checks out a commit of a local repository in a new clone, with its submodules, from local copies if it can."""
+    """Check out a commit of a local repository in a new clone, with its submodules, from local copies if it can."""
     git(root, "clone", "--quiet", "--shared", "--no-checkout", "--", str(root), str(destination))
     if not commit_of(destination, commit):  # A shallow repository shares nothing, and hands over only its branches.
         git(destination, "fetch", "--quiet", "--update-shallow", "origin", commit)
@@ -93,7 +93,7 @@ def _clone(root: Path, commit: str, destination: Path) -> None:
 
 
 def _last_release(project: Path, pattern: str, *, takes_bare_tags: bool) -> Commit | NoBaseline:
-    """Returns the commit of the highest release tag in HEAD's history. HEAD's own tags do not count if it is clean."""
+    """Return the commit of the highest release tag in HEAD's history. HEAD's own tags do not count if it is clean."""
     tags = set(git(project, "tag", "--no-column", "--merged", "HEAD").split())
     if _is_head(project):
         tags -= set(git(project, "tag", "--no-column", "--points-at", "HEAD").split())
@@ -112,7 +112,7 @@ def _last_release(project: Path, pattern: str, *, takes_bare_tags: bool) -> Comm
 
 
 def _versions_by_tag(tags: Iterable[str], pattern: str) -> dict[str, Version]:
-    """Returns the version of each tag that fits a pattern such as `v{version}`."""
+    """Return the version of each tag that fits a pattern such as `v{version}`."""
     version_start = r"\d"
     if pattern.startswith("{version}"):
         # Without a prefix, a plain number is more likely a date or a build.
@@ -126,7 +126,7 @@ def _versions_by_tag(tags: Iterable[str], pattern: str) -> dict[str, Version]:
 
 
 def _find_base_branch(project: Path) -> str:
-    """Returns the ref of the pull request's base branch, or else of the repository's default branch."""
+    """Return the ref of the pull request's base branch, or else of the repository's default branch."""
     candidates: tuple[str, ...] = _USUAL_BASES
     if named := os.environ.get("GITHUB_BASE_REF"):
         candidates = (f"origin/{named}", named)
@@ -141,7 +141,7 @@ def _find_base_branch(project: Path) -> str:
 
 
 def _merge_base(project: Path) -> Commit | NoBaseline:
-    """Returns the commit at which HEAD left the base branch."""
+    """Return the commit at which HEAD left the base branch."""
     base = _find_base_branch(project)
     try:
         commit = git(project, "merge-base", "HEAD", base).strip()
@@ -155,13 +155,13 @@ def _merge_base(project: Path) -> Commit | NoBaseline:
 
 
 def _is_head(project: Path) -> bool:
-    """Says whether the sources stand for HEAD itself, not for uncommitted work on top of it."""
+    """Say whether the sources stand for HEAD itself, not for uncommitted work on top of it."""
     if in_actions():
         return True  # A job's edits, such as a stamped version, are part of building that commit.
     return not git(project, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no", "--", ".")
 
 
 def _refuse_shallow(project: Path, wanted: str) -> None:
-    """Raises UnavailableError if the clone is shallow, since `wanted` may be in the history that it lacks."""
+    """Raise UnavailableError if the clone is shallow, since `wanted` may be in the history that it lacks."""
     if git(project, "rev-parse", "--is-shallow-repository").strip() == "true":
         raise UnavailableError(f"this clone is shallow, so {wanted} cannot be found", remedy=_FETCH_ALL)

@@ -47,7 +47,7 @@ class Described(msgspec.Struct, frozen=True):
 
 
 def inspect_modules(wheel: Wheel, others: Sequence[Wheel], scratch: Path) -> dict[str, Described]:
-    """Returns the description of each compiled module of a wheel, or of why it cannot be imported.
+    """Return the description of each compiled module of a wheel, or of why it cannot be imported.
 
     `others` are the wheels of the repository's other packages, which are installed with it.
     """
@@ -74,7 +74,7 @@ def inspect_modules(wheel: Wheel, others: Sequence[Wheel], scratch: Path) -> dic
 
 
 def _import_all(wheel: Wheel, venv: VirtualEnv, companions: Sequence[Path]) -> dict[str, Described]:
-    """Imports and describes each compiled module, in up to three attempts.
+    """Import and describe each compiled module, in up to three attempts.
 
     Dependencies can run to gigabytes, so the first attempt does without them and the second installs them. The third
     skips the `__init__.py` of the packages above the module.
@@ -100,7 +100,7 @@ def _import_all(wheel: Wheel, venv: VirtualEnv, companions: Sequence[Path]) -> d
 
 
 def _with_runtime(wheel: Wheel) -> str:
-    """Returns the argument that installs a wheel with its extra for the newest CUDA runtime, such as `cu13`.
+    """Return the argument that installs a wheel with its extra for the newest CUDA runtime, such as `cu13`.
 
     It names only one, since the extras of two versions exclude each other.
     """
@@ -120,7 +120,7 @@ def _with_runtime(wheel: Wheel) -> str:
 def _probe(
     venv: VirtualEnv, modules: Sequence[str], own: Sequence[str], *, skip_parents: bool = False
 ) -> dict[str, Described]:
-    """Runs probe.py on some modules, and returns the description of each. `own` are the wheel's top-level names.
+    """Run probe.py on some modules, and return the description of each. `own` are the wheel's top-level names.
 
     A module that takes the process down is blamed for it, and the rest get a new process.
     """
@@ -151,7 +151,7 @@ def _probe(
 
 
 def failed_modules(modules: Mapping[str, Described]) -> list[str]:
-    """Returns the names of the modules that could not be imported."""
+    """Return the names of the modules that could not be imported."""
     return [name for name, described in modules.items() if described.error]
 
 

@@ -25,17 +25,17 @@ class Unresolved:
 
 
 def is_public_module(name: str) -> bool:
-    """Says whether a dotted name is that of a module for users: not private, and not part of the tests."""
+    """Say whether a dotted name is that of a module for users: not private, and not part of the tests."""
     return not any(part.startswith("_") or part in _NOT_API for part in name.split("."))
 
 
 def is_special(name: str) -> bool:
-    """Says whether a name is a dunder name, such as `__len__`."""
+    """Say whether a name is a dunder name, such as `__len__`."""
     return name.startswith("__") and name.endswith("__")
 
 
 def members_of(container: griffe.Object) -> dict[str, Member]:
-    """Returns the members of a module or a class, inherited ones included, as Python would find them."""
+    """Return the members of a module or a class, inherited ones included, as Python would find them."""
     members = dict(container.all_members)
     for name, member in members.items():
         # After `from .solve import solve`, the name is the function's, where griffe keeps the module.
@@ -45,7 +45,7 @@ def members_of(container: griffe.Object) -> dict[str, Member]:
 
 
 def is_public(tree: Tree, container: griffe.Object, name: str, member: Member) -> bool:
-    """Says whether a member of a module or a class is part of the public API."""
+    """Say whether a member of a module or a class is part of the public API."""
     if not name.isidentifier():
         return False
     if container.is_class:
@@ -63,14 +63,14 @@ def is_public(tree: Tree, container: griffe.Object, name: str, member: Member) -
 
 
 def _is_operator(tree: Tree, name: str, member: Member) -> bool:
-    """Says whether a member of a class is a special method that users rely on, such as `__add__` or `__len__`."""
+    """Say whether a member of a class is a special method that users rely on, such as `__add__` or `__len__`."""
     if not is_special(name) or name in _NON_OPERATORS or _GENERATED.fullmatch(name):
         return False
     return isinstance(follow(tree, member), griffe.Function)
 
 
 def _is_reexport(tree: Tree, module: griffe.Object, name: str, alias: griffe.Alias) -> bool:
-    """Says whether a module imports one of the package's own names in order to offer it to users.
+    """Say whether a module imports one of the package's own names in order to offer it to users.
 
     griffe takes every import for private, but those of an `__init__.py` and those of `import *` are meant for users.
     """
@@ -83,7 +83,7 @@ def _is_reexport(tree: Tree, module: griffe.Object, name: str, alias: griffe.Ali
 
 
 def follow(tree: Tree, member: Member) -> griffe.Object | Unresolved:
-    """Follows imports, and assignments such as `add = _core.add`, to the object itself."""
+    """Follow imports, and assignments such as `add = _core.add`, to the object itself."""
     visited = set()
     while member.path not in visited:
         visited.add(member.path)
@@ -110,7 +110,7 @@ def follow(tree: Tree, member: Member) -> griffe.Object | Unresolved:
 
 
 def _assigned_name(member: griffe.Object) -> str | None:
-    """Returns the dotted name that an attribute is set to, as in `add = _core.add`, or None for anything else."""
+    """Return the dotted name that an attribute is set to, as in `add = _core.add`, or None for anything else."""
     if not isinstance(member, griffe.Attribute) or member.labels == {"instance-attribute"}:
         return None
     if isinstance(member.value, griffe.ExprName | griffe.ExprAttribute):
@@ -119,7 +119,7 @@ def _assigned_name(member: griffe.Object) -> str | None:
 
 
 def _path_of(expression: str | griffe.Expr) -> str:
-    """Returns the full dotted name that an expression refers to, or its text if griffe cannot resolve it."""
+    """Return the full dotted name that an expression refers to, or its text if griffe cannot resolve it."""
     if isinstance(expression, str):
         return expression
     try:
@@ -129,7 +129,7 @@ def _path_of(expression: str | griffe.Expr) -> str:
 
 
 def _is_dangling(tree: Tree, path: str) -> bool:
-    """Says whether a dotted name that the tree does not have is certain not to exist at run time either."""
+    """Say whether a dotted name that the tree does not have is certain not to exist at run time either."""
     module = path.rpartition(".")[0]
     if module not in tree.modules or module in tree.opaque or tree.unknown_wildcards(module):
         return False
@@ -141,7 +141,7 @@ def _is_dangling(tree: Tree, path: str) -> bool:
 
 
 def ancestors(tree: Tree, cls: griffe.Class) -> dict[str, bool]:
-    """Returns the path of each class that `cls` derives from, with whether the tree knows that class's members."""
+    """Return the path of each class that `cls` derives from, with whether the tree knows that class's members."""
     found: dict[str, bool] = {}
     waiting = [cls]
     for current in waiting:

@@ -27,7 +27,7 @@ class Describer:
         """The ids of the modules and classes that are being described, so that a cycle ends."""
 
     def module(self, module: types.ModuleType, name: str) -> dict[str, Any]:
-        """Describes a module and all its members."""
+        """Describe a module and all its members."""
         self._in_progress.append(id(module))
         members = {key: self._member(value, key, name) for key, value in list(vars(module).items())}
         self._in_progress.pop()
@@ -39,7 +39,7 @@ class Describer:
         return {"kind": "module", "members": members, "exports": exports, "capi": _capi(module)}
 
     def planted(self, package: str) -> dict[str, Any]:
-        """Describes the compiled functions and classes that name a package as their `__module__`.
+        """Describe the compiled functions and classes that name a package as their `__module__`.
 
         A compiled module may put such objects straight into the package above it.
         """
@@ -53,7 +53,7 @@ class Describer:
         return described
 
     def _member(self, value: Any, name: str, module: str) -> dict[str, Any]:
-        """Describes a member of a module. One that comes from outside the wheel is described as an alias."""
+        """Describe a member of a module. One that comes from outside the wheel is described as an alias."""
         if id(value) in self._in_progress or (name.startswith("__") and not name.endswith("__")):
             return {"kind": "attribute"}
         if issubclass(type(value), types.ModuleType):
@@ -72,7 +72,7 @@ class Describer:
         return {**self._value(value, is_method=False), "imported": is_imported}
 
     def _value(self, value: Any, *, is_method: bool) -> dict[str, Any]:
-        """Describes an object as a class, a function or a plain attribute."""
+        """Describe an object as a class, a function or a plain attribute."""
         if issubclass(type(value), type):
             if id(value) in self._in_progress:
                 return {"kind": "attribute"}
@@ -86,7 +86,7 @@ class Describer:
         return {"kind": "attribute", "is_data": not callable(value)}
 
     def _class(self, cls: type) -> dict[str, Any]:
-        """Describes a class, with its own members and those that it inherits from the wheel's other classes."""
+        """Describe a class, with its own members and those that it inherits from the wheel's other classes."""
         self._in_progress.append(id(cls))
         members = {}
         for base in reversed(cls.__mro__):
@@ -103,12 +103,12 @@ class Describer:
         return {"kind": "class", "members": members, "bases": bases}
 
     def _is_own(self, module: str | None) -> bool:
-        """Says whether a module is part of the wheel. An unknown one, which is None, counts as such."""
+        """Say whether a module is part of the wheel. An unknown one, which is None, counts as such."""
         return module is None or any(f"{module}.".startswith(f"{own}.") for own in self._own)
 
 
 def _defining_module(value: Any) -> str | None:
-    """Returns the module that an object says it is from, if it is really there. Many C types name none, or builtins."""
+    """Return the module that an object says it is from, if it is really there. Many C types name none, or builtins."""
     try:
         if getattr(sys.modules[value.__module__], value.__name__) is value:
             return str(value.__module__)
@@ -118,7 +118,7 @@ def _defining_module(value: Any) -> str | None:
 
 
 def _function(function: Any, *, has_self: bool) -> dict[str, Any]:
-    """Describes a function by its name, its docstring and, if `inspect` can find them, its parameters."""
+    """Describe a function by its name, its docstring and, if `inspect` can find them, its parameters."""
     name = getattr(function, "__name__", "")
     doc = getattr(function, "__doc__", None)
     if not isinstance(doc, str):
@@ -136,12 +136,12 @@ def _function(function: Any, *, has_self: bool) -> dict[str, Any]:
 
 
 def _has_own_signature(slot: Any) -> bool:
-    """Says whether the docstring of a slot such as `__init__` begins with a signature."""
+    """Say whether the docstring of a slot such as `__init__` begins with a signature."""
     return (slot.__doc__ or "").startswith(f"{slot.__name__}(")
 
 
 def _default(parameter: inspect.Parameter) -> str | None:
-    """Returns the text of a parameter's default, or None if it has none.
+    """Return the text of a parameter's default, or None if it has none.
 
     Only a literal reads the same in every process, so any other default is given as "...".
     """
@@ -157,14 +157,14 @@ def _default(parameter: inspect.Parameter) -> str | None:
 
 
 def _capi(module: types.ModuleType) -> dict[str, str]:
-    """Returns the C signature of each entry of a module's `__pyx_capi__`, which Cython uses as the capsule's name."""
+    """Return the C signature of each entry of a module's `__pyx_capi__`, which Cython uses as the capsule's name."""
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     capsules = vars(module).get("__pyx_capi__", {})
     return {name: (name_of(capsule) or b"").decode() for name, capsule in capsules.items()}
 
 
 def _skip_parents(name: str) -> None:
-    """Puts empty packages above a module, since an `__init__.py` may need a GPU that the module does not."""
+    """Put empty packages above a module, since an `__init__.py` may need a GPU that the module does not."""
     parts = name.split(".")
     for depth in range(1, len(parts)):
         package = types.ModuleType(".".join(parts[:depth]))
@@ -173,7 +173,7 @@ def _skip_parents(name: str) -> None:
 
 
 def main() -> None:
-    """Imports each module that the request file lists, and writes its description into the folder of answers."""
+    """Import each module that the request file lists, and write its description into the folder of answers."""
     request, answers = map(Path, sys.argv[1:])
     wanted = json.loads(request.read_text(encoding="utf-8"))
     for name in wanted["modules"]:

@@ -15,13 +15,13 @@ from gpuwheel.wheels.audit.sources import resolve
 
 
 def download(requirement: str, downloads: Path) -> Wheel:
-    """Downloads the wheel of a requirement such as `name==1.0`."""
+    """Download the wheel of a requirement such as `name==1.0`."""
     (source,) = resolve(requirement, downloads)
     return Wheel.open(source.path)
 
 
 def last_published(wheel: Wheel, downloads: Path) -> Wheel | None:
-    """Downloads the newest release of a wheel's package, or returns None if the index has none.
+    """Download the newest release of a wheel's package, or return None if the index has none.
 
     It prefers a release that is no newer than the wheel, so that a maintenance branch is compared with its own series.
     """
@@ -34,7 +34,7 @@ def last_published(wheel: Wheel, downloads: Path) -> Wheel | None:
 
 
 def _newest_release(requirement: str, python: Python, scratch: Path) -> str | None:
-    """Returns the newest release that fits a requirement, as `name==version`, or None if the index has none."""
+    """Return the newest release that fits a requirement, as `name==version`, or None if the index has none."""
     (scratch / "wanted.in").write_text(requirement, encoding="utf-8")
     arguments = ["pip", "compile", "wanted.in", "--no-deps", "--no-header", "--no-annotate", "--universal"]
     arguments += ["--only-binary", ":all:", "--python", sys.executable, "--python-version", python.version]

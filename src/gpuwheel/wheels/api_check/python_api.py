@@ -17,7 +17,7 @@ NO_SIGNATURE = "compiled or overloaded without one signature, so the parameters 
 
 
 def compare_python(wheel: Wheel, old: Tree, new: Tree) -> Iterator[Finding]:
-    """Yields the breaks in the public modules of a baseline's wheel, and the names that cannot be checked.
+    """Yield the breaks in the public modules of a baseline's wheel, and the names that cannot be checked.
 
     A module that has moved to another of the repository's packages counts as still there.
     """
@@ -32,7 +32,7 @@ def compare_python(wheel: Wheel, old: Tree, new: Tree) -> Iterator[Finding]:
 
 
 def _is_unused_source(wheel: Wheel, name: str) -> bool:
-    """Says whether a module is private and has no .py file, like a .pyx that is shipped but never imported."""
+    """Say whether a module is private and has no .py file, like a .pyx that is shipped but never imported."""
     return not names.is_public_module(name) and name not in wheel.modules(".py")
 
 
@@ -59,7 +59,7 @@ class _Comparison:
         """The modules and classes whose members are being compared, so that a cycle ends."""
 
     def findings(self) -> Iterator[Finding]:
-        """Yields each finding once, under the public name with the fewest dots that leads to it."""
+        """Yield each finding once, under the public name with the fewest dots that leads to it."""
         for found, paths in self._breaks.items():
             first, *others = sorted(dict.fromkeys(paths), key=lambda path: path.count("."))
             yield ApiBreak(found.kind, first, found.message, tuple(others))
@@ -67,7 +67,7 @@ class _Comparison:
             yield UncheckedName(min(paths, key=lambda path: path.count(".")), reason)
 
     def compare_module(self, name: str) -> None:
-        """Compares a module of the old version with the new one's, or records that it was removed."""
+        """Compare a module of the old version with the new one's, or record that it was removed."""
         if found := self._new.modules.get(name) or self._new.find(name):
             new = names.follow(self._new, found)
             if isinstance(new, griffe.Module):
@@ -86,7 +86,7 @@ class _Comparison:
         self._unchecked.setdefault((origin, reason), []).append(path)
 
     def _compare_members(self, path: str, old: griffe.Object, new: griffe.Object) -> None:
-        """Compares each public member of a module or a class, which users reach by the name `path`."""
+        """Compare each public member of a module or a class, which users reach by the name `path`."""
         if old.path in self._in_progress or old.path in self._old.opaque or new.path in self._new.opaque:
             return
 
@@ -101,7 +101,7 @@ class _Comparison:
     def _compare_member(
         self, path: str, member: Member, now: Member | None, old: griffe.Object, new: griffe.Object
     ) -> None:
-        """Compares a member of the module or class `old` with `now`, which has its name in `new`, if anything does."""
+        """Compare a member of the module or class `old` with `now`, which has its name in `new`, if anything does."""
         before = names.follow(self._old, member)
         if now is not None and not now.runtime and member.runtime:
             now = None  # It is left only for type checkers.
@@ -123,14 +123,14 @@ class _Comparison:
             self._record_unchecked(before.path, path, f"from {source}, whose contents are not known")
 
     def _record_removal(self, path: str, removed: griffe.Object | Unresolved) -> None:
-        """Records the break that the name `path` no longer exists."""
+        """Record the break that the name `path` no longer exists."""
         noun = "name"
         if isinstance(removed, griffe.Object):
             noun = removed.kind.value
         self._record_break(removed.path, path, "removed", f"the {noun} was removed")
 
     def _why_may_still_exist(self, member: Member, old: griffe.Object, new: griffe.Object) -> str | None:
-        """Returns how a name that the new version does not define could exist all the same, or None if it cannot."""
+        """Return how a name that the new version does not define could exist all the same, or None if it cannot."""
         if isinstance(old, griffe.Class) and isinstance(new, griffe.Class):
             unknown = {base for base, is_known in names.ancestors(self._new, new).items() if not is_known}
             if gained := sorted(unknown - names.ancestors(self._old, old).keys()):
@@ -150,7 +150,7 @@ class _Comparison:
         return None
 
     def _compare_objects(self, path: str, old: griffe.Object, new: griffe.Object) -> None:
-        """Compares two versions of an object in the way that suits their kinds, or records that its kind changed."""
+        """Compare two versions of an object in the way that suits their kinds, or record that its kind changed."""
         if isinstance(old, griffe.Class) and isinstance(new, griffe.Class):
             self._compare_classes(path, old, new)
         elif old.is_module and new.is_module:
@@ -165,7 +165,7 @@ class _Comparison:
             self._record_break(old.path, path, "kind-changed", f"changed from {old.kind.value} to {new.kind.value}")
 
     def _compare_classes(self, path: str, old: griffe.Class, new: griffe.Class) -> None:
-        """Compares the base classes, the constructors and the members of two versions of a class."""
+        """Compare the base classes, the constructors and the members of two versions of a class."""
         # Bases are compared without their modules' names, since a base may move between modules.
         kept = {base.rpartition(".")[2] for base in (new.path, *names.ancestors(self._new, new))}
         for base in names.ancestors(self._old, old):
@@ -180,7 +180,7 @@ class _Comparison:
     def _compare_calls(
         self, path: str, old: griffe.Function | griffe.Class, new: griffe.Function | griffe.Class
     ) -> None:
-        """Compares the parameters of two versions of a function or of a class's constructor."""
+        """Compare the parameters of two versions of a function or of a class's constructor."""
         if isinstance(old, griffe.Function) and names.is_special(old.name) and old.name != "__call__":
             return  # Python itself calls an operator, by position.
 
@@ -201,7 +201,7 @@ class _Comparison:
 
 
 def _called_function(tree: Tree, called: griffe.Function | griffe.Class) -> griffe.Object | Unresolved:
-    """Returns the function that takes the arguments of a call, or the class itself if it defines none."""
+    """Return the function that takes the arguments of a call, or the class itself if it defines none."""
     if isinstance(called, griffe.Class):
         members = called.all_members
         if constructor := members.get("__init__") or members.get("__new__"):
@@ -210,7 +210,7 @@ def _called_function(tree: Tree, called: griffe.Function | griffe.Class) -> grif
 
 
 def _signature(tree: Tree, called: griffe.Function | griffe.Class) -> Signature | None:
-    """Returns the parameters that a call of a function or a class takes, or None if they are not known."""
+    """Return the parameters that a call of a function or a class takes, or None if they are not known."""
     function = _called_function(tree, called)
     if isinstance(function, griffe.Function):
         if function.path in tree.signatures:
@@ -225,12 +225,12 @@ def _signature(tree: Tree, called: griffe.Function | griffe.Class) -> Signature 
 
 
 def _has_usual_constructor(tree: Tree, cls: griffe.Class) -> bool:
-    """Says whether a class is an exception or an enum, whose constructor comes from Python itself."""
+    """Say whether a class is an exception or an enum, whose constructor comes from Python itself."""
     return any(base.rpartition(".")[2] in ("BaseException", "Enum") for base in names.ancestors(tree, cls))
 
 
 def _is_data(attribute: griffe.Attribute) -> bool:
-    """Says whether an attribute is surely no function or class in disguise."""
+    """Say whether an attribute is surely no function or class in disguise."""
     containers = griffe.ExprDict | griffe.ExprList | griffe.ExprSet | griffe.ExprTuple
     is_literal = isinstance(attribute.value, str | containers) and attribute.value not in ("None", "...")
     return is_literal or bool(attribute.labels & {"property", "data"})

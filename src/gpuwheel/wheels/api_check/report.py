@@ -24,7 +24,7 @@ class ApiBreak:
         return any(fnmatchcase(name, glob) for name in (self.name, *self.aliases))
 
     def with_acceptance(self, accept: Sequence[str]) -> "ApiBreak":
-        """Returns this break with `accepted_by` set to the first of the globs that matches it."""
+        """Return this break with `accepted_by` set to the first of the globs that matches it."""
         for glob in accept:
             if self.matches(glob):
                 return replace(self, accepted_by=glob)

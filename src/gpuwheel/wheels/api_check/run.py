@@ -40,7 +40,7 @@ class ApiCheckOptions:
 
 
 def check_api(options: ApiCheckOptions) -> ApiReport:
-    """Compares the project's wheels with their baseline, building either side if need be, and reports the breaks."""
+    """Compare the project's wheels with their baseline, building either side if need be, and report the breaks."""
     config = options.config
     settings = ApiSettings()
     if config:
@@ -61,7 +61,7 @@ def check_api(options: ApiCheckOptions) -> ApiReport:
 
 
 def _unused_accepts(report: ApiReport, accept: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns the globs of `accept` that match no break."""
+    """Return the globs of `accept` that match no break."""
     breaks: list[ApiBreak] = []
     for package in report.packages:
         breaks += package.breaks
@@ -76,7 +76,7 @@ def _unused_accepts(report: ApiReport, accept: tuple[str, ...]) -> tuple[str, ..
 def _against_one_baseline(
     options: ApiCheckOptions, against: str, given: Wheels, accept: tuple[str, ...], scratch: Path
 ) -> ApiReport:
-    """Compares all the packages with the same baseline: a commit, a wheel or the index."""
+    """Compare all the packages with the same baseline: a commit, a wheel or the index."""
     source = _find_baseline(options, against, scratch)
     if isinstance(source, NoBaseline):
         return ApiReport(against, None, reason=source.reason)
@@ -96,7 +96,7 @@ def _against_one_baseline(
 def _against_own_releases(
     options: ApiCheckOptions, config: Config, given: Wheels, accept: tuple[str, ...], scratch: Path
 ) -> ApiReport:
-    """Compares each package with the last release whose tag has that package's form."""
+    """Compare each package with the last release whose tag has that package's form."""
     assert config.table.release is not None
     projects_by_form: dict[str, list[str]] = {}
     for package in config.packages:
@@ -134,7 +134,7 @@ def _against_own_releases(
 
 
 def _find_baseline(options: ApiCheckOptions, against: str, scratch: Path) -> Source | NoBaseline:
-    """Returns the wheel or the commit that `against` names, or None if it names the index."""
+    """Return the wheel or the commit that `against` names, or None if it names the index."""
     if against == "index":
         return None
     if against.endswith(".whl"):
@@ -149,7 +149,7 @@ def _find_baseline(options: ApiCheckOptions, against: str, scratch: Path) -> Sou
 
 
 def _baseline_wheels(options: ApiCheckOptions, source: Source, new: Wheels, scratch: Path) -> tuple[str, Wheels]:
-    """Returns the baseline's title and its wheels, which it downloads or builds to match the `new` ones."""
+    """Return the baseline's title and its wheels, which it downloads or builds to match the `new` ones."""
     if isinstance(source, Wheel):
         return source.path.name, {source.project: source}
     if source is None:
@@ -172,7 +172,7 @@ def _baseline_wheels(options: ApiCheckOptions, source: Source, new: Wheels, scra
 def _pair_wheels(
     options: ApiCheckOptions, source: Source, title: str, old: Wheels, new: Wheels
 ) -> tuple[Wheels, Wheels]:
-    """Returns the old and the new wheels that are to be compared. A lone package may have been renamed."""
+    """Return the old and the new wheels that are to be compared. A lone package may have been renamed."""
     config = options.config
     is_commit = isinstance(source, Commit)
     may_be_renamed = not (is_commit and config and config.table.packages)
@@ -189,7 +189,7 @@ def _pair_wheels(
 
 
 def _given_wheels(options: ApiCheckOptions) -> Wheels:
-    """Returns the wheels that the user named, or else this project's wheels in the folder."""
+    """Return the wheels that the user named, or else this project's wheels in the folder."""
     wheels = list(map(Wheel.open, options.wheels or sorted(options.folder.glob("*.whl"))))
     names = []
     if options.config:
@@ -208,7 +208,7 @@ def _given_wheels(options: ApiCheckOptions) -> Wheels:
 
 
 def _with_missing_built(options: ApiCheckOptions, given: Wheels, out: Path) -> Wheels:
-    """Returns the given wheels, and builds one of each other package, unless the user named the wheels to check."""
+    """Return the given wheels, and build one of each other package, unless the user named the wheels to check."""
     if options.wheels:
         return given
 
@@ -235,7 +235,7 @@ def _with_missing_built(options: ApiCheckOptions, given: Wheels, out: Path) -> W
 
 
 def _build_settings_like(wheels: Mapping[str, Wheel], config: Config | None) -> BaselineBuildSettings:
-    """Returns the settings for a build with the same Python and toolkits as some wheels."""
+    """Return the settings for a build with the same Python and toolkits as some wheels."""
     toolkits = set()
     for wheel in wheels.values():
         if wheel.stamp and wheel.stamp.toolkit:
@@ -244,7 +244,7 @@ def _build_settings_like(wheels: Mapping[str, Wheel], config: Config | None) -> 
 
 
 def _python_for(wheels: Mapping[str, Wheel], config: Config | None) -> Python:
-    """Returns the Python for a build that is to be compared with some wheels. Those with an ABI tag decide first."""
+    """Return the Python for a build that is to be compared with some wheels. Those with an ABI tag decide first."""
     for wheel in sorted(wheels.values(), key=_has_no_abi):
         if wheel.python:
             return wheel.python

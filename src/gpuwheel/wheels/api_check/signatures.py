@@ -31,7 +31,7 @@ Signature = tuple[Parameter, ...]
 
 
 def of_source(function: griffe.Function) -> Signature:
-    """Returns the signature of a function in Python source or in a stub, without `self`."""
+    """Return the signature of a function in Python source or in a stub, without `self`."""
     parameters = []
     for parameter in function.parameters:
         default = None
@@ -45,7 +45,7 @@ def of_source(function: griffe.Function) -> Signature:
 
 
 def of_compiled(function: Described) -> Signature | None:
-    """Returns the signature of a compiled function, from `inspect` or else from its docstring, without `self`.
+    """Return the signature of a compiled function, from `inspect` or else from its docstring, without `self`.
 
     Returns None if neither has one. A bare `(*args, **kwargs)` counts as none, since many bindings give just that.
     """
@@ -65,7 +65,7 @@ def of_compiled(function: Described) -> Signature | None:
 
 
 def find_breaks(old: Signature, new: Signature, *, literals_only: bool) -> Iterator[tuple[str, str]]:
-    """Yields the kind and the message of each change of a signature that breaks its callers.
+    """Yield the kind and the message of each change of a signature that breaks its callers.
 
     `literals_only` compares only the defaults that are literals, since source and compiled code spell no others alike.
     """
@@ -92,7 +92,7 @@ def find_breaks(old: Signature, new: Signature, *, literals_only: bool) -> Itera
 
 
 def _respelt_as_new(new: Signature, parameter: Parameter, index: int, old: Signature, literals_only: bool) -> Parameter:
-    """Returns an old parameter with the new one's name or default, where no caller could tell the two apart.
+    """Return an old parameter with the new one's name or default, where no caller could tell the two apart.
 
     griffe would otherwise report a break for a renamed `*args`, or for a default that is only written differently.
     """
@@ -116,7 +116,7 @@ def _respelt_as_new(new: Signature, parameter: Parameter, index: int, old: Signa
 
 
 def _may_be_same_default(old: str | None, new: str | None, *, literals_only: bool) -> bool:
-    """Says whether two defaults have equal values, or cannot be compared. It is false if either is absent."""
+    """Say whether two defaults have equal values, or cannot be compared. It is false if either is absent."""
     if old is None or new is None:
         return False
     if UNKNOWN_DEFAULT in (old, new):
@@ -129,7 +129,7 @@ def _may_be_same_default(old: str | None, new: str | None, *, literals_only: boo
 
 
 def _literal(text: str) -> tuple[object] | None:
-    """Returns the value of a literal, or None for other text. The value is in a tuple, since it may itself be None."""
+    """Return the value of a literal, or None for other text. The value is in a tuple, since it may itself be None."""
     try:
         return (ast.literal_eval(text.strip()),)
     except (ValueError, SyntaxError, TypeError):
@@ -137,7 +137,7 @@ def _literal(text: str) -> tuple[object] | None:
 
 
 def _as_griffe_module(signature: Signature) -> griffe.Module:
-    """Returns a module with one function of this signature, since griffe compares only whole modules."""
+    """Return a module with one function of this signature, since griffe compares only whole modules."""
     parameters = []
     for parameter in signature:
         default = parameter.default
@@ -151,19 +151,19 @@ def _as_griffe_module(signature: Signature) -> griffe.Module:
 
 
 def _without_self(parameters: Sequence[Parameter]) -> Signature:
-    """Returns a method's parameters without the first, unless that is `*args` or a keyword."""
+    """Return a method's parameters without the first, unless that is `*args` or a keyword."""
     if parameters and parameters[0].kind in _POSITIONAL:
         return tuple(parameters[1:])
     return tuple(parameters)
 
 
 def _takes_anything(parameters: Sequence[Parameter]) -> bool:
-    """Says whether the parameters are just `*args, **kwargs`."""
+    """Say whether the parameters are just `*args, **kwargs`."""
     return tuple(parameter.kind for parameter in parameters) == _VARIADIC
 
 
 def _parse_docstring_signature(name: str, doc: str) -> list[Parameter] | None:
-    """Returns the parameters of the signature that a binding generator put in a docstring, or None without one.
+    """Return the parameters of the signature that a binding generator put in a docstring, or None without one.
 
     An overloaded function has several signatures, which count as none.
     """
@@ -192,14 +192,14 @@ def _parse_docstring_signature(name: str, doc: str) -> list[Parameter] | None:
 
 
 def _mask_nested(text: str) -> str:
-    """Overwrites each string and each bracketed part with as many `#`, so that only commas between parameters stay."""
+    """Overwrite each string and each bracketed part with as many `#`, so that only commas between parameters stay."""
     while _NESTED.search(text):
         text = _NESTED.sub(lambda match: "#" * len(match[0]), text)
     return text
 
 
 def _named_parameter(match: re.Match[str], text: str, kind: Kind) -> Parameter:
-    """Returns the parameter that `_PARAMETER` matched in a masked signature. Its default is read from the `text`."""
+    """Return the parameter that `_PARAMETER` matched in a masked signature. Its default is read from the `text`."""
     # pybind11 numbers the parameters that have no name.
     if re.fullmatch(r"arg\d+", match["name"]):
         kind = Kind.positional_only

@@ -21,7 +21,7 @@ _EMPTY_ALL = re.compile(r"__all__[^=\n]*= *(\[\]|\(\))")
 
 
 def module_names(wheel: Wheel) -> list[str]:
-    """Returns the names of all a wheel's modules, whether they are compiled, source, stubs or bytecode."""
+    """Return the names of all a wheel's modules, whether they are compiled, source, stubs or bytecode."""
     names = set(wheel.extensions)
     for suffix in (".py", ".pyi", ".pyx", ".pyc"):
         names.update(wheel.modules(suffix))
@@ -38,7 +38,7 @@ class Tree:
         failed: Collection[str],
         by_stub: Collection[str],
     ) -> None:
-        """Reads the wheels' modules.
+        """Read the wheels' modules.
 
         `failed` are the compiled modules that either version cannot import. `by_stub` are those of them that have a
         stub in both versions, which is read in their place.
@@ -63,7 +63,7 @@ class Tree:
                 self._add_planted(name, described)
 
     def find(self, path: str) -> Member | None:
-        """Returns the module, object or alias that has a dotted name, or None."""
+        """Return the module, object or alias that has a dotted name, or None."""
         try:
             found: Member = self._loader.modules_collection.get_member(path)
         except (KeyError, ValueError, *ALIAS_ERRORS):
@@ -71,14 +71,14 @@ class Tree:
         return found
 
     def unknown_wildcards(self, module: str) -> set[str]:
-        """Returns the modules of unknown contents whose names reach this one through `import *`."""
+        """Return the modules of unknown contents whose names reach this one through `import *`."""
         reached = [module]
         for name in reached:
             reached += self.wildcards.get(name, set()) - set(reached)
         return {name for name in reached[1:] if name in self.opaque or self.find(name) is None}
 
     def _add_wheel(self, wheel: Wheel, compiled: Mapping[str, Described], by_stub: Collection[str]) -> None:
-        """Adds each module of a wheel, from its compiled form, its source or its stub, in that order of preference."""
+        """Add each module of a wheel, from its compiled form, its source or its stub, in that order of preference."""
         sources, stubs = wheel.modules(".py"), wheel.modules(".pyi")
         for name in module_names(wheel):
             stub = None
@@ -106,13 +106,13 @@ class Tree:
             self._attach(name, module or griffe.Module(name.rpartition(".")[2], filepath=Path(name)))
 
     def _add_planted(self, name: str, module: Described) -> None:
-        """Adds to a package the functions and classes that one of its compiled modules puts there on import."""
+        """Add to a package the functions and classes that one of its compiled modules puts there on import."""
         if package := self._parent_of(name):
             planted = {key: member for key, member in module.planted.items() if key not in package.members}
             self._add_compiled_members(package, Described("module", members=planted), None)
 
     def _parse(self, wheel: Wheel, name: str, file: str) -> griffe.Module | None:
-        """Parses a source file or a stub of a wheel. If it cannot, it marks the module as opaque and returns None."""
+        """Parse a source file or a stub of a wheel. If it cannot, it marks the module as opaque and returns None."""
         try:
             self.sources[name] = decode_source(wheel.read(file))
             with warnings.catch_warnings(action="ignore"):
@@ -131,7 +131,7 @@ class Tree:
         return module
 
     def _add_overloaded(self, container: griffe.Module | griffe.Class) -> None:
-        """Adds the functions that have only overloads, as in a stub, which griffe leaves out."""
+        """Add the functions that have only overloads, as in a stub, which griffe leaves out."""
         for name, overloads in list(container.overloads.items()):
             if overloads and name not in container.members:
                 container.set_member(name, griffe.Function(name))
@@ -141,7 +141,7 @@ class Tree:
                 self._add_overloaded(member)
 
     def _add_compiled_members(self, container: griffe.Object, described: Described, stub: Member | None) -> None:
-        """Adds the members of a compiled module or class to its griffe object, and theirs in turn.
+        """Add the members of a compiled module or class to its griffe object, and theirs in turn.
 
         A function that shows no signature gets the one in `stub`, if that has it.
         """
@@ -167,14 +167,14 @@ class Tree:
                 self._add_compiled_members(member, child, in_stub)
 
     def _parent_of(self, name: str) -> griffe.Module | None:
-        """Returns the package above a module, which it adds as a namespace package if the tree has none."""
+        """Return the package above a module, which it adds as a namespace package if the tree has none."""
         parent = name.rpartition(".")[0]
         if parent and parent not in self.modules:  # A namespace package.
             self._attach(parent, griffe.Module(parent.rpartition(".")[2], filepath=[Path(parent)]))
         return self.modules.get(parent)
 
     def _attach(self, name: str, module: griffe.Module) -> None:
-        """Puts a module into the tree, below its package. It takes over the submodules of any that it replaces."""
+        """Put a module into the tree, below its package. It takes over the submodules of any that it replaces."""
         if earlier := self.modules.get(name):  # Another wheel has put modules below it.
             for child in earlier.members.values():
                 if isinstance(child, griffe.Module):
@@ -188,7 +188,7 @@ class Tree:
             self._loader.modules_collection.set_member(name, module)
 
     def _resolve_imports(self) -> None:
-        """Resolves each module's `__all__`, expands `import *`, and lets griffe's extensions finish each package."""
+        """Resolve each module's `__all__`, expand `import *`, and let griffe's extensions finish each package."""
         for name, module in self.modules.items():
             self.wildcards[name] = set(_wildcard_imports(module))
             self._resolve_exports(module)
@@ -202,7 +202,7 @@ class Tree:
                 self._loader.extensions.call("on_package", pkg=module, loader=self._loader)
 
     def _resolve_exports(self, module: griffe.Module) -> None:
-        """Reduces a module's `__all__` to plain names, including those that it takes from other modules' lists.
+        """Reduce a module's `__all__` to plain names, including those that it takes from other modules' lists.
 
         If part of it is computed, the names that are known become public, and the list hides no others.
         """
@@ -238,21 +238,21 @@ class Tree:
 
 
 def _add_lazy_members(module: griffe.Module, stub: griffe.Module) -> None:
-    """Adds the names that only a stub has to a module that makes names in `__getattr__`, as with lazy_loader."""
+    """Add the names that only a stub has to a module that makes names in `__getattr__`, as with lazy_loader."""
     if "__getattr__" in module.members:
         for name in stub.members.keys() - module.members.keys():
             module.set_member(name, stub.members[name])
 
 
 def _wildcard_imports(module: griffe.Module) -> Iterator[str]:
-    """Yields the name of each module from which a module imports `*`."""
+    """Yield the name of each module from which a module imports `*`."""
     for member in module.members.values():
         if isinstance(member, griffe.Alias) and member.wildcard:
             yield member.wildcard
 
 
 def _make_member(name: str, described: Described) -> Member:
-    """Returns an empty griffe object of the kind that a description has."""
+    """Return an empty griffe object of the kind that a description has."""
     match described.kind:
         case "alias":
             return griffe.Alias(name, described.target)

@@ -36,7 +36,7 @@ class Wheel:
 
     @classmethod
     def open(cls, path: Path) -> "Wheel":
-        """Returns the wheel at a path. Raises InputError if the file is missing or is no wheel."""
+        """Return the wheel at a path. Raises InputError if the file is missing or is no wheel."""
         remedy = "Give a wheel, with the file name that it was built with."
         if not path.is_file():
             raise InputError("there is no such file", where=str(path), remedy=remedy)
@@ -72,7 +72,7 @@ class Wheel:
         return files
 
     def read(self, file: str) -> bytes:
-        """Returns the contents of one of `files`."""
+        """Return the contents of one of `files`."""
         try:
             return b"".join(zips.member_chunks(self.path, self.files[file]))
         except MalformedError as error:
@@ -101,7 +101,7 @@ class Wheel:
         return None
 
     def _pythons_in_tags(self) -> list[Python]:
-        """Returns the CPythons from 3.8 on that the wheel's tags name, oldest first."""
+        """Return the CPythons from 3.8 on that the wheel's tags name, oldest first."""
         pythons = []
         for tag in self.name.tags:
             text = tag.interpreter
@@ -141,7 +141,7 @@ class Wheel:
         return modules
 
     def modules(self, suffix: str) -> dict[str, str]:
-        """Returns the file of each module that has one with this suffix."""
+        """Return the file of each module that has one with this suffix."""
         modules = {}
         for file in self.files:
             if file.endswith(suffix) and "__pycache__" not in file and (module := module_of(file)):
@@ -149,13 +149,13 @@ class Wheel:
         return modules
 
     def _is_vendored(self, file: str) -> bool:
-        """Says whether a library is someone else's: bundled by a repair tool, a compiler's runtime or a toolkit's."""
+        """Say whether a library is someone else's: bundled by a repair tool, a compiler's runtime or a toolkit's."""
         name = file.rpartition("/")[2]
         is_vendors = is_toolkit_library(name) and not self._is_named_for(name)
         return bool(_VENDORED.search(file) or _RUNTIME.match(name.lower()) or is_vendors)
 
     def _is_named_for(self, library: str) -> bool:
-        """Says whether the project is named after a library, which is then its own even if a toolkit has it too."""
+        """Say whether the project is named after a library, which is then its own even if a toolkit has it too."""
         return normalised(library.removeprefix("lib").partition(".")[0]) in self.project
 
     def _damaged(self, error: MalformedError) -> InputError:
@@ -163,7 +163,7 @@ class Wheel:
 
 
 def module_of(file: str) -> str | None:
-    """Returns the dotted name of the module in a file of a wheel, or None if that path cannot be imported."""
+    """Return the dotted name of the module in a file of a wheel, or None if that path cannot be imported."""
     *parts, name = file.split("/")
     stem = name.partition(".")[0]
     if stem != "__init__":
@@ -175,7 +175,7 @@ def module_of(file: str) -> str | None:
 
 
 def one_of_each(wheels: Iterable[Wheel]) -> dict[str, Wheel]:
-    """Chooses one wheel of each project, preferring what this machine can import.
+    """Choose one wheel of each project, preferring what this machine can import.
 
     Raises InputError if the wheels of a project have different versions.
     """

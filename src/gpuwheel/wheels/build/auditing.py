@@ -13,7 +13,7 @@ from gpuwheel.wheels.results import CellResult
 
 
 def audit_cell(cell: BuildCell, path: Path, files: tuple[Path, ...], known: Sequence[Finding] = ()) -> CellResult:
-    """Audits the wheel or folder at `path`, and returns the cell's result. `known` are findings from its build."""
+    """Audit the wheel or folder at `path`, and return the cell's result. `known` are findings from its build."""
     options = AuditOptions.for_cell(cell)
     if cell.kind == "library":
         # Each library is checked against its own toolkit. Its RPATH is repaired when the wheel is made.
@@ -29,7 +29,7 @@ def audit_cell(cell: BuildCell, path: Path, files: tuple[Path, ...], known: Sequ
 
 
 def split_into_variants(cell: BuildCell, whole: CellResult, folder: Path) -> CellResult:
-    """Returns a cell's result with its variants in place of its whole wheel. Each of them is audited too."""
+    """Return a cell's result with its variants in place of its whole wheel. Each of them is audited too."""
     assert whole.audit is not None
     made = make_variants(cell, whole.files[0], folder)
     for file in made.files:

@@ -22,7 +22,7 @@ _ConfigSettings = dict[str, str | list[str]]
 
 
 def check_backend_can_read(pyproject: Path) -> None:
-    """Refuses a pyproject.toml that starts with a byte order mark.
+    """Refuse a pyproject.toml that starts with a byte order mark.
 
     Removing the mark from our copy would hide that nobody else can build the project.
     """
@@ -35,7 +35,7 @@ def check_backend_can_read(pyproject: Path) -> None:
 
 
 def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel") -> Path:
-    """Installs the build requirements, runs the backend, and returns the file that it made.
+    """Install the build requirements, run the backend, and return the file that it made.
 
     The build uses the workspace's environment rather than an isolated one, so that the repair can see which wheels were
     linked.
@@ -44,7 +44,7 @@ def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel")
     assert venv is not None
 
     def run_hook(cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None) -> None:
-        """Runs one of the backend's hooks under the tracer. `build` calls this in place of its own runner."""
+        """Run one of the backend's hooks under the tracer. `build` calls this in place of its own runner."""
         _python, caller, hook, exchange_folder = cmd
         workspace.session.own_folders += [Path(caller).parent, Path(exchange_folder)]
         env = {**workspace.env, **(extra_environ or {})}
@@ -74,7 +74,7 @@ def run_backend(workspace: Workspace, kind: Literal["wheel", "sdist"] = "wheel")
 
 
 def _config_settings(workspace: Workspace) -> _ConfigSettings:
-    """Returns the backend's config settings: those of the table with placeholders filled in, and ours for meson."""
+    """Return the backend's config settings: those of the table with placeholders filled in, and ours for meson."""
     settings: _ConfigSettings = {}
     for key, value in workspace.cell.settings.build.config_settings.items():
         if isinstance(value, str):
@@ -88,7 +88,7 @@ def _config_settings(workspace: Workspace) -> _ConfigSettings:
 
 
 def _with_meson_settings(workspace: Workspace, from_table: _ConfigSettings) -> _ConfigSettings:
-    """Returns the settings with the build folder, the number of jobs and the cross file added.
+    """Return the settings with the build folder, the number of jobs and the cross file added.
 
     Other backends take those from variables, which meson-python does not read.
     """
@@ -106,7 +106,7 @@ def _with_meson_settings(workspace: Workspace, from_table: _ConfigSettings) -> _
 
 
 def _check_frameworks(cell: BuildCell, site_packages: Path) -> None:
-    """Refuses a framework in the build environment that is for another major version of CUDA than the cell."""
+    """Refuse a framework in the build environment that is for another major version of CUDA than the cell."""
     for name, framework in FRAMEWORKS.items():
         built_for = framework.installed_cuda(site_packages)
         if cell.cuda and built_for and parse_version(built_for)[0] != cell.cuda.major:

@@ -21,7 +21,7 @@ _PINNED = re.compile(r"^([\w.-]+)==([^\s;\\]+)(?: ; ([^\\\n]+?))?( \\\n(?:\s+--h
 
 
 def table_requirements(cell: BuildCell) -> list[str]:
-    """Returns the build requirements that gpuwheel's table adds: `build.requires`, and the cell's framework."""
+    """Return the build requirements that gpuwheel's table adds: `build.requires`, and the cell's framework."""
     requirements = list(cell.settings.build.requires)
     if cell.built_against:
         requirements.append(cell.built_against.requirement)
@@ -29,7 +29,7 @@ def table_requirements(cell: BuildCell) -> list[str]:
 
 
 def is_url_or_path(requirement: str) -> bool:
-    """Returns whether a requirement names a URL or a path, rather than a release on an index."""
+    """Return whether a requirement names a URL or a path, rather than a release on an index."""
     return "@" in requirement or "/" in requirement.partition(";")[0]
 
 
@@ -43,7 +43,7 @@ class BuildRequirements:
 
     @classmethod
     def of(cls, cell: BuildCell, config: Config) -> "BuildRequirements":
-        """Returns a cell's requirements, without URLs, paths and the repository's own packages."""
+        """Return a cell's requirements, without URLs, paths and the repository's own packages."""
         listed: list[str] = []
         if cell.kind != "library" and not cell.parts:  # Only such a cell runs the backend.
             listed += read_build_system(cell.package.folder).requires
@@ -61,14 +61,14 @@ class BuildRequirements:
         return cls(tuple(specs), options)
 
     def find_in(self, candidates: Iterable[LockedRequirements]) -> LockedRequirements | None:
-        """Returns the first of a lock's entries that pins exactly these requirements, or None."""
+        """Return the first of a lock's entries that pins exactly these requirements, or None."""
         for locked in candidates:
             if locked.specs == self.specs and locked.options == self.options:
                 return locked
         return None
 
     def solve(self, oldest: Python) -> LockedRequirements:
-        """Pins the requirements and their dependencies, for every platform and every Python from `oldest` on."""
+        """Pin the requirements and their dependencies, for every platform and every Python from `oldest` on."""
         command = ["pip", "compile", "--quiet", "--universal", "--generate-hashes", "--no-header", "--no-annotate"]
         command += ["--python", sys.executable, "--python-version", oldest.version, *self.options, "wanted.txt"]
         with progress.task(f"Solving {', '.join(self.specs)}"), tempfile.TemporaryDirectory() as scratch:
@@ -89,7 +89,7 @@ class BuildRequirements:
 
 
 def _index_options(cell: BuildCell, specs: list[str]) -> tuple[str, ...]:
-    """Returns uv's options for the framework's index, and for the date in `build.requires-as-of`."""
+    """Return uv's options for the framework's index, and for the date in `build.requires-as-of`."""
     release = cell.built_against
     options: list[str] = []
     if release:

@@ -24,7 +24,7 @@ Suppliers = Mapping[str, Sequence[Supplier]]
 
 
 def wheel_target(cell: BuildCell) -> WheelTarget:
-    """Returns the platform of a cell's wheel, with the oldest glibc and macOS that it has to run on."""
+    """Return the platform of a cell's wheel, with the oldest glibc and macOS that it has to run on."""
     return WheelTarget(cell.platform, parse_manylinux(cell.settings.manylinux), cell.settings.macos)
 
 
@@ -39,7 +39,7 @@ class Bundler:
     def bundle(
         self, tree: WheelTree, binaries: Sequence[Binary], exclude: Sequence[str], search: Sequence[Path]
     ) -> None:
-        """Copies the libraries that the binaries need from the `search` folders into the wheel, except `exclude`."""
+        """Copy the libraries that the binaries need from the `search` folders into the wheel, except `exclude`."""
         host, target = host_of(self.cell.platform), wheel_target(self.cell)
         if policy := host.symbol_policy(target):
             _check_symbol_versions(binaries, policy)
@@ -59,12 +59,12 @@ class Bundler:
         host.bundle(tree, repair)
 
     def make_loadable(self, tree: WheelTree, binaries: Sequence[Binary], suppliers: Suppliers) -> None:
-        """Changes the wheel so that its binaries find each other, and the libraries of their suppliers."""
+        """Change the wheel so that its binaries find each other, and the libraries of their suppliers."""
         host_of(self.cell.platform).make_loadable(tree, _describe(binaries, suppliers), self.log)
 
 
 def _describe(binaries: Sequence[Binary], suppliers: Suppliers) -> list[LinkedBinary]:
-    """Returns the binaries as a host system takes them, each with the folders in which its libraries will be."""
+    """Return the binaries as a host system takes them, each with the folders in which its libraries will be."""
     described = []
     for binary in binaries:
         assert binary.host is not None
@@ -93,7 +93,7 @@ def _describe(binaries: Sequence[Binary], suppliers: Suppliers) -> list[LinkedBi
 
 
 def _check_symbol_versions(binaries: Sequence[Binary], policy: Policy) -> None:
-    """Refuses binaries that are too new for their tag. auditwheel would too, but without naming the symbol."""
+    """Refuse binaries that are too new for their tag. auditwheel would too, but without naming the symbol."""
     elf_files = [binary for binary in binaries if binary.format == "elf"]
     if findings := list(check_symbol_versions(elf_files, policy)):
         raise GpuwheelError(
@@ -105,7 +105,7 @@ def _check_symbol_versions(binaries: Sequence[Binary], policy: Policy) -> None:
 
 
 def _installed_folder(path: str) -> str:
-    """Returns a member's folder below site-packages, or nothing for scripts and data, which go elsewhere."""
+    """Return a member's folder below site-packages, or nothing for scripts and data, which go elsewhere."""
     path = installed_path(path)
     if re.match(r"[^/]+\.data/", path):
         return ""

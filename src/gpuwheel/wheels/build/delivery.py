@@ -13,7 +13,7 @@ from gpuwheel.wheels.stamp import read_stamp
 
 
 def check_is_writable(out: Path) -> None:
-    """Raises InputError unless the output folder can be written to, or can be created."""
+    """Raise InputError unless the output folder can be written to, or can be created."""
     nearest = out.absolute()
     while not nearest.exists() and nearest != nearest.parent:
         nearest = nearest.parent
@@ -22,7 +22,7 @@ def check_is_writable(out: Path) -> None:
 
 
 def deliver(source: Path, out: Path, name: str = "") -> Path:
-    """Moves a file, or copies a folder, into `out` and returns its new path. A new `out` is hidden from git."""
+    """Move a file, or copy a folder, into `out` and return its new path. A new `out` is hidden from git."""
     if not out.exists():
         out.mkdir(parents=True)
         (out / ".gitignore").write_text("*\n")
@@ -37,7 +37,7 @@ def deliver(source: Path, out: Path, name: str = "") -> Path:
 
 
 def remove_earlier_variants(cell: BuildCell, new: Path, out: Path) -> None:
-    """Removes the wheels that an earlier build of a cell left in `out` and that differ from `new` only by label."""
+    """Remove the wheels that an earlier build of a cell left in `out` and that differ from `new` only by label."""
     plain = split_label(new.name)[0]
     for file in out.glob(f"{glob.escape(plain.removesuffix('.whl'))}*.whl"):
         stamp = read_stamp(file)

@@ -26,7 +26,7 @@ _LONGEST_LINE = 400
 
 
 def cause_in(output: str, copy: Path) -> str:
-    """Returns the lines that name the cause, with paths as they are in the user's tree and not in its `copy`."""
+    """Return the lines that name the cause, with paths as they are in the user's tree and not in its `copy`."""
     # Meson names the copy as it is seen from the build folder.
     output = output.replace(f"{copy}/", "").replace(f"../{copy.name}/", "")
     picked = [*_python_errors(output), *_tool_errors(output)]
@@ -38,7 +38,7 @@ def cause_in(output: str, copy: Path) -> str:
 
 
 def _python_errors(output: str) -> Iterator[str]:
-    """Yields the lines of each traceback's error, preceded by its last frame in the project's own code."""
+    """Yield the lines of each traceback's error, preceded by its last frame in the project's own code."""
     for frames, error in _TRACEBACK.findall(output):
         if not _FOLLOW_UP_ERROR.match(error):
             own = [frame[0] for frame in _FRAME.finditer(frames) if _project_frame_text(frame)]
@@ -47,14 +47,14 @@ def _python_errors(output: str) -> Iterator[str]:
 
 
 def _project_frame_text(frame: re.Match[str]) -> str:
-    """Returns the text of a traceback's frame, or an empty string if it is in Python itself or an installed package."""
+    """Return the text of a traceback's frame, or an empty string if it is in Python itself or an installed package."""
     if re.search(r"site-packages|[/\\]lib[/\\]python3|<frozen", frame[1]):
         return ""
     return frame[0]
 
 
 def _tool_errors(output: str) -> Iterator[str]:
-    """Yields each error of a compiler or a build tool, with up to eight indented or empty lines that follow it."""
+    """Yield each error of a compiler or a build tool, with up to eight indented or empty lines that follow it."""
     context_left = 0
     for line in output.splitlines():
         if _CAUSE.search(line) and not _FOLLOW_UP_ERROR.match(line):

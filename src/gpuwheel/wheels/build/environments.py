@@ -30,13 +30,13 @@ class Environments:
         self._lock = read_lock(plan.config.lock_file)
 
     def facts_of(self, package: Package) -> ProjectFacts:
-        """Returns what a package's build files say about it. Each package is inspected only once."""
+        """Return what a package's build files say about it. Each package is inspected only once."""
         if package not in self._facts:
             self._facts[package] = inspect_project(package.folder)
         return self._facts[package]
 
     def recipes_of(self, cell: BuildCell, machine: Platform | None = None) -> list[Recipe]:
-        """Returns the recipe of a cell's toolchain, and then that of its Python if it needs one.
+        """Return the recipe of a cell's toolchain, and then that of its Python if it needs one.
 
         A pure or a merged wheel needs neither. `machine` is the platform that builds, if that is not this one.
         """
@@ -51,21 +51,21 @@ class Environments:
         return [toolchain, python]
 
     def python_of(self, cell: BuildCell) -> Python:
-        """Returns the Python for which a cell's build requirements are resolved."""
+        """Return the Python for which a cell's build requirements are resolved."""
         if cell.abi == "pure":
             return Python.running()
         return cell.python or self._plan.config.pythons[0]
 
     def install(self, recipe: Recipe) -> InstalledEnvironment:
-        """Installs a recipe's environment unless it is there already, and returns it."""
+        """Install a recipe's environment unless it is there already, and return it."""
         return obtain(recipe, self.locked(recipe))
 
     def identity_of(self, recipe: Recipe) -> str:
-        """Returns the string that identifies a recipe's exact packages, without installing them."""
+        """Return the string that identifies a recipe's exact packages, without installing them."""
         return identity(recipe, self.locked(recipe) or solve_once(recipe))
 
     def locked(self, recipe: Recipe) -> LockedEnvironment | None:
-        """Returns what the lock pins for a recipe. A lock that is out of date is an error, never ignored."""
+        """Return what the lock pins for a recipe. A lock that is out of date is an error, never ignored."""
         if self._lock is None or not self._is_lockable(recipe):
             return None
         if found := self._lock.find(recipe) or _with_more_libraries(self._lock, recipe):
@@ -76,7 +76,7 @@ class Environments:
         return BuildRequirements.of(cell, self._plan.config)
 
     def locked_requirements(self, cell: BuildCell) -> LockedRequirements | None:
-        """Returns the lock's pins for a cell's build requirements, or None. A lock of format 1 has none."""
+        """Return the lock's pins for a cell's build requirements, or None. A lock of format 1 has none."""
         wanted = self.requirements_of(cell)
         if not (self._lock and self._lock.requirements and wanted.specs):
             return None
@@ -96,7 +96,7 @@ class Environments:
         return InputError(f"is out of date: {reason}", where=where, remedy="Run `gpuwheel lock`.")
 
     def lockable(self) -> list[Recipe]:
-        """Returns the recipes that the lock pins: for building natively, and for cross-compiling where possible."""
+        """Return the recipes that the lock pins: for building natively, and for cross-compiling where possible."""
         recipes = {}
         for cell in self._plan.builds:
             for machine in (cell.platform, find_platform("linux-x86_64")):
@@ -106,7 +106,7 @@ class Environments:
         return list(recipes.values())
 
     def _toolchain_of(self, cell: BuildCell, machine: Platform | None) -> Recipe:
-        """Returns the recipe of the toolchain that builds a cell on `machine`."""
+        """Return the recipe of the toolchain that builds a cell on `machine`."""
         settings = cell.settings.toolchain
         toolkit = None
         placeholders = {"version": ""}
@@ -134,7 +134,7 @@ class Environments:
         )
 
     def _packages_of(self, cell: BuildCell) -> Sequence[str]:
-        """Returns the conda-forge packages that the table names, and the tools that the project shows it needs."""
+        """Return the conda-forge packages that the table names, and the tools that the project shows it needs."""
         named = cell.settings.toolchain.packages
         facts = self.facts_of(cell.package)
         needed = []
@@ -151,7 +151,7 @@ class Environments:
         return tuple(packages)
 
     def _libraries_of(self, cell: BuildCell) -> Sequence[str]:
-        """Returns the toolkit's libraries that the table names, or else those that the sources use on this system."""
+        """Return the toolkit's libraries that the table names, or else those that the sources use on this system."""
         settings, facts = cell.settings.toolchain, self.facts_of(cell.package)
         names = settings.libraries
         if names is None:
@@ -164,12 +164,12 @@ class Environments:
         return (*names, *facts.rocm_libraries)
 
     def _is_lockable(self, recipe: Recipe) -> bool:
-        """Returns whether the lock pins a recipe. A Python that the table does not name differs between machines."""
+        """Return whether the lock pins a recipe. A Python that the table does not name differs between machines."""
         return recipe.kind == "toolchain" or bool(self._plan.config.table.python)
 
 
 def _with_more_libraries(lock: Lock, recipe: Recipe) -> LockedEnvironment | None:
-    """Returns a locked toolchain that differs from a recipe only by extra CUDA libraries, which do no harm."""
+    """Return a locked toolchain that differs from a recipe only by extra CUDA libraries, which do no harm."""
     allowed = {*recipe.specs, *(library.entry.conda for library in cuda_libraries())}
     for environment in lock.environments:
         if environment.name != recipe.name or environment.platform != recipe.platform.name:
@@ -190,7 +190,7 @@ class LockResult:
 
 
 def update_lock(plan: Plan, *, upgrade: bool = False) -> LockResult:
-    """Updates the lock file: solves what is missing, or everything with `upgrade`, and drops what no cell uses.
+    """Update the lock file: solve what is missing, or everything with `upgrade`, and drop what no cell uses.
 
     A failure leaves the file as it was.
     """
@@ -225,7 +225,7 @@ def update_lock(plan: Plan, *, upgrade: bool = False) -> LockResult:
 
 
 def _combine_errors(failures: Sequence[GpuwheelError]) -> GpuwheelError:
-    """Returns one error that names every unavailable toolchain, so that the user can fix them all at once."""
+    """Return one error that names every unavailable toolchain, so that the user can fix them all at once."""
     if len(failures) == 1:
         return failures[0]
     sections = []
@@ -236,7 +236,7 @@ def _combine_errors(failures: Sequence[GpuwheelError]) -> GpuwheelError:
 
 
 def _pin_requirements(plan: Plan, old: Sequence[LockedRequirements]) -> tuple[LockedRequirements, ...]:
-    """Returns the pins of all cells' build requirements. Those in `old` are kept if they cover the oldest Python."""
+    """Return the pins of all cells' build requirements. Those in `old` are kept if they cover the oldest Python."""
     oldest = min(plan.config.pythons, key=lambda python: python.minor)
     usable = old
     if plan.config.table.python:
@@ -250,7 +250,7 @@ def _pin_requirements(plan: Plan, old: Sequence[LockedRequirements]) -> tuple[Lo
 
 
 def check_lock(plan: Plan) -> LockResult:
-    """Checks that the lock is up to date, and raises InputError if not.
+    """Check that the lock is up to date, and raise InputError if not.
 
     Every cell must be locked for some machine, and the cells of this platform for this one.
     """

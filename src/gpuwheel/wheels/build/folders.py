@@ -18,7 +18,7 @@ _FAILURES_KEPT = 3
 
 
 def folder_of(cell: BuildCell) -> Path:
-    """Returns the folder in which a cell is built.
+    """Return the folder in which a cell is built.
 
     It is the same wherever the project is and for every Python, so that the object files are the same too.
     """
@@ -27,7 +27,7 @@ def folder_of(cell: BuildCell) -> Path:
 
 @contextmanager
 def building_in(folder: Path, cell: BuildCell) -> Iterator[None]:
-    """Locks a cell's folder for the block, and removes it afterwards unless the build has failed."""
+    """Lock a cell's folder for the block, and remove it afterwards unless the build has failed."""
     with exclusive(folder, f"building {cell.id}"):
         try:
             yield
@@ -39,7 +39,7 @@ def building_in(folder: Path, cell: BuildCell) -> Iterator[None]:
 
 
 def remove_old_builds(unused_seconds: float) -> None:
-    """Removes the folders of builds that were killed, and of all but the latest that failed."""
+    """Remove the folders of builds that were killed, and of all but the latest that failed."""
     folders = [folder for folder in cache_dir().glob("builds/*/*/") if folder.is_dir()]
     folders.sort(key=_time_of_failure, reverse=True)
     for position, folder in enumerate(folders):
@@ -51,7 +51,7 @@ def remove_old_builds(unused_seconds: float) -> None:
 
 
 def _time_of_failure(folder: Path) -> float:
-    """Returns when the build in a folder failed, or 0 if it is not marked as failed."""
+    """Return when the build in a folder failed, or 0 if it is not marked as failed."""
     try:
         return (folder / _FAILED).stat().st_mtime
     except FileNotFoundError:

@@ -44,7 +44,7 @@ class BuiltLibraries:
 
     @classmethod
     def read(cls, cell: BuildCell, folder: Path) -> "BuiltLibraries | None":
-        """Reads a cell's output folder and verifies it against its manifest. Returns None if it has no manifest."""
+        """Read a cell's output folder and verify it against its manifest. Returns None if it has no manifest."""
         if not (folder / _MANIFEST).is_file():
             return None
         remedy = "Build that cell again."
@@ -67,7 +67,7 @@ class _Manifest(msgspec.Struct):
 
 
 def build_libraries(workspace: Workspace, out: Path) -> None:
-    """Builds a library cell, and fills `out` with the stripped libraries, what they need, and a manifest."""
+    """Build a library cell, and fill `out` with the stripped libraries, what they need, and a manifest."""
     settings = _settings(workspace.cell)
     build = Path(workspace.placeholders["build"])
     build.mkdir(exist_ok=True)
@@ -103,7 +103,7 @@ def build_libraries(workspace: Workspace, out: Path) -> None:
 
 
 def strip(workspace: Workspace, files: Sequence[Path]) -> None:
-    """Removes the debug information from binaries, unless `wheel.strip` is off.
+    """Remove the debug information from binaries, unless `wheel.strip` is off.
 
     nvcc leaves the names of temporary files in it, which would make every build differ.
     """
@@ -117,7 +117,7 @@ def strip(workspace: Workspace, files: Sequence[Path]) -> None:
 
 
 def _copy_dependencies(files: Sequence[Path], source: Path, target: Path) -> None:
-    """Copies the libraries that `files` need, directly or not, from `source` to `target`.
+    """Copy the libraries that `files` need, directly or not, from `source` to `target`.
 
     These may have to be bundled later. GPU vendors' libraries never are, so they are left out.
     """
@@ -135,7 +135,7 @@ def _copy_dependencies(files: Sequence[Path], source: Path, target: Path) -> Non
 
 
 def _digests(folder: Path) -> dict[str, str]:
-    """Returns the digest of each file below a folder except the manifest, by its relative path."""
+    """Return the digest of each file below a folder except the manifest, by its relative path."""
     digests = {}
     for file in sorted(folder.rglob("*")):
         if file.is_file() and file.name != _MANIFEST:
@@ -144,7 +144,7 @@ def _digests(folder: Path) -> dict[str, str]:
 
 
 def assemble(tree: WheelTree, cell: BuildCell, built: Sequence[BuiltLibraries]) -> dict[str, BuiltLibraries]:
-    """Adds the built libraries to an unpacked wheel and retags it. Returns their origins, by path in the wheel."""
+    """Add the built libraries to an unpacked wheel and retag it. Returns their origins, by path in the wheel."""
     _drop_stale_libraries(tree, cell)
     origins: dict[str, BuiltLibraries] = {}
     for libraries in built:
@@ -168,7 +168,7 @@ def assemble(tree: WheelTree, cell: BuildCell, built: Sequence[BuiltLibraries]) 
 
 
 def _missing_package_error(tree: WheelTree, package: str) -> GpuwheelError:
-    """Returns the error for a `library.package` that the wheel does not have. It lists the folders that it has."""
+    """Return the error for a `library.package` that the wheel does not have. It lists the folders that it has."""
     folders = sorted(path.name for path in tree.root.iterdir() if path.is_dir() and "." not in path.name)
     return GpuwheelError(
         f"the wheel has no package {package!r} to hold the libraries",
@@ -182,7 +182,7 @@ def _settings(cell: BuildCell) -> LibrarySettings:
 
 
 def _run_cmake(workspace: Workspace, settings: LibrarySettings, build: Path) -> None:
-    """Configures and builds the library's CMake project in the folder `build`."""
+    """Configure and build the library's CMake project in the folder `build`."""
     source = workspace.project / settings.source
     if not (source / "CMakeLists.txt").is_file():
         raise GpuwheelError(
@@ -196,7 +196,7 @@ def _run_cmake(workspace: Workspace, settings: LibrarySettings, build: Path) -> 
 
 
 def _matching_files(settings: LibrarySettings, root: Path) -> Iterator[Path]:
-    """Yields the files below `root` that match `library.files`, except those from a build system's trials."""
+    """Yield the files below `root` that match `library.files`, except those from a build system's trials."""
     for pattern in settings.files:
         for file in sorted(root.rglob(pattern)):
             if file.is_file() and _TRIAL_FOLDERS.isdisjoint(file.relative_to(root).parts):
@@ -204,7 +204,7 @@ def _matching_files(settings: LibrarySettings, root: Path) -> Iterator[Path]:
 
 
 def _drop_stale_libraries(tree: WheelTree, cell: BuildCell) -> None:
-    """Removes GPU libraries that the backend packed from the package's folder.
+    """Remove GPU libraries that the backend packed from the package's folder.
 
     An earlier build by hand has left them there, and they belong to no cell.
     """
@@ -216,7 +216,7 @@ def _drop_stale_libraries(tree: WheelTree, cell: BuildCell) -> None:
 
 
 def _retag(tree: WheelTree, cell: BuildCell) -> None:
-    """Tags a wheel with libraries for its platform and for any Python, or for the stable ABI if it uses that."""
+    """Tag a wheel with libraries for its platform and for any Python, or for the stable ABI if it uses that."""
     if tied := tree.modules_of_one_python():
         raise GpuwheelError(
             f"{tied[0]} ties the wheel to one Python, but the library shape makes one wheel for all",
@@ -230,5 +230,5 @@ def _retag(tree: WheelTree, cell: BuildCell) -> None:
 
 
 def platform_tag(cell: BuildCell) -> str:
-    """Returns the platform tag that a cell's wheel has before it is repaired."""
+    """Return the platform tag that a cell's wheel has before it is repaired."""
     return host_of(cell.platform).platform_tag(wheel_target(cell))

@@ -87,7 +87,7 @@ class CellBuilder:
     def make(
         self, cell: BuildCell, libraries: Sequence[BuiltLibraries], siblings: Siblings, out: Path, log: Path
     ) -> BuildProduct:
-        """Fills `out` with a cell's files: from the cache, by repacking an earlier wheel, or else by building."""
+        """Fill `out` with a cell's files: from the cache, by repacking an earlier wheel, or else by building."""
         scratch = folder_of(cell)
         settings = cell.settings.build
         store = self.store if settings.cache else None
@@ -116,14 +116,14 @@ class CellBuilder:
         return replace(product, miss=found.reason)
 
     def _product_of(self, entry: CachedBuild, miss: str = "") -> BuildProduct:
-        """Returns the product of a cell whose files came from a cache entry."""
+        """Return the product of a cell whose files came from a cache entry."""
         journal = Journal(saved_seconds=entry.seconds)
         return BuildProduct(entry.findings, miss, journal, self._sources.files_in(entry.facts))
 
     def _build_with_retries(
         self, attempt: BuildAttempt, libraries: Sequence[BuiltLibraries], out: Path, cache: CellCache | None
     ) -> BuildProduct:
-        """Builds a cell, and starts again after the two kinds of failure that a retry can cure.
+        """Build a cell, and start again after the two kinds of failure that a retry can cure.
 
         A build that does not work under the tracer runs again without it. One that runs out of memory runs again with
         half as many jobs.
@@ -150,7 +150,7 @@ class CellBuilder:
             )
 
     def _failure_of(self, attempt: BuildAttempt) -> BuildFailure:
-        """Returns what is needed to explain why an attempt has failed."""
+        """Return what is needed to explain why an attempt has failed."""
         libraries: list[str] = []
         for recipe in self.environments.recipes_of(attempt.cell):
             libraries += recipe.libraries
@@ -165,7 +165,7 @@ class CellBuilder:
         cache: CellCache | None,
         why_untraced: str,
     ) -> BuildProduct:
-        """Builds a cell once from a fresh copy of the sources, checks where its code came from, and caches it."""
+        """Build a cell once from a fresh copy of the sources, check where its code came from, and cache it."""
         cell = attempt.cell
         with session_in(attempt.scratch, why_untraced) as session, relaying_notices(attempt.scratch, cell.id):
             project = self._copy_sources(attempt, why_untraced)
@@ -197,7 +197,7 @@ class CellBuilder:
         return BuildProduct(findings, journal=journal, used_files=used_files)
 
     def _run_build(self, workspace: Workspace, libraries: Sequence[BuiltLibraries], out: Path) -> _BuildOutput:
-        """Runs the commands that make a cell's libraries, or its wheel and extra files, in `out`."""
+        """Run the commands that make a cell's libraries, or its wheel and extra files, in `out`."""
         cell = workspace.cell
         if cell.kind == "library":
             with progress.task(f"{cell.id}: compiling"):
@@ -211,7 +211,7 @@ class CellBuilder:
         return _BuildOutput(wheel.binaries, versions, wheel.path, wheel.findings)
 
     def _copy_sources(self, attempt: BuildAttempt, why_untraced: str) -> Path:
-        """Copies the sources into the cell's folder, and returns the package's folder in the copy.
+        """Copy the sources into the cell's folder, and return the package's folder in the copy.
 
         An sdist is unpacked into the same place, so that it gives the same object files.
         """
@@ -231,7 +231,7 @@ class CellBuilder:
         return folder
 
     def _make_sdist(self, attempt: BuildAttempt, folder: Path, why_untraced: str) -> Path:
-        """Makes the sdist of a cell's package and returns it. `folder` is where the package lies in the copy."""
+        """Make the sdist of a cell's package and return it. `folder` is where the package lies in the copy."""
         self._sources.tree.copy(make_empty(attempt.scratch) / "source")
         leave_out_kept_wheel(attempt.scratch / "source")
 
@@ -249,7 +249,7 @@ class CellBuilder:
         return SourceFiles(self.plan.config.project, [package.folder for package in self.plan.config.packages])
 
     def _cache_of(self, attempt: BuildAttempt, libraries: Sequence[BuiltLibraries]) -> CellCache | None:
-        """Returns the cache of a cell's whole result, or None if the cache is off or it is built from an sdist."""
+        """Return the cache of a cell's whole result, or None if the cache is off or it is built from an sdist."""
         if attempt.store is None or self.sdists_folder:
             return None
         cell = attempt.cell
@@ -269,7 +269,7 @@ class CellBuilder:
         return CellCache(attempt.store, self._sources, cell, facts, partial(self._resolve, attempt))
 
     def _toolchain_identities(self, cell: BuildCell) -> list[str]:
-        """Returns the strings that identify the compilers and the Pythons with which a cell is built."""
+        """Return the strings that identify the compilers and the Pythons with which a cell is built."""
         recipes = self.environments.recipes_of(cell)
         if recipes:
             identities = [self.environments.identity_of(recipe) for recipe in recipes]
@@ -283,7 +283,7 @@ class CellBuilder:
         return identities
 
     def _resolve(self, attempt: BuildAttempt, requirements: Sequence[str]) -> dict[str, str]:
-        """Returns the versions that build requirements resolve to now. Each question is asked once in a run."""
+        """Return the versions that build requirements resolve to now. Each question is asked once in a run."""
         python = self.environments.python_of(attempt.cell)
         wanted = attempt.siblings.in_place_of(requirements)
         key = (python, *attempt.index_options, *wanted)
@@ -293,7 +293,7 @@ class CellBuilder:
         return self._resolved[key]
 
     def _known_folders(self, attempt: BuildAttempt) -> list[Path]:
-        """Returns the folders whose paths need no observed facts, since the upfront facts cover them."""
+        """Return the folders whose paths need no observed facts, since the upfront facts cover them."""
         assert attempt.store is not None
         folders = [attempt.scratch, *attempt.store.readable, cache_folder("slots")]
         for recipe in self.environments.recipes_of(attempt.cell):
@@ -302,7 +302,7 @@ class CellBuilder:
 
 
 def _check_origins(workspace: Workspace, trace: Trace, copy: SourceCopy, outputs: list[BuiltBinary]) -> list[Finding]:
-    """Reports code that did not come from the cell's toolkit. If the build was not traced, it says so instead."""
+    """Report code that did not come from the cell's toolkit. If the build was not traced, it says so instead."""
     cell = workspace.cell
     if trace.why_untraced:
         progress.say(
@@ -320,21 +320,21 @@ def _check_origins(workspace: Workspace, trace: Trace, copy: SourceCopy, outputs
 
 
 def _installed_versions(workspace: Workspace) -> dict[str, str]:
-    """Returns the versions of the packages in a build's environment, without the repository's own."""
+    """Return the versions of the packages in a build's environment, without the repository's own."""
     if workspace.venv is None:
         return {}
     return _without_siblings(workspace.venv.versions(), workspace.attempt.siblings)
 
 
 def _check_have_versions(requirements: Sequence[str]) -> None:
-    """Raises UncacheableError for a requirement on a URL or a path, whose contents no version identifies."""
+    """Raise UncacheableError for a requirement on a URL or a path, whose contents no version identifies."""
     for requirement in requirements:
         if is_url_or_path(requirement):
             raise UncacheableError(f"no version tells what {requirement} holds")
 
 
 def _without_siblings(versions: Mapping[str, str], siblings: Siblings) -> dict[str, str]:
-    """Returns `versions` by normalised name, without the repository's own wheels, which count by content."""
+    """Return `versions` by normalised name, without the repository's own wheels, which count by content."""
     own = {name_in(wheel.name.partition("-")[0]) for wheel in siblings.files.values()}
     others = {}
     for name, version in versions.items():

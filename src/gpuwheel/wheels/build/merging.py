@@ -19,7 +19,7 @@ from gpuwheel.wheels.plan.cells import BuildCell
 
 
 def move_into_own_folder(tree: WheelTree, part: BuildCell) -> None:
-    """Moves the contents of `wheel.merge.folder` into a subfolder named for the part's toolkit, such as `cu12`.
+    """Move the contents of `wheel.merge.folder` into a subfolder named for the part's toolkit, such as `cu12`.
 
     This comes before the repair, so that the paths between libraries are those of the merged wheel.
     """
@@ -47,7 +47,7 @@ def move_into_own_folder(tree: WheelTree, part: BuildCell) -> None:
 
 
 def merge_parts(cell: BuildCell, wheels: Sequence[Path], scratch: Path) -> WheelTree:
-    """Returns the union of the parts' wheels, given in the order of `cell.parts`. The newest supplies the metadata."""
+    """Return the union of the parts' wheels, given in the order of `cell.parts`. The newest supplies the metadata."""
     trees = []
     for part, wheel in zip(cell.parts, wheels, strict=True):
         trees.append(WheelTree.unpack(wheel, scratch / part.part_name))
@@ -81,7 +81,7 @@ def _settings(cell: BuildCell) -> MergeSettings:
 
 
 def _matches(name: str, globs: Sequence[str]) -> bool:
-    """Returns whether a file, or a folder that it is in, matches a glob."""
+    """Return whether a file, or a folder that it is in, matches a glob."""
     path = PurePosixPath(name)
     for candidate in (path, *path.parents[:-1]):
         if any(fnmatchcase(str(candidate), glob.rstrip("/")) for glob in globs):
@@ -90,7 +90,7 @@ def _matches(name: str, globs: Sequence[str]) -> bool:
 
 
 def _add_files(merged: WheelTree, tree: WheelTree, part: BuildCell) -> None:
-    """Moves an older part's files into the merged wheel.
+    """Move an older part's files into the merged wheel.
 
     A file that is there already must have the same contents, unless `wheel.merge.shared` names it.
     """
@@ -118,7 +118,7 @@ def _add_files(merged: WheelTree, tree: WheelTree, part: BuildCell) -> None:
 
 
 def _merge_requirements(parts: Sequence[BuildCell], trees: Sequence[WheelTree]) -> None:
-    """Writes the requirements of the merged wheel, which is the last of `trees`.
+    """Write the requirements of the merged wheel, which is the last of `trees`.
 
     What every part requires is kept as it is. What only some require goes under each such part's extra, such as `cu12`.
     """
@@ -142,6 +142,6 @@ def _merge_requirements(parts: Sequence[BuildCell], trees: Sequence[WheelTree]) 
 
 
 def _oldest_system_version(tags: Sequence[str]) -> tuple[int, ...]:
-    """Returns the oldest glibc or macOS that a wheel's tags allow. The merged wheel needs the newest of these."""
+    """Return the oldest glibc or macOS that a wheel's tags allow. The merged wheel needs the newest of these."""
     versions = re.findall(r"(?:manylinux|macosx)_(\d+)_(\d+)_", " ".join(tags))
     return min((tuple(map(int, version)) for version in versions), default=())

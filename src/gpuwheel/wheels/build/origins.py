@@ -36,7 +36,7 @@ class BuiltBinary:
 
 
 def read_outputs(files: Mapping[str, Path]) -> list[BuiltBinary]:
-    """Reads the host binaries among `files`, except NVIDIA's own libraries. The keys are the names for findings."""
+    """Read the host binaries among `files`, except NVIDIA's own libraries. The keys are the names for findings."""
     outputs = []
     for name, file in sorted(files.items()):
         binary = read_file(file, name)
@@ -65,7 +65,7 @@ class OriginChecker:
     """Returns whether a path is one of the project's own files."""
 
     def check(self, outputs: list[BuiltBinary], *, has_libraries: bool) -> list[Finding]:
-        """Returns the `toolkit-mismatch` findings of the build.
+        """Return the `toolkit-mismatch` findings of the build.
 
         `has_libraries` says that other cells compile for this one. Those are checked by themselves.
         """
@@ -76,7 +76,7 @@ class OriginChecker:
         return findings
 
     def _check_toolkit_files(self) -> Iterator[Finding]:
-        """Reports the first header or library that a compiler or linker took from each other toolkit."""
+        """Report the first header or library that a compiler or linker took from each other toolkit."""
         own, requirements = as_prefixes(self.toolchain), as_prefixes([self.requirements])
         reported = set()
         for path in self.trace.accesses.files(COMPILE):
@@ -92,13 +92,13 @@ class OriginChecker:
             yield self._other_toolkit_finding(path, other)
 
     def _has_same_major_version(self, other: Toolkit) -> bool:
-        """Returns whether a toolkit has the same SDK and major version as the cell's, or the cell has none."""
+        """Return whether a toolkit has the same SDK and major version as the cell's, or the cell has none."""
         if self.toolkit is None:
             return True
         return self.toolkit.sdk == other.sdk and self.toolkit.numbers[0] == other.numbers[0]
 
     def _other_toolkit_finding(self, path: str, other: Toolkit) -> Finding:
-        """Returns the finding for a file of another toolkit. It is only a warning if the version is the same."""
+        """Return the finding for a file of another toolkit. It is only a warning if the version is the same."""
         remedy = (
             "Have the build take its toolkit from CUDA_HOME or ROCM_PATH, and not from a fixed path. "
             f'If it is meant to use that one, name it in toolchain.path, or add "toolkit-mismatch:{Path(path).name}" '
@@ -116,13 +116,13 @@ class OriginChecker:
         return Finding("toolkit-mismatch", "error", message, path, remedy)
 
     def _is_built_here(self, output: BuiltBinary) -> bool:
-        """Returns whether this build compiled some of a binary's device code, or an extension that has none."""
+        """Return whether this build compiled some of a binary's device code, or an extension that has none."""
         if output.device_code:
             return not output.device_code.isdisjoint(self.trace.device_code)
         return output.is_extension and self.trace.has_compiled
 
     def _check_output(self, output: BuiltBinary, *, has_own_code: bool) -> Iterator[Finding]:
-        """Reports a binary that is prebuilt, or that has device code which this build did not compile.
+        """Report a binary that is prebuilt, or that has device code which this build did not compile.
 
         `has_own_code` says that the build compiled something itself, so that a prebuilt library in the sources is only
         worth a warning.
@@ -165,7 +165,7 @@ class OriginChecker:
         return self._device_code_read(self.is_source)
 
     def _device_code_read(self, is_wanted: Callable[[str], bool]) -> set[str]:
-        """Returns the fingerprints of the device code in those binaries that the build read and `is_wanted` accepts."""
+        """Return the fingerprints of the device code in those binaries that the build read and `is_wanted` accepts."""
         found: set[str] = set()
         for path in filter(is_wanted, self.trace.accesses.files(READ)):
             if _is_binary(Path(path)):
@@ -174,7 +174,7 @@ class OriginChecker:
 
 
 def _is_binary(file: Path) -> bool:
-    """Returns whether a file begins like a binary of a known format."""
+    """Return whether a file begins like a binary of a known format."""
     try:
         with file.open("rb") as stream:
             return format_of(file.name, stream.read(64)) is not None
@@ -183,7 +183,7 @@ def _is_binary(file: Path) -> bool:
 
 
 def _toolkit_containing(file: Path) -> Toolkit | None:
-    """Returns the toolkit that a file is a part of. A toolkit may share its folders with other files, as in /usr."""
+    """Return the toolkit that a file is a part of. A toolkit may share its folders with other files, as in /usr."""
     as_shared_library = _STATIC_SUFFIX.sub(".so", file.name)
     is_nvidias_header = file.suffix in (".h", ".hpp") and library_of_header(file.name)
     sdk: SdkName
@@ -201,7 +201,7 @@ def _toolkit_containing(file: Path) -> Toolkit | None:
 
 
 def _version_in(include: Path, sdk: SdkName) -> str:
-    """Returns the toolkit version that the headers in a folder state, or an empty string."""
+    """Return the toolkit version that the headers in a folder state, or an empty string."""
     if sdk == "rocm":
         names = ["hip/hip_version.h"]
     else:

@@ -19,7 +19,7 @@ _KILLED = re.compile(
 
 
 def usual_jobs(settings: BuildSettings) -> int:
-    """Returns how many compilers may run at once: `build.jobs`, or else as many as the cores and the memory allow.
+    """Return how many compilers may run at once: `build.jobs`, or else as many as the cores and the memory allow.
 
     nvcc's threads count as jobs, since each is a compiler of its own.
     """
@@ -30,7 +30,7 @@ def usual_jobs(settings: BuildSettings) -> int:
 
 
 def job_variables(jobs: int, settings: BuildSettings) -> dict[str, str]:
-    """Returns the variables that keep every build system within `jobs`, after nvcc's threads have had their share."""
+    """Return the variables that keep every build system within `jobs`, after nvcc's threads have had their share."""
     threads = _nvcc_threads(jobs, settings)
     commands = jobs // threads
     names = ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS")
@@ -38,7 +38,7 @@ def job_variables(jobs: int, settings: BuildSettings) -> dict[str, str]:
 
 
 def _nvcc_threads(jobs: int, settings: BuildSettings) -> int:
-    """Returns how many threads each nvcc gets: as many as NVCC_THREADS in `build.env` asks for, up to `jobs`."""
+    """Return how many threads each nvcc gets: as many as NVCC_THREADS in `build.env` asks for, up to `jobs`."""
     requested = settings.env.get("NVCC_THREADS", "1")
     if not requested.isdigit():
         return 1
@@ -48,7 +48,7 @@ def _nvcc_threads(jobs: int, settings: BuildSettings) -> int:
 
 
 def was_short_of_memory(error: CommandError) -> bool:
-    """Returns whether a command seems to have failed for lack of memory.
+    """Return whether a command seems to have failed for lack of memory.
 
     Any SIGKILL counts, since the kernel kills a process that runs out of memory without a message.
     """

@@ -44,7 +44,7 @@ static inline cudaError_t gpuwheel_describe(struct cudaDeviceProp* properties, i
 def show_promised_gpus(
     cell: BuildCell, env: Mapping[str, str], scratch: Path, venv: VirtualEnv | None
 ) -> dict[str, str]:
-    """Returns variables with which `nvidia-smi`, PyTorch and CMake report the cell's NVIDIA GPUs, oldest first.
+    """Return variables with which `nvidia-smi`, PyTorch and CMake report the cell's NVIDIA GPUs, oldest first.
 
     A script that looks only at the first one then chooses the settings that suit them all.
     """

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def _description() -> dict[str, Any]:
-    """Returns the promised GPUs, the CUDA version and the driver version that gpuwheel put in the environment."""
+    """Return the promised GPUs, the CUDA version and the driver version that gpuwheel put in the environment."""
     import json
 
     description: dict[str, Any] = json.loads(os.environ[VARIABLE])
@@ -27,7 +27,7 @@ def _description() -> dict[str, Any]:
 
 
 def _patch_torch_cuda(cuda: ModuleType) -> None:
-    """Replaces the device queries of `torch.cuda` with functions that report the promised GPUs."""
+    """Replace the device queries of `torch.cuda` with functions that report the promised GPUs."""
     from types import SimpleNamespace
 
     gpus = []
@@ -56,7 +56,7 @@ class _TorchFinder:
     """
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        """Returns the spec of `torch` with a loader that patches it afterwards, and None for other modules."""
+        """Return the spec of `torch` with a loader that patches it afterwards, and None for other modules."""
         if name != "torch":
             return None
         from importlib.machinery import PathFinder
@@ -76,7 +76,7 @@ class _TorchFinder:
 
 
 def _act_as_nvidia_smi(arguments: list[str]) -> None:
-    """Prints what `nvidia-smi` would for the promised GPUs. It knows the plain call, -L, -i and --query-gpu."""
+    """Print what `nvidia-smi` would for the promised GPUs. It knows the plain call, -L, -i and --query-gpu."""
     import argparse
 
     parser = argparse.ArgumentParser(prog="nvidia-smi")

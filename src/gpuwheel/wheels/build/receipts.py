@@ -27,23 +27,23 @@ class BuildRecorder:
         self._source_at_start = read_source(self.config.project)
 
     def note_used(self, cell: BuildCell, files: frozenset[Path] | None) -> None:
-        """Remembers which of the project's files went into a cell. None means that this is not known."""
+        """Remember which of the project's files went into a cell. None means that this is not known."""
         self._used[cell.id] = files
 
     def note_reused(self, cell: BuildCell, files: Sequence[Path], folder: Path) -> None:
-        """Remembers from which checkout an earlier build made the files of a cell that it left in `folder`."""
+        """Remember from which checkout an earlier build made the files of a cell that it left in `folder`."""
         receipt = Receipts.beside(folder).of_build(digests_of(files))
         self._reused[cell.id] = receipt.source if receipt else None
 
     def record_files(self, name: str, files: Sequence[Path], made_from: Sequence[BuildCell] = ()) -> None:
-        """Writes the receipt of files that have been delivered. `made_from` are the cells that went into them."""
+        """Write the receipt of files that have been delivered. `made_from` are the cells that went into them."""
         source_now = read_source(self.config.project, self._files_of(made_from))
         source = source_throughout(self._source_at_start, source_now)
         reused = {cell.id: self._reused[cell.id] for cell in made_from if cell.id in self._reused}
         write_receipt(BuildReceipt(FORMAT, name, digests_of(files), source, reused), self.out / FOLDER_NAME)
 
     def record_tests(self, results: Sequence[TestResult]) -> None:
-        """Writes the receipts of those tests whose wheel is in the folder.
+        """Write the receipts of those tests whose wheel is in the folder.
 
         A wheel that fails is not delivered, but an earlier build that skipped the tests may have left the same file.
         """
@@ -52,7 +52,7 @@ class BuildRecorder:
                 write_receipt(receipt, self.out / FOLDER_NAME)
 
     def _files_of(self, cells: Sequence[BuildCell]) -> set[Path]:
-        """Returns the project's files that went into some cells.
+        """Return the project's files that went into some cells.
 
         If that is not known for every cell, the result is all of the project's files except gpuwheel's own output.
         """

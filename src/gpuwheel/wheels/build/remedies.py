@@ -51,7 +51,7 @@ class BuildFailure:
     is_from_sdist: bool
 
     def explain(self, error: CommandError) -> CommandError:
-        """Adds to an error the lines that name its cause and the first remedy that fits, and returns it."""
+        """Add to an error the lines that name its cause and the first remedy that fits, and return it."""
         error.output = self._with_meson_log(error.output)
         error.detail = cause_in(error.output, self.scratch / "source")
         if not error.remedy:
@@ -63,7 +63,7 @@ class BuildFailure:
         return error
 
     def _first_remedy(self, output: str) -> str:
-        """Returns the most specific remedy that fits a build's output, or an empty string."""
+        """Return the most specific remedy that fits a build's output, or an empty string."""
         finders = (
             self._remedy_for_source_requirement,
             self._remedy_for_incomplete_sdist,
@@ -81,14 +81,14 @@ class BuildFailure:
         return ""
 
     def _with_meson_log(self, output: str) -> str:
-        """Returns the output with that of a failed command of meson.build, which only meson's log has."""
+        """Return the output with that of a failed command of meson.build, which only meson's log has."""
         log = self.scratch / "build" / "meson-logs" / "meson-log.txt"
         if "ERROR: Command" not in output or not log.is_file():
             return output
         return output + "\n" + log.read_text(encoding="utf-8", errors="replace").rpartition("Running command:")[2]
 
     def _remedy_for_source_requirement(self, output: str) -> str:
-        """Returns the remedy for a build requirement that has no wheel and failed to compile."""
+        """Return the remedy for a build requirement that has no wheel and failed to compile."""
         failed = re.search(r"Failed to build `([\w.-]+)==", output)
         if failed is None:
             return ""
@@ -98,7 +98,7 @@ class BuildFailure:
         )
 
     def _remedy_for_incomplete_sdist(self, output: str) -> str:
-        """Returns the remedy for a file that the project has and its sdist leaves out."""
+        """Return the remedy for a file that the project has and its sdist leaves out."""
         if not self.is_from_sdist:
             return ""
         if "does not appear to contain CMakeLists.txt" in output:
@@ -116,7 +116,7 @@ class BuildFailure:
         return ""
 
     def _remedy_for_cuda_library(self, output: str) -> str:
-        """Returns the remedy for a CUDA library, or a static archive of one, that the toolchain does not have."""
+        """Return the remedy for a CUDA library, or a static archive of one, that the toolchain does not have."""
         wanted = []
         for header in re.findall(_HEADER, output):
             wanted.append(library_of_header(header))
@@ -139,7 +139,7 @@ class BuildFailure:
         return ""
 
     def _remedy_for_architecture(self, output: str) -> str:
-        """Returns the remedy for a GPU architecture or a CUDA version that the sources cannot be compiled for."""
+        """Return the remedy for a GPU architecture or a CUDA version that the sources cannot be compiled for."""
         if refused := self._refused_gpus(output):
             return f"The kernels cannot be compiled for {some_of(refused)}. Take that out of `gpus`."
 
@@ -154,7 +154,7 @@ class BuildFailure:
         return ""
 
     def _refused_gpus(self, output: str) -> list[str]:
-        """Returns the names of the promised GPUs that ptxas says are too old for a feature of the kernels."""
+        """Return the names of the promised GPUs that ptxas says are too old for a feature of the kernels."""
         found = re.search(_TOO_OLD_GPU, output)
         if not (found and self.cell.code and self.cell.cuda):
             return []
@@ -164,7 +164,7 @@ class BuildFailure:
         return [gpu.name for gpu in self.cell.code.gpus if gpu.capability == int(unsupported)]
 
     def _remedy_for_missing_module(self, output: str) -> str:
-        """Returns the remedy for a top-level module that the build imports without requiring it."""
+        """Return the remedy for a top-level module that the build imports without requiring it."""
         missing = re.search(r"No module named '?(\w+)(\.)?", output)
         if missing is None or missing[2]:  # A missing submodule means that its package is there.
             return ""
@@ -178,13 +178,13 @@ class BuildFailure:
         )
 
     def _remedy_for_newer_requirement(self, output: str) -> str:
-        """Returns the remedy for an error inside a build requirement, or about a name that one has dropped."""
+        """Return the remedy for an error inside a build requirement, or about a name that one has dropped."""
         if not re.search(_CHANGED_REQUIREMENT, output):
             return ""
         return self._suggest_older_requirements(output)
 
     def _remedy_for_known_package(self, output: str) -> str:
-        """Returns the remedy for a missing package, header, library or program that conda-forge is known to have."""
+        """Return the remedy for a missing package, header, library or program that conda-forge is known to have."""
         named = self.cell.settings.toolchain.packages
         for missing in _missing_in(output, _PACKAGE, _HEADER, _LIBRARY, _PROGRAM):
             if wanted := [package for package in packages_supplying(missing) if package not in named]:
@@ -192,7 +192,7 @@ class BuildFailure:
         return ""
 
     def _remedy_for_setting(self, output: str) -> str:
-        """Returns the remedy for an unbundled library, a missing nvcc, a failed download or an unset variable."""
+        """Return the remedy for an unbundled library, a missing nvcc, a failed download or an unset variable."""
         if missing := re.search(r'library "([^"]+)" could not be located', output):
             return (
                 f"{missing[1]} is in neither the toolchain nor the build requirements. Add its conda-forge package "
@@ -210,7 +210,7 @@ class BuildFailure:
         return ""
 
     def _remedy_for_anything_else(self, output: str) -> str:
-        """Returns the best guess for a failure that nothing else recognises."""
+        """Return the best guess for a failure that nothing else recognises."""
         if missing := _missing_in(output, _HEADER, _LIBRARY, _PROGRAM):
             return f"If a conda-forge package provides {missing[0]}, add that package to toolchain.packages."
         if release := self.cell.built_against:
@@ -219,7 +219,7 @@ class BuildFailure:
         return self._suggest_older_requirements(output)
 
     def _suggest_older_requirements(self, output: str) -> str:
-        """Returns advice to use older build requirements, or an empty string.
+        """Return advice to use older build requirements, or an empty string.
 
         If the last commit was long ago, it suggests those of that day. Otherwise it suggests an earlier release of a
         requirement that the error mentions.
@@ -249,14 +249,14 @@ class BuildFailure:
 
 
 def _release_series(version: str) -> str:
-    """Returns the part of a version that changes with breaking releases: `2` for 2.1.3, and `0.9` for 0.9.1."""
+    """Return the part of a version that changes with breaking releases: `2` for 2.1.3, and `0.9` for 0.9.1."""
     if version.startswith("0."):
         return version.rpartition(".")[0]
     return version.partition(".")[0]
 
 
 def _missing_in(output: str, *patterns: str) -> list[str]:
-    """Returns the names that the patterns capture in a build's output, the last one first.
+    """Return the names that the patterns capture in a build's output, the last one first.
 
     The last is the likeliest cause, since a build goes on after it misses something optional.
     """
@@ -273,5 +273,5 @@ def _missing_in(output: str, *patterns: str) -> list[str]:
 
 
 def _table_line(key: str, present: Sequence[str], added: Sequence[str]) -> str:
-    """Returns the TOML line that sets the list `key` to its present items and the added ones."""
+    """Return the TOML line that sets the list `key` to its present items and the added ones."""
     return f"{key} = {json.dumps([*present, *added])}"

@@ -14,7 +14,7 @@ from gpuwheel.wheels.formats.wheel_tree import WheelTree
 
 
 def repack(cache: CellCache, earlier: CachedBuild, out: Path) -> CachedBuild | None:
-    """Fills `out` with an earlier build's wheel in which the changed Python files are replaced, and returns its entry.
+    """Fill `out` with an earlier build's wheel in which the changed Python files are replaced, and return its entry.
 
     Returns None if the earlier files are gone, so that the cell has to be built after all.
     """

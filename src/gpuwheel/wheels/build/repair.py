@@ -24,7 +24,7 @@ from gpuwheel.wheels.frameworks import OPENMP_LIBRARY, openmp_supplier
 
 
 def repair(workspace: Workspace, tree: WheelTree, origins: Mapping[str, BuiltLibraries]) -> list[Supplier]:
-    """Repairs a wheel in place, and return the other wheels that it now relies on.
+    """Repair a wheel in place, and return the other wheels that it now relies on.
 
     `origins` are the cells that made some of the wheel's files, by path. The workspace's own cell made the rest.
     """
@@ -79,14 +79,14 @@ class _Dependencies:
         return list(dict.fromkeys([self.workspace.runtime_folder, *of_other_cells]))
 
     def is_system_library(self, name: str) -> bool:
-        """Returns whether a library is left to the user's system, and so belongs in Requires-External."""
+        """Return whether a library is left to the user's system, and so belongs in Requires-External."""
         if any(vendor.is_installed_runtime(name) for vendor in VENDORS.values()):
             return True
         declared = self.workspace.cell.settings.wheel.system_libraries
         return any(fnmatchcase(name, pattern) for pattern in declared)
 
     def provided_elsewhere(self, binaries: list[Binary]) -> list[str]:
-        """Returns the needed libraries that are never bundled: those of a toolkit, and those of the user's system."""
+        """Return the needed libraries that are never bundled: those of a toolkit, and those of the user's system."""
         names = []
         for name in sorted(_needed_by(binaries)):
             if is_toolkit_library(name) or self.is_system_library(name):
@@ -94,7 +94,7 @@ class _Dependencies:
         return names
 
     def supplied_by_wheels(self, binaries: list[Binary]) -> dict[str, Supplier]:
-        """Returns the needed libraries that only a build requirement has, each with that wheel. CUDA's are left out."""
+        """Return the needed libraries that only a build requirement has, each with that wheel. CUDA's are left out."""
         assert self.workspace.venv is not None
         offered = suppliers.libraries_of_wheels(self.workspace.venv.site_packages)
         wanted = {name.rpartition("/")[2] for name in _needed_by(binaries)}
@@ -107,7 +107,7 @@ class _Dependencies:
         return supplied
 
     def shared_openmp(self, tree: WheelTree, from_wheels: Mapping[str, Supplier]) -> dict[str, Supplier]:
-        """Returns the name and the supplier of the OpenMP runtime, if the wheel goes with a framework that has one."""
+        """Return the name and the supplier of the OpenMP runtime, if the wheel goes with a framework that has one."""
         assert self.workspace.venv is not None
         required = []
         for line in tree.fields("METADATA", "Requires-Dist"):
@@ -129,7 +129,7 @@ class _Dependencies:
     def suppliers_of(
         self, binary: Binary, binaries: list[Binary], from_wheels: Mapping[str, Supplier]
     ) -> list[Supplier]:
-        """Returns the other wheels that supply the libraries which `binary`, one of the wheel's `binaries`, needs."""
+        """Return the other wheels that supply the libraries which `binary`, one of the wheel's `binaries`, needs."""
         assert self.workspace.toolchain is not None
         if origin := self.origins.get(binary.path):
             cuda, toolchain = origin.cell.cuda, origin.toolchain
@@ -152,7 +152,7 @@ class _Dependencies:
 
 
 def _needed_by(binaries: list[Binary]) -> set[str]:
-    """Returns the names of all the libraries that some binaries link."""
+    """Return the names of all the libraries that some binaries link."""
     names: set[str] = set()
     for binary in binaries:
         names.update(binary.needed)
@@ -160,14 +160,14 @@ def _needed_by(binaries: list[Binary]) -> set[str]:
 
 
 def _rename_openmp(tree: WheelTree, name: str, log: Path) -> None:
-    """Makes the binaries that link the OpenMP runtime ask for it by `name`, which a framework's copy has."""
+    """Make the binaries that link the OpenMP runtime ask for it by `name`, which a framework's copy has."""
     for binary in _host_binaries(tree):
         if OPENMP_LIBRARY in binary.needed:
             manylinux.replace_needed(tree.root / binary.path, OPENMP_LIBRARY, name, log)
 
 
 def _erase_padded_rpath(file: Path) -> None:
-    """Overwrites the build's RPATH with zeros. It names this machine's folders, and patchelf leaves it in the file."""
+    """Overwrite the build's RPATH with zeros. It names this machine's folders, and patchelf leaves it in the file."""
     with file.open("r+b") as stream, mmap.mmap(stream.fileno(), 0) as content:
         while (padding := content.find(RPATH_PADDING.encode())) >= 0:
             start = content.rfind(b"\0", 0, padding) + 1
@@ -176,7 +176,7 @@ def _erase_padded_rpath(file: Path) -> None:
 
 
 def _host_binaries(tree: WheelTree) -> list[Binary]:
-    """Returns the shared libraries and programs in an unpacked wheel, sorted by path."""
+    """Return the shared libraries and programs in an unpacked wheel, sorted by path."""
     formats = {host.binary_format for host in HOSTS.values()}
     binaries = []
     for path, file in sorted(tree.files().items()):

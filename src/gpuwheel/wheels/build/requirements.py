@@ -20,7 +20,7 @@ from gpuwheel.wheels.plan.cells import BuildCell
 def declare_suppliers(
     tree: WheelTree, cell: BuildCell, used: Sequence[Supplier], predicted: Sequence[Supplier] = ()
 ) -> None:
-    """Adds a requirement on each supplier, in a form that leaves the choice of a framework's release to the user.
+    """Add a requirement on each supplier, in a form that leaves the choice of a framework's release to the user.
 
     `used` are the wheels that this one links, and `predicted` are NVIDIA's wheels that the platforms of the release are
     expected to need.
@@ -33,7 +33,7 @@ def declare_suppliers(
 
 
 def _declare_other_suppliers(tree: WheelTree, cell: BuildCell, suppliers: Sequence[Supplier]) -> None:
-    """Adds a requirement on each supplier that is not one of NVIDIA's wheels, such as a framework."""
+    """Add a requirement on each supplier that is not one of NVIDIA's wheels, such as a framework."""
     for supplier in suppliers:
         project = canonicalize_name(supplier.project)
         is_required = project in _required_names(tree)
@@ -46,7 +46,7 @@ def _declare_other_suppliers(tree: WheelTree, cell: BuildCell, suppliers: Sequen
 
 
 def _declare_nvidia_suppliers(tree: WheelTree, cell: BuildCell, suppliers: Sequence[Supplier]) -> None:
-    """Adds the requirements on NVIDIA's wheels, either directly or under an extra such as `cu13`.
+    """Add the requirements on NVIDIA's wheels, either directly or under an extra such as `cu13`.
 
     Each release of a framework pins NVIDIA's wheels exactly. If a bound of ours disagrees, an installer goes back to a
     release that pins other wheels. So beside a framework, the bounds are only in the extras.
@@ -74,7 +74,7 @@ def _declare_nvidia_suppliers(tree: WheelTree, cell: BuildCell, suppliers: Seque
 
 
 def declare_framework(tree: WheelTree, cell: BuildCell, release: FrameworkRelease, binaries: Sequence[Binary]) -> None:
-    """Adds the requirement on the framework that a wheel was built against, and records which CUDA build that is."""
+    """Add the requirement on the framework that a wheel was built against, and record which CUDA build that is."""
     framework = release.framework
     requirement = framework.requirement_of_wheel(release.version)
     if cell.settings.wheel.framework_abi == "stable" and not framework.is_header_only:
@@ -91,7 +91,7 @@ def declare_framework(tree: WheelTree, cell: BuildCell, release: FrameworkReleas
 
 
 def _stable_abi_requirement(release: FrameworkRelease, binaries: Sequence[Binary]) -> str:
-    """Returns a requirement on the oldest release of a framework that has every symbol which the binaries import.
+    """Return a requirement on the oldest release of a framework that has every symbol which the binaries import.
 
     Raises an error if one of those symbols is not in the framework's stable ABI.
     """
@@ -111,21 +111,21 @@ def _stable_abi_requirement(release: FrameworkRelease, binaries: Sequence[Binary
 
 
 def _tie_to_platform(supplier: Supplier, cell: BuildCell) -> Supplier:
-    """Returns a supplier limited to the cell's platform, if it is NVIDIA's and the release has several platforms."""
+    """Return a supplier limited to the cell's platform, if it is NVIDIA's and the release has several platforms."""
     if supplier.cuda_major and cell.cuda_peers:
         return replace(supplier, platforms=(cell.platform,))
     return supplier
 
 
 def _with_markers(requirement: str, conditions: Sequence[str]) -> str:
-    """Returns a Requires-Dist line that applies only where all the environment markers in `conditions` are true."""
+    """Return a Requires-Dist line that applies only where all the environment markers in `conditions` are true."""
     if not conditions:
         return requirement
     return f"{requirement}; {' and '.join(conditions)}"
 
 
 def _with_oldest_floors(used: Sequence[Supplier]) -> list[Supplier]:
-    """Returns one supplier for each project and CUDA major version, sorted by project.
+    """Return one supplier for each project and CUDA major version, sorted by project.
 
     Libraries built with 12.4 and with 12.8 share one runtime, and users of the older must be able to install.
     """
@@ -140,7 +140,7 @@ def _with_oldest_floors(used: Sequence[Supplier]) -> list[Supplier]:
 
 
 def _add_to_extra(tree: WheelTree, supplier: Supplier, requirement: str) -> None:
-    """Adds a requirement to the extra of its CUDA major version, unless the project has put that supplier there."""
+    """Add a requirement to the extra of its CUDA major version, unless the project has put that supplier there."""
     extra = canonicalize_name(f"cu{supplier.cuda_major}")
     if extra not in map(canonicalize_name, tree.fields("METADATA", "Provides-Extra")):
         tree.add_fields("METADATA", "Provides-Extra", [extra])
@@ -153,7 +153,7 @@ def _add_to_extra(tree: WheelTree, supplier: Supplier, requirement: str) -> None
 
 
 def _requirements(tree: WheelTree) -> list[Requirement]:
-    """Returns the wheel's requirements, without any that cannot be parsed."""
+    """Return the wheel's requirements, without any that cannot be parsed."""
     requirements = []
     for line in tree.fields("METADATA", "Requires-Dist"):
         if requirement := parse_requirement(line):
@@ -162,12 +162,12 @@ def _requirements(tree: WheelTree) -> list[Requirement]:
 
 
 def _required_names(tree: WheelTree) -> set[str]:
-    """Returns the canonical names of the projects that the wheel requires."""
+    """Return the canonical names of the projects that the wheel requires."""
     return {canonicalize_name(requirement.name) for requirement in _requirements(tree)}
 
 
 def _check_agrees(supplier: Supplier, declared: Sequence[Requirement]) -> None:
-    """Refuses a requirement of the project's own that excludes the version that was linked."""
+    """Refuse a requirement of the project's own that excludes the version that was linked."""
     if not supplier.floor:
         return
     for requirement in declared:

@@ -39,7 +39,7 @@ Trial = Literal["none", "load", "test"]
 
 
 def build(plan: Plan, out: Path, *, trial: Trial = "test", reuse: Path | None = None, cache: bool = True) -> Outcome:
-    """Builds every cell that this machine can. Only what passes all its checks reaches `out`.
+    """Build every cell that this machine can. Only what passes all its checks reaches `out`.
 
     `reuse` is the `out` of earlier builds of the same sources, from which cells are taken as they are.
     """
@@ -51,7 +51,7 @@ def build(plan: Plan, out: Path, *, trial: Trial = "test", reuse: Path | None = 
 
 
 def build_sdists(plan: Plan, out: Path, *, trial: Trial = "test", cache: bool = True) -> Outcome:
-    """Makes each package's source distribution, and checks it by building one wheel from it, which is not kept."""
+    """Make each package's source distribution, and check it by building one wheel from it, which is not kept."""
     sample = plan.sample(this_platform())
     if not sample.builds:
         raise UnavailableError(
@@ -80,7 +80,7 @@ def build_sdists(plan: Plan, out: Path, *, trial: Trial = "test", cache: bool = 
 
 
 def _create_builder(plan: Plan, out: Path, *, cache: bool) -> CellBuilder:
-    """Returns the builder for a plan, after checking for the mistakes that would otherwise show after a long build."""
+    """Return the builder for a plan, after checking for the mistakes that would otherwise show after a long build."""
     environments = Environments(plan)
     for cell in plan.wheels:
         check_is_python_project(cell.package.folder)
@@ -116,7 +116,7 @@ class _BuildRun:
     statuses: dict[str, str] = field(default_factory=dict)
 
     def build_all(self) -> Outcome:
-        """Builds the cells in the plan's order, trims the cache, and returns all results."""
+        """Build the cells in the plan's order, trims the cache, and return all results."""
         project = self.plan.config.project
         logs = log_folder("logs", project)
         with exclusive(logs, f"building {project.name}"):
@@ -142,7 +142,7 @@ class _BuildRun:
         return list(dict.fromkeys(chain.from_iterable(self.wheels.values())))
 
     def _build_cell(self, cell: BuildCell, home: Path) -> CellResult:
-        """Builds one cell with its logs in `home`, and returns its result. An expected error becomes that result."""
+        """Build one cell with its logs in `home`, and return its result. An expected error becomes that result."""
         started = time.monotonic()
         log = make_empty(home) / "build.log"
         log.touch()
@@ -165,7 +165,7 @@ class _BuildRun:
         return result
 
     def _process_cell(self, cell: BuildCell, log: Path) -> CellResult:
-        """Builds a cell, unless its output exists already or it cannot be built here, and returns its result."""
+        """Build a cell, unless its output exists already or it cannot be built here, and return its result."""
         if reused := self._take_reused(cell):
             return reused
         if reason := _why_not_here(cell):
@@ -183,14 +183,14 @@ class _BuildRun:
         return self._make_and_check(cell, log)
 
     def _share_wheel(self, cell: BuildCell, shared: list[Path], log: Path) -> CellResult:
-        """Gives a cell the wheel of an earlier cell that suits its Python too, and tests it with that Python."""
+        """Give a cell the wheel of an earlier cell that suits its Python too, and test it with that Python."""
         owners = [cell_id for cell_id, files in self.wheels.items() if files == shared]
         self.wheels[cell.id] = shared
         result = CellResult(cell.id, "cached", f"the wheel of {owners[0]} serves this Python too", files=tuple(shared))
         return self._test_wheel(cell, result, log)
 
     def _make_and_check(self, cell: BuildCell, log: Path) -> CellResult:
-        """Makes a cell's files in a staging folder, checks them, and delivers them if they pass."""
+        """Make a cell's files in a staging folder, check them, and deliver them if they pass."""
         check_time()
         staging = log.with_name("out")
         made = self._make(cell, staging, log)
@@ -214,7 +214,7 @@ class _BuildRun:
         return result
 
     def _make(self, cell: BuildCell, staging: Path, log: Path) -> BuildProduct:
-        """Fills `staging` with a cell's files, by merging its parts if it has any, and else through the builder."""
+        """Fill `staging` with a cell's files, by merging its parts if it has any, and else through the builder."""
         if cell.parts:
             parts = [self.parts[part.id] for part in cell.parts]
             make_merged_wheel(cell, parts, self.plan.config, staging)
@@ -227,7 +227,7 @@ class _BuildRun:
         return self.builder.make(cell, libraries, self._siblings_to_build_with(cell), staging, log)
 
     def _siblings_to_build_with(self, cell: BuildCell) -> Siblings:
-        """Returns the wheels of the repository's other packages that a cell's build may install.
+        """Return the wheels of the repository's other packages that a cell's build may install.
 
         Only those that it may need are offered, since each is an input of its cache entry.
         """
@@ -243,11 +243,11 @@ class _BuildRun:
         return self._available_wheels(files).siblings_of(cell.package.name, place, config, cell.outside_siblings)
 
     def _available_wheels(self, files: Iterable[Path]) -> WheelsAtHand:
-        """Returns `files` together with the folder in which the wheels of earlier builds are looked for."""
+        """Return `files` together with the folder in which the wheels of earlier builds are looked for."""
         return WheelsAtHand(list(dict.fromkeys(files)), self.reuse or self.recorder.out)
 
     def _is_merged_already(self, part: BuildCell) -> bool:
-        """Returns whether the wheel that a part goes into exists: from --reuse, or as the wheel of another Python."""
+        """Return whether the wheel that a part goes into exists: from --reuse, or as the wheel of another Python."""
         merged = []
         for cell in self.plan.wheels:
             if any(other.id == part.id for other in cell.parts):
@@ -259,7 +259,7 @@ class _BuildRun:
         return bool(find_wheels(merged, dict.fromkeys(files)))
 
     def _take_reused(self, cell: BuildCell) -> CellResult | None:
-        """Takes a cell's files from the --reuse folder and returns its result, or None if they are not there."""
+        """Take a cell's files from the --reuse folder and return its result, or None if they are not there."""
         if self.reuse is None:
             return None
         if cell.kind == "library" and (built := BuiltLibraries.read(cell, self.reuse / cell.id)):
@@ -273,7 +273,7 @@ class _BuildRun:
         return None
 
     def _check_libraries(self, cell: BuildCell, staging: Path, made: BuildProduct) -> CellResult:
-        """Audits a library cell's files. They are delivered only if no wheel of this run will contain them."""
+        """Audit a library cell's files. They are delivered only if no wheel of this run will contain them."""
         built = BuiltLibraries.read(cell, staging)
         assert built is not None
         result = audit_cell(cell, staging, built.files, made.findings)
@@ -290,7 +290,7 @@ class _BuildRun:
         return replace(result, files=files)
 
     def _check_wheel(self, cell: BuildCell, staging: Path, made: BuildProduct, log: Path) -> CellResult:
-        """Audits and tests a cell's wheel, and delivers it if it passes. A part is only audited, and kept."""
+        """Audit and test a cell's wheel, and deliver it if it passes. A part is only audited, and kept."""
         wheel = next(staging.glob("*.whl"))
         result = audit_cell(cell, wheel, (wheel,), made.findings)
         if not result.is_good:
@@ -310,7 +310,7 @@ class _BuildRun:
         return self._deliver_wheel(cell, result, staging)
 
     def _deliver_wheel(self, cell: BuildCell, result: CellResult, staging: Path) -> CellResult:
-        """Moves a cell's wheels and extra files to the output folder, and writes their receipt."""
+        """Move a cell's wheels and extra files to the output folder, and write their receipt."""
         names = {file.name for file in result.files}
         for other, files in self.wheels.items():
             if duplicates := names.intersection(file.name for file in files):
@@ -327,7 +327,7 @@ class _BuildRun:
         return replace(result, files=tuple(self.wheels[cell.id]))
 
     def _check_serves_no_other_job(self, cell: BuildCell, wheel: Path) -> None:
-        """Refuses a wheel that also installs on a Python for which another CI job builds.
+        """Refuse a wheel that also installs on a Python for which another CI job builds.
 
         Both jobs would upload a file of the same name, and the released one might not be the tested one.
         """
@@ -344,7 +344,7 @@ class _BuildRun:
             )
 
     def _retest_with_later_siblings(self, cell: BuildCell, result: CellResult) -> CellResult:
-        """Tests a wheel again if its tests needed a sibling's wheel that had not been built yet.
+        """Test a wheel again if its tests needed a sibling's wheel that had not been built yet.
 
         If it fails now, it is moved out of the output folder.
         """
@@ -363,7 +363,7 @@ class _BuildRun:
         return result
 
     def _test_wheel(self, cell: BuildCell, result: CellResult, log: Path) -> CellResult:
-        """Imports or tests a cell's wheel, as `trial` says, and returns the cell's result with the tests added."""
+        """Import or tests a cell's wheel, as `trial` says, and return the cell's result with the tests added."""
         if self.trial == "none":
             return result
 
@@ -377,7 +377,7 @@ class _BuildRun:
 
 
 def _why_not_here(cell: BuildCell) -> str:
-    """Returns why this machine cannot build a cell, or an empty string if it can."""
+    """Return why this machine cannot build a cell, or an empty string if it can."""
     if cell.built_against and cell.platform != this_platform():
         title = cell.built_against.framework.title
         return f"needs a {cell.platform} machine, since {title} extensions are not cross-compiled"

@@ -9,7 +9,7 @@ from gpuwheel.core.locations import KEPT_FOLDER
 
 
 def leave_out_kept_wheel(copy: Path) -> None:
-    """Removes gpuwheel's own wheel from a repository's copy, since most backends would pack it into the sdist.
+    """Remove gpuwheel's own wheel from a repository's copy, since most backends would pack it into the sdist.
 
     git is told to ignore the removal, so that the copy still counts as clean.
     """
@@ -19,7 +19,7 @@ def leave_out_kept_wheel(copy: Path) -> None:
 
 
 def unpack_sdist(sdist: Path, folder: Path) -> Path:
-    """Unpacks a source distribution into `folder`, and returns its single top-level folder."""
+    """Unpack a source distribution into `folder`, and return its single top-level folder."""
     unpack_tar(sdist, make_empty(folder), remedy="Check the build backend.")
     top_level = list(folder.iterdir())
     if len(top_level) != 1 or not (top_level[0] / "PKG-INFO").is_file():

@@ -20,7 +20,7 @@ from gpuwheel.wheels.plan.cells import BuildCell
 
 
 def predict_suppliers(cell: BuildCell, environments: Environments) -> list[Supplier]:
-    """Returns NVIDIA's wheels that any platform of a cell's release needs, each with that platform."""
+    """Return NVIDIA's wheels that any platform of a cell's release needs, each with that platform."""
     suppliers = []
     for peer in cell.cuda_peers:
         assert peer.cuda is not None
@@ -41,7 +41,7 @@ def predict_suppliers(cell: BuildCell, environments: Environments) -> list[Suppl
 
 
 def _local_counterpart(cell: BuildCell, peer: BuildCell) -> BuildCell:
-    """Returns the cell with `peer`'s CUDA version on `cell`'s platform, or else the first with that version.
+    """Return the cell with `peer`'s CUDA version on `cell`'s platform, or else the first with that version.
 
     A library has the same version on every platform, and this platform's toolchain has been solved already.
     """
@@ -53,7 +53,7 @@ def _local_counterpart(cell: BuildCell, peer: BuildCell) -> BuildCell:
 
 
 def check_prediction(cell: BuildCell, used: Sequence[Supplier], predicted: Sequence[Supplier]) -> Iterator[Finding]:
-    """Reports the differences between NVIDIA's wheels that the binaries link and those that were predicted."""
+    """Report the differences between NVIDIA's wheels that the binaries link and those that were predicted."""
     linked = {supplier.project for supplier in used if supplier.cuda_major}
     expected = {supplier.project for supplier in predicted if cell.platform in supplier.platforms}
 
@@ -67,14 +67,14 @@ def check_prediction(cell: BuildCell, used: Sequence[Supplier], predicted: Seque
 
 
 def _packages_of(recipe: Recipe, environments: Environments) -> LockedEnvironment:
-    """Returns a toolchain's packages without installing it. The user's own toolkit has none, and may not be here."""
+    """Return a toolchain's packages without installing it. The user's own toolkit has none, and may not be here."""
     if recipe.origin.path or recipe.origin.image:
         return LockedEnvironment(recipe.name, recipe.platform.name, recipe.specs, ())
     return environments.locked(recipe) or solve_once(recipe)
 
 
 def _linked_by(cell: BuildCell, environments: Environments) -> list[CudaLibrary]:
-    """Returns the CUDA libraries with a wheel that a cell links dynamically: as the table says, or else its scripts."""
+    """Return the CUDA libraries with a wheel that a cell links dynamically: as the table says, or else its scripts."""
     names = cell.settings.wheel.cuda_libraries
     if names is None:
         facts = environments.facts_of(cell.package)

@@ -17,7 +17,7 @@ _INCLUDE = re.compile(r'^\s*#\s*include\s*"(?:[^"]*/)?([^"/]+)"', re.MULTILINE)
 
 
 def missing_sources(tree: WheelTree, project: Path, compiled: Collection[str]) -> Iterator[Finding]:
-    """Reports source files that the wheel refers to, and that are in the package's folder but not in the wheel.
+    """Report source files that the wheel refers to, and that are in the package's folder but not in the wheel.
 
     The search starts with the file names in the wheel's Python code, and follows the includes of the sources named
     there. `compiled` are the names of the files that the build has compiled. Code that names one is only a fallback.
@@ -42,7 +42,7 @@ def missing_sources(tree: WheelTree, project: Path, compiled: Collection[str]) -
 
 
 def _left_out_sources(members: Collection[str], project: Path, compiled: Collection[str]) -> dict[str, str]:
-    """Returns the path of each source in the package's folders that was neither shipped nor compiled, by file name."""
+    """Return the path of each source in the package's folders that was neither shipped nor compiled, by file name."""
     in_wheel = {PurePosixPath(path).name for path in members}
     top_level = {path.partition("/")[0] for path in members}
     package_folders = []

@@ -30,7 +30,7 @@ class Supplier:
     """In a release for several platforms, those that need it."""
 
     def markers(self) -> list[str]:
-        """Returns a list with the environment marker for the supplier's platforms. It is empty if all need it."""
+        """Return a list with the environment marker for the supplier's platforms. It is empty if all need it."""
         markers = [platform.marker for platform in self.platforms]
         if len(markers) <= 1:
             return markers
@@ -38,7 +38,7 @@ class Supplier:
         return [f"({alternatives})"]
 
     def requirement(self, *, any_minor: bool = False) -> str:
-        """Returns the requirement on this wheel. With `any_minor`, NVIDIA's are bound only to their major version."""
+        """Return the requirement on this wheel. With `any_minor`, NVIDIA's are bound only to their major version."""
         if self.floor is None:
             return self.project
         major, minor = self.floor.major, self.floor.minor
@@ -53,7 +53,7 @@ class Supplier:
 def nvidia_suppliers(
     library: CudaLibrary, cuda_major: int, toolchain: LockedEnvironment, ceilings: Mapping[str, Version]
 ) -> Iterator[Supplier]:
-    """Yields NVIDIA's wheel for a library, and then those for the libraries that it loads.
+    """Yield NVIDIA's wheel for a library, and then those for the libraries that it loads.
 
     Each floor is the version in the toolchain, lowered to the library's entry in `ceilings` if it has one.
     """
@@ -67,7 +67,7 @@ def nvidia_suppliers(
 
 
 def floor_ceilings(cuda: CudaRelease | None, linked: Iterable[str]) -> dict[str, Version]:
-    """Returns the highest lower bound that a wheel may put on a library, by name. Only nvJitLink has one.
+    """Return the highest lower bound that a wheel may put on a library, by name. Only nvJitLink has one.
 
     Providers install the newest nvJitLink, though the libraries that load it need only their own toolkit's. Asking for
     more would keep the wheel out of every environment that pins the toolkit, as PyTorch does. There is no limit if
@@ -80,7 +80,7 @@ def floor_ceilings(cuda: CudaRelease | None, linked: Iterable[str]) -> dict[str,
 
 
 def libraries_of_wheels(site_packages: Path) -> dict[str, Supplier]:
-    """Returns the supplier of each shared library that is installed in `site_packages`, by the library's file name."""
+    """Return the supplier of each shared library that is installed in `site_packages`, by the library's file name."""
     suppliers = {}
     for distribution in importlib.metadata.distributions(path=[str(site_packages)]):
         for file in distribution.files or ():

@@ -20,17 +20,17 @@ _PERSONAL = ("USER", "LOGNAME", "USERDOMAIN", "LANG", "LC_*", "TZ", "XDG_*", "PY
 
 
 def declared_variables(settings: BuildSettings) -> dict[str, str]:
-    """Returns the caller's variables that a build gets: SOURCE_DATE_EPOCH and those in `build.pass-env`."""
+    """Return the caller's variables that a build gets: SOURCE_DATE_EPOCH and those in `build.pass-env`."""
     return process.variables_matching(["SOURCE_DATE_EPOCH", *settings.pass_env])
 
 
 def passed_flags(settings: BuildSettings) -> dict[str, str]:
-    """Returns those of the caller's declared variables that may also carry the architectures."""
+    """Return those of the caller's declared variables that may also carry the architectures."""
     return {name: value for name, value in declared_variables(settings).items() if _is_flag_list(name)}
 
 
 def base_variables(settings: BuildSettings, scratch: Path) -> dict[str, str]:
-    """Returns the environment that every build starts from, and creates its home and temporary folders.
+    """Return the environment that every build starts from, and create its home and temporary folders.
 
     It is the same for every user, except for the declared variables and those that give access to the network.
     """
@@ -51,7 +51,7 @@ def base_variables(settings: BuildSettings, scratch: Path) -> dict[str, str]:
 
 
 def version_variables(cell: BuildCell) -> dict[str, str]:
-    """Returns the variable that has setuptools-scm date a version by its commit, and not by SOURCE_DATE_EPOCH.
+    """Return the variable that has setuptools-scm date a version by its commit, and not by SOURCE_DATE_EPOCH.
 
     SOURCE_DATE_EPOCH itself cannot follow the commit: compilers read it, so each commit would lose the cached objects.
     """
@@ -65,7 +65,7 @@ def version_variables(cell: BuildCell) -> dict[str, str]:
 
 
 def cell_placeholders(cell: BuildCell) -> dict[str, str]:
-    """Returns the placeholders that describe a cell, such as `{cuda}`. Each is also a GPUWHEEL_* variable."""
+    """Return the placeholders that describe a cell, such as `{cuda}`. Each is also a GPUWHEEL_* variable."""
     values = {"backend": "cpu", "version": "", "cuda": str(cell.cuda or ""), "architectures": "", "capabilities": ""}
     if cell.code:
         toolkit = cell.code.toolkit
@@ -75,19 +75,19 @@ def cell_placeholders(cell: BuildCell) -> dict[str, str]:
 
 
 def architecture_variables(cell: BuildCell, system: BuildSystem) -> dict[str, str]:
-    """Returns the variables that tell a build system which GPU architectures to compile for."""
+    """Return the variables that tell a build system which GPU architectures to compile for."""
     if not (cell.code and cell.code.reasons):
         return {}
     return VENDORS[cell.code.toolkit.sdk].target_variables(list(cell.code.reasons), system)
 
 
 def platform_variables(cell: BuildCell, *, is_cross: bool) -> dict[str, str]:
-    """Returns the variables that tell a build which platform it is for."""
+    """Return the variables that tell a build which platform it is for."""
     return host_of(cell.platform).platform_variables(wheel_target(cell), cell.python, is_cross=is_cross)
 
 
 def merge_user_variables(env: Mapping[str, str], from_user: Mapping[str, str]) -> dict[str, str]:
-    """Returns `env` with the user's variables set.
+    """Return `env` with the user's variables set.
 
     Flags and search paths are appended to ours, which carry the toolchain and the architectures. Any other value
     replaces ours.
@@ -104,10 +104,10 @@ def merge_user_variables(env: Mapping[str, str], from_user: Mapping[str, str]) -
 
 
 def _is_flag_list(name: str) -> bool:
-    """Returns whether a variable is a list of flags that may carry the architectures."""
+    """Return whether a variable is a list of flags that may carry the architectures."""
     return name == "CMAKE_ARGS" or any(name in vendor.flag_variables for vendor in VENDORS.values())
 
 
 def _is_search_path(name: str) -> bool:
-    """Returns whether a variable is a search path. CUDA_PATH and its like name a single folder."""
+    """Return whether a variable is a search path. CUDA_PATH and its like name a single folder."""
     return name.endswith("PATH") and not any(name in vendor.root_variables for vendor in VENDORS.values())

@@ -42,7 +42,7 @@ class Variants:
 
 
 def make_variants(cell: BuildCell, wheel: Path, out: Path) -> Variants:
-    """Makes the files in `out` from a cell's whole wheel, which stays as it is."""
+    """Make the files in `out` from a cell's whole wheel, which stays as it is."""
     with progress.task(f"{cell.id}: making variants"), scratch_folder() as scratch:
         maker = _VariantMaker(cell, read_contents(wheel), scratch, make_empty(out))
         is_split = cell.settings.wheel.split and bool(maker.architectures)
@@ -72,7 +72,7 @@ def make_variants(cell: BuildCell, wheel: Path, out: Path) -> Variants:
 
 
 def write_index_files(folder: Path) -> None:
-    """Writes the files from which uv learns the properties of the variants in a folder."""
+    """Write the files from which uv learns the properties of the variants in a folder."""
     wheels = []
     for wheel in sorted(folder.glob("*.whl")):
         _, label = variants.split_label(wheel.name)
@@ -116,7 +116,7 @@ class _VariantMaker:
         return sorted(capability for capability in planned if self._statuses.get(capability) == "native")
 
     def make_whole(self) -> list[Path]:
-        """Writes one variant with all of the wheel's code. Writes none if no properties can describe its GPUs."""
+        """Write one variant with all of the wheel's code. Writes none if no properties can describe its GPUs."""
         properties = properties_of(self._contents, self._options, self._capabilities)
         runs_on_a_gpu = any(status != "none" for status in self._statuses.values())
         if runs_on_a_gpu and self.architectures and not properties.names_gpus:
@@ -134,7 +134,7 @@ class _VariantMaker:
         return [self._pack(self._unpack(), words, properties)]
 
     def make_split(self) -> list[Path]:
-        """Writes a variant for each architecture, and one with the PTX for the generations that have none."""
+        """Write a variant for each architecture, and one with the PTX for the generations that have none."""
         files = []
         for own in self.architectures:
             # An installer offers it for the later GPUs of its generation too, so it has to run on those.
@@ -151,13 +151,13 @@ class _VariantMaker:
         return files
 
     def make_null(self) -> Path:
-        """Writes the null variant, which has no device code and is for machines that no other variant fits."""
+        """Write the null variant, which has no device code and is for machines that no other variant fits."""
         tree = self._unpack_slimmed(lambda _: [])
         self._restamp(tree, stamp.Split(), [])
         return self._write(tree, variants.NULL_LABEL, {})
 
     def unserved_gpus(self) -> list[Gpu]:
-        """Returns the promised GPUs for which an installer would take none of the variants that have been made."""
+        """Return the promised GPUs for which an installer would take none of the variants that have been made."""
         unserved = []
         for gpu in self._cell.gpus:
             if gpu.vendor != "nvidia":
@@ -167,7 +167,7 @@ class _VariantMaker:
         return unserved
 
     def _make_slim_variant(self, name: str, offered_for: Sequence[int], runs_on: Sequence[int]) -> list[Path]:
-        """Writes a variant with only the code for the capabilities in `runs_on`, to be installed on `offered_for`.
+        """Write a variant with only the code for the capabilities in `runs_on`, to be installed on `offered_for`.
 
         The result is empty if no properties can describe those GPUs.
         """
@@ -182,7 +182,7 @@ class _VariantMaker:
         return [self._pack(tree, [name], properties)]
 
     def _gpus_served_best(self, properties: NvidiaProperties) -> list[Gpu]:
-        """Returns the promised GPUs that a variant admits, except those that a later architecture's variant suits."""
+        """Return the promised GPUs that a variant admits, except those that a later architecture's variant suits."""
         newest = max(properties.real, default=self._capabilities[-1])
         later = [architecture for architecture in self.architectures if architecture > newest]
 
@@ -198,7 +198,7 @@ class _VariantMaker:
         return WheelTree.unpack(self._contents.path, self._scratch / "wheel")
 
     def _unpack_slimmed(self, choose: Chooser) -> WheelTree:
-        """Unpacks the wheel, and removes from its binaries the device code that `choose` does not select."""
+        """Unpack the wheel, and remove from its binaries the device code that `choose` does not select."""
         tree = self._unpack()
         for binary in self._contents.binaries:
             if binary.host and binary.containers and not binary.is_nvidia_library and binary.format in ("elf", "pe"):
@@ -206,7 +206,7 @@ class _VariantMaker:
         return tree
 
     def _restamp(self, tree: WheelTree, split: stamp.Split, gpus: Iterable[Gpu]) -> None:
-        """Rewrites the wheel's stamp so that it promises only `gpus`, the ones that this variant is for."""
+        """Rewrite the wheel's stamp so that it promises only `gpus`, the ones that this variant is for."""
         whole = stamp.read_stamp(self._contents.path)
         assert whole is not None
         names = {gpu.name for gpu in gpus}
@@ -216,7 +216,7 @@ class _VariantMaker:
         (tree.dist_info / stamp.FILE_NAME).write_bytes(structs.replace(whole, gpus=promise, split=split).encode())
 
     def _pack(self, tree: WheelTree, words: Sequence[str], properties: NvidiaProperties) -> Path:
-        """Writes a variant whose label names the toolkit, the framework, and then `words`."""
+        """Write a variant whose label names the toolkit, the framework, and then `words`."""
         cell = self._cell
         versions = [code.toolkit.version for code in cell.shipped_code if code.toolkit.cuda]
         label_parts = [VENDORS["cuda"].local_label(version) for version in versions]
@@ -228,7 +228,7 @@ class _VariantMaker:
         return self._write(tree, "_".join(label_parts), properties.as_properties())
 
     def _write(self, tree: WheelTree, label: str, properties: variants.Properties) -> Path:
-        """Packs a tree into `out` as the variant with the given label and properties, and returns the file."""
+        """Pack a tree into `out` as the variant with the given label and properties, and return the file."""
         (tree.dist_info / variants.FILE_NAME).write_bytes(variants.encode({label: properties}))
         packed = tree.pack(self._scratch / "packed")
         return Path(shutil.move(packed, self._out / variants.with_label(packed.name, label)))

@@ -47,7 +47,7 @@ class BuiltWheel:
 def make_wheel(
     workspace: Workspace, libraries: Sequence[BuiltLibraries], pythons: tuple[str, ...], out: Path
 ) -> BuiltWheel:
-    """Runs the backend, adds the `libraries`, repairs the wheel, declares what it needs, and packs it into `out`."""
+    """Run the backend, add the `libraries`, repair the wheel, declare what it needs, and pack it into `out`."""
     cell = workspace.cell
     with progress.task(f"{cell.id}: building"):
         tree = WheelTree.unpack(run_backend(workspace), workspace.scratch / "wheel")
@@ -82,7 +82,7 @@ def make_wheel(
 
 
 def _release_built_against(workspace: Workspace) -> FrameworkRelease | None:
-    """Returns the framework release whose headers the wheel was built with, or None.
+    """Return the framework release whose headers the wheel was built with, or None.
 
     Where the table names none, the installed release counts if the framework is header-only or its stable ABI is used.
     For any other framework, the repair finds the requirement from the libraries that are linked.
@@ -103,7 +103,7 @@ def _release_built_against(workspace: Workspace) -> FrameworkRelease | None:
 
 
 def make_merged_wheel(cell: BuildCell, parts: Sequence[Path], config: Config, out: Path) -> None:
-    """Merges the wheels of a cell's parts into one in `out`. The files beside it are those of the newest part."""
+    """Merge the wheels of a cell's parts into one in `out`. The files beside it are those of the newest part."""
     with progress.task(f"{cell.id}: merging"), tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         _stamp_and_pack(merge_parts(cell, parts, Path(scratch)), cell, named_pythons(config), out)
     if (extras := parts[-1].with_name(cell.parts[-1].id)).is_dir():
@@ -111,21 +111,21 @@ def make_merged_wheel(cell: BuildCell, parts: Sequence[Path], config: Config, ou
 
 
 def named_pythons(config: Config) -> tuple[str, ...]:
-    """Returns the Pythons that the table names, which a wheel records."""
+    """Return the Pythons that the table names, which a wheel records."""
     if not config.table.python:
         return ()
     return tuple(map(str, config.pythons))
 
 
 def _stamp_and_pack(tree: WheelTree, cell: BuildCell, pythons: tuple[str, ...], out: Path) -> Path:
-    """Gives a wheel its final name and its stamp, packs it into `out`, and returns the file."""
+    """Give a wheel its final name and its stamp, pack it into `out`, and return the file."""
     mark_variant(tree, cell)
     (tree.dist_info / stamp.FILE_NAME).write_bytes(stamp.Stamp.of(cell, pythons).encode())
     return tree.pack(out)
 
 
 def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
-    """Runs `build.extra-command` with the wheel installed, and copies the `build.extra-files` into `out`."""
+    """Run `build.extra-command` with the wheel installed, and copy the `build.extra-files` into `out`."""
     settings = workspace.cell.settings.build
     if settings.extra_command:
         assert workspace.venv is not None
@@ -146,7 +146,7 @@ def make_extras(workspace: Workspace, wheel: Path, out: Path) -> None:
 
 
 def _note_what_may_be_bundled(workspace: Workspace, outputs: Sequence[BuiltBinary]) -> None:
-    """Records the libraries that the repair may bundle as inputs of the build.
+    """Record the libraries that the repair may bundle as inputs of the build.
 
     Those are the ones that the binaries reach through an RPATH, and the ones that they need in turn.
     """
@@ -168,7 +168,7 @@ def _note_what_may_be_bundled(workspace: Workspace, outputs: Sequence[BuiltBinar
 
 
 def _check_pure(tree: WheelTree) -> None:
-    """Refuses a wheel that was planned as pure Python, but that its backend tagged for an ABI or a platform."""
+    """Refuse a wheel that was planned as pure Python, but that its backend tagged for an ABI or a platform."""
     if tied := [tag for tag in tree.fields("WHEEL", "Tag") if not tag.endswith("-none-any")]:
         raise GpuwheelError(
             f"it was planned as a pure wheel, but its backend tagged it {tied[0]}",
@@ -177,7 +177,7 @@ def _check_pure(tree: WheelTree) -> None:
 
 
 def tag_for_python(tree: WheelTree, cell: BuildCell) -> None:
-    """Retags a wheel for the cell's Python if it has modules for one Python but is tagged for all.
+    """Retag a wheel for the cell's Python if it has modules for one Python but is tagged for all.
 
     A backend that only packs files tags its wheel for every Python, whatever modules are among them.
     """
@@ -187,7 +187,7 @@ def tag_for_python(tree: WheelTree, cell: BuildCell) -> None:
 
 
 def mark_variant(tree: WheelTree, cell: BuildCell) -> None:
-    """Adds the toolkit's suffix to the wheel's name or version, and to the requirements on renamed packages."""
+    """Add the toolkit's suffix to the wheel's name or version, and to the requirements on renamed packages."""
     (name,) = tree.fields("METADATA", "Name")
     (version,) = tree.fields("METADATA", "Version")
     variant = cell.variant
@@ -215,7 +215,7 @@ def mark_variant(tree: WheelTree, cell: BuildCell) -> None:
 
 
 def _rename_requirements(tree: WheelTree, suffixes: dict[str, str]) -> None:
-    """Appends a suffix to the name in each requirement whose project is a key of `suffixes`."""
+    """Append a suffix to the name in each requirement whose project is a key of `suffixes`."""
     requirements = []
     for line in tree.fields("METADATA", "Requires-Dist"):
         project = name_in(line)

@@ -97,7 +97,7 @@ class Workspace:
         return layout.runtime_folder(self.recipe, self.toolchain.prefix)
 
     def install(self, requirements: Sequence[str]) -> None:
-        """Installs build requirements into the build's environment, with the repository's own wheels where they fit."""
+        """Install build requirements into the build's environment, with the repository's own wheels where they fit."""
         assert self.venv is not None
         wanted = self.attempt.siblings.in_place_of(requirements)
         # uv would take its own earlier copy of a local wheel that has been built again. Offline, it refuses --refresh.
@@ -114,7 +114,7 @@ class Workspace:
                 self.requirements.append(requirement)
 
     def _note_local_distributions(self, wanted: Sequence[str | Path]) -> list[str]:
-        """Records the requirements that come from a folder as inputs of the build, and returns their names."""
+        """Record the requirements that come from a folder as inputs of the build, and return their names."""
         assert self.venv is not None
         if not wanted:
             return []
@@ -135,20 +135,20 @@ class Workspace:
         return self.attempt.session
 
     def run(self, command: process.Command) -> None:
-        """Runs a command of the build. One that is started in any other way is hidden from the cache."""
+        """Run a command of the build. One that is started in any other way is hidden from the cache."""
         self.session.run(command, env=self.env, cwd=self.project, log=self.log)
 
     def run_script(self, script: str) -> None:
-        """Runs a shell script from the table, with its placeholders filled in."""
+        """Run a shell script from the table, with its placeholders filled in."""
         self.run(this_host().shell(script, self.placeholders))
 
     def fill(self, text: str) -> str:
-        """Returns a text with placeholders such as `{project}` filled in."""
+        """Return a text with placeholders such as `{project}` filled in."""
         return process.fill(text, self.placeholders)
 
 
 def prepare(attempt: BuildAttempt, project: Path) -> Workspace:
-    """Returns a workspace that is ready to build: its toolchain and requirements installed, and `build.before` run.
+    """Return a workspace that is ready to build: its toolchain and requirements installed, and `build.before` run.
 
     `project` is the package's folder in a copy of the sources, below the attempt's scratch folder.
     """
@@ -167,7 +167,7 @@ def prepare(attempt: BuildAttempt, project: Path) -> Workspace:
 
 
 def _create_workspace(attempt: BuildAttempt, project: Path) -> Workspace:
-    """Installs a cell's toolchain, creates its virtual environment, and works out the variables of its commands."""
+    """Install a cell's toolchain, create its virtual environment, and work out the variables of its commands."""
     cell, scratch, environments = attempt.cell, attempt.scratch, attempt.environments
     env = variables.base_variables(cell.settings.build, scratch) | variables.version_variables(cell)
 
@@ -197,7 +197,7 @@ def _create_workspace(attempt: BuildAttempt, project: Path) -> Workspace:
 
 
 def _create_venv(attempt: BuildAttempt, recipes: Sequence[Recipe]) -> VirtualEnv | None:
-    """Creates the virtual environment of a build. A library without build requirements gets none."""
+    """Create the virtual environment of a build. A library without build requirements gets none."""
     if len(recipes) == 1:  # It has only a toolchain.
         return None
     if recipes:
@@ -210,7 +210,7 @@ def _create_venv(attempt: BuildAttempt, recipes: Sequence[Recipe]) -> VirtualEnv
 def _with_build_variables(
     env: dict[str, str], attempt: BuildAttempt, system: BuildSystem, placeholders: dict[str, str]
 ) -> dict[str, str]:
-    """Returns `env` with the variables for build tools, the architectures, the number of jobs, and `build.env`."""
+    """Return `env` with the variables for build tools, the architectures, the number of jobs, and `build.env`."""
     cell = attempt.cell
     settings = cell.settings.build
     env = env | {
@@ -231,7 +231,7 @@ def _with_build_variables(
 
 
 def _build_system(cell: BuildCell, of_backend: BuildSystem) -> BuildSystem:
-    """Returns the build system that compiles a cell: that of the library's command, or else the backend's."""
+    """Return the build system that compiles a cell: that of the library's command, or else the backend's."""
     library = cell.settings.library
     if cell.kind != "library" or library is None:
         return of_backend

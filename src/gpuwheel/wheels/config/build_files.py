@@ -40,7 +40,7 @@ class BuildFiles:
 
     @classmethod
     def of(cls, root: Path) -> "BuildFiles":
-        """Finds the build scripts and the code of the project in `root`."""
+        """Find the build scripts and the code of the project in `root`."""
         files = [file for file in project_files(root) if (root / file).is_file()]
         document = read_pyproject(root)
         scripts = {file: _without_comments(text_of(root / file)) for file in _python_scripts(root, document)}
@@ -63,32 +63,32 @@ class BuildFiles:
         return cls(root, scripts, tuple(file for file in code if excluded.isdisjoint(file.parents)))
 
     def own_scripts(self, ending: str) -> str:
-        """Returns the joined text of the scripts whose names end with `ending`, except vendored ones."""
+        """Return the joined text of the scripts whose names end with `ending`, except vendored ones."""
         return "\n".join(text for file, text in self.scripts.items() if is_own(file) and file.name.endswith(ending))
 
 
 def is_own(file: Path) -> bool:
-    """Says whether a file is the project's own, and not part of a vendored library."""
+    """Say whether a file is the project's own, and not part of a vendored library."""
     return not any(map(_VENDORED.fullmatch, file.parts[:-1]))
 
 
 def is_built(folder: Path) -> bool:
-    """Says whether a folder may hold shipped code: its path does not suggest tests, examples or vendored code."""
+    """Say whether a folder may hold shipped code: its path does not suggest tests, examples or vendored code."""
     return not any(_NOT_BUILT.fullmatch(part) or _VENDORED.fullmatch(part) for part in folder.parts)
 
 
 def plain_name(file: Path) -> str:
-    """Returns the name of a file, or of the file that a template stands for."""
+    """Return the name of a file, or of the file that a template stands for."""
     return _TEMPLATE_SUFFIX.sub("", file.name)
 
 
 def text_of(file: Path) -> str:
-    """Returns a file's text, or "" if there is no such file. Bytes that are not UTF-8 are replaced."""
+    """Return a file's text, or "" if there is no such file. Bytes that are not UTF-8 are replaced."""
     return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
 
 
 def imports_in(file: Path, *, only_certain: bool = False) -> list[str]:
-    """Returns the modules that a Python file imports. With `only_certain`, only its unconditional top-level imports."""
+    """Return the modules that a Python file imports. With `only_certain`, only its unconditional top-level imports."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Old scripts are full of invalid escapes.
             tree = ast.parse(text_of(file))
@@ -107,7 +107,7 @@ def imports_in(file: Path, *, only_certain: bool = False) -> list[str]:
 
 
 def _folders_outside_build(files: Sequence[Path]) -> set[Path]:
-    """Returns the folders that a build usually ignores: those of tests, examples and nested projects."""
+    """Return the folders that a build usually ignores: those of tests, examples and nested projects."""
     nested_projects = {file.parent for file in files if file.name in ("setup.py", "pyproject.toml")} - {Path()}
     folders: set[Path] = set()
     for file in files:
@@ -116,7 +116,7 @@ def _folders_outside_build(files: Sequence[Path]) -> set[Path]:
 
 
 def _python_scripts(root: Path, document: object) -> list[Path]:
-    """Returns a build's Python files: hooks such as setup.py, an in-tree backend, and local modules they import."""
+    """Return a build's Python files: hooks such as setup.py, an in-tree backend, and local modules they import."""
     backend = str(value_at(document, "build-system", "build-backend")).partition(":")[0]
     backend_path = value_at(document, "build-system", "backend-path")
     backend_folders = []
@@ -132,7 +132,7 @@ def _python_scripts(root: Path, document: object) -> list[Path]:
 
 
 def _files_of_module(root: Path, folders: Sequence[Path], module: str) -> Iterator[Path]:
-    """Yields the files in `folders` that an import of `module` could load."""
+    """Yield the files in `folders` that an import of `module` could load."""
     path = module.replace(".", "/")
     for folder in folders:
         for name in (f"{path}.py", f"{path}/__init__.py"):
@@ -141,7 +141,7 @@ def _files_of_module(root: Path, folders: Sequence[Path], module: str) -> Iterat
 
 
 def _is_named(folder: str, scripts: str) -> bool:
-    """Says whether the text of the build scripts refers to a folder of this name."""
+    """Say whether the text of the build scripts refers to a folder of this name."""
     name = re.escape(folder)
     if _NOT_BUILT.fullmatch(folder):  # Scripts have such words for other reasons too, as in exclude=["tests"].
         return bool(

@@ -38,7 +38,7 @@ _SUPPLIERS |= {rf"{name}([/.].*)?": (name,) for name in _NAMESAKES.split()}
 
 
 def packages_supplying(name: str) -> tuple[str, ...]:
-    """Returns the conda-forge packages known to supply a header, library, program or CMake or pkg-config package."""
+    """Return the conda-forge packages known to supply a header, library, program or CMake or pkg-config package."""
     for pattern, packages in _SUPPLIERS.items():
         if re.fullmatch(pattern, name.lower()):
             return packages

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Parses a TOML file. Raises InputError, with the offending line, if it is not valid."""
+    """Parse a TOML file. Raises InputError, with the offending line, if it is not valid."""
     text = _text_of(path)
     try:
         # Floats stay as written, so that a bare 3.10 is not taken for 3.1.
@@ -36,7 +36,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _text_of(path: Path) -> str:
-    """Returns the text of a TOML file. Raises InputError if it is unreadable, too large or not UTF-8."""
+    """Return the text of a TOML file. Raises InputError if it is unreadable, too large or not UTF-8."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             text = file.read(limits.TOML_BYTES + 1)
@@ -54,7 +54,7 @@ def _text_of(path: Path) -> str:
 
 
 def _syntax_remedy(line: str, column: int) -> str:
-    """Returns advice for a syntax error. The parser says only where it stopped, so this guesses the cause."""
+    """Return advice for a syntax error. The parser says only where it stopped, so this guesses the cause."""
     character = line[column : column + 1]
     if not character.isascii():
         return f"Replace the {unicodedata.name(character, 'odd character').lower()} in that line with plain ASCII."
@@ -67,7 +67,7 @@ def _syntax_remedy(line: str, column: int) -> str:
 
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Sets `where` on any InputError that the block raises without a location."""
+    """Set `where` on any InputError that the block raises without a location."""
     try:
         yield
     except InputError as error:
@@ -76,7 +76,7 @@ def located(where: str) -> Iterator[None]:
 
 
 def normalise(value: Any, schema: type, where: str) -> Any:
-    """Returns a TOML value in the form that `schema` expects, and rejects unknown keys and wrong types.
+    """Return a TOML value in the form that `schema` expects, and reject unknown keys and wrong types.
 
     A bare number is accepted for text, and a single item for a list.
     """
@@ -84,7 +84,7 @@ def normalise(value: Any, schema: type, where: str) -> Any:
 
 
 def convert(value: Any, schema: type[T], where: str) -> T:
-    """Builds the schema's types from normalised values."""
+    """Build the schema's types from normalised values."""
     try:
         return msgspec.convert(value, schema)
     except msgspec.ValidationError as error:
@@ -98,7 +98,7 @@ def convert(value: Any, schema: type[T], where: str) -> T:
 
 
 def _normalise(value: Any, kind: types.Type, where: str) -> Any:
-    """Normalises a value of any type of the schema, and the values inside it."""
+    """Normalise a value of any type of the schema, and the values inside it."""
     match kind:
         case types.UnionType(types=members):
             options = [member for member in members if not isinstance(member, types.NoneType)]
@@ -121,7 +121,7 @@ def _normalise(value: Any, kind: types.Type, where: str) -> Any:
 
 
 def _normalise_scalar(value: Any, kind: types.Type, where: str) -> Any:
-    """Checks and normalises a value that is neither a table nor a list."""
+    """Check and normalise a value that is neither a table nor a list."""
     match kind:
         case types.DateType():
             _expect(bool(re.fullmatch(r"\d{4}-\d\d-\d\d", str(value))), value, "a date", '"2025-03-01"', where)
@@ -141,7 +141,7 @@ def _normalise_scalar(value: Any, kind: types.Type, where: str) -> Any:
 
 
 def _normalise_table(value: Any, fields: dict[str, types.Type], where: str) -> dict[str, Any]:
-    """Normalises a table with fixed keys, and rejects any key that is not in `fields`."""
+    """Normalise a table with fixed keys, and reject any key that is not in `fields`."""
     _expect(isinstance(value, dict), value, "a table", f"{{ {next(iter(fields))} = ... }}", where)
     for key in value:
         if key not in fields:
@@ -151,6 +151,6 @@ def _normalise_table(value: Any, fields: dict[str, types.Type], where: str) -> d
 
 
 def _expect(is_valid: bool, value: Any, wanted: str, example: str, where: str) -> None:
-    """Raises an InputError that says what was expected, unless `is_valid` is true."""
+    """Raise an InputError that says what was expected, unless `is_valid` is true."""
     if not is_valid:
         raise InputError(f"expected {wanted}, not {value!r}", where=where, remedy=f"For example: {example}.")

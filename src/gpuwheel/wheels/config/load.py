@@ -46,14 +46,14 @@ class Config:
         return self.file.with_name("gpuwheel.lock")
 
     def package_named(self, name: str | None) -> Package | None:
-        """Returns the package with this `[project]` name, or None."""
+        """Return the package with this `[project]` name, or None."""
         for package in self.packages:
             if package.name == name:
                 return package
         return None
 
     def with_run_needs(self, labels: Iterable[str]) -> list[str]:
-        """Returns the labels of some packages, and of all that these may need in order to run."""
+        """Return the labels of some packages, and of all that these may need in order to run."""
         run_needs = {package.label: package.run_needs for package in self.packages}
         found = list(labels)
         for label in found:
@@ -61,7 +61,7 @@ class Config:
         return found
 
     def framework_releases(self) -> list[FrameworkRelease]:
-        """Returns the releases of frameworks that the table asks to build against."""
+        """Return the releases of frameworks that the table asks to build against."""
         releases = []
         for name, framework in FRAMEWORKS.items():
             for version in self.table.versions(name):
@@ -69,15 +69,15 @@ class Config:
         return releases
 
     def gpu(self, name: str) -> Gpu:
-        """Returns the GPU of this name, from gpuwheel's catalogue or the table's own."""
+        """Return the GPU of this name, from gpuwheel's catalogue or the table's own."""
         return find_gpu(name, self.table.catalogue)
 
     def where(self, key: str = "") -> str:
-        """Returns the location of a key, for error messages."""
+        """Return the location of a key, for error messages."""
         return _where(self.file, key)
 
     def settings_for(self, *cell_ids: str) -> Settings:
-        """Returns the table's settings, changed by each override that selects any of the ids, in their order."""
+        """Return the table's settings, changed by each override that selects any of the ids, in their order."""
         values = self.values
         for override in self.values.get("overrides", ()):
             if any(_matches_any(cell_id, override["select"]) for cell_id in cell_ids):
@@ -85,16 +85,16 @@ class Config:
         return convert(values, Settings, self.where())
 
     def skips(self, cell_id: str) -> bool:
-        """Says whether a glob in `skip` matches a cell's id."""
+        """Say whether a glob in `skip` matches a cell's id."""
         return _matches_any(cell_id, self.table.skip)
 
     def gpus(self, settings: Settings) -> tuple[Gpu, ...]:
-        """Returns the GPUs that `settings` promises, without repeats."""
+        """Return the GPUs that `settings` promises, without repeats."""
         return tuple(dict.fromkeys(map(self.gpu, settings.gpus)))
 
 
 def load_config(project: Path, file: Path | None = None) -> Config:
-    """Reads `[tool.gpuwheel]` from `file`, by default the project's pyproject.toml.
+    """Read `[tool.gpuwheel]` from `file`, by default the project's pyproject.toml.
 
     Every mistake that shows in the table alone is refused here, so the stages do not check its values again.
     """
@@ -110,7 +110,7 @@ def load_config(project: Path, file: Path | None = None) -> Config:
 
 
 def load_config_if_any(project: Path, file: Path | None = None) -> Config | None:
-    """Loads the table like `load_config`, but returns None if the project's pyproject.toml has none."""
+    """Load the table like `load_config`, but return None if the project's pyproject.toml has none."""
     default = project / "pyproject.toml"
     if file in (None, default):
         has_table = default.is_file() and _table_in(read_toml(default)) is not None
@@ -128,7 +128,7 @@ def _table_in(document: dict[str, Any]) -> Any:
 
 
 def _misspelt_table(document: dict[str, Any]) -> str | None:
-    """Returns the name of a table that was probably meant to be `tool.gpuwheel`, or None."""
+    """Return the name of a table that was probably meant to be `tool.gpuwheel`, or None."""
     names = list(document)
     for outer, table in document.items():
         if isinstance(table, dict):
@@ -141,7 +141,7 @@ def _misspelt_table(document: dict[str, Any]) -> str | None:
 
 
 def _parse(project: Path, file: Path, written: Any) -> Config:
-    """Checks the table as it was written, and turns it into a Config."""
+    """Check the table as it was written, and turn it into a Config."""
     values = normalise(written, Table, _where(file))
     base = {key: value for key, value in values.items() if key != "overrides"}
     table = convert(base, Table, _where(file))
@@ -178,7 +178,7 @@ def _parse(project: Path, file: Path, written: Any) -> Config:
 
 
 def _check_override(override: dict[str, Any], base: dict[str, Any], table: Table, where: str) -> None:
-    """Checks that an override selects cells, and that the settings are still valid with it applied."""
+    """Check that an override selects cells, and that the settings are still valid with it applied."""
     if not override.get("select"):
         raise InputError("selects no cells", where=where, remedy='Add a glob, such as select = "*cuda12*".')
     if "library" in override and table.library is None and not table.packages:
@@ -191,7 +191,7 @@ def _check_override(override: dict[str, Any], base: dict[str, Any], table: Table
 
 
 def _parse_toolkits(table: Table, file: Path) -> tuple[Toolkit, ...]:
-    """Returns the toolkits that the table lists, of every SDK."""
+    """Return the toolkits that the table lists, of every SDK."""
     toolkits: list[Toolkit] = []
     for sdk in SDKS:
         toolkits += parse_each(table.versions(sdk), partial(Toolkit.parse, sdk), _where(file, sdk))
@@ -199,7 +199,7 @@ def _parse_toolkits(table: Table, file: Path) -> tuple[Toolkit, ...]:
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Returns `base` with `changes` applied. Tables merge key by key; anything else, lists included, is replaced."""
+    """Return `base` with `changes` applied. Tables merge key by key; anything else, lists included, is replaced."""
     merged = dict(base)
     for key, value in changes.items():
         if isinstance(value, dict):
@@ -210,7 +210,7 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _where(file: Path, key: str = "") -> str:
-    """Returns the location of the table, or of one of its keys, for error messages."""
+    """Return the location of the table, or of one of its keys, for error messages."""
     if key:
         return f"{file}: tool.gpuwheel.{key}"
     return f"{file}: tool.gpuwheel"

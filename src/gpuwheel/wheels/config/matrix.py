@@ -37,7 +37,7 @@ class MatrixTable:
 
     @classmethod
     def read(cls, config: "Config") -> "MatrixTable":
-        """Reads the matrix, and raises InputError for every mistake that shows without planning the tests."""
+        """Read the matrix, and raise InputError for every mistake that shows without planning the tests."""
         written = config.table.test_matrix
         if written.select == "rows" and not written.rows:
             where = config.where("test-matrix.select")
@@ -64,7 +64,7 @@ class _ValueParser:
         self._parsers = _parsers_by_axis(config)
 
     def parse_axes(self, axes: Mapping[str, Sequence[object]], prefix: str) -> Axes:
-        """Returns the distinct values of each axis that has any. `prefix` starts the axis's key in error messages."""
+        """Return the distinct values of each axis that has any. `prefix` starts the axis's key in error messages."""
         parsed = {}
         for axis, values in axes.items():
             if values:
@@ -73,14 +73,14 @@ class _ValueParser:
         return parsed
 
     def parse_rows(self, rows: Sequence[Mapping[str, str]], key: str) -> list[dict[str, str]]:
-        """Returns the rows that are listed under `key`, with canonical values."""
+        """Return the rows that are listed under `key`, with canonical values."""
         parsed = []
         for index, row in enumerate(rows):
             parsed.append({axis: self._parse(axis, value, f"{key}[{index}]") for axis, value in row.items()})
         return parsed
 
     def _parse(self, axis: str, value: object, key: str) -> str:
-        """Returns the canonical spelling of one value. An error names `key` as its location."""
+        """Return the canonical spelling of one value. An error names `key` as its location."""
         with located(self._config.where(f"test-matrix.{key}")):
             if axis not in self._parsers:
                 remedy = suggest(axis, self._parsers, otherwise=f"The axes are {', '.join(self._parsers)}.")
@@ -89,7 +89,7 @@ class _ValueParser:
 
 
 def _parsers_by_axis(config: "Config") -> dict[str, Callable[[str], object]]:
-    """Returns the function that parses each axis's values. Refuses a custom axis that is empty or misnamed."""
+    """Return the function that parses each axis's values. Refuses a custom axis that is empty or misnamed."""
     parsers: dict[str, Callable[[str], object]] = {
         "platform": find_platform,
         "python": Python.parse,
@@ -115,7 +115,7 @@ def _parsers_by_axis(config: "Config") -> dict[str, Callable[[str], object]]:
 
 
 def _selection_method(written: MatrixSettings) -> str:
-    """Returns the effective value of `select`. With `gpu = []`, only the listed rows can run."""
+    """Return the effective value of `select`. With `gpu = []`, only the listed rows can run."""
     if written.gpu == ():
         return "rows"
     if written.select:
@@ -124,7 +124,7 @@ def _selection_method(written: MatrixSettings) -> str:
 
 
 def names_framework_releases(config: "Config") -> bool:
-    """Says whether the table lists releases of a framework anywhere, so that tests may have one as an axis."""
+    """Say whether the table lists releases of a framework anywhere, so that tests may have one as an axis."""
     matrix = MatrixTable.read(config)
     in_rows: set[str] = set()
     for row in matrix.rows:

@@ -32,7 +32,7 @@ class DeclaredDependencies:
 
 
 def read_needs(folder: Path, document: Mapping[str, Any]) -> DeclaredDependencies:
-    """Returns the projects that the package in `folder` may require. `document` is its pyproject.toml."""
+    """Return the projects that the package in `folder` may require. `document` is its pyproject.toml."""
     setup = _python_source(folder / "setup.py")
     in_setup = set(map(name_in, _QUOTED_NAME.findall(setup)))
 
@@ -64,7 +64,7 @@ def read_needs(folder: Path, document: Mapping[str, Any]) -> DeclaredDependencie
 
 
 def order_by_needs(labels: Sequence[str], edges: Iterable[tuple[str, str]]) -> list[str]:
-    """Sorts labels so that each comes after those that it needs.
+    """Sort labels so that each comes after those that it needs.
 
     Each edge is a label and one that it needs. An edge that would close a cycle with earlier ones is ignored.
     """
@@ -79,14 +79,14 @@ def order_by_needs(labels: Sequence[str], edges: Iterable[tuple[str, str]]) -> l
 
 
 def _names_in(requirements: object) -> set[str]:
-    """Returns the project names in a TOML list of requirements. Any other value has none."""
+    """Return the project names in a TOML list of requirements. Any other value has none."""
     if not isinstance(requirements, list):
         return set()
     return {name_in(item) for item in requirements if isinstance(item, str)}
 
 
 def _backend_sources(folder: Path, document: Mapping[str, Any]) -> Iterator[str]:
-    """Yields the source of a build backend that lies in the package's own folder."""
+    """Yield the source of a build backend that lies in the package's own folder."""
     module = str(value_at(document, "build-system", "build-backend") or "").partition(":")[0].partition(".")[0]
     paths = value_at(document, "build-system", "backend-path")
     if not module or not isinstance(paths, list):
@@ -98,5 +98,5 @@ def _backend_sources(folder: Path, document: Mapping[str, Any]) -> Iterator[str]
 
 
 def _python_source(file: Path) -> str:
-    """Returns the text of a Python file without its comment lines."""
+    """Return the text of a Python file without its comment lines."""
     return re.sub(r"(?m)^\s*#.*", "", text_of(file))

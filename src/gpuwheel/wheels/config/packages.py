@@ -36,7 +36,7 @@ class Package:
     """The labels of the packages that it, its extras or its tests may require."""
 
     def has_compiled_code(self) -> bool:
-        """Says whether the package has compiled sources or a native build script, outside its tests and docs."""
+        """Say whether the package has compiled sources or a native build script, outside its tests and docs."""
         for path in project_files(self.folder):
             if path.parts[0] in _NOT_SHIPPED:
                 continue
@@ -45,12 +45,12 @@ class Package:
         return False
 
     def id_of(self, kind: str, *axes: object) -> str:
-        """Returns the id of one of this package's cells, such as `wheel-core-linux-x86_64`."""
+        """Return the id of one of this package's cells, such as `wheel-core-linux-x86_64`."""
         return "-".join(str(part) for part in (kind, self.label, *axes) if part)
 
 
 def read_packages(project: Path, folders: Sequence[str]) -> tuple[Package, ...]:
-    """Returns the packages, each after those that it needs."""
+    """Return the packages, each after those that it needs."""
     if not folders:
         return (_package("", project, read_pyproject(project)),)
     found: dict[str, Package] = {}
@@ -72,7 +72,7 @@ def read_packages(project: Path, folders: Sequence[str]) -> tuple[Package, ...]:
 
 
 def _package(label: str, folder: Path, document: dict[str, Any]) -> Package:
-    """Returns the package that a parsed pyproject.toml describes, without its dependencies."""
+    """Return the package that a parsed pyproject.toml describes, without its dependencies."""
     name = value_at(document, "project", "name")
     tools = value_at(document, "tool")
     stable = value_at(tools, "scikit-build", "wheel", "py-api") or value_at(tools, "meson-python", "limited-api")
@@ -80,11 +80,11 @@ def _package(label: str, folder: Path, document: dict[str, Any]) -> Package:
 
 
 def _with_needs(packages: Mapping[str, Package], needs: Mapping[str, DeclaredDependencies]) -> tuple[Package, ...]:
-    """Returns the packages in the order in which they build, each with the labels of those that it may need."""
+    """Return the packages in the order in which they build, each with the labels of those that it may need."""
     labels_by_name = {normalised(package.name or ""): label for label, package in packages.items()}
 
     def edges(names_of: Callable[[DeclaredDependencies], set[str]]) -> list[tuple[str, str]]:
-        """Returns a pair of labels for each dependency of one kind: the package, and the one that it needs."""
+        """Return a pair of labels for each dependency of one kind: the package, and the one that it needs."""
         pairs = []
         for label in packages:
             for name, other in labels_by_name.items():
@@ -116,12 +116,12 @@ def _with_needs(packages: Mapping[str, Package], needs: Mapping[str, DeclaredDep
 
 
 def _needed_by(label: str, edges: Sequence[tuple[str, str]]) -> tuple[str, ...]:
-    """Returns the labels that the edges from `label` lead to, without repeats."""
+    """Return the labels that the edges from `label` lead to, without repeats."""
     return tuple(dict.fromkeys(needed for dependent, needed in edges if dependent == label))
 
 
 def _check_can_be_built(edges: Sequence[tuple[str, str]]) -> None:
-    """Refuses a cycle of build requirements. Packages may need each other only at run time."""
+    """Refuse a cycle of build requirements. Packages may need each other only at run time."""
     graph: TopologicalSorter[str] = TopologicalSorter()
     for label, needed in edges:
         graph.add(label, needed)

@@ -10,7 +10,7 @@ STEP_LISTS = ("first", "before", "after")
 
 
 def is_whole_job(job: Mapping[str, Any]) -> bool:
-    """Says whether an entry of `workflow.jobs` is a job of the project's own, not an addition to a generated one."""
+    """Say whether an entry of `workflow.jobs` is a job of the project's own, not an addition to a generated one."""
     return "steps" in job or "uses" in job
 
 
@@ -83,6 +83,6 @@ class WorkflowSettings(ConfigSection, frozen=True):
     """Adds [steps and keys](pipeline.md#steps-and-jobs-of-your-own) to generated jobs, or whole jobs, by id."""
 
     def counts_as_pull_request(self, branch: str) -> bool:
-        """Says whether a branch is one of `pull_request_branches`. Case is ignored, as in a workflow's expressions."""
+        """Say whether a branch is one of `pull_request_branches`. Case is ignored, as in a workflow's expressions."""
         prefixes = tuple(pattern.removesuffix("*").lower() for pattern in self.pull_request_branches)
         return branch.lower().startswith(prefixes)

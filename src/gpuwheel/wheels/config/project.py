@@ -31,7 +31,7 @@ class BuildSystemTable:
     requires: tuple[str, ...]
 
     def lists(self, name: str) -> bool:
-        """Says whether the project of this normalised name is among the build requirements."""
+        """Say whether the project of this normalised name is among the build requirements."""
         return name in map(name_in, self.requires)
 
 
@@ -63,7 +63,7 @@ class ProjectFacts:
     files: BuildFiles
 
     def to_json(self) -> dict[str, Any]:
-        """Returns the fields that `gpuwheel init --json` prints for a package."""
+        """Return the fields that `gpuwheel init --json` prints for a package."""
         fields: dict[str, Any] = {
             "backend": self.backend,
             "build_system": self.build_system,
@@ -79,7 +79,7 @@ class ProjectFacts:
 
 
 def inspect_project(root: Path) -> ProjectFacts:
-    """Reads a project's sources and build scripts to find what its build needs."""
+    """Read a project's sources and build scripts to find what its build needs."""
     table = read_build_system(root)
     files = BuildFiles.of(root)
     scripts = "\n".join(files.scripts.values())
@@ -114,7 +114,7 @@ def inspect_project(root: Path) -> ProjectFacts:
 
 
 def _framework_built_against(uses: dict[str, FrameworkRequirement]) -> Framework | None:
-    """Returns the first framework that the project is built against, or None."""
+    """Return the first framework that the project is built against, or None."""
     for name, use in uses.items():
         if use.is_built_against:
             return FRAMEWORKS[name]
@@ -122,7 +122,7 @@ def _framework_built_against(uses: dict[str, FrameworkRequirement]) -> Framework
 
 
 def _cuda_libraries_used(scripts: str, headers: set[str], framework: Framework | None) -> tuple[str, ...]:
-    """Returns the CUDA libraries, besides the runtime, that a project or its framework links or includes."""
+    """Return the CUDA libraries, besides the runtime, that a project or its framework links or includes."""
     libraries = {library_of(f"lib{stem}.so") for stem in _LINKED.findall(scripts)}
     libraries.update(map(library_of_header, headers))
     names = {library.name for library in libraries if library}
@@ -133,7 +133,7 @@ def _cuda_libraries_used(scripts: str, headers: set[str], framework: Framework |
 
 
 def _rocm_libraries_used(scripts: str, headers: set[str]) -> tuple[str, ...]:
-    """Returns the ROCm libraries that a project links or includes."""
+    """Return the ROCm libraries that a project links or includes."""
     # Build scripts mention ROCm's libraries in other ways too, such as in options for tools that translate from CUDA.
     linked = re.findall(r"(?:roc::|hip::|find_package\w*\s*\(\s*|\s-l)(\w+)", scripts)
     names = {name.lower() for name in linked} | {header.partition("/")[0] for header in headers}
@@ -141,7 +141,7 @@ def _rocm_libraries_used(scripts: str, headers: set[str]) -> tuple[str, ...]:
 
 
 def dynamically_linked(scripts: str) -> set[str]:
-    """Returns the names of the CUDA libraries that build scripts link, apart from static ones."""
+    """Return the names of the CUDA libraries that build scripts link, apart from static ones."""
     stems = [match[1] for match in _LINKED.finditer(scripts) if not match[0].endswith("_static")]
     for arguments in re.findall(r"link_libraries\s*\(([^)]*)", scripts, re.IGNORECASE):
         stems += arguments.split()
@@ -156,7 +156,7 @@ def dynamically_linked(scripts: str) -> set[str]:
 
 
 def read_build_system(folder: Path) -> BuildSystemTable:
-    """Reads the `[build-system]` table of the project in `folder`, and fills in the defaults."""
+    """Read the `[build-system]` table of the project in `folder`, and fill in the defaults."""
     section = read_pyproject(folder).get("build-system", {})
     if not isinstance(section, dict) or not isinstance(section.get("requires", []), list):
         raise InputError(
@@ -169,7 +169,7 @@ def read_build_system(folder: Path) -> BuildSystemTable:
 
 
 def check_is_python_project(folder: Path) -> None:
-    """Refuses a folder from which no build backend can make a wheel."""
+    """Refuse a folder from which no build backend can make a wheel."""
     if not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
         raise InputError(
             "has neither pyproject.toml nor setup.py, so no wheel can be built from it",
@@ -179,7 +179,7 @@ def check_is_python_project(folder: Path) -> None:
 
 
 def _use_of(framework: Framework, scripts: str, table: BuildSystemTable, declarations: str) -> FrameworkRequirement:
-    """Returns how a project uses a framework. `declarations` is the text of the files that list its requirements."""
+    """Return how a project uses a framework. `declarations` is the text of the files that list its requirements."""
     pin = re.search(rf"""["']({framework.name} *[=~<>!]=?[\d.*,=~<>! ]+)["']""", declarations)
     return FrameworkRequirement(
         is_built_against=framework.is_used_by(scripts),
@@ -189,7 +189,7 @@ def _use_of(framework: Framework, scripts: str, table: BuildSystemTable, declara
 
 
 def _build_system(table: BuildSystemTable, framework: Framework | None, *, calls_cmake: bool) -> BuildSystem:
-    """Returns the name of the build system that runs nvcc for a project."""
+    """Return the name of the build system that runs nvcc for a project."""
     if table.backend.startswith("mesonpy"):
         return "meson"
     texts = (text.lower().replace("_", "-") for text in (table.backend, *table.requires))

@@ -8,7 +8,7 @@ from gpuwheel.wheels.config.decode import read_toml
 
 
 def read_pyproject(folder: Path) -> dict[str, Any]:
-    """Parses the pyproject.toml in `folder`. A missing file counts as an empty one."""
+    """Parse the pyproject.toml in `folder`. A missing file counts as an empty one."""
     file = folder / "pyproject.toml"
     if not file.is_file():
         return {}
@@ -16,7 +16,7 @@ def read_pyproject(folder: Path) -> dict[str, Any]:
 
 
 def value_at(document: Any, *keys: str) -> Any:
-    """Returns the value at a path of keys in nested tables, or None if there is none."""
+    """Return the value at a path of keys in nested tables, or None if there is none."""
     for key in keys:
         if not isinstance(document, dict):
             return None
@@ -25,10 +25,10 @@ def value_at(document: Any, *keys: str) -> Any:
 
 
 def normalised(name: str) -> str:
-    """Returns a project's name in lower case, with one hyphen for each run of other characters."""
+    """Return a project's name in lower case, with one hyphen for each run of other characters."""
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
 
 
 def name_in(requirement: str) -> str:
-    """Returns the normalised name of the project that a requirement asks for."""
+    """Return the normalised name of the project that a requirement asks for."""
     return normalised(re.split(r"[^\w.-]", requirement.strip())[0])

@@ -13,7 +13,7 @@ from gpuwheel.wheels.config.values import parse_size
 
 
 def check_release(settings: ReleaseSettings, packages: Sequence[Package], prefix: str) -> None:
-    """Refuses invalid release settings. An error's location is `prefix` plus the key, so `--` names an option."""
+    """Refuse invalid release settings. An error's location is `prefix` plus the key, so `--` names an option."""
     checks: list[tuple[str, str | None, Callable[[str], object]]] = [
         ("index", settings.index, _check_index),
         ("check-url", settings.check_url, check_url),
@@ -37,7 +37,7 @@ def check_release(settings: ReleaseSettings, packages: Sequence[Package], prefix
 
 
 def check_url(text: str) -> None:
-    """Refuses anything but a plain http or https URL. Messages never repeat the value, which may hold a password."""
+    """Refuse anything but a plain http or https URL. Messages never repeat the value, which may hold a password."""
     try:
         parts = urlsplit(text)
         is_address = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -53,7 +53,7 @@ def check_url(text: str) -> None:
 
 
 def _check_index(text: str) -> None:
-    """Refuses an index that is neither `pypi` nor an upload URL."""
+    """Refuse an index that is neither `pypi` nor an upload URL."""
     if text == PYPI:
         return
     if "://" not in text:
@@ -73,20 +73,20 @@ def _check_pattern(text: str) -> None:
 
 
 def check_package(name: str, packages: Sequence[Package]) -> None:
-    """Refuses a name that none of the repository's packages has."""
+    """Refuse a name that none of the repository's packages has."""
     names = [normalised(package.name) for package in packages if package.name]
     if normalised(name) not in names:
         raise InputError(f"no package is named {name!r}", remedy=f"The packages are {', '.join(names) or 'unnamed'}.")
 
 
 def check_tag_name(text: str) -> None:
-    """Refuses a name that git does not allow for a tag."""
+    """Refuse a name that git does not allow for a tag."""
     if not text or re.search(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|^[-./]|/\.|[./]$|\.lock$", text):
         raise InputError(f"{text!r} cannot name a tag", remedy="Use letters, digits, dots and hyphens.")
 
 
 def _check_rolling(tag: str, forms: Sequence[str]) -> None:
-    """Refuses a rolling tag that is invalid, or that matches the pattern of a release's tag."""
+    """Refuse a rolling tag that is invalid, or that matches the pattern of a release's tag."""
     check_tag_name(tag)
     if any(version_in(tag, form) for form in forms):
         raise InputError(f"{tag} is the tag of a release, which must never move", remedy='Use a word, like "nightly".')

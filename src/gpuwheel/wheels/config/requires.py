@@ -30,7 +30,7 @@ class RequirementFile:
 
 
 def parse_item(text: str) -> Requirement | OwnExtras | DependencyGroup | RequirementFile:
-    """Parses one item of `requires`. Raises InputError if it has none of the supported forms."""
+    """Parse one item of `requires`. Raises InputError if it has none of the supported forms."""
     text = text.strip()
     if extras := re.fullmatch(r"\.\[([\w., -]+)\]", text):
         return OwnExtras(tuple(re.findall(r"[\w.-]+", extras[1])))

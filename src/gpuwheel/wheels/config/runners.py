@@ -14,12 +14,12 @@ _GPU_PLACEHOLDERS = ("gpu", "count", "several", "driver-mode")
 
 
 def selects_by_id(key: str) -> bool:
-    """Says whether a key is a cell's id or a glob of ids, and not the name of a platform or a GPU."""
+    """Say whether a key is a cell's id or a glob of ids, and not the name of a platform or a GPU."""
     return bool(re.match(r"(lib|wheel|test|check|benchmark)-|.*[*?]", key))
 
 
 def check_runners(table: Table, where: str) -> None:
-    """Checks every key of `runners`, and its labels."""
+    """Check every key of `runners`, and its labels."""
     for key, labels in table.runners.items():
         with located(f"{where}.runners.{key}"):
             _check_labels(key, labels)
@@ -27,7 +27,7 @@ def check_runners(table: Table, where: str) -> None:
 
 
 def _check_key(key: str, gpu_names: Mapping[str, str]) -> None:
-    """Refuses a key that is not `default`, `gpu`, a platform, a GPU's name or a glob of cell ids."""
+    """Refuse a key that is not `default`, `gpu`, a platform, a GPU's name or a glob of cell ids."""
     if key in ("default", "gpu", *PLATFORMS) or selects_by_id(key):
         return
     try:
@@ -38,7 +38,7 @@ def _check_key(key: str, gpu_names: Mapping[str, str]) -> None:
 
 
 def _check_labels(key: str, labels: Sequence[str]) -> None:
-    """Refuses empty labels, and placeholders that have no value under this key."""
+    """Refuse empty labels, and placeholders that have no value under this key."""
     if not labels or not all(labels):
         raise InputError("has an empty label", remedy='Write one like "ubuntu-24.04".')
     known = _placeholders_for(key)
@@ -49,7 +49,7 @@ def _check_labels(key: str, labels: Sequence[str]) -> None:
 
 
 def _placeholders_for(key: str) -> tuple[str, ...]:
-    """Returns the placeholders that the labels under a key may use."""
+    """Return the placeholders that the labels under a key may use."""
     if key == "default":
         return ()
     if key in PLATFORMS:

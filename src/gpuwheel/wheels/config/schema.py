@@ -266,7 +266,7 @@ class Override(Settings, frozen=True):
 
 
 def _version_keys() -> dict[str, str]:
-    """Returns the table's key for each vendor and framework, with its description for the manual."""
+    """Return the table's key for each vendor and framework, with its description for the manual."""
     keys = {}
     for name, vendor in VENDORS.items():
         keys[name] = f"Builds with these {vendor.title} versions (major.minor), where available."
@@ -327,6 +327,6 @@ class Table(_SettingsWithVersions, frozen=True):
     release: ReleaseSettings | None = None
 
     def versions(self, key: str) -> tuple[str, ...]:
-        """Returns the versions of a vendor's toolkit or of a framework that the table lists."""
+        """Return the versions of a vendor's toolkit or of a framework that the table lists."""
         listed: tuple[str, ...] = getattr(self, key)
         return listed

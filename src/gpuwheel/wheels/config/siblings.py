@@ -37,12 +37,12 @@ OutsideSiblings = Mapping[str, FromIndex | FromBranch]
 
 
 def outside_siblings(written: Mapping[str, str]) -> OutsideSiblings:
-    """Parses the table `siblings`."""
+    """Parse the table `siblings`."""
     return {normalised(name): parse_origin(text) for name, text in written.items()}
 
 
 def check_are_packages(names: Iterable[str], packages: Sequence[Package]) -> None:
-    """Refuses any name that is not that of one of the repository's packages."""
+    """Refuse any name that is not that of one of the repository's packages."""
     known = [normalised(package.name or "") for package in packages]
     for name in names:
         if normalised(name) not in known:
@@ -51,7 +51,7 @@ def check_are_packages(names: Iterable[str], packages: Sequence[Package]) -> Non
 
 
 def parse_origin(text: str) -> FromIndex | FromBranch:
-    """Parses a value of `siblings`: `branch:NAME`, a range of versions, or `*` for any version."""
+    """Parse a value of `siblings`: `branch:NAME`, a range of versions, or `*` for any version."""
     if text.startswith(_BRANCH):
         name = text.removeprefix(_BRANCH).strip()
         if not re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", name, re.ASCII):

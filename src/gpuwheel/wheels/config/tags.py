@@ -10,14 +10,14 @@ from gpuwheel.wheels.config.release import ReleaseSettings
 
 
 def version_text(tag: str, pattern: str) -> str | None:
-    """Returns what stands for `{version}` in a tag, or None if the tag has another form."""
+    """Return what stands for `{version}` in a tag, or None if the tag has another form."""
     before, _, after = pattern.partition("{version}")
     match = re.fullmatch(f"{re.escape(before)}(.+){re.escape(after)}", tag)
     return match[1] if match else None
 
 
 def version_in(tag: str, pattern: str) -> Version | None:
-    """Returns the version that a tag names, or None if the tag has another form or no valid version."""
+    """Return the version that a tag names, or None if the tag has another form or no valid version."""
     try:
         return Version(version_text(tag, pattern) or "")
     except InvalidVersion:
@@ -25,7 +25,7 @@ def version_in(tag: str, pattern: str) -> Version | None:
 
 
 def tag_form(package: Package, settings: ReleaseSettings) -> str:
-    """Returns the pattern of a package's release tags, such as `v{version}`."""
+    """Return the pattern of a package's release tags, such as `v{version}`."""
     own_forms = {normalised(name): form for name, form in settings.tags.items()}
     return own_forms.get(normalised(package.name or ""), settings.tag)
 
@@ -33,7 +33,7 @@ def tag_form(package: Package, settings: ReleaseSettings) -> str:
 def packages_of_tag(
     tag: str, settings: ReleaseSettings, packages: Sequence[Package], *, needs_version: bool = False
 ) -> tuple[Package, ...]:
-    """Returns the packages that a tag releases.
+    """Return the packages that a tag releases.
 
     Unless `needs_version` is set, a tag such as `v1.O` counts too, so that `publish` reports the mistake in it.
     """

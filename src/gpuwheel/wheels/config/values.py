@@ -30,7 +30,7 @@ _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "m
 
 
 def parse_size(text: str) -> int:
-    """Returns the number of bytes in a size such as `100 MiB`."""
+    """Return the number of bytes in a size such as `100 MiB`."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
     if not match or match[2] not in _UNITS:
         raise InputError(f"{text!r} is not a size", remedy='Write it like "100 MiB" or "1.5 GB".')
@@ -38,7 +38,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_manylinux(text: str) -> str:
-    """Returns a manylinux target in the form `2_28`, from any of its usual spellings."""
+    """Return a manylinux target in the form `2_28`, from any of its usual spellings."""
     target = text.lower().removeprefix("manylinux").lstrip("_").replace(".", "_").replace("2014", "2_17")
     target = re.sub(r"^2(?=\d\d$)", "2_", target)  # TOML reads a bare 2_28 as the number 228.
     if target not in MANYLINUX_TARGETS:
@@ -48,7 +48,7 @@ def parse_manylinux(text: str) -> str:
 
 
 def parse_each(texts: Iterable[str], parse: Callable[[str], T], where: str) -> tuple[T, ...]:
-    """Parses each text and drops repeats. An error gets `where` as its location, unless it has one."""
+    """Parse each text and drop repeats. An error gets `where` as its location, unless it has one."""
     parsed = []
     for text in texts:
         try:
@@ -63,7 +63,7 @@ def parse_each(texts: Iterable[str], parse: Callable[[str], T], where: str) -> t
 
 
 def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str) -> None:
-    """Checks the keys that overrides can change. `gpu_names` is the table's own catalogue of GPUs."""
+    """Check the keys that overrides can change. `gpu_names` is the table's own catalogue of GPUs."""
     library, merge = settings.library, settings.wheel.merge
     library_folder = library.package if library else None
     merge_folder = merge.folder if merge else None
@@ -109,7 +109,7 @@ def check_settings(settings: Settings, gpu_names: Mapping[str, str], where: str)
 
 
 def check_table(table: Table, where: str) -> None:
-    """Checks the keys that are the same for every cell."""
+    """Check the keys that are the same for every cell."""
     checks: list[_Check] = [
         ("test-matrix.axes", table.test_matrix.axes, _check_name),
         ("cache.max-size", [table.cache.max_size], parse_size),
@@ -141,13 +141,13 @@ def check_table(table: Table, where: str) -> None:
 
 
 def _run_checks(checks: Iterable[_Check], where: str) -> None:
-    """Runs each check on those of its key's values that are set."""
+    """Run each check on those of its key's values that are set."""
     for key, values, parse in checks:
         parse_each((value for value in values if value is not None), parse, f"{where}.{key}")
 
 
 def _fill_placeholders(requirement: str) -> str:
-    """Replaces each placeholder by 0, so that the requirement can be parsed before its values are known."""
+    """Replace each placeholder by 0, so that the requirement can be parsed before its values are known."""
     return re.sub(r"\{[a-z-]+\}", "0", requirement)
 
 
@@ -189,7 +189,7 @@ def _check_variable(name: str) -> None:
 
 
 def _check_folder(text: str) -> None:
-    """Refuses a path that does not name a folder inside the wheel."""
+    """Refuse a path that does not name a folder inside the wheel."""
     path = PurePosixPath(text)
     if not path.parts or path.is_absolute() or ".." in path.parts:
         raise InputError(
@@ -199,7 +199,7 @@ def _check_folder(text: str) -> None:
 
 
 def _check_absolute_path(text: str) -> None:
-    """Refuses a relative path. Any system's form is accepted, since the cell may be built on another system."""
+    """Refuse a relative path. Any system's form is accepted, since the cell may be built on another system."""
     if not (text.startswith(("/", "~")) or PureWindowsPath(text).is_absolute()):
         raise InputError(
             f"{text} is not the whole path of a folder", remedy='Name the toolkit\'s root, such as "/usr/local/cuda".'
@@ -207,7 +207,7 @@ def _check_absolute_path(text: str) -> None:
 
 
 def _check_glob(text: str) -> None:
-    """Refuses a glob that is empty or absolute."""
+    """Refuse a glob that is empty or absolute."""
     path = PurePosixPath(text)
     if not path.parts or path.is_absolute():
         raise InputError(
@@ -217,7 +217,7 @@ def _check_glob(text: str) -> None:
 
 
 def _check_pinned(source: str) -> None:
-    """Refuses a source of gpuwheel that is not a commit, a hashed wheel or a path in the repository."""
+    """Refuse a source of gpuwheel that is not a commit, a hashed wheel or a path in the repository."""
     if not _PINNED_SOURCE.fullmatch(source):
         raise InputError(
             f"{source!r} does not pin gpuwheel, which is not on PyPI",

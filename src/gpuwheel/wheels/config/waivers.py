@@ -62,7 +62,7 @@ FrameworkCode = NewType("FrameworkCode", str)
 
 
 def framework_code(name: str, fault: Literal["unpinned", "abi", "bundled"]) -> FrameworkCode:
-    """Returns the code of a finding about a framework, such as `torch-unpinned`."""
+    """Return the code of a finding about a framework, such as `torch-unpinned`."""
     return FrameworkCode(f"{name}-{fault}")
 
 
@@ -76,7 +76,7 @@ CODES: tuple[str, ...] = (
 
 
 def check_waivers(waivers: Iterable[str]) -> None:
-    """Refuses a waiver, from the table or from `--waive`, that names no finding."""
+    """Refuse a waiver, from the table or from `--waive`, that names no finding."""
     for waiver in waivers:
         code = waiver.partition(":")[0]
         if code not in CODES:

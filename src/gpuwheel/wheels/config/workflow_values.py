@@ -22,7 +22,7 @@ _CRON_FIELD = r"[0-9A-Za-z*,/-]+"
 
 
 def check_workflow(table: Table, packages: Sequence[Package], where: str) -> None:
-    """Checks the keys of `workflow`, and which checks deploy to GitHub Pages."""
+    """Check the keys of `workflow`, and which checks deploy to GitHub Pages."""
     workflow = table.workflow
     with located(f"{where}.workflow.schedule"):
         for cron in workflow.schedule:
@@ -51,7 +51,7 @@ def _check_cron(text: str) -> None:
 
 
 def _check_pull_request_branches(table: Table) -> None:
-    """Checks that each pattern is a prefix and one `*`, and matches none of `workflow.branches`.
+    """Check that each pattern is a prefix and one `*`, and matches none of `workflow.branches`.
 
     A workflow's expressions have no globs, and can only test how a name starts.
     """
@@ -65,7 +65,7 @@ def _check_pull_request_branches(table: Table) -> None:
 
 
 def _check_has_no_dates(value: object, where: str) -> None:
-    """Refuses dates and times at any depth. They are the only TOML values that a workflow cannot hold."""
+    """Refuse dates and times at any depth. They are the only TOML values that a workflow cannot hold."""
     if isinstance(value, datetime.date | datetime.time):
         raise InputError("is a date or a time", where=where, remedy="Put it in quotes.")
     if isinstance(value, dict):
@@ -77,7 +77,7 @@ def _check_has_no_dates(value: object, where: str) -> None:
 
 
 def _check_job(name: str, job: Mapping[str, Any], table: Table, where: str) -> None:
-    """Checks an entry of `workflow.jobs`: either additions to a generated job, or a whole job of the project's own."""
+    """Check an entry of `workflow.jobs`: either additions to a generated job, or a whole job of the project's own."""
     generated = [*_GENERATED_JOBS, *(f"check-{key}" for key in table.checks)]
     generated += [f"benchmark-{key}" for key in table.benchmarks]
     if name in generated:
@@ -93,7 +93,7 @@ def _check_job(name: str, job: Mapping[str, Any], table: Table, where: str) -> N
 
 
 def _check_additions(job: Mapping[str, Any], where: str) -> None:
-    """Checks the keys and the steps that a project adds to a generated job."""
+    """Check the keys and the steps that a project adds to a generated job."""
     known = [*STEP_LISTS, *_JOB_KEYS]
     for key, value in job.items():
         if key not in known:
@@ -104,7 +104,7 @@ def _check_additions(job: Mapping[str, Any], where: str) -> None:
 
 
 def _check_steps(steps: object, where: str) -> None:
-    """Checks that a value is a list of steps, each with either `run` or `uses`."""
+    """Check that a value is a list of steps, each with either `run` or `uses`."""
     remedy = 'Write it like [{ run = "make" }, { uses = "OWNER/ACTION@COMMIT" }].'
     if not isinstance(steps, list):
         raise InputError("is not a list of steps", where=where, remedy=remedy)
@@ -114,7 +114,7 @@ def _check_steps(steps: object, where: str) -> None:
 
 
 def _check_pages(table: Table, where: str) -> None:
-    """Checks that at most one check deploys to GitHub Pages, that it has an artifact, and that no benchmark does."""
+    """Check that at most one check deploys to GitHub Pages, that it has an artifact, and that no benchmark does."""
     for name, benchmark in table.benchmarks.items():
         if benchmark.pages:
             raise InputError("is only for a check", where=f"{where}.benchmarks.{name}.pages", remedy="Remove it.")

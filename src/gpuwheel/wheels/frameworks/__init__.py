@@ -14,7 +14,7 @@ OPENMP_LIBRARY = "libgomp.so.1"
 
 
 def versions_by_framework(release: FrameworkRelease | None) -> dict[str, str | None]:
-    """Returns a field for each framework, as JSON and job matrices have them: the version in use, or None."""
+    """Return a field for each framework, as JSON and job matrices have them: the version in use, or None."""
     versions: dict[str, str | None] = dict.fromkeys(FRAMEWORKS)
     if release:
         versions[release.name] = release.version
@@ -22,12 +22,12 @@ def versions_by_framework(release: FrameworkRelease | None) -> dict[str, str | N
 
 
 def is_framework_library(file_name: str) -> bool:
-    """Says whether a shared library belongs to any of the frameworks."""
+    """Say whether a shared library belongs to any of the frameworks."""
     return any(framework.owns_library(file_name) for framework in FRAMEWORKS.values())
 
 
 def openmp_supplier(required: Iterable[str]) -> Framework | None:
-    """Returns the framework among some required projects whose OpenMP runtime a wheel has to use.
+    """Return the framework among some required projects whose OpenMP runtime a wheel has to use.
 
     A process with a second runtime has two pools of threads, and the framework's settings reach only one.
     """

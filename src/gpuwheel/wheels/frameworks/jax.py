@@ -34,7 +34,7 @@ class Jax:
         return cuda_builds_of(self.title, catalogue().jax, version, self._published_builds)
 
     def _published_builds(self, version: str) -> list[str]:
-        """Asks the package index which CUDA versions a release's plugins require, newest first."""
+        """Ask the package index which CUDA versions a release's plugins require, newest first."""
         majors = sorted({release.major for release in releases()}, reverse=True)
         builds = []
         for major in majors:
@@ -44,7 +44,7 @@ class Jax:
     def index_for(
         self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False
     ) -> str | None:
-        """Returns "" for the usual index, or None if the release has no plugin for this major version of CUDA.
+        """Return "" for the usual index, or None if the release has no plugin for this major version of CUDA.
 
         One build of JAX serves every GPU, through a plugin for each toolkit.
         """
@@ -58,7 +58,7 @@ class Jax:
         return []
 
     def requirement_of_wheel(self, version: str) -> str:
-        """Returns a lower bound: later releases accept what was built with these headers, and earlier ones do not."""
+        """Return a lower bound: later releases accept what was built with these headers, and earlier ones do not."""
         return f"jax>={version}"
 
     def gpu_requirements(self, cuda_major: str) -> list[str]:

@@ -32,10 +32,10 @@ class Framework(Protocol):
     """The folder below site-packages in which it has the OpenMP runtime that extensions have to share, if any."""
 
     def versions(self) -> Sequence[str]:
-        """Returns the releases that gpuwheel knows, as major.minor, newest first."""
+        """Return the releases that gpuwheel knows, as major.minor, newest first."""
 
     def cuda_builds(self, version: str) -> tuple[str, ...]:
-        """Returns the CUDA versions that a release is built for, starting with that of the usual index.
+        """Return the CUDA versions that a release is built for, starting with that of the usual index.
 
         Raises InputError if `version` is not a release.
         """
@@ -43,40 +43,40 @@ class Framework(Protocol):
     def index_for(
         self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False
     ) -> str | None:
-        """Returns the name of the index with the build for a toolkit: "" for the usual index, None if there is none.
+        """Return the name of the index with the build for a toolkit: "" for the usual index, None if there is none.
 
         With `exact`, a build for the toolkit's own minor version wins over one on the usual index.
         """
 
     def index_options(self, index: str) -> list[str]:
-        """Returns the options with which uv installs from an index that `index_for` named."""
+        """Return the options with which uv installs from an index that `index_for` named."""
 
     def requirement_of_wheel(self, version: str) -> str:
-        """Returns the requirement of a wheel that was built against a release."""
+        """Return the requirement of a wheel that was built against a release."""
 
     def gpu_requirements(self, cuda_major: str) -> list[str]:
-        """Returns what has to be installed beside it before it can use an NVIDIA GPU."""
+        """Return what has to be installed beside it before it can use an NVIDIA GPU."""
 
     def installed_cuda(self, site_packages: Path) -> str | None:
-        """Returns the CUDA version that an installed copy was built for, or None if there is no such copy."""
+        """Return the CUDA version that an installed copy was built for, or None if there is no such copy."""
 
     def is_used_by(self, build_script: str) -> bool:
-        """Says whether the text of a setup.py or a CMakeLists.txt builds against the framework."""
+        """Say whether the text of a setup.py or a CMakeLists.txt builds against the framework."""
 
     def owns_library(self, file_name: str) -> bool:
-        """Says whether a shared library is one of the framework's own."""
+        """Say whether a shared library is one of the framework's own."""
 
     def has_cxx11_abi(self, version: str) -> bool:
-        """Says whether a release on the usual index was compiled with libstdc++'s C++11 ABI."""
+        """Say whether a release on the usual index was compiled with libstdc++'s C++11 ABI."""
 
     def first_release_with(self, symbol: str) -> str | None:
-        """Returns the release that added a function to its stable ABI, if that is known."""
+        """Return the release that added a function to its stable ABI, if that is known."""
 
     def oldest_release_for(self, symbols: Sequence[str], built_against: str) -> str:
-        """Returns the first release whose stable ABI has all of a binary's symbols."""
+        """Return the first release whose stable ABI has all of a binary's symbols."""
 
     def is_unstable_symbol(self, symbol: str) -> bool:
-        """Says whether a binary that imports this symbol works with only one release."""
+        """Say whether a binary that imports this symbol works with only one release."""
 
 
 @dataclass(frozen=True)

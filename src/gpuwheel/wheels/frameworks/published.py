@@ -21,7 +21,7 @@ _NEWEST_PYTHON = "3.14"
 def cuda_builds_of(
     title: str, table: Mapping[str, tuple[str, ...]], version: str, ask: Callable[[str], list[str]]
 ) -> tuple[str, ...]:
-    """Returns the CUDA versions of a release. `ask` finds them for one that is newer than the catalogue's `table`."""
+    """Return the CUDA versions of a release. `ask` finds them for one that is newer than the catalogue's `table`."""
     if version in table:
         return table[version]
     known = sorted(table, key=parse_version)
@@ -36,7 +36,7 @@ def cuda_builds_of(
 
 
 def runtime_required_by(requirement: str) -> list[str]:
-    """Returns the version of the CUDA runtime that a requirement installs on Linux, if any. Answers are cached."""
+    """Return the version of the CUDA runtime that a requirement installs on Linux, if any. Answers are cached."""
     cached = cache_folder("solved") / f"runtime-{short_digest(requirement)}.txt"
     if not cached.is_file():
         options = ["--quiet", "--only-binary=:all:", "--python", sys.executable, "--python-version", _NEWEST_PYTHON]

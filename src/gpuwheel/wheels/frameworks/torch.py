@@ -47,7 +47,7 @@ class Torch:
     def index_for(
         self, version: str, toolkit: Toolkit | None, platform: Platform, *, exact: bool = False
     ) -> str | None:
-        """Returns the index with the build for a toolkit, by its name in uv's --torch-backend.
+        """Return the index with the build for a toolkit, by its name in uv's --torch-backend.
 
         It is "" for the usual index, and None if there is no such build. An extension needs only the major version of
         CUDA to agree.
@@ -81,7 +81,7 @@ class Torch:
         return []
 
     def installed_cuda(self, site_packages: Path) -> str | None:
-        """Returns the CUDA version that an installed PyTorch's version.py states, without importing it."""
+        """Return the CUDA version that an installed PyTorch's version.py states, without importing it."""
         file = site_packages / "torch" / "version.py"
         if not file.is_file():
             return None
@@ -98,7 +98,7 @@ class Torch:
         return parse_version(version) >= (2, 7)
 
     def first_release_with(self, symbol: str) -> str | None:
-        """Returns the release that added a function to the stable ABI, or None if the catalogue does not list it."""
+        """Return the release that added a function to the stable ABI, or None if the catalogue does not list it."""
         if not symbol.startswith("torch_"):
             return None
         releases = []
@@ -108,7 +108,7 @@ class Torch:
         return max(releases, key=parse_version, default=None)
 
     def oldest_release_for(self, symbols: Sequence[str], built_against: str) -> str:
-        """Returns the first release whose stable ABI has all of a binary's symbols.
+        """Return the first release whose stable ABI has all of a binary's symbols.
 
         A function that the catalogue lacks counts as new in the release that the binary was built against.
         """

@@ -36,7 +36,7 @@ class InitOptions:
 
 
 def choose_pythons(options: InitOptions, packages: Sequence[PackageSurvey]) -> list[str]:
-    """Returns the Pythons that the user named, else those of cibuildwheel's settings, else the nearest to this one."""
+    """Return the Pythons that the user named, else those of cibuildwheel's settings, else the nearest to this one."""
     ranges = [_allowed_pythons(package) for package in packages]
 
     def is_allowed(python: Python) -> bool:
@@ -65,7 +65,7 @@ def choose_pythons(options: InitOptions, packages: Sequence[PackageSurvey]) -> l
 
 
 def _allowed_pythons(package: PackageSurvey) -> SpecifierSet:
-    """Returns the Python versions that a package requires, from pyproject.toml, setup.py or setup.cfg."""
+    """Return the Python versions that a package requires, from pyproject.toml, setup.py or setup.cfg."""
     text = value_at(package.document, "project", "requires-python")
     if not text:
         scripts = text_of(package.folder / "setup.py") + text_of(package.folder / "setup.cfg")
@@ -78,7 +78,7 @@ def _allowed_pythons(package: PackageSurvey) -> SpecifierSet:
 
 
 def choose_releases(options: InitOptions, packages: Sequence[PackageSurvey]) -> dict[str, list[str]]:
-    """Returns the releases to list for each framework: those the user named, or else the newest that fit."""
+    """Return the releases to list for each framework: those the user named, or else the newest that fit."""
     chosen = {}
     for name, framework in FRAMEWORKS.items():
         requirements = [package.facts.frameworks[name].requirement for package in packages]
@@ -100,7 +100,7 @@ def choose_releases(options: InitOptions, packages: Sequence[PackageSurvey]) -> 
 
 
 def _allowed_releases(versions: Sequence[str], requirements: Sequence[str]) -> list[str]:
-    """Returns the versions that every requirement accepts."""
+    """Return the versions that every requirement accepts."""
     allowed = []
     for version in versions:
         if all(_allows(requirement, version) for requirement in requirements):
@@ -109,7 +109,7 @@ def _allowed_releases(versions: Sequence[str], requirements: Sequence[str]) -> l
 
 
 def _newest_releases(framework: Framework, allowed: Sequence[str], cuda_versions: Sequence[str]) -> list[str]:
-    """Returns the newest allowed release for each CUDA version, or the newest of all if no version is given."""
+    """Return the newest allowed release for each CUDA version, or the newest of all if no version is given."""
     if not cuda_versions:
         return list(allowed[:1])
     releases = []
@@ -121,17 +121,17 @@ def _newest_releases(framework: Framework, allowed: Sequence[str], cuda_versions
 
 
 def _is_tied_to_release(package: PackageSurvey, framework: Framework) -> bool:
-    """Says whether a package's wheel is tied to one release. The library shape cannot have a wheel for each."""
+    """Say whether a package's wheel is tied to one release. The library shape cannot have a wheel for each."""
     return package.facts.framework is framework and package.kind != "pure" and not package.library_package
 
 
 def _allows(requirement: str, version: str) -> bool:
-    """Says whether a requirement accepts any of the first patch releases of a major.minor version."""
+    """Say whether a requirement accepts any of the first patch releases of a major.minor version."""
     return any(Requirement(requirement).specifier.filter(f"{version}.{patch}" for patch in range(4)))
 
 
 def _newest_for(framework: Framework, allowed: Sequence[str], cuda: str) -> str | None:
-    """Returns the newest release that has a build for a toolkit's major version, on the usual index if any has."""
+    """Return the newest release that has a build for a toolkit's major version, on the usual index if any has."""
     major = find_release(cuda).major
     on_any_index = []
     for version in allowed:
@@ -144,7 +144,7 @@ def _newest_for(framework: Framework, allowed: Sequence[str], cuda: str) -> str 
 
 
 def _fixed_cuda(options: InitOptions, packages: Sequence[PackageSurvey]) -> Sequence[str]:
-    """Returns the toolkits that the user or the project's code leaves no choice about."""
+    """Return the toolkits that the user or the project's code leaves no choice about."""
     if options.cuda:
         return options.cuda
     if any(package.needs_cuda_12 for package in packages):
@@ -155,7 +155,7 @@ def _fixed_cuda(options: InitOptions, packages: Sequence[PackageSurvey]) -> Sequ
 def choose_cuda(
     options: InitOptions, packages: Sequence[PackageSurvey], releases: Mapping[str, Sequence[str]]
 ) -> list[str]:
-    """Returns the CUDA versions to build with.
+    """Return the CUDA versions to build with.
 
     Unless the user or the code decides, these are both defaults for a project that suits several toolkits, or else
     those that match its frameworks' usual builds, or else the older default.
@@ -176,7 +176,7 @@ def choose_cuda(
 
 
 def _releases_in_use(packages: Sequence[PackageSurvey]) -> Mapping[str, Sequence[str]]:
-    """Returns the release that an installer would take of each framework that the packages mention."""
+    """Return the release that an installer would take of each framework that the packages mention."""
     releases = {}
     for name, framework in FRAMEWORKS.items():
         users = [package for package in packages if _mentions(package, framework)]
@@ -187,7 +187,7 @@ def _releases_in_use(packages: Sequence[PackageSurvey]) -> Mapping[str, Sequence
 
 
 def _mentions(package: PackageSurvey, framework: Framework) -> bool:
-    """Says whether a package is built against a framework, or names it in a requirement."""
+    """Say whether a package is built against a framework, or names it in a requirement."""
     if package.facts.framework is framework:
         return True
     declarations = text_of(package.folder / "pyproject.toml") + text_of(package.folder / "setup.py")
@@ -195,7 +195,7 @@ def _mentions(package: PackageSurvey, framework: Framework) -> bool:
 
 
 def choose_gpus(options: InitOptions, packages: Sequence[PackageSurvey], cuda: Sequence[str]) -> list[str]:
-    """Returns the GPUs that the user named, or else the usual ones that the toolkits and the kernels support."""
+    """Return the GPUs that the user named, or else the usual ones that the toolkits and the kernels support."""
     if options.gpus:
         return list(options.gpus)
 
@@ -213,7 +213,7 @@ def choose_gpus(options: InitOptions, packages: Sequence[PackageSurvey], cuda: S
 
 
 def _kernels_support(targets: Sequence[Target], capability: int) -> bool:
-    """Guesses whether kernels that were written for `targets` also compile for a compute capability."""
+    """Guess whether kernels that were written for `targets` also compile for a compute capability."""
     if all(target.suffix for target in targets):  # A target such as sm_90a uses features that later GPUs lack.
         return any(target.runs_on(capability) for target in targets)
     # A project that names only one recent architecture has most likely just named its author's GPU.

@@ -15,13 +15,13 @@ _REPLACED = re.compile(r".*PATH|CUDA.*|.*_ARCH.*|CC|CXX|MAX_JOBS|CMAKE_BUILD_PAR
 
 
 def setting(document: dict[str, Any], key: str) -> Any:
-    """Returns the value of a key for Linux."""
+    """Return the value of a key for Linux."""
     table = value_at(document, "tool", "cibuildwheel")
     return value_at(table, "linux", key) or value_at(table, key)
 
 
 def words_of(document: dict[str, Any], key: str) -> list[str]:
-    """Returns the items of a key that is written as a list, or as one text with spaces between them."""
+    """Return the items of a key that is written as a list, or as one text with spaces between them."""
     value = setting(document, key) or []
     if isinstance(value, list):
         return list(map(str, value))
@@ -29,7 +29,7 @@ def words_of(document: dict[str, Any], key: str) -> list[str]:
 
 
 def selected_pythons(document: dict[str, Any], candidates: Sequence[Python]) -> list[Python]:
-    """Returns the Pythons that `build` and `skip` select. None are selected without `build`."""
+    """Return the Pythons that `build` and `skip` select. None are selected without `build`."""
     globs = {key: words_of(document, key) for key in ("build", "skip")}
 
     def matches(python: Python, key: str) -> bool:
@@ -40,7 +40,7 @@ def selected_pythons(document: dict[str, Any], candidates: Sequence[Python]) -> 
 
 
 def assignments(document: dict[str, Any], key: str) -> dict[str, str]:
-    """Returns `environment` or `config-settings`, without what needs a shell or what gpuwheel sets itself."""
+    """Return `environment` or `config-settings`, without what needs a shell or what gpuwheel sets itself."""
     value = setting(document, key) or {}
     if isinstance(value, dict):
         pairs = list(value.items())
@@ -58,7 +58,7 @@ def assignments(document: dict[str, Any], key: str) -> dict[str, str]:
 
 
 def _split(text: str) -> list[str]:
-    """Splits text into words as a shell does. Text with unbalanced quotes has none."""
+    """Split text into words as a shell does. Text with unbalanced quotes has none."""
     try:
         return shlex.split(text)
     except ValueError:

@@ -33,7 +33,7 @@ class Proposal:
     table: str
 
     def to_json(self) -> dict[str, Any]:
-        """Returns the table and a description of each package. The first package's fields are also at the top level."""
+        """Return the table and a description of each package. The first package's fields are also at the top level."""
         described = []
         for package in self.packages:
             described.append({"folder": package.folder, "kind": package.kind, **package.facts.to_json()})
@@ -41,7 +41,7 @@ class Proposal:
 
 
 def propose(project: Path, options: InitOptions) -> Proposal:
-    """Returns a first table for a project, after checking that it can be planned.
+    """Return a first table for a project, after checking that it can be planned.
 
     Every key is written with dots, so that the user can add another on any line.
     """
@@ -70,7 +70,7 @@ def propose(project: Path, options: InitOptions) -> Proposal:
 
 
 def apply(proposal: Proposal) -> None:
-    """Appends the proposed table to pyproject.toml, and leaves every existing byte as it is."""
+    """Append the proposed table to pyproject.toml, and leave every existing byte as it is."""
     file = proposal.file.resolve()
     before = file.read_bytes() if file.exists() else b""
     newline = "\r\n" if b"\r\n" in before else "\n"
@@ -98,7 +98,7 @@ def apply(proposal: Proposal) -> None:
 
 
 def _matrix_lines(options: InitOptions, packages: Sequence[PackageSurvey], releases: Releases) -> Iterator[str]:
-    """Yields the table's lines that apply to the whole project: Pythons, frameworks, toolkits and GPUs."""
+    """Yield the table's lines that apply to the whole project: Pythons, frameworks, toolkits and GPUs."""
     cuda = choices.choose_cuda(options, packages, releases)
     yield _line("python", choices.choose_pythons(options, packages))
     for name, versions in releases.items():
@@ -117,7 +117,7 @@ def _matrix_lines(options: InitOptions, packages: Sequence[PackageSurvey], relea
 
 
 def _override_lines(packages: Sequence[PackageSurvey], releases: Releases) -> Iterator[str]:
-    """Yields an override for each package of a repository that has several."""
+    """Yield an override for each package of a repository that has several."""
     # The glob for `core` also matches `core-tools`, whose own override therefore comes later and resets these keys.
     for package in sorted(packages, key=lambda package: len(package.folder.name)):
         yield ""
@@ -131,7 +131,7 @@ def _override_lines(packages: Sequence[PackageSurvey], releases: Releases) -> It
 
 
 def _package_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
-    """Yields the lines that say how one package is built and tested."""
+    """Yield the lines that say how one package is built and tested."""
     if package.kind != "kernels":
         yield "# No kernels are compiled into the wheel. It may compile or load them at run time."
         yield "kernels = false"
@@ -158,7 +158,7 @@ def _package_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
 
 
 def _test_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
-    """Yields the `test` keys of a package, if it has tests."""
+    """Yield the `test` keys of a package, if it has tests."""
     command = command_for_tests(package)
     if not command:
         return
@@ -175,7 +175,7 @@ def _test_lines(package: PackageSurvey, releases: Releases) -> Iterator[str]:
 
 
 def _build_requirements(package: PackageSurvey, releases: Releases) -> list[str]:
-    """Returns the value of `build.requires`: what a package's build uses and `[build-system]` does not list."""
+    """Return the value of `build.requires`: what a package's build uses and `[build-system]` does not list."""
     undeclared = undeclared_to_build(package)
     requires = []
     for name, framework in FRAMEWORKS.items():
@@ -190,7 +190,7 @@ def _build_requirements(package: PackageSurvey, releases: Releases) -> list[str]
 
 
 def _line(key: str, value: str | Sequence[str] | Mapping[str, str]) -> str:
-    """Returns a line of TOML. JSON writes texts and lists of texts the same way."""
+    """Return a line of TOML. JSON writes texts and lists of texts the same way."""
     if isinstance(value, Mapping):
         pairs = (_line(json.dumps(name, ensure_ascii=False), text) for name, text in value.items())
         return f"{key} = {{ {', '.join(pairs)} }}"
@@ -198,7 +198,7 @@ def _line(key: str, value: str | Sequence[str] | Mapping[str, str]) -> str:
 
 
 def _check_can_be_planned(project: Path, table: str) -> None:
-    """Raises InputError if the proposed table cannot be loaded and planned."""
+    """Raise InputError if the proposed table cannot be loaded and planned."""
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "pyproject.toml")
         file.write_text(table, encoding="utf-8")

@@ -150,7 +150,7 @@ class PackageSurvey:
         return []
 
     def conda_packages(self) -> list[str]:
-        """Returns the conda-forge packages that the build scripts require, besides the usual toolchain."""
+        """Return the conda-forge packages that the build scripts require, besides the usual toolchain."""
         if self.kind == "pure":
             return []
 
@@ -203,7 +203,7 @@ class PackageSurvey:
 
 
 def package_folders(project: Path) -> list[Path]:
-    """Returns the project's own folder if it is a package, and otherwise the folders of the packages below it."""
+    """Return the project's own folder if it is a package, and otherwise the folders of the packages below it."""
     document = read_pyproject(project)
     if (project / "setup.py").is_file() or "project" in document or "build-system" in document:
         return [project]
@@ -220,6 +220,6 @@ def package_folders(project: Path) -> list[Path]:
 
 
 def _occurs_in_code(pattern: re.Pattern[str], source: str) -> bool:
-    """Says whether a pattern occurs in C++ source outside its strings and comments."""
+    """Say whether a pattern occurs in C++ source outside its strings and comments."""
     # The first search spares most files the slow removal of strings and comments.
     return bool(pattern.search(source) and pattern.search(_STRING_OR_COMMENT.sub("", source)))

@@ -39,7 +39,7 @@ class _RequirementList(NamedTuple):
 
 
 def command_for_tests(package: PackageSurvey) -> str | None:
-    """Returns cibuildwheel's test command, or else one that runs pytest on the folder of tests, if there are any."""
+    """Return cibuildwheel's test command, or else one that runs pytest on the folder of tests, if there are any."""
     command = _cibuildwheel_command(package)
     if command is not None:
         return command
@@ -50,7 +50,7 @@ def command_for_tests(package: PackageSurvey) -> str | None:
 
 
 def _cibuildwheel_command(package: PackageSurvey) -> str | None:
-    """Returns cibuildwheel's `test-command`, unless it names a path that the package does not have."""
+    """Return cibuildwheel's `test-command`, unless it names a path that the package does not have."""
     command = cibuildwheel.setting(package.document, "test-command")
     if not command:
         return None
@@ -66,7 +66,7 @@ def _cibuildwheel_command(package: PackageSurvey) -> str | None:
 
 
 def _has_tests_in(package: PackageSurvey, folder: str) -> bool:
-    """Says whether a top-level folder of the package holds a file with tests that pytest would collect."""
+    """Say whether a top-level folder of the package holds a file with tests that pytest would collect."""
     for file in project_files(package.folder):
         is_test_file = len(file.parts) > 1 and file.parts[0] == folder and _TEST_FILE.fullmatch(file.name)
         if is_test_file and _TEST.search(text_of(package.folder / file)):
@@ -75,7 +75,7 @@ def _has_tests_in(package: PackageSurvey, folder: str) -> bool:
 
 
 def requirements_of_tests(package: PackageSurvey, command: str) -> list[str]:
-    """Returns the items of `test.requires`: the project's own lists, and what pytest needs in order to start."""
+    """Return the items of `test.requires`: the project's own lists, and what pytest needs in order to start."""
     items = _from_cibuildwheel(package)
     mentioned = []
     if not items and (own_list := _own_list(package)):
@@ -95,7 +95,7 @@ def requirements_of_tests(package: PackageSurvey, command: str) -> list[str]:
 
 
 def _from_cibuildwheel(package: PackageSurvey) -> list[str]:
-    """Translates cibuildwheel's `test-extras`, `test-groups` and `test-requires` into items of `test.requires`."""
+    """Translate cibuildwheel's `test-extras`, `test-groups` and `test-requires` into items of `test.requires`."""
     items = []
     extras = []
     for word in cibuildwheel.words_of(package.document, "test-extras"):
@@ -114,7 +114,7 @@ def _from_cibuildwheel(package: PackageSurvey) -> list[str]:
 
 
 def _own_list(package: PackageSurvey) -> _RequirementList | None:
-    """Returns the project's list of test requirements, or None. A list for developers counts only if it has pytest."""
+    """Return the project's list of test requirements, or None. A list for developers counts only if it has pytest."""
     setup = text_of(package.folder / "setup.py")
     for name in _FOR_TESTS:
         for found in _lists_named(package, name, setup):
@@ -134,7 +134,7 @@ def _own_list(package: PackageSurvey) -> _RequirementList | None:
 
 
 def _lists_named(package: PackageSurvey, name: str, setup: str) -> Iterator[_RequirementList]:
-    """Yields the dependency group and the extras that could have this name. `setup` is the text of setup.py."""
+    """Yield the dependency group and the extras that could have this name. `setup` is the text of setup.py."""
     document = package.document
     yield _RequirementList(f"--group {name}", value_at(document, "dependency-groups", name))
     yield _RequirementList(f".[{name}]", value_at(document, "project", "optional-dependencies", name))
@@ -147,7 +147,7 @@ def _lists_named(package: PackageSurvey, name: str, setup: str) -> Iterator[_Req
 
 
 def _pytest_settings(package: PackageSurvey) -> str:
-    """Returns the text of pytest's settings, from pyproject.toml and from the INI files that pytest reads."""
+    """Return the text of pytest's settings, from pyproject.toml and from the INI files that pytest reads."""
     texts = [str(value_at(package.document, "tool", "pytest") or "")]
     for name in ("pytest.ini", "tox.ini", "setup.cfg"):
         section = re.search(r"^\[(tool:)?pytest\]((?:\n(?!\[).*)*)", text_of(package.folder / name), re.MULTILINE)

@@ -38,7 +38,7 @@ _NUMPY_C_API = re.compile(
 
 
 def undeclared_to_build(package: PackageSurvey) -> list[str]:
-    """Returns the projects that setup.py imports, and that `[build-system]` does not list."""
+    """Return the projects that setup.py imports, and that `[build-system]` does not list."""
     setup = package.folder / "setup.py"
     table = read_build_system(package.folder)
     modules = [name.partition(".")[0] for name in imports_in(setup, only_certain=True)]
@@ -56,7 +56,7 @@ def undeclared_to_build(package: PackageSurvey) -> list[str]:
 
 
 def undeclared_to_run(package: PackageSurvey) -> list[str]:
-    """Returns the projects that importing the package needs, and that its dependencies do not list."""
+    """Return the projects that importing the package needs, and that its dependencies do not list."""
     folder = package.folder
     modules: set[str] = set()
     for file in project_files(folder):
@@ -77,7 +77,7 @@ def undeclared_to_run(package: PackageSurvey) -> list[str]:
 
 
 def _imported_from(init: Path) -> Iterator[str]:
-    """Yields the top-level names that a package always imports, through its own modules too."""
+    """Yield the top-level names that a package always imports, through its own modules too."""
     waiting, seen = [init], {init}
     while waiting:
         file = waiting.pop()
@@ -94,7 +94,7 @@ def _imported_from(init: Path) -> Iterator[str]:
 
 
 def _declared_dependencies(package: PackageSurvey) -> set[str]:
-    """Returns the names of the package's dependencies.
+    """Return the names of the package's dependencies.
 
     Where a script computes them, any name in setup.py, setup.cfg, a requirements file or Poetry's table may be one.
     """

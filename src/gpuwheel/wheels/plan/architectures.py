@@ -17,7 +17,7 @@ Choice = tuple[DeviceCode, Settings]
 
 
 def device_code(config: Config, toolkit: Toolkit, settings: Settings) -> DeviceCode:
-    """Chooses the architectures that a toolkit compiles, and finds which promised GPUs they serve."""
+    """Choose the architectures that a toolkit compiles, and find which promised GPUs they serve."""
     vendor = VENDORS[toolkit.sdk]
     gpus = tuple(gpu for gpu in _promised_gpus(config, settings) if gpu.vendor == vendor.name)
     gcc, newest_gcc = settings.toolchain.gcc, vendor.newest_gcc(toolkit.version)
@@ -38,7 +38,7 @@ def device_code(config: Config, toolkit: Toolkit, settings: Settings) -> DeviceC
 
 
 def check_promise(choices: Sequence[Choice]) -> None:
-    """Checks that some toolkit serves each promised GPU on the promised driver, and that each toolkit serves a GPU."""
+    """Check that some toolkit serves each promised GPU on the promised driver, and that each toolkit serves a GPU."""
     promised: list[Gpu] = []
     for code, _ in choices:
         promised += [*code.gpus, *code.left_out]
@@ -65,7 +65,7 @@ def check_promise(choices: Sequence[Choice]) -> None:
 
 
 def _promised_gpus(config: Config, settings: Settings) -> tuple[Gpu, ...]:
-    """Returns the GPUs that `settings` promises. Refuses an empty list, and a GPU whose vendor has no toolkit."""
+    """Return the GPUs that `settings` promises. Refuses an empty list, and a GPU whose vendor has no toolkit."""
     gpus = config.gpus(settings)
     if not gpus:
         raise InputError(
@@ -85,14 +85,14 @@ def _promised_gpus(config: Config, settings: Settings) -> tuple[Gpu, ...]:
 
 
 def _listed_targets(vendor: Vendor, settings: Settings) -> tuple[str, ...] | None:
-    """Returns a vendor's items of `architectures`. A list that is only for other vendors counts as no list."""
+    """Return a vendor's items of `architectures`. A list that is only for other vendors counts as no list."""
     if not settings.architectures:
         return settings.architectures
     return tuple(filter(vendor.is_target, settings.architectures)) or None
 
 
 def _unserved_error(gpu: Gpu, choices: Sequence[Choice]) -> InputError:
-    """Returns the error for a promised GPU that no toolkit serves, with each toolkit's reason."""
+    """Return the error for a promised GPU that no toolkit serves, with each toolkit's reason."""
     vendor = vendor_of_gpu(gpu)
     reasons = []
     versions = []

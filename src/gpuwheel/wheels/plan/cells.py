@@ -75,7 +75,7 @@ class Coordinates:
         return Toolkit.named(self.toolkit).numbers
 
     def suits(self, place: "Coordinates", *, any_python: bool = False) -> bool:
-        """Says whether a wheel with these coordinates can be installed at `place`. None and `cpu` match anything."""
+        """Say whether a wheel with these coordinates can be installed at `place`. None and `cpu` match anything."""
         any_toolkit = (None, "cpu")
         platform_fits = self.platform in (None, place.platform)
         python_fits = any_python or place.python is None or self.python in (None, place.python)
@@ -195,7 +195,7 @@ class BuildCell:
         return tuple(dict.fromkeys(gpus))
 
     def with_needs(self) -> Iterator["BuildCell"]:
-        """Yields this cell and every cell that it depends on, directly or not. Cells may repeat."""
+        """Yield this cell and every cell that it depends on, directly or not. Cells may repeat."""
         yield self
         for cell in (*self.libraries, *self.parts, *self.siblings):
             yield from cell.with_needs()
@@ -203,7 +203,7 @@ class BuildCell:
     def suits(
         self, platform: Platform, python: Python | None, toolkit: str | None, framework: FrameworkRelease | None = None
     ) -> bool:
-        """Says whether this wheel can be installed in an environment. None and `cpu` match anything."""
+        """Say whether this wheel can be installed in an environment. None and `cpu` match anything."""
         return self.coordinates.suits(Coordinates(platform, python, _name_of(framework), toolkit))
 
 
@@ -331,14 +331,14 @@ class Plan:
         return tuple(cell for cell in self.builds if cell.kind == "wheel")
 
     def only(self, patterns: Sequence[str]) -> "Plan":
-        """Returns a plan of the builds that match a glob, the builds that they need, and their tests."""
+        """Return a plan of the builds that match a glob, the builds that they need, and their tests."""
         if not patterns:
             return self
         chosen = matching([cell.id for cell in self.builds], patterns)
         return self.keeping(cell for cell in self.builds if cell.id in chosen)
 
     def keeping(self, cells: Iterable[BuildCell]) -> "Plan":
-        """Returns a plan of the given builds, the builds that they need, and their tests."""
+        """Return a plan of the given builds, the builds that they need, and their tests."""
         kept = {}
         for cell in cells:
             for needed in cell.with_needs():
@@ -348,7 +348,7 @@ class Plan:
         return Plan(self.config, builds, tests)
 
     def sample(self, platform: Platform, python: Python | None = None) -> "Plan":
-        """Returns the smallest plan that shows the whole API: one wheel of each package, one library of each SDK."""
+        """Return the smallest plan that shows the whole API: one wheel of each package, one library of each SDK."""
         chosen: dict[str, BuildCell] = {}
 
         def with_chosen_siblings(cell: BuildCell) -> BuildCell:
@@ -368,7 +368,7 @@ class Plan:
         return self.keeping(chosen.values())
 
     def companions(self, cell: BuildCell, environment: TestEnvironment) -> list[BuildCell]:
-        """Returns the wheels of the repository's other packages that a wheel may need in order to run."""
+        """Return the wheels of the repository's other packages that a wheel may need in order to run."""
         companions = []
         for label in self.config.with_run_needs(cell.package.run_needs):
             if label == cell.package.label:
@@ -385,7 +385,7 @@ def _name_of(release: FrameworkRelease | None) -> str | None:
 
 
 def matching(ids: Sequence[str], patterns: Sequence[str]) -> set[str]:
-    """Returns the ids that match any glob, and raises InputError for a glob that matches none.
+    """Return the ids that match any glob, and raise InputError for a glob that matches none.
 
     A pattern may hold several globs, separated by spaces.
     """

@@ -28,7 +28,7 @@ class Check:
 
 
 def main_platform(plan: Plan) -> Platform:
-    """Returns the platform for work that is done only once: Linux x86-64 if the plan builds for it."""
+    """Return the platform for work that is done only once: Linux x86-64 if the plan builds for it."""
     built = [platform for platform in plan.config.platforms if _has_wheel_for(plan, platform, None)]
     usual = find_platform("linux-x86_64")
     if usual in built:
@@ -40,7 +40,7 @@ def main_platform(plan: Plan) -> Platform:
 
 
 def plan_checks(plan: Plan) -> list[Check]:
-    """Returns every check and benchmark of the table."""
+    """Return every check and benchmark of the table."""
     table = plan.config.table
     checks = []
     for name, settings in (table.checks | table.benchmarks).items():
@@ -49,7 +49,7 @@ def plan_checks(plan: Plan) -> list[Check]:
 
 
 def find_check(plan: Plan, name: str) -> Check:
-    """Returns the check or benchmark of this name. Raises InputError if there is none."""
+    """Return the check or benchmark of this name. Raises InputError if there is none."""
     checks = {check.name: check for check in plan_checks(plan)}
     if name not in checks:
         if checks:
@@ -61,7 +61,7 @@ def find_check(plan: Plan, name: str) -> Check:
 
 
 def _plan_check(plan: Plan, name: str, settings: CheckSettings) -> Check:
-    """Chooses the Python, the GPU and the wheels for one check or benchmark."""
+    """Choose the Python, the GPU and the wheels for one check or benchmark."""
     config = plan.config
     platform = main_platform(plan)
     is_benchmark = name in config.table.benchmarks
@@ -99,7 +99,7 @@ def _has_wheel_for(plan: Plan, platform: Platform, python: Python | None) -> boo
 
 
 def _runs_on(cell: BuildCell, gpu: Gpu | None) -> bool:
-    """Says whether a wheel serves a GPU's architecture. A wheel without device code runs anywhere."""
+    """Say whether a wheel serves a GPU's architecture. A wheel without device code runs anywhere."""
     if gpu is None or not cell.gpus:
         return True
     return any(served.architecture == gpu.architecture for served in cell.gpus)

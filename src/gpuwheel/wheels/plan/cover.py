@@ -11,20 +11,20 @@ Combination = tuple[Value, ...]
 
 
 def varying_axes(rows: Iterable[Row]) -> list[str]:
-    """Returns the axes that have several values, largest first."""
+    """Return the axes that have several values, largest first."""
     distinct_values = dict.fromkeys(chain.from_iterable(rows))
     sizes = Counter(axis for axis, _ in distinct_values)
     return [axis for axis, size in sizes.most_common() if size > 1]
 
 
 def combinations_in(row: Row, axes: Sequence[str], strength: int) -> set[Combination]:
-    """Returns every combination of `strength` of a row's values on `axes`, or of all if it has fewer."""
+    """Return every combination of `strength` of a row's values on `axes`, or of all if it has fewer."""
     values = [value for value in row if value[0] in axes]
     return set(combinations(values, min(strength, len(values))))
 
 
 def cover(allowed: Sequence[Row], strength: int, start: Sequence[Row] = ()) -> list[Row]:
-    """Returns the rows of `start`, and enough allowed rows to cover every combination of `strength` values.
+    """Return the rows of `start`, and enough allowed rows to cover every combination of `strength` values.
 
     The combinations of the largest axes set the least number of rows, so each of those is given the row that adds
     the most. Ties go to the values used least so far, then to the earlier row: the result is always the same.
@@ -59,7 +59,7 @@ def cover(allowed: Sequence[Row], strength: int, start: Sequence[Row] = ()) -> l
 
 
 def _without_redundant_rows(rows: Sequence[Row], covered_by: dict[Row, set[Combination]], keep_first: int) -> list[Row]:
-    """Drops each row whose combinations are all in other rows too. The first `keep_first` rows always stay."""
+    """Drop each row whose combinations are all in other rows too. The first `keep_first` rows always stay."""
     times_covered: Counter[Combination] = Counter()
     for row in rows:
         times_covered.update(covered_by[row])

@@ -8,7 +8,7 @@ from gpuwheel.wheels.plan.cells import DeviceCode, Plan
 
 
 def older_code(code: DeviceCode) -> dict[Gpu, Target]:
-    """Returns the promised GPUs that run the code of an older architecture, each with the target that it runs."""
+    """Return the promised GPUs that run the code of an older architecture, each with the target that it runs."""
     older = {}
     for gpu in code.gpus:
         usable = [target for target in code.cuda_targets if target.runs_on(gpu.capability)]
@@ -21,13 +21,13 @@ def older_code(code: DeviceCode) -> dict[Gpu, Target]:
 
 
 def untested_gpus(plan: Plan) -> list[Gpu]:
-    """Returns the promised GPUs whose architecture no test runs on."""
+    """Return the promised GPUs whose architecture no test runs on."""
     tested = {test.environment.gpu.architecture for test in plan.tests if test.environment.gpu}
     return [gpu for gpu in _served_gpus(plan) if gpu.architecture not in tested]
 
 
 def untested_warp_widths(plan: Plan) -> list[str]:
-    """Describes each warp width that the wheels have code for, and that no test runs on.
+    """Describe each warp width that the wheels have code for, and that no test runs on.
 
     Each vendor's code is compiled separately, so a test on one vendor's 32 lanes says nothing of another's.
     """
@@ -37,7 +37,7 @@ def untested_warp_widths(plan: Plan) -> list[str]:
 
 
 def _served_gpus(plan: Plan) -> list[Gpu]:
-    """Returns the GPUs that any of the plan's wheels serves, without repeats."""
+    """Return the GPUs that any of the plan's wheels serves, without repeats."""
     gpus: list[Gpu] = []
     for wheel in plan.wheels:
         gpus += wheel.gpus
@@ -45,7 +45,7 @@ def _served_gpus(plan: Plan) -> list[Gpu]:
 
 
 def _describe_warp(gpu: Gpu) -> str:
-    """Returns a text such as `32 lanes on NVIDIA`, or "" if the GPU has no known warp width."""
+    """Return a text such as `32 lanes on NVIDIA`, or "" if the GPU has no known warp width."""
     width = vendor_of_gpu(gpu).warp_width(gpu.architecture)
     if not width:
         return ""
@@ -53,7 +53,7 @@ def _describe_warp(gpu: Gpu) -> str:
 
 
 def untested_builds(plan: Plan) -> list[str]:
-    """Returns the ids of the cells with device code that no GPU test runs."""
+    """Return the ids of the cells with device code that no GPU test runs."""
     tested = set()
     for test in plan.tests:
         if test.environment.gpu:

@@ -8,7 +8,7 @@ from gpuwheel.wheels.plan.cells import BuildCell
 
 
 def variant_mark(config: Config, cell: BuildCell, release: FrameworkRelease | None) -> str:
-    """Returns a suffix such as `-cu12-torch29`, a local version such as `+cu128torch29`, or "" for neither.
+    """Return a suffix such as `-cu12-torch29`, a local version such as `+cu128torch29`, or "" for neither.
 
     The framework's release is part of the mark only if the table lists several.
     """
@@ -26,7 +26,7 @@ def variant_mark(config: Config, cell: BuildCell, release: FrameworkRelease | No
 
 
 def _toolkit_mark(config: Config, cell: BuildCell) -> str:
-    """Returns the toolkit's part of the mark, as `wheel.naming` asks: `-cu12`, `-cu128`, `+cu128` or ""."""
+    """Return the toolkit's part of the mark, as `wheel.naming` asks: `-cu12`, `-cu128`, `+cu128` or ""."""
     naming = cell.settings.wheel.naming
     if cell.code is None or naming == "plain" or (naming == "auto" and len(config.toolkits) == 1):
         return ""

@@ -7,7 +7,7 @@ from gpuwheel.wheels.plan.cells import BuildCell
 
 
 def with_cuda_peers(cells: Sequence[BuildCell]) -> Iterator[BuildCell]:
-    """Yields the cells of one package, with `cuda_peers` set where a wheel is built for several platforms."""
+    """Yield the cells of one package, with `cuda_peers` set where a wheel is built for several platforms."""
     releases: dict[tuple[str, str], list[BuildCell]] = {}
     for cell in cells:
         if cell.kind == "wheel":
@@ -28,7 +28,7 @@ def with_cuda_peers(cells: Sequence[BuildCell]) -> Iterator[BuildCell]:
 
 
 def _with_peers(cell: BuildCell, release: Sequence[BuildCell]) -> BuildCell:
-    """Returns a cell with `cuda_peers` taken from `release`, the wheels that share its name and version.
+    """Return a cell with `cuda_peers` taken from `release`, the wheels that share its name and version.
 
     A cell of one CUDA toolkit gets the peers that use that toolkit. Any other cell gets the peers of every toolkit, or
     only those of the fallback if the wheels are variants.

@@ -24,7 +24,7 @@ from gpuwheel.wheels.plan.test_matrix import plan_tests
 
 
 def make_plan(config: Config) -> Plan:
-    """Returns every build and test that the table asks for. Raises InputError if they cannot keep its promise."""
+    """Return every build and test that the table asks for. Raises InputError if they cannot keep its promise."""
     if not config.toolkits:
         raise InputError(
             "names no toolkit", where=config.where("cuda"), remedy='Add one, such as cuda = ["12.8", "13.0"].'
@@ -44,7 +44,7 @@ def make_plan(config: Config) -> Plan:
 
 
 def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) -> Iterator[BuildCell]:
-    """Yields the build cells of one package. `earlier` holds those of the packages that build before it."""
+    """Yield the build cells of one package. `earlier` holds those of the packages that build before it."""
     pure_id = package.id_of("wheel", Coordinates(None))
     settings = config.settings_for(pure_id)
     may_be_pure = settings.wheel.abi == "auto" and package.label and not settings.library
@@ -72,7 +72,7 @@ def _cells_of(config: Config, package: Package, earlier: Sequence[BuildCell]) ->
 
 
 def _with_fallbacks(cells: Sequence[BuildCell]) -> Iterator[BuildCell]:
-    """Yields the cells, and marks the one for each Python whose wheel goes to machines that no variant fits.
+    """Yield the cells, and mark the one for each Python whose wheel goes to machines that no variant fits.
 
     It is the cell of the framework's newest release, which an installer would take, and of the toolkit with the oldest
     driver.
@@ -93,7 +93,7 @@ def _with_fallbacks(cells: Sequence[BuildCell]) -> Iterator[BuildCell]:
 
 
 def _run_time_code(config: Config, settings: Settings) -> tuple[DeviceCode, ...]:
-    """Returns what a pure package is promised to work with: each toolkit, with the GPUs that it supports."""
+    """Return what a pure package is promised to work with: each toolkit, with the GPUs that it supports."""
     if not settings.gpus:
         return ()
     without_kernels = structs.replace(settings, kernels=False)
@@ -101,7 +101,7 @@ def _run_time_code(config: Config, settings: Settings) -> tuple[DeviceCode, ...]
 
 
 def _library_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
-    """Yields a platform's cells in the library shape: a library for each toolkit, then the wheel that holds them."""
+    """Yield a platform's cells in the library shape: a library for each toolkit, then the wheel that holds them."""
     wheel_id = package.id_of("wheel", Coordinates(platform))
     if config.skips(wheel_id):
         return
@@ -123,7 +123,7 @@ def _library_shape(config: Config, package: Package, platform: Platform) -> Iter
 
 
 def _extension_shape(config: Config, package: Package, platform: Platform) -> Iterator[BuildCell]:
-    """Yields a platform's cells in the extension shape: a wheel for each Python, framework release and toolkit.
+    """Yield a platform's cells in the extension shape: a wheel for each Python, framework release and toolkit.
 
     With `wheel.merge`, the toolkits' wheels become the parts of one cell.
     """
@@ -145,7 +145,7 @@ def _extension_shape(config: Config, package: Package, platform: Platform) -> It
 def _extension_wheels(
     config: Config, package: Package, place: Coordinates, release: FrameworkRelease | None
 ) -> list[BuildCell]:
-    """Returns the cells for one Python and framework release: a wheel for each toolkit that the release supports."""
+    """Return the cells for one Python and framework release: a wheel for each toolkit that the release supports."""
     platform = place.platform
     assert platform is not None
     toolkits = _toolkits_on(config, platform) or [None]
@@ -176,7 +176,7 @@ def _toolkit_of(cell: BuildCell) -> Toolkit | None:
 
 
 def _with_stable_framework(config: Config, cell: BuildCell) -> BuildCell:
-    """Returns a cell with the oldest listed framework release that has a build for its toolkit.
+    """Return a cell with the oldest listed framework release that has a build for its toolkit.
 
     Later releases keep that release's stable ABI, so the wheel works with them too.
     """
@@ -198,7 +198,7 @@ def _with_stable_framework(config: Config, cell: BuildCell) -> BuildCell:
 
 
 def _merged(config: Config, cell_id: str, cells: Sequence[BuildCell]) -> BuildCell:
-    """Returns the cell that makes one wheel of the wheels of several toolkits, which become its parts."""
+    """Return the cell that makes one wheel of the wheels of several toolkits, which become its parts."""
     settings = config.settings_for(cell_id)
     parts = []
     for cell in sorted(cells, key=lambda part: part.coordinates.toolkit_order):
@@ -219,7 +219,7 @@ def _merged(config: Config, cell_id: str, cells: Sequence[BuildCell]) -> BuildCe
 
 
 def _build_of(release: FrameworkRelease, toolkit: Toolkit | None, platform: Platform) -> FrameworkRelease | None:
-    """Returns the release with the index that has its build for a toolkit, or None if there is no such build."""
+    """Return the release with the index that has its build for a toolkit, or None if there is no such build."""
     index = release.framework.index_for(release.version, toolkit, platform)
     if index is None:
         return None
@@ -237,7 +237,7 @@ def _cells(
     place: Coordinates,
     toolkits: Sequence[Toolkit | None],
 ) -> list[BuildCell]:
-    """Returns a cell for each toolkit that is not skipped, and checks that together they keep the promise."""
+    """Return a cell for each toolkit that is not skipped, and check that together they keep the promise."""
     assert place.platform is not None
     cells = []
     for toolkit in toolkits:
@@ -257,7 +257,7 @@ def _cell_id(kind: Literal["library", "wheel"], package: Package, place: Coordin
 
 
 def _abi(cell: BuildCell) -> Abi:
-    """Says whether a compiled wheel serves every Python (`stable`) or only the one that builds it (`python`)."""
+    """Say whether a compiled wheel serves every Python (`stable`) or only the one that builds it (`python`)."""
     setting = cell.settings.wheel.abi
     if setting == "stable" or (setting == "auto" and cell.package.declares_stable_abi):
         return "stable"
@@ -265,7 +265,7 @@ def _abi(cell: BuildCell) -> Abi:
 
 
 def labels_to_build_with(config: Config, cell: BuildCell) -> list[str]:
-    """Returns the labels of the packages that a cell's build may install, directly or as a dependency of another."""
+    """Return the labels of the packages that a cell's build may install, directly or as a dependency of another."""
     in_table = set(map(name_in, cell.settings.build.requires))
     named = []
     for package in config.packages:
@@ -275,7 +275,7 @@ def labels_to_build_with(config: Config, cell: BuildCell) -> list[str]:
 
 
 def _with_siblings(config: Config, cell: BuildCell, earlier: Sequence[BuildCell]) -> BuildCell:
-    """Returns a cell with `siblings` set to the wheels of earlier packages that it may need.
+    """Return a cell with `siblings` set to the wheels of earlier packages that it may need.
 
     Packages that the table takes from an index or from another branch are left out.
     """

@@ -28,7 +28,7 @@ _STRENGTHS = {"each": 1, "pairwise": 2}
 
 
 def plan_tests(config: Config, wheels: Sequence[BuildCell]) -> tuple[tuple[TestCell, ...], tuple[PairCoverage, ...]]:
-    """Returns the tests of all wheels, and the pair coverage of each package and platform that has GPU tests."""
+    """Return the tests of all wheels, and the pair coverage of each package and platform that has GPU tests."""
     table = MatrixTable.read(config)
     tests: list[TestCell] = []
     coverage = []
@@ -66,14 +66,14 @@ def plan_tests(config: Config, wheels: Sequence[BuildCell]) -> tuple[tuple[TestC
 
 
 def settings_of_test(config: Config, wheel_id: str, test_id: str) -> TestSettings:
-    """Returns a test's settings, with the overrides that select it or its wheel. One that is skipped has no command."""
+    """Return a test's settings, with the overrides that select it or its wheel. One that is skipped has no command."""
     if config.skips(test_id):
         return TestSettings()
     return config.settings_for(wheel_id, test_id).test
 
 
 def is_worth_running(settings: TestSettings, environment: TestEnvironment) -> bool:
-    """Says whether there is a command, and a device if the command needs one."""
+    """Say whether there is a command, and a device if the command needs one."""
     has_device = environment.gpu is not None or environment.is_on_cpu_device
     return bool(settings.command) and (has_device or not settings.needs_gpu)
 
@@ -90,7 +90,7 @@ class _Matrix:
         self._tests: dict[Row, TestCell] = {}
 
     def cpu_tests(self) -> Iterator[TestCell]:
-        """Yields the tests that need no GPU, for each wheel and each Python that it installs on."""
+        """Yield the tests that need no GPU, for each wheel and each Python that it installs on."""
         written = self._config.table.test_matrix
         for wheel, python in itertools.product(self._wheels, self._config.pythons):
             if wheel.python not in (None, python):
@@ -105,7 +105,7 @@ class _Matrix:
                     )
 
     def _cpu_environments(self, wheel: BuildCell, python: Python) -> list[TestEnvironment]:
-        """Returns a wheel's environments without a GPU: one for each framework release, and one for each CPU device."""
+        """Return a wheel's environments without a GPU: one for each framework release, and one for each CPU device."""
         first_values = tuple((axis, values[0]) for axis, values in self._table.own_axes.items())
         plain = TestEnvironment(self._platform, python, wheel.toolkit, framework=wheel.framework, axes=first_values)
         environments = self._with_releases(wheel, plain)
@@ -116,7 +116,7 @@ class _Matrix:
         return list(dict.fromkeys(environments))
 
     def _with_releases(self, wheel: BuildCell, on_cpu: TestEnvironment) -> list[TestEnvironment]:
-        """Returns a copy of `on_cpu` for each framework release that is to be tested and is not excluded."""
+        """Return a copy of `on_cpu` for each framework release that is to be tested and is not excluded."""
         releases = []
         for name, framework in FRAMEWORKS.items():
             for version in self._releases_on_axis(name):
@@ -134,7 +134,7 @@ class _Matrix:
         return environments
 
     def complete(self, given: Mapping[str, str]) -> Row:
-        """Fills in the axes that a listed row leaves out, with the first values that can run.
+        """Fill in the axes that a listed row leaves out, with the first values that can run.
 
         Raises UnrunnableRowError, with the reason of the last attempt, if no values can.
         """
@@ -157,7 +157,7 @@ class _Matrix:
         raise failure
 
     def gpu_tests(self, listed_rows: Sequence[Row], name: str) -> tuple[list[TestCell], PairCoverage]:
-        """Returns the GPU tests that `select` chooses, the listed rows among them, and the pairs that they cover."""
+        """Return the GPU tests that `select` chooses, the listed rows among them, and the pairs that they cover."""
         listed_rows = [row for row in dict.fromkeys(listed_rows) if self._can_run(row)]
         if self._table.select == "rows":
             allowed = self._allowed_rows(listed_rows)
@@ -181,7 +181,7 @@ class _Matrix:
         return tests, _pair_coverage(name, allowed, chosen)
 
     def _allowed_rows(self, listed_rows: Sequence[Row]) -> list[Row]:
-        """Returns every combination of the axes' values that can run and is not excluded."""
+        """Return every combination of the axes' values that can run and is not excluded."""
         allowed = []
         for axes in self._axes_of_each_sdk(listed_rows):
             for row in self._product(axes):
@@ -190,7 +190,7 @@ class _Matrix:
         return allowed
 
     def _rows_of_tier(self, words: Sequence[str], chosen: Sequence[Row]) -> set[Row]:
-        """Returns the rows that one kind of event runs, given the value of `pull-request` or `push`.
+        """Return the rows that one kind of event runs, given the value of `pull-request` or `push`.
 
         If all of `words` start with `!`, the event runs every row that they do not remove.
         """
@@ -209,7 +209,7 @@ class _Matrix:
         return rows
 
     def _releases_on_axis(self, name: str) -> tuple[str, ...]:
-        """Returns the releases of a framework to test with, for wheels that are not tied to one release."""
+        """Return the releases of a framework to test with, for wheels that are not tied to one release."""
         if listed := self._table.axes.get(name):
             return listed
         if all(wheel.abi == "pure" or wheel.stable_framework for wheel in self._wheels):
@@ -217,7 +217,7 @@ class _Matrix:
         return ()
 
     def _axes_of_each_sdk(self, rows: Sequence[Row]) -> Iterator[Axes]:
-        """Yields the axes of each SDK that the wheels use.
+        """Yield the axes of each SDK that the wheels use.
 
         An axis has the values that the table lists for it, or else those that it has in `rows`, or else its defaults.
         """
@@ -232,7 +232,7 @@ class _Matrix:
             yield axes
 
     def _default_axes(self, sdk: SdkName) -> Axes:
-        """Returns the built-in axes of one SDK, with the values that follow from the wheels. "" stands for none."""
+        """Return the built-in axes of one SDK, with the values that follow from the wheels. "" stands for none."""
         versions = []
         gpu_names = []
         for _, code in self._resolver.candidates:
@@ -259,7 +259,7 @@ class _Matrix:
         return axes
 
     def _product(self, axes: Axes) -> Iterator[Row]:
-        """Returns every combination of the axes' values. Raises InputError if there are too many."""
+        """Return every combination of the axes' values. Raises InputError if there are too many."""
         size = math.prod(map(len, axes.values()))
         if size > limits.TEST_COMBINATIONS:
             raise InputError(
@@ -273,12 +273,12 @@ class _Matrix:
         return itertools.product(*columns)
 
     def _is_excluded(self, row: Row) -> bool:
-        """Says whether a row has all the values of any entry of `exclude`."""
+        """Say whether a row has all the values of any entry of `exclude`."""
         values = {*row, ("platform", self._platform.name)}
         return any(values.issuperset(excluded.items()) for excluded in self._table.exclude)
 
     def _can_run(self, row: Row) -> bool:
-        """Says whether a wheel fits a row, and its test has a command to run."""
+        """Say whether a wheel fits a row, and its test has a command to run."""
         try:
             test = self._test_of(row)
         except UnrunnableRowError:
@@ -286,14 +286,14 @@ class _Matrix:
         return is_worth_running(test.settings, test.environment)
 
     def _test_of(self, row: Row) -> TestCell:
-        """Returns the test of a complete row. Raises UnrunnableRowError if no wheel fits it."""
+        """Return the test of a complete row. Raises UnrunnableRowError if no wheel fits it."""
         if row not in self._tests:
             wheel, environment = self._resolver.resolve(row)
             self._tests[row] = self._make_test(wheel, environment)
         return self._tests[row]
 
     def _make_test(self, wheel: BuildCell, environment: TestEnvironment) -> TestCell:
-        """Returns the test of a wheel in an environment, with the overrides that select either applied."""
+        """Return the test of a wheel in an environment, with the overrides that select either applied."""
         test_id = wheel.package.id_of("test", environment.name)
         settings = settings_of_test(self._config, wheel.id, test_id)
         if environment.sanitizer:
@@ -303,7 +303,7 @@ class _Matrix:
 
 
 def _is_deselected(test_id: str, words: Sequence[str]) -> bool:
-    """Says whether a `!GLOB` among the words of `pull-request` or `push` matches a test."""
+    """Say whether a `!GLOB` among the words of `pull-request` or `push` matches a test."""
     return any(word.startswith("!") and fnmatchcase(test_id, word[1:]) for word in words)
 
 
@@ -312,7 +312,7 @@ def _values_on_axis(rows: Sequence[Row], axis: str) -> list[str]:
 
 
 def _pair_coverage(name: str, allowed: Sequence[Row], chosen: Sequence[Row]) -> PairCoverage:
-    """Counts the pairs of values in the allowed rows, and describes those that no chosen row has."""
+    """Count the pairs of values in the allowed rows, and describe those that no chosen row has."""
     axes = varying_axes(allowed)
     possible: set[Combination] = set()
     for row in allowed:
@@ -329,7 +329,7 @@ def _pair_coverage(name: str, allowed: Sequence[Row], chosen: Sequence[Row]) -> 
 
 
 def _check_values_are_used(config: Config, table: MatrixTable, tests: Sequence[TestCell]) -> None:
-    """Refuses a listed Python, CUDA version or GPU that no test uses and that `exclude` does not mention.
+    """Refuse a listed Python, CUDA version or GPU that no test uses and that `exclude` does not mention.
 
     Nothing is checked if only the listed rows run, or if there is no test at all.
     """
@@ -353,7 +353,7 @@ def _check_values_are_used(config: Config, table: MatrixTable, tests: Sequence[T
 
 
 def _check_selections(config: Config, tests: Sequence[TestCell]) -> None:
-    """Refuses a word of `pull-request` or `push` that selects no test. A typo would silently leave GPUs untested."""
+    """Refuse a word of `pull-request` or `push` that selects no test. A typo would silently leave GPUs untested."""
     words = ("all", *_STRENGTHS)
     on_gpus = [test for test in tests if test.environment.gpu]
     written = config.table.test_matrix

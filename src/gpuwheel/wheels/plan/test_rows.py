@@ -41,7 +41,7 @@ class RowResolver:
                     self.candidates.append(WheelCode(wheel, code))
 
     def resolve(self, row: Row) -> tuple[BuildCell, TestEnvironment]:
-        """Returns the wheel that a row tests, and the test's environment. Raises UnrunnableRowError if none fits."""
+        """Return the wheel that a row tests, and the test's environment. Raises UnrunnableRowError if none fits."""
         values = dict(row)
         python = Python.parse(values["python"])
         gpu = self._config.gpu(values["gpu"])
@@ -73,7 +73,7 @@ class RowResolver:
         return wheel, environment
 
     def _choose_wheel(self, values: Mapping[str, str], python: Python, gpu: Gpu, runtime: Toolkit) -> WheelCode:
-        """Returns the wheel of the newest toolkit that is not newer than the runtime, or else the first that fits."""
+        """Return the wheel of the newest toolkit that is not newer than the runtime, or else the first that fits."""
         installable = []
         for candidate in self.candidates:
             wheel, code = candidate
@@ -90,14 +90,14 @@ class RowResolver:
         return max(not_newer, key=lambda candidate: candidate.code.toolkit.numbers, default=serving[0])
 
     def _sanitizer_in(self, values: Mapping[str, str]) -> SanitizerTool | None:
-        """Returns the compute-sanitizer tool that a row names, unless `sanitizer` is an axis of the project's own."""
+        """Return the compute-sanitizer tool that a row names, unless `sanitizer` is an axis of the project's own."""
         tool = values.get("sanitizer")
         if "sanitizer" in self._table.own_axes or tool not in get_args(SanitizerTool):
             return None
         return cast(SanitizerTool, tool)
 
     def _release_in(self, values: Mapping[str, str], runtime: Toolkit) -> FrameworkRelease | None:
-        """Returns the framework release that a row names, with the index that has its build for the runtime."""
+        """Return the framework release that a row names, with the index that has its build for the runtime."""
         for name, framework in FRAMEWORKS.items():
             version = values.get(name)
             if version and name not in self._table.own_axes:
@@ -109,13 +109,13 @@ class RowResolver:
 
 
 def _has_release(wheel: BuildCell, values: Mapping[str, str]) -> bool:
-    """Says whether a wheel is built against the framework's release that a row names, if it names one."""
+    """Say whether a wheel is built against the framework's release that a row names, if it names one."""
     release = wheel.framework
     return release is None or values.get(release.name, release.version) == release.version
 
 
 def _runs_with(code: DeviceCode, runtime: Toolkit) -> bool:
-    """Says whether device code runs with a runtime.
+    """Say whether device code runs with a runtime.
 
     CUDA code runs with later runtimes of its major version, and bindings without kernels run with any. Other vendors'
     code needs the version that built it.
@@ -129,5 +129,5 @@ def _runs_with(code: DeviceCode, runtime: Toolkit) -> bool:
 
 
 def _serves(code: DeviceCode, gpu: Gpu) -> bool:
-    """Says whether device code is promised for a GPU, or for another of the same architecture."""
+    """Say whether device code is promised for a GPU, or for another of the same architecture."""
     return any(served.architecture == gpu.architecture for served in code.gpus)

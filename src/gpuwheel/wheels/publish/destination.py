@@ -27,22 +27,22 @@ class Destination(ABC):
 
     @abstractmethod
     def check(self) -> Iterable[GpuwheelError]:
-        """Yields the problems that would stop the release and that show without the network."""
+        """Yield the problems that would stop the release and that show without the network."""
 
     @abstractmethod
     def survey(self) -> Iterable[GpuwheelError]:
-        """Marks the files that are already there as present, and yields the problems that would stop the release."""
+        """Mark the files that are already there as present, and yield the problems that would stop the release."""
 
     @abstractmethod
     def send(self) -> None:
-        """Sends the files that are not there yet, and verifies the result by reading it back."""
+        """Send the files that are not there yet, and verify the result by reading it back."""
 
     @abstractmethod
     def install_lines(self) -> list[str]:
-        """Returns pip commands that install from here."""
+        """Return pip commands that install from here."""
 
     def choices(self) -> list[dict[str, object]]:
-        """Returns the table from which a user takes the command for their GPU and framework, if this place has one."""
+        """Return the table from which a user takes the command for their GPU and framework, if this place has one."""
         return []
 
     @property
@@ -51,7 +51,7 @@ class Destination(ABC):
 
 
 def conflict_error(file: ReleaseFile, place: str) -> GpuwheelError:
-    """Returns the error for a destination that already has a different file of the same name."""
+    """Return the error for a destination that already has a different file of the same name."""
     return GpuwheelError(
         f"{place} has a file of this name with another hash",
         where=file.name,

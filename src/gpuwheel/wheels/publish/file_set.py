@@ -43,7 +43,7 @@ class FileSet:
 
 
 def collect(config: Config, folder: Path, packages: Sequence[Package], *, needs_sdists: bool) -> FileSet:
-    """Gathers and checks the files of some packages. Files of the repository's other packages are ignored."""
+    """Gather and check the files of some packages. Files of the repository's other packages are ignored."""
     if not folder.is_dir():
         raise InputError("there is no such folder", where=str(folder), remedy="Name the built files' with --from.")
     wheels = sorted(filter(Path.is_file, folder.glob("*.whl")))
@@ -67,7 +67,7 @@ def collect(config: Config, folder: Path, packages: Sequence[Package], *, needs_
 
 
 def _plan_for(config: Config, wheels: Sequence[Path]) -> Plan:
-    """Makes the plan, with the wheels' own platforms and Pythons where the table names none.
+    """Make the plan, with the wheels' own platforms and Pythons where the table names none.
 
     Such a table would otherwise plan for this machine, and the wheels may come from another.
     """
@@ -83,7 +83,7 @@ def _plan_for(config: Config, wheels: Sequence[Path]) -> Plan:
 
 
 def _add_wheels(found: FileSet, full_plan: Plan, wheels: Sequence[Path]) -> None:
-    """Adds the released packages' wheels to `found`, and reports those that are missing, unexpected or incomplete."""
+    """Add the released packages' wheels to `found`, and report those that are missing, unexpected or incomplete."""
     try:
         paths = find_files(full_plan.wheels, wheels)
     except InputError as error:
@@ -117,7 +117,7 @@ def _add_wheels(found: FileSet, full_plan: Plan, wheels: Sequence[Path]) -> None
 
 
 def _unexpected_wheel_error(path: Path) -> GpuwheelError:
-    """Returns the error for a wheel that belongs to no cell of the plan."""
+    """Return the error for a wheel that belongs to no cell of the plan."""
     if read_stamp(path) is None:
         message = "is damaged, or gpuwheel did not build it"
     else:
@@ -126,7 +126,7 @@ def _unexpected_wheel_error(path: Path) -> GpuwheelError:
 
 
 def _cell_that_built(path: Path, cells: Sequence[BuildCell]) -> BuildCell:
-    """Returns the cell that a wheel's stamp names, or else the first of the cells that the wheel serves."""
+    """Return the cell that a wheel's stamp names, or else the first of the cells that the wheel serves."""
     stamp = read_stamp(path)
     for cell in cells:
         if stamp and cell.coordinates == stamp.coordinates:
@@ -135,7 +135,7 @@ def _cell_that_built(path: Path, cells: Sequence[BuildCell]) -> BuildCell:
 
 
 def _check_variants(cell: BuildCell, files: Sequence[ReleaseFile]) -> Iterator[GpuwheelError]:
-    """Yields a problem if a cell's files are not the variants and the ordinary wheel that the table asks for now."""
+    """Yield a problem if a cell's files are not the variants and the ordinary wheel that the table asks for now."""
     has_variants = any(file.label for file in files)
     served: set[Gpu] = set()
     for file in files:
@@ -156,7 +156,7 @@ def _check_variants(cell: BuildCell, files: Sequence[ReleaseFile]) -> Iterator[G
 
 
 def _add_wheel(found: FileSet, file: ReleaseFile, cell: BuildCell) -> None:
-    """Audits a wheel and adds it to `found`, with a problem for each error and for a name that is out of date."""
+    """Audit a wheel and add it to `found`, with a problem for each error and for a name that is out of date."""
     options = AuditOptions.for_file(cell, file.path)
     with progress.task(f"Auditing {file.name}"):
         report = audit_file(file.path, options)
@@ -175,7 +175,7 @@ def _add_wheel(found: FileSet, file: ReleaseFile, cell: BuildCell) -> None:
 
 
 def _is_named_as_planned(file: ReleaseFile, cell: BuildCell) -> bool:
-    """Says whether a wheel has the name suffix or the local version that the plan gives its cell.
+    """Say whether a wheel has the name suffix or the local version that the plan gives its cell.
 
     A wheel from before a change of toolkits or of `wheel.naming` would go to the wrong project.
     """
@@ -190,7 +190,7 @@ def _is_named_as_planned(file: ReleaseFile, cell: BuildCell) -> bool:
 
 
 def _add_sdists(found: FileSet, sdists: Sequence[Path], *, are_needed: bool) -> None:
-    """Adds each released package's sdist to `found`, and reports those that are missing, damaged or unexpected."""
+    """Add each released package's sdist to `found`, and report those that are missing, damaged or unexpected."""
     unclaimed = list(sdists)
     for package in dict.fromkeys(cell.package for cell in found.plan.wheels):
         if package not in found.packages:
@@ -213,7 +213,7 @@ def _add_sdists(found: FileSet, sdists: Sequence[Path], *, are_needed: bool) -> 
 
 
 def _is_sdist_of(path: Path, package: Package, files: Sequence[ReleaseFile]) -> bool:
-    """Says whether an sdist's name is that of a package."""
+    """Say whether an sdist's name is that of a package."""
     project = sdist_project(path)
     if package.name:
         return project == normalised(package.name)

@@ -75,7 +75,7 @@ class ReleaseFile:
 
 
 def read_wheel(path: Path, cell: BuildCell) -> ReleaseFile:
-    """Describes a wheel that gpuwheel built. Its stamp has been read, so its name and its members are readable."""
+    """Describe a wheel that gpuwheel built. Its stamp has been read, so its name and its members are readable."""
     wheel = read_metadata(path, zips.list_members(path))
     assert wheel.name is not None
     stamp = read_stamp(path)
@@ -98,7 +98,7 @@ def read_wheel(path: Path, cell: BuildCell) -> ReleaseFile:
 
 
 def sdist_project(path: Path) -> str | None:
-    """Returns the project in an sdist's file name, or None if the name is not valid."""
+    """Return the project in an sdist's file name, or None if the name is not valid."""
     try:
         return parse_sdist_filename(path.name)[0]
     except ValueError:
@@ -106,7 +106,7 @@ def sdist_project(path: Path) -> str | None:
 
 
 def read_sdist(path: Path, package: Package) -> ReleaseFile:
-    """Describes an sdist. Raises GpuwheelError if it is damaged, or if its PKG-INFO disagrees with its name."""
+    """Describe an sdist. Raises GpuwheelError if it is damaged, or if its PKG-INFO disagrees with its name."""
     project, version = parse_sdist_filename(path.name)
     try:
         fields = _package_info(path)
@@ -122,7 +122,7 @@ def read_sdist(path: Path, package: Package) -> ReleaseFile:
 
 
 def _package_info(path: Path) -> Message:
-    """Returns the fields of an sdist's PKG-INFO. Raises ValueError unless there is exactly one."""
+    """Return the fields of an sdist's PKG-INFO. Raises ValueError unless there is exactly one."""
     with tarfile.open(path, "r:gz") as archive:
         # Listing every member also shows that the archive is whole.
         named = []

@@ -18,7 +18,7 @@ Choices = dict[str, list[InstallChoice]]
 
 
 def read_choices(text: bytes) -> Choices:
-    """Parses the stored rows. A damaged file counts as an empty one."""
+    """Parse the stored rows. A damaged file counts as an empty one."""
     try:
         return msgspec.json.decode(text, type=Choices)
     except msgspec.DecodeError:
@@ -26,7 +26,7 @@ def read_choices(text: bytes) -> Choices:
 
 
 def with_latest(*sources: Mapping[str, list[InstallChoice]]) -> Choices:
-    """Returns each package's rows of the highest version. Among equals, the later source wins."""
+    """Return each package's rows of the highest version. Among equals, the later source wins."""
     latest: Choices = {}
     for source in sources:
         for package, rows in source.items():
@@ -36,7 +36,7 @@ def with_latest(*sources: Mapping[str, list[InstallChoice]]) -> Choices:
 
 
 def render_front_page(choices: Choices, folders: Sequence[str], site: str | None, mark: str) -> str:
-    """Returns the HTML of the front page. `mark` is the tag by which gpuwheel recognises its own pages."""
+    """Return the HTML of the front page. `mark` is the tag by which gpuwheel recognises its own pages."""
     import jinja2
 
     rows: list[InstallChoice] = []
@@ -50,7 +50,7 @@ def render_front_page(choices: Choices, folders: Sequence[str], site: str | None
 
 
 def _menus(rows: Sequence[InstallChoice]) -> dict[str, tuple[str, list[str]]]:
-    """Returns the title and the options of each menu that filters the rows."""
+    """Return the title and the options of each menu that filters the rows."""
     gpus: list[str] = []
     pythons: set[str] = set()
     platforms: set[str] = set()
@@ -67,7 +67,7 @@ def _menus(rows: Sequence[InstallChoice]) -> dict[str, tuple[str, list[str]]]:
 
 
 def _version_of(rows: Sequence[InstallChoice]) -> Version:
-    """Returns the public version of a package's rows, or the lowest possible version if they state none."""
+    """Return the public version of a package's rows, or the lowest possible version if they state none."""
     try:
         return Version(Version(rows[0].version).public)
     except (IndexError, InvalidVersion):

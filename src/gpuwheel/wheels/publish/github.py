@@ -48,7 +48,7 @@ class GithubDestination(Destination):
         is_prerelease: bool = True,
         others: Sequence[Destination] = (),
     ) -> None:
-        """Prepares the release of `tag`. Its notes will also show how to install from `others`."""
+        """Prepare the release of `tag`. Its notes will also show how to install from `others`."""
         super().__init__("rolling" if is_rolling else "github", tag, found.files)
         self._project = found.plan.config.project
         self._untested_gpus = found.untested_gpus
@@ -62,7 +62,7 @@ class GithubDestination(Destination):
         self._digests: dict[int, str] = {}
 
     def check(self) -> Iterator[GpuwheelError]:
-        """Yields a problem for each of GitHub's limits on the number and size of assets that the files exceed."""
+        """Yield a problem for each of GitHub's limits on the number and size of assets that the files exceed."""
         if self._commit is None:
             raise InputError("a GitHub release needs a commit", remedy="Run this in the project's git checkout.")
         if len(self.files) >= MOST_ASSETS:
@@ -74,7 +74,7 @@ class GithubDestination(Destination):
                 yield GpuwheelError(message, where=file.name, remedy="Drop architectures, or split the package.")
 
     def survey(self) -> Iterator[GpuwheelError]:
-        """Marks the files that the release already has, and yields a problem if it cannot take the others."""
+        """Mark the files that the release already has, and yield a problem if it cannot take the others."""
         with progress.task(f"Reading the release {self._tag} on GitHub"):
             self._release = release = self._repository.release_of(self._tag)
             if release is None:
@@ -94,7 +94,7 @@ class GithubDestination(Destination):
             yield GpuwheelError("is a full release, whose files would be lost", where=release.html_url, remedy=remedy)
 
     def send(self) -> None:
-        """Attaches the files and their checksums, verifies them, and then publishes the release with its notes."""
+        """Attach the files and their checksums, verifies them, and then publishes the release with its notes."""
         assert self._commit is not None
         self._release = release = self._release or self._create()
         for file in self.unsent:
@@ -115,7 +115,7 @@ class GithubDestination(Destination):
         self.where = self._publish_with_notes(release, self._commit).html_url
 
     def _publish_with_notes(self, release: GithubRelease, commit: str) -> GithubRelease:
-        """Writes the install commands into the release's text, and makes a draft public. Returns the new state."""
+        """Write the install commands into the release's text, and make a draft public. Returns the new state."""
         choices = []
         index_commands = []
         for other in self._others:
@@ -137,7 +137,7 @@ class GithubDestination(Destination):
         return self._repository.update_release(release, tag_name=self._tag, body=body, draft=False, **fields)
 
     def install_lines(self) -> list[str]:
-        """Returns a pip command for the download URL of each ordinary wheel."""
+        """Return a pip command for the download URL of each ordinary wheel."""
         if self._release is None:
             return []
         # The addresses that GitHub gives for a draft's assets change when it is published.
@@ -150,7 +150,7 @@ class GithubDestination(Destination):
         return Repository.of(self._project)
 
     def _create(self) -> GithubRelease:
-        """Creates the release as a draft."""
+        """Create the release as a draft."""
         fields = {"tag_name": self._tag, "name": self._tag, "draft": True, "prerelease": self._is_prerelease}
         # GitHub refuses a workflow's token a commit whose workflows differ from the default branch's, but not a tag.
         if not self._repository.has_tag(self._tag):
@@ -158,7 +158,7 @@ class GithubDestination(Destination):
         return self._repository.create_release(**fields)
 
     def _has_asset(self, upload: _Upload) -> bool:
-        """Says whether the release has a complete asset with this name and content."""
+        """Say whether the release has a complete asset with this name and content."""
         asset = self._assets.get(upload.name)
         if asset is None or asset.state != "uploaded" or asset.size != upload.size:
             return False
@@ -167,7 +167,7 @@ class GithubDestination(Destination):
         return self._digests[asset.id] == upload.sha256
 
     def _attach(self, release: GithubRelease, upload: _Upload) -> None:
-        """Uploads an asset unless the release has it already, and retries after temporary failures."""
+        """Upload an asset unless the release has it already, and retry after temporary failures."""
         tries = count()
 
         def attempt() -> None:
@@ -180,7 +180,7 @@ class GithubDestination(Destination):
         web.retrying(attempt)
 
     def _replace(self, release: GithubRelease, upload: _Upload) -> None:
-        """Uploads an asset in place of any of that name. Raises GpuwheelError if GitHub renames it."""
+        """Upload an asset in place of any of that name. Raises GpuwheelError if GitHub renames it."""
         if old := self._assets.get(upload.name):
             self._repository.delete(old)
         with progress.task(f"Attaching {upload.name}"), upload.open() as content:
@@ -191,7 +191,7 @@ class GithubDestination(Destination):
             raise GpuwheelError(message, where=upload.name, remedy="Use a version without special characters.")
 
     def _verify(self, release: GithubRelease, uploads: Sequence[_Upload]) -> None:
-        """Lists the assets again, and raises GpuwheelError if any is missing or differs from what was sent."""
+        """List the assets again, and raise GpuwheelError if any is missing or differs from what was sent."""
         self._assets = self._repository.assets_of(release)
         if wrong := [upload.name for upload in uploads if not self._has_asset(upload)]:
             self.statuses |= {name: "failed" for name in wrong if name in self.statuses}

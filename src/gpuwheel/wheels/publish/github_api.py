@@ -102,7 +102,7 @@ class Repository:
 
     @classmethod
     def of(cls, project: Path, purpose: str = "a GitHub release", permission: str = "contents: write") -> "Repository":
-        """Returns the repository that the environment or the project's git remote names.
+        """Return the repository that the environment or the project's git remote names.
 
         `purpose` and `permission` go into the error for a missing token.
         """
@@ -128,7 +128,7 @@ class Repository:
         return cls(f"{api.rstrip('/')}/repos/{name}", token)
 
     def release_of(self, tag: str) -> GithubRelease | None:
-        """Returns a tag's release, or None. A draft cannot be looked up by its tag, so the list is searched too."""
+        """Return a tag's release, or None. A draft cannot be looked up by its tag, so the list is searched too."""
         if published := self._get_if_any(f"releases/tags/{quote(tag, safe='')}", GithubRelease):
             return published
         for release in self._pages("releases", list[GithubRelease]):
@@ -146,7 +146,7 @@ class Repository:
         return {asset.name: asset for asset in self._pages(f"releases/{release.id}/assets", list[Asset])}
 
     def upload(self, release: GithubRelease, name: str, content: IO[bytes], size: int) -> Asset:
-        """Attaches `content` to a release as an asset of this name."""
+        """Attach `content` to a release as an asset of this name."""
         url = f"{release.upload_url.partition('{')[0]}?name={quote(name, safe='')}"
         headers = self._headers | {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
         with web.opened(url, headers, method="POST", body=content) as response:
@@ -156,7 +156,7 @@ class Repository:
         self._change("DELETE", f"releases/assets/{asset.id}", None)
 
     def sha256_of(self, asset: Asset) -> str:
-        """Returns an asset's SHA-256. It downloads the asset if GitHub states no digest, as for older assets."""
+        """Return an asset's SHA-256. It downloads the asset if GitHub states no digest, as for older assets."""
         if asset.digest and asset.digest.startswith("sha256:"):
             return asset.digest.removeprefix("sha256:")
         headers = self._headers | {"Accept": "application/octet-stream"}
@@ -166,7 +166,7 @@ class Repository:
         return self._get_if_any(f"git/ref/tags/{quote(tag)}", dict[str, Any]) is not None
 
     def point_tag(self, tag: str, commit: str) -> None:
-        """Moves a tag to a commit, or creates it there."""
+        """Move a tag to a commit, or create it there."""
         if self.has_tag(tag):
             self._change("PATCH", f"git/refs/tags/{quote(tag)}", {"sha": commit, "force": True})
         else:
@@ -176,7 +176,7 @@ class Repository:
         return self._get_if_any(f"actions/runs/{run_id}", WorkflowRun)
 
     def workflow_runs(self, workflow: str, most: int, **filters: str) -> tuple[WorkflowRun, ...]:
-        """Returns the latest runs of a workflow file, newest first."""
+        """Return the latest runs of a workflow file, newest first."""
         query = urlencode({**filters, "per_page": most})
         return self._get(f"actions/workflows/{quote(workflow, safe='')}/runs?{query}", _ActionsPage).workflow_runs
 
@@ -193,7 +193,7 @@ class Repository:
         return jobs
 
     def _actions_pages(self, path: str) -> Iterator[_ActionsPage]:
-        """Yields each page of a list of artifacts or jobs."""
+        """Yield each page of a list of artifacts or jobs."""
         for number in count(1):
             page = self._get(f"actions/{path}?per_page={_PAGE_SIZE}&page={number}", _ActionsPage)
             yield page
@@ -212,7 +212,7 @@ class Repository:
         return self._decoded(web.fetch(f"{self.url}/{path}", self._headers)[0], kind)
 
     def _get_if_any(self, path: str, kind: type[T]) -> T | None:
-        """Fetches and decodes a resource, or returns None if there is none."""
+        """Fetch and decode a resource, or return None if there is none."""
         try:
             return self._get(path, kind)
         except web.WebError as error:
@@ -221,7 +221,7 @@ class Repository:
             raise
 
     def _pages(self, path: str, kind: type[list[T]]) -> list[T]:
-        """Returns the items on all pages of a list."""
+        """Return the items on all pages of a list."""
         items: list[T] = []
         for number in count(1):
             page = self._get(f"{path}?per_page={_PAGE_SIZE}&page={number}", kind)
@@ -231,7 +231,7 @@ class Repository:
         return items
 
     def _change(self, method: str, path: str, fields: dict[str, Any] | None) -> bytes:
-        """Sends a request that changes the repository, with `fields` as JSON, and returns the response's body."""
+        """Send a request that changes the repository, with `fields` as JSON, and return the response's body."""
         body = None if fields is None else msgspec.json.encode(fields)
         headers = self._headers | {"Content-Type": "application/json"}
         try:
@@ -243,7 +243,7 @@ class Repository:
             raise
 
     def _decoded(self, answer: bytes, kind: type[T]) -> T:
-        """Decodes a JSON response. Raises GpuwheelError if it does not have the expected shape."""
+        """Decode a JSON response. Raises GpuwheelError if it does not have the expected shape."""
         try:
             return msgspec.json.decode(answer, type=kind)
         except msgspec.DecodeError as error:

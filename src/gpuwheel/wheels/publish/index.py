@@ -69,7 +69,7 @@ class Index(Destination):
             self.notes.append(f"PyPI takes no local versions, so it does not get {names}.")
 
     def check(self) -> Iterator[GpuwheelError]:
-        """Yields a problem for each file that the index would refuse, and for each quota that the files exceed."""
+        """Yield a problem for each file that the index would refuse, and for each quota that the files exceed."""
         has_variants = any(file.label for file in self._found.files)
         if has_variants and not (self._settings.static_index or self._settings.github):
             remedy = "Set release.static-index or release.github."
@@ -90,7 +90,7 @@ class Index(Destination):
             yield from self._check_quota(project, {})
 
     def survey(self) -> Iterator[GpuwheelError]:
-        """Marks the files that the index already has, and yields a problem for each conflict and exceeded quota."""
+        """Mark the files that the index already has, and yield a problem for each conflict and exceeded quota."""
         with progress.task(f"Reading {self._simple.url}"):
             listings = self._listings()
         is_guessed = self._upload_url and not self._check_url
@@ -116,7 +116,7 @@ class Index(Destination):
             )
 
     def send(self) -> None:
-        """Uploads the files that the index lacks, and waits until it lists them all."""
+        """Upload the files that the index lacks, and wait until it lists them all."""
         for file in self.unsent:
             self.statuses[file.name] = "failed"  # This stays if the upload raises an error.
             try:
@@ -130,7 +130,7 @@ class Index(Destination):
             self._verify()
 
     def install_lines(self) -> list[str]:
-        """Returns a pip command for each project and version that has wheels."""
+        """Return a pip command for each project and version that has wheels."""
         source = ""
         if self._upload_url:
             source = f" --extra-index-url {shlex.quote(self._simple.url)}"
@@ -154,17 +154,17 @@ class Index(Destination):
         return SimpleIndex(url.rstrip("/") + "/", credentials)
 
     def _listings(self) -> dict[str, dict[str, "DistributionPackage"]]:
-        """Fetches the files that the index has of each project, by project and file name."""
+        """Fetch the files that the index has of each project, by project and file name."""
         return {project: self._simple.files_of(project) for project in self._projects}
 
     def _limit(self, stated: str | None, on_pypi: int) -> int | None:
-        """Returns a size limit in bytes: the one that the table states, or else PyPI's own if this is PyPI."""
+        """Return a size limit in bytes: the one that the table states, or else PyPI's own if this is PyPI."""
         if stated:
             return parse_size(stated)
         return on_pypi if self._is_pypi else None
 
     def _check_sdist(self, file: ReleaseFile) -> Iterator[GpuwheelError]:
-        """Yields a problem if an sdist is too large, or has a version that PyPI refuses. The audit checks wheels."""
+        """Yield a problem if an sdist is too large, or has a version that PyPI refuses. The audit checks wheels."""
         if self._is_pypi and file.version.local:
             message = f"PyPI would refuse the local version {file.version}"
             yield GpuwheelError(message, where=file.name, remedy="Build from a clean checkout of the tag.")
@@ -177,7 +177,7 @@ class Index(Destination):
             )
 
     def _check_quota(self, project: str, listing: Mapping[str, "DistributionPackage"]) -> Iterator[GpuwheelError]:
-        """Yields a problem if the unsent files, with those in `listing`, would exceed a project's quota."""
+        """Yield a problem if the unsent files, with those in `listing`, would exceed a project's quota."""
         quota = self._limit(self._settings.quota, PYPI_PROJECT_LIMIT)
         adding = sum(file.size for file in self.unsent if file.project == project)
         if quota is None or not adding:
@@ -200,7 +200,7 @@ class Index(Destination):
             )
 
     def _has_arrived(self, file: ReleaseFile) -> bool:
-        """Says whether the index has a file although its upload failed.
+        """Say whether the index has a file although its upload failed.
 
         An index may store a file and lose its answer, or have got the file from a concurrent run.
         """
@@ -210,7 +210,7 @@ class Index(Destination):
         return False
 
     def _verify(self) -> None:
-        """Polls the index until it lists every file. Raises GpuwheelError after `verify-seconds`."""
+        """Poll the index until it lists every file. Raises GpuwheelError after `verify-seconds`."""
         deadline = time.monotonic() + self._settings.verify_seconds
         pause = 0.5
         while absent := self._absent():
@@ -226,7 +226,7 @@ class Index(Destination):
             pause = min(2 * pause, 10)
 
     def _absent(self) -> list[str]:
-        """Returns the names of the files that the index does not list yet. Raises an error for one that differs."""
+        """Return the names of the files that the index does not list yet. Raises an error for one that differs."""
         listings = self._listings()
         absent = []
         for file in self.files:
@@ -246,14 +246,14 @@ class TrialIndex(Index):
     _check_url_remedy = "Set release.trial-check-url to the URL that pip takes as --index-url."
 
     def __init__(self, found: FileSet, settings: ReleaseSettings) -> None:
-        """Prepares the upload. `found` holds the files that the real index is to get."""
+        """Prepare the upload. `found` holds the files that the real index is to get."""
         own = replace(settings, index=settings.trial_index, check_url=settings.trial_check_url, quota=None)
         super().__init__(found, own)
         self.kind = "trial-index"
 
 
 def _url_in(variable: str) -> str | None:
-    """Returns the checked URL in an environment variable, or None if the variable is unset or empty."""
+    """Return the checked URL in an environment variable, or None if the variable is unset or empty."""
     if url := os.environ.get(variable):
         parse_each([url], check_url, variable)
     return url or None

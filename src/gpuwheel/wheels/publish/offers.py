@@ -84,11 +84,11 @@ class InstallChoice(msgspec.Struct, frozen=True):
     platforms: tuple[str, ...]
 
     def pip_line(self, site: str) -> str:
-        """Returns the pip command that installs this row from the index served at `site`."""
+        """Return the pip command that installs this row from the index served at `site`."""
         return shlex.join(["pip", "install", self._pin, "--extra-index-url", f"{site}{self.page}/"])
 
     def uv_line(self, site: str) -> str:
-        """Returns the uv command that installs this row from the index served at `site`."""
+        """Return the uv command that installs this row from the index served at `site`."""
         options = UV_OPTIONS if self.has_variants else ()
         return shlex.join(["uv", "pip", "install", *options, self._pin, "--index", f"{site}{self.uv_page}/"])
 
@@ -122,7 +122,7 @@ class Offers:
                 self.all += self._offers_of(cell, cell_files, setup)
 
     def choices(self) -> list[InstallChoice]:
-        """Returns a row for each project and the narrowest pages on which it has a wheel of its own."""
+        """Return a row for each project and the narrowest pages on which it has a wheel of its own."""
         rows: dict[tuple[str, str], InstallChoice] = {}
         for cell, files in self._cells.values():
             for setup, file in self._pages_for_pip(cell, files):
@@ -137,14 +137,14 @@ class Offers:
         return list(rows.values())
 
     def _toolkits_of(self, cell: BuildCell) -> Sequence[Toolkit]:
-        """Returns the toolkits whose pages list a cell's wheels.
+        """Return the toolkits whose pages list a cell's wheels.
 
         A wheel without device code goes with every toolkit, so that each page is enough to install from.
         """
         return [code.toolkit for code in cell.shipped_code] or self._toolkits
 
     def _setups_of(self, cell: BuildCell, files: Sequence[ReleaseFile]) -> Iterator[UserSetup]:
-        """Yields the setup of every page that a cell needs, for pip and for uv. Setups may repeat."""
+        """Yield the setup of every page that a cell needs, for pip and for uv. Setups may repeat."""
         for toolkit in self._toolkits_of(cell):
             yield UserSetup(toolkit)
             yield UserSetup(toolkit, cell.framework)
@@ -154,7 +154,7 @@ class Offers:
             yield UserSetup(None)
 
     def _pages_for_pip(self, cell: BuildCell, files: Sequence[ReleaseFile]) -> Iterator[tuple[UserSetup, ReleaseFile]]:
-        """Yields the most specific pages of a cell, to which pip is sent, each with the file that pip gets there."""
+        """Yield the most specific pages of a cell, to which pip is sent, each with the file that pip gets there."""
         toolkits = self._toolkits_of(cell)
         if cell.shipped_code:
             toolkits = toolkits[:1]  # A wheel for several toolkits is the same on each of their pages.
@@ -168,7 +168,7 @@ class Offers:
                 yield UserSetup(toolkit, cell.framework), _best_file(files, None)
 
     def _offers_of(self, cell: BuildCell, files: Sequence[ReleaseFile], setup: UserSetup) -> list[Offer]:
-        """Returns the files of a cell that the page for `setup` lists."""
+        """Return the files of a cell that the page for `setup` lists."""
         if setup.toolkit and setup.toolkit not in self._toolkits_of(cell):
             return []
         if cell.framework and setup.release and str(setup.release) != str(cell.framework):
@@ -189,13 +189,13 @@ class Offers:
 
 
 def _best_file(files: Sequence[ReleaseFile], capability: int | None) -> ReleaseFile:
-    """Returns the file that suits a compute capability best, or the most general one if that is None."""
+    """Return the file that suits a compute capability best, or the most general one if that is None."""
     path = best_for([file.path for file in files], capability)
     return next(file for file in files if file.path == path)
 
 
 def _install_choice(cell: BuildCell, file: ReleaseFile, setup: UserSetup) -> InstallChoice:
-    """Returns the row that tells a user with `setup` how to install a file."""
+    """Return the row that tells a user with `setup` how to install a file."""
     assert setup.toolkit is not None
     gpus: Sequence[Gpu] = file.gpus
     if setup.capability:

@@ -30,12 +30,12 @@ class Ref:
 
 
 def is_rehearsal() -> bool:
-    """Says whether this is a job of `gpuwheel run` that was not allowed to publish."""
+    """Say whether this is a job of `gpuwheel run` that was not allowed to publish."""
     return in_own_engine() and os.environ.get("GPUWHEEL_ALLOW_PUBLISH") != "true"
 
 
 def refuse_pull_requests(config: Config, ref: Ref) -> None:
-    """Raises GpuwheelError if this run is for a pull request, follows one's run, or is marked as untrusted."""
+    """Raise GpuwheelError if this run is for a pull request, follow one's run, or is marked as untrusted."""
     # A workflow that follows a pull request's run has the default branch as its ref, and that run's files.
     events = (os.environ.get("GITHUB_EVENT_NAME", ""), event_field("workflow_run.event"))
     own_branch = os.environ.get("GITHUB_REF", "").removeprefix("refs/heads/")
@@ -50,7 +50,7 @@ def refuse_pull_requests(config: Config, ref: Ref) -> None:
 
 
 def is_behind(config: Config, ref: Ref, tag: str) -> bool:
-    """Says whether a tag in this checkout is at a later commit. The runs of two pushes may end in either order."""
+    """Say whether a tag in this checkout is at a later commit. The runs of two pushes may end in either order."""
     tagged = commit_of(config.project, f"refs/tags/{tag}")
     if tagged is None or ref.commit in (None, tagged):
         return False
@@ -58,7 +58,7 @@ def is_behind(config: Config, ref: Ref, tag: str) -> bool:
 
 
 def find_ref(config: Config, tag: str | None) -> Ref:
-    """Returns what is being published: `tag` if the user gave one, else the workflow's ref, else git's HEAD."""
+    """Return what is being published: `tag` if the user gave one, else the workflow's ref, else git's HEAD."""
     project = config.project
     commit = os.environ.get("GITHUB_SHA") if in_actions() else None
     if not commit:
@@ -72,7 +72,7 @@ def find_ref(config: Config, tag: str | None) -> Ref:
 
 
 def _ref_of_workflow(config: Config, name: str, commit: str | None) -> Ref:
-    """Returns the tag or the branch that a workflow runs for. `name` is the value of GITHUB_REF."""
+    """Return the tag or the branch that a workflow runs for. `name` is the value of GITHUB_REF."""
     if name.startswith("refs/tags/") or os.environ.get("GITHUB_REF_TYPE") == "tag":
         if os.environ.get("GITHUB_EVENT_NAME") == "schedule":
             return Ref(commit)
@@ -85,7 +85,7 @@ def _ref_of_workflow(config: Config, name: str, commit: str | None) -> Ref:
 
 
 def _ref_of_checkout(config: Config, commit: str | None) -> Ref:
-    """Returns the tags and the branch of git's HEAD."""
+    """Return the tags and the branch of git's HEAD."""
     project = config.project
     tags = tuple(ask_git(project, "tag", "--points-at", "HEAD", "--no-column").split())
     branch = ask_git(project, "symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
@@ -95,6 +95,6 @@ def _ref_of_checkout(config: Config, commit: str | None) -> Ref:
 
 
 def _assumed_default_branch(config: Config) -> str:
-    """Returns the branch that counts as the default where neither GitHub nor git names one."""
+    """Return the branch that counts as the default where neither GitHub nor git names one."""
     branches = config.table.workflow.branches
     return branches[0] if branches else "main"

@@ -20,7 +20,7 @@ _MOST_LINKS, _MOST_ROWS = 200, 100  # GitHub bounds the length of a release's te
 
 
 def checksums(files: Sequence[ReleaseFile]) -> bytes:
-    """Returns the files' SHA-256 hashes in the form that `sha256sum --check` reads."""
+    """Return the files' SHA-256 hashes in the form that `sha256sum --check` reads."""
     text = ""
     for file in sorted(files, key=lambda file: file.name):
         text += f"{file.sha256}  {file.name}\n"
@@ -35,7 +35,7 @@ def with_notes(
     link_commands: Sequence[str],
     untested_gpus: Sequence[str] = (),
 ) -> str:
-    """Returns a release's text with gpuwheel's install section added or replaced. What a person wrote is kept."""
+    """Return a release's text with gpuwheel's install section added or replaced. What a person wrote is kept."""
     lines = [_START, "## Install"]
     if choices:
         lines += ["", "Choose the row for your GPU, driver, framework and Python:", *_table(choices[:_MOST_ROWS])]
@@ -61,7 +61,7 @@ def with_notes(
 
 
 def _table(choices: Sequence[Mapping[str, object]]) -> list[str]:
-    """Returns the Markdown lines of the table of commands, without the columns that are empty."""
+    """Return the Markdown lines of the table of commands, without the columns that are empty."""
     columns = {}
     for key, title in _COLUMNS.items():
         if any(row[key] for row in choices):
@@ -76,14 +76,14 @@ def _table(choices: Sequence[Mapping[str, object]]) -> list[str]:
 
 
 def _cell_text(value: object) -> str:
-    """Returns a value, or a tuple of names, as escaped Markdown for a table's cell."""
+    """Return a value, or a tuple of names, as escaped Markdown for a table's cell."""
     if isinstance(value, tuple):
         return markdown_text(", ".join(value))
     return markdown_text(str(value or ""))
 
 
 def code_block(commands: Sequence[str]) -> list[str]:
-    """Returns the Markdown lines of a block of shell commands.
+    """Return the Markdown lines of a block of shell commands.
 
     Each command is one line that starts with a program's name, so none can close the fence.
     """

@@ -57,7 +57,7 @@ class PublishReport:
         return list(dict.fromkeys([*self.install_lines, *(str(row["uv"]) for row in self.choices)]))
 
     def to_json(self) -> dict[str, Any]:
-        """Returns the report as `gpuwheel publish --json` prints it."""
+        """Return the report as `gpuwheel publish --json` prints it."""
         return {
             "conclusion": self.conclusion,
             "reason": self.reason,

@@ -26,7 +26,7 @@ from gpuwheel.wheels.receipts.folder import FOLDER_NAME
 
 
 def publish(config: Config, options: PublishOptions) -> PublishReport:
-    """Checks the release that the current tag or branch asks for, and sends it to every destination if all is well."""
+    """Check the release that the current tag or branch asks for, and send it to every destination if all is well."""
     ref = find_ref(config, options.tag)
     refuse_pull_requests(config, ref)
     settings = release_settings(config, options)
@@ -83,7 +83,7 @@ def publish(config: Config, options: PublishOptions) -> PublishReport:
 
 
 def _choose_tag(tags: Sequence[str], found: FileSet, settings: ReleaseSettings) -> str | None:
-    """Returns the tag that names the files' version, or else the first. A commit may also have a candidate's tag."""
+    """Return the tag that names the files' version, or else the first. A commit may also have a candidate's tag."""
     for tag in tags:
         if tag_matches_version(tag, found.files, settings):
             return tag
@@ -97,7 +97,7 @@ def _conclusion(problems: Sequence[GpuwheelError], reason_not_to_send: str) -> C
 
 
 def _weigh_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool) -> Evidence:
-    """Compares the receipts in `folder` with the builds and tests that this kind of release requires."""
+    """Compare the receipts in `folder` with the builds and tests that this kind of release requires."""
     sdists = [file.path for file in found.files if file.cell is None]
     is_push_to_branch = os.environ.get("GITHUB_EVENT_NAME") == "push" and not ref.tags
     plan = in_tier(found.plan, "push" if is_push_to_branch else "all")
@@ -109,7 +109,7 @@ def _weigh_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool)
 def _receipt_problems_and_notes(
     evidence: Evidence, options: PublishOptions, config: Config
 ) -> tuple[list[GpuwheelError], list[str]]:
-    """Returns what in the receipts stops the release, and what is only worth a note."""
+    """Return what in the receipts stops the release, and what is only worth a note."""
     problems = list(evidence.refusals)
     notes = []
     if options.allow_dirty or is_rehearsal():
@@ -130,7 +130,7 @@ def _receipt_problems_and_notes(
 
 
 def _release_tags(ref: Ref, config: Config, settings: ReleaseSettings) -> list[str]:
-    """Returns the tags that ask for a release. They all stand for the same packages."""
+    """Return the tags that ask for a release. They all stand for the same packages."""
     if not settings.publishes_tags:
         return []
     released = {tag: packages_of_tag(tag, settings, config.packages) for tag in ref.tags}
@@ -143,7 +143,7 @@ def _release_tags(ref: Ref, config: Config, settings: ReleaseSettings) -> list[s
 
 
 def _nothing_to_publish(ref: Ref, settings: ReleaseSettings, *, is_error: bool) -> PublishReport:
-    """Reports that a ref publishes nothing, and says which would. With `is_error`, raises InputError instead."""
+    """Report that a ref publishes nothing, and say which would. With `is_error`, raises InputError instead."""
     wanted = []
     if settings.publishes_tags:
         wanted.append("a tag of the form " + " or ".join(dict.fromkeys([settings.tag, *settings.tags.values()])))
@@ -156,7 +156,7 @@ def _nothing_to_publish(ref: Ref, settings: ReleaseSettings, *, is_error: bool) 
 
 
 def _destinations_of_tag(found: FileSet, settings: ReleaseSettings, tag: str, ref: Ref) -> list[Destination]:
-    """Returns the destinations of a tagged release, in the order in which they get it.
+    """Return the destinations of a tagged release, in the order in which they get it.
 
     The trial index comes first. The static index comes last, since its links may lead to the GitHub release.
     """
@@ -180,7 +180,7 @@ def _destinations_of_tag(found: FileSet, settings: ReleaseSettings, tag: str, re
 
 
 def _reason_not_to_send(options: PublishOptions) -> str:
-    """Says why a release without problems is only checked, or returns "" if it is to be sent."""
+    """Say why a release without problems is only checked, or return "" if it is to be sent."""
     if options.dry_run:
         return "this is a dry run"
     if is_rehearsal():
@@ -189,7 +189,7 @@ def _reason_not_to_send(options: PublishOptions) -> str:
 
 
 def _send(destinations: Sequence[Destination]) -> list[GpuwheelError]:
-    """Surveys every destination, then sends to each in turn, and returns the problems.
+    """Survey every destination, then send to each in turn, and return the problems.
 
     It stops at the first failure: a release page must not announce what the index lacks.
     """

@@ -11,7 +11,7 @@ Tier = Literal["pull-request", "push", "all"]
 
 
 def in_tier(plan: Plan, tier: Tier) -> Plan:
-    """Keeps every build, and the tests of one tier."""
+    """Keep every build, and the tests of one tier."""
     if tier == "pull-request":
         return replace(plan, tests=tuple(test for test in plan.tests if test.on_pull_requests))
     if tier == "push":
@@ -20,7 +20,7 @@ def in_tier(plan: Plan, tier: Tier) -> Plan:
 
 
 def for_packages(plan: Plan, packages: Collection[Package]) -> Plan:
-    """Keeps the wheels and tests of some packages. The wheels that these need are kept without their tests."""
+    """Keep the wheels and tests of some packages. The wheels that these need are kept without their tests."""
     tests = tuple(test for test in plan.tests if test.build.package in packages)
     cells = [cell for cell in plan.wheels if cell.package in packages]
     for test in tests:

@@ -30,7 +30,7 @@ class PublishOptions:
 
 
 def release_settings(config: Config, options: PublishOptions) -> ReleaseSettings:
-    """Returns the table's release settings with the command line's options applied.
+    """Return the table's release settings with the command line's options applied.
 
     A destination on the command line replaces all of the table's, so that a test goes nowhere else. If it is the
     table's own index, that keeps its check URL, its quota and its trial index.
@@ -65,7 +65,7 @@ def release_settings(config: Config, options: PublishOptions) -> ReleaseSettings
 
 
 def _check_options(options: PublishOptions, tag_pattern: str) -> None:
-    """Checks the options by the same rules as the table's keys."""
+    """Check the options by the same rules as the table's keys."""
     given = ReleaseSettings(
         index=options.index,
         check_url=options.check_url,

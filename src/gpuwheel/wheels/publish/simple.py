@@ -55,7 +55,7 @@ class _JsonPage(msgspec.Struct):
 
 
 def links_in(page: bytes) -> list[Link]:
-    """Returns the links of a page that gpuwheel wrote, with every attribute, so that it can be written again."""
+    """Return the links of a page that gpuwheel wrote, with every attribute, so that it can be written again."""
     from pypi_simple import RepositoryPage
 
     links = []
@@ -74,7 +74,7 @@ class SimpleIndex:
     """The headers that log in. They are sent to this server alone."""
 
     def files_of(self, project: str) -> dict[str, DistributionPackage]:
-        """Returns a project's files by name. A project that the index does not have has none."""
+        """Return a project's files by name. A project that the index does not have has none."""
         from pypi_simple import UnsupportedRepoVersionError
 
         url = f"{self.url}{project}/"
@@ -94,7 +94,7 @@ class SimpleIndex:
             raise GpuwheelError("is not a list of files", where=url, detail=str(error), remedy=remedy) from error
 
     def exists(self) -> bool:
-        """Says whether the index's root page answers. A temporary failure raises WebError."""
+        """Say whether the index's root page answers. A temporary failure raises WebError."""
         try:
             with web.opened(self.url, {**_HEADERS, **self.credentials}, may_leave=False):
                 return True
@@ -104,7 +104,7 @@ class SimpleIndex:
             return False
 
     def has_same(self, listed: DistributionPackage, file: ReleaseFile) -> bool:
-        """Says whether a listed file has the content of ours, by a hash that the index states or by downloading it."""
+        """Say whether a listed file has the content of ours, by a hash that the index states or by downloading it."""
         if "sha256" in listed.digests:
             return listed.digests["sha256"].lower() == file.sha256
         for algorithm in ("sha512", "sha384", "md5"):
@@ -114,7 +114,7 @@ class SimpleIndex:
         return web.download(listed.url, self._headers_for(listed)) == file.sha256
 
     def size_of(self, listed: DistributionPackage) -> int | None:
-        """Returns a listed file's size, from the listing or a HEAD request, or None if neither tells it."""
+        """Return a listed file's size, from the listing or a HEAD request, or None if neither tells it."""
         if listed.size is not None:
             return listed.size
         try:
@@ -130,7 +130,7 @@ class SimpleIndex:
 
 
 def _files_in_json(page: bytes, url: str) -> dict[str, DistributionPackage]:
-    """Parses a JSON page. Like installers, it reads only the files, so the rest cannot stop a release."""
+    """Parse a JSON page. Like installers, it reads only the files, so the rest cannot stop a release."""
     from pypi_simple import DistributionPackage
 
     entries = msgspec.json.decode(page, type=_JsonPage).files
@@ -139,7 +139,7 @@ def _files_in_json(page: bytes, url: str) -> dict[str, DistributionPackage]:
 
 
 def _files_in_html(page: bytes, url: str) -> dict[str, DistributionPackage]:
-    """Parses an HTML page. Like installers, it names files by their URLs: a server's listing may shorten link texts."""
+    """Parse an HTML page. Like installers, it names files by their URLs: a server's listing may shorten link texts."""
     from pypi_simple import DistributionPackage, RepositoryPage
 
     links = RepositoryPage.from_html(page, base_url=url).links

@@ -55,7 +55,7 @@ class StaticIndex(Destination):
         self._served_choices: Choices = {}
 
     def check(self) -> Iterator[GpuwheelError]:
-        """Checks that the folder is writable, and yields a problem for each foreign page or conflicting file in it."""
+        """Check that the folder is writable, and yield a problem for each foreign page or conflicting file in it."""
         nearest = next(folder for folder in (self._root, *self._root.parents) if folder.exists())
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise InputError("a static index cannot be written there", where=self.where, remedy="Name another folder.")
@@ -74,7 +74,7 @@ class StaticIndex(Destination):
         yield from self._conflicts(static_pages.read_folder(self._root))
 
     def survey(self) -> Iterator[GpuwheelError]:
-        """Reads the served site and the folder, marks the files that are present, and yields any conflicts."""
+        """Read the served site and the folder, mark the files that are present, and yield any conflicts."""
         if self._site:
             with progress.task(f"Reading {self._site}"):
                 self._served = static_pages.read_site(self._site)
@@ -89,7 +89,7 @@ class StaticIndex(Destination):
                 self.statuses[file.name] = "present"
 
     def send(self) -> None:
-        """Writes the files and the pages into the folder, keeps earlier releases, and reads the result back."""
+        """Write the files and the pages into the folder, keep earlier releases, and read the result back."""
         lock = cache_folder("static-indexes") / short_digest(str(self._root.resolve()))
         with exclusive(lock, f"writing {self.where}"), progress.task(f"Writing the static index in {self.where}"):
             pages = static_pages.read_folder(self._root)
@@ -111,7 +111,7 @@ class StaticIndex(Destination):
         return list(dict.fromkeys(str(row["pip"]) for row in self.choices()))
 
     def choices(self) -> list[dict[str, object]]:
-        """Returns a row with a pip and a uv command for each page. There are none unless the site's URL is known."""
+        """Return a row with a pip and a uv command for each page. There are none unless the site's URL is known."""
         if not self._site:
             return []
         rows = []
@@ -121,11 +121,11 @@ class StaticIndex(Destination):
         return rows
 
     def _is_kept_here(self, offer: Offer) -> bool:
-        """Says whether the folder has a file, and not only a link to it. No other place has the copies for pip."""
+        """Say whether the folder has a file, and not only a link to it. No other place has the copies for pip."""
         return offer.is_for_pip or not self._files_url
 
     def _write_files(self) -> None:
-        """Copies the new wheels into the folder, and writes the lists of variants beside them."""
+        """Copy the new wheels into the folder, and write the lists of variants beside them."""
         wanted = {offer.name: offer.file for offer in self._offers.all if self._is_kept_here(offer)}
         for name, file in wanted.items():
             if file in self.unsent:
@@ -136,7 +136,7 @@ class StaticIndex(Destination):
                 scratch.write_bytes(content)
 
     def _write_choices(self) -> Choices:
-        """Merges this release's rows of the front page with the earlier ones, stores them and returns them."""
+        """Merge this release's rows of the front page with the earlier ones, store them and return them."""
         new_choices = defaultdict(list)
         for choice in self._offers.choices():
             new_choices[project_of(choice.project)].append(choice)
@@ -152,7 +152,7 @@ class StaticIndex(Destination):
         return choices
 
     def _add_links(self, pages: Pages) -> Pages:
-        """Adds the links to this release's files to `pages`, and returns it."""
+        """Add the links to this release's files to `pages`, and return it."""
         for offer in self._offers.all:
             file = offer.file
             links = pages.setdefault((offer.setup.page, file.project), {})
@@ -173,14 +173,14 @@ class StaticIndex(Destination):
         return pages
 
     def _conflicts(self, pages: Pages) -> Iterator[GpuwheelError]:
-        """Yields a problem for each file that a page already lists with another hash."""
+        """Yield a problem for each file that a page already lists with another hash."""
         for file in self.files:
             links = [page[file.name] for page in pages.values() if file.name in page]
             if any(link.hashes.get("sha256") != file.sha256 for link in links):
                 yield conflict_error(file, "the static index")
 
     def _has_file(self, pages: Pages, file: ReleaseFile) -> bool:
-        """Says whether a file is linked from all of its pages, and is intact in the folder if it is kept there."""
+        """Say whether a file is linked from all of its pages, and is intact in the folder if it is kept there."""
         for offer in self._offers.all:
             if offer.file != file:
                 continue
@@ -192,13 +192,13 @@ class StaticIndex(Destination):
         return True
 
     def _restore_served_files(self) -> None:
-        """Downloads the earlier releases' files into the folder, which replaces the whole site when it is deployed."""
+        """Download the earlier releases' files into the folder, which replaces the whole site when it is deployed."""
         for links in self._served.values():
             for link in links.values():
                 self._restore_file(link)
 
     def _restore_file(self, link: Link) -> None:
-        """Downloads a linked file and checks its hash, unless it is hosted elsewhere or the folder has it already."""
+        """Download a linked file and check its hash, unless it is hosted elsewhere or the folder has it already."""
         is_on_site = link.url == f"../../{_FILES}/{quote(link.name)}" and Path(link.name).name == link.name
         if not is_on_site:
             return

@@ -19,7 +19,7 @@ _FOLDER = re.compile(r"[a-z0-9][a-z0-9.-]*/")
 
 
 def read_folder(root: Path) -> Pages:
-    """Reads the projects' pages that gpuwheel wrote below `root`."""
+    """Read the projects' pages that gpuwheel wrote below `root`."""
     pages: Pages = {}
     for file in sorted(root.glob(f"*/*/{PAGE}")):
         html = file.read_bytes()
@@ -29,7 +29,7 @@ def read_folder(root: Path) -> Pages:
 
 
 def read_site(url: str) -> Pages:
-    """Reads the pages as they are served. A site that is not there yet has none."""
+    """Read the pages as they are served. A site that is not there yet has none."""
     try:
         toolkits = _folders_at(url)
     except web.WebError as error:
@@ -45,7 +45,7 @@ def read_site(url: str) -> Pages:
 
 
 def render(pages: Pages, choices: Choices, site: str | None) -> Iterator[tuple[Path, str]]:
-    """Yields the path and the HTML of each page, after those that it links to."""
+    """Yield the path and the HTML of each page, after those that it links to."""
     project_links: dict[str, list[Link]] = {}
     for (toolkit, project), links in sorted(pages.items()):
         file_links = [links[name] for name in sorted(links)]
@@ -66,7 +66,7 @@ def _links_by_name(html: bytes) -> dict[str, Link]:
 
 
 def _folders_at(url: str) -> list[str]:
-    """Returns the subfolders that a served page links to, or none if gpuwheel did not write the page."""
+    """Return the subfolders that a served page links to, or none if gpuwheel did not write the page."""
     page = _page_at(url)
     if MARK.encode() not in page:
         return []
@@ -74,14 +74,14 @@ def _folders_at(url: str) -> list[str]:
 
 
 def _page(title: str, links: Iterable[Link]) -> str:
-    """Returns the HTML of a PEP 503 page with these links."""
+    """Return the HTML of a PEP 503 page with these links."""
     head = ['<meta charset="utf-8">', '<meta name="pypi:repository-version" content="1.0">', MARK]
     lines = ["<!DOCTYPE html>", '<html lang="en">', "<head>", *head, f"<title>{escape(title)}</title>", "</head>"]
     return "\n".join([*lines, "<body>", f"<h1>{escape(title)}</h1>", *map(_anchor, links), "</body>", "</html>", ""])
 
 
 def _anchor(link: Link) -> str:
-    """Returns the HTML of a link, with only its `href` and `data-` attributes."""
+    """Return the HTML of a link, with only its `href` and `data-` attributes."""
     attributes = []
     for name, value in link.attributes.items():
         if re.fullmatch(r"href|data-[a-z-]+", name):

@@ -21,7 +21,7 @@ TRIAL_LOGIN = "TRIAL_PUBLISH"
 
 
 def upload(file: Path, url: str | None, login: str = LOGIN) -> None:
-    """Sends one file, by default to PyPI. Each call gets its own trusted token, as those last only minutes."""
+    """Send one file, by default to PyPI. Each call gets its own trusted token, as those last only minutes."""
     command = [uv_program(), "publish", "--no-config", "--no-progress", "--color", "never"]
     if url:
         command += ["--publish-url", url]
@@ -47,7 +47,7 @@ def upload(file: Path, url: str | None, login: str = LOGIN) -> None:
 
 
 def uses_trusted_publishing(login: str = LOGIN) -> bool:
-    """Says whether uv should use trusted publishing: the CI job has an identity, and no login is set.
+    """Say whether uv should use trusted publishing: the CI job has an identity, and no login is set.
 
     Where the job has no identity, uv's attempt would only add a wait and a second error.
     """
@@ -56,7 +56,7 @@ def uses_trusted_publishing(login: str = LOGIN) -> bool:
 
 
 def default_index() -> str:
-    """Returns the URL at which installers read the index that uv uploads to by default. uv answers offline."""
+    """Return the URL at which installers read the index that uv uploads to by default. uv answers offline."""
     command = [uv_program(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--no-config", "--offline"]
     env = {}
     for name, value in process.clean_environment().items():
@@ -69,7 +69,7 @@ def default_index() -> str:
 
 
 def authorization(login: str = LOGIN) -> dict[str, str]:
-    """Returns the header with which a private index can be read."""
+    """Return the header with which a private index can be read."""
     credentials = _credentials(login)
     if not credentials:
         return {}
@@ -77,7 +77,7 @@ def authorization(login: str = LOGIN) -> dict[str, str]:
 
 
 def _login_variables(login: str) -> Mapping[str, str]:
-    """Returns a login under the names that uv reads. An empty variable is an optional secret that is not set."""
+    """Return a login under the names that uv reads. An empty variable is an optional secret that is not set."""
     if token := os.environ.get(f"{login}_TOKEN", "").strip():
         return {"UV_PUBLISH_TOKEN": token}
     variables = {}
@@ -89,7 +89,7 @@ def _login_variables(login: str) -> Mapping[str, str]:
 
 
 def _credentials(login: str) -> tuple[str, str] | None:
-    """Returns the user name and the password of a login, or None if its variables are not set."""
+    """Return the user name and the password of a login, or None if its variables are not set."""
     variables = _login_variables(login)
     if not variables:
         return None
@@ -99,7 +99,7 @@ def _credentials(login: str) -> tuple[str, str] | None:
 
 
 def _environment(login: str) -> dict[str, str]:
-    """Returns the environment for `uv publish`, without any variable that could redirect the upload."""
+    """Return the environment for `uv publish`, without any variable that could redirect the upload."""
     inherited = process.clean_environment([*_TRUSTED_PUBLISHING, "DBUS_SESSION_BUS_ADDRESS"])
     env = {}
     for name, value in inherited.items():
@@ -109,7 +109,7 @@ def _environment(login: str) -> dict[str, str]:
 
 
 def _without_secrets(output: str, login: str = LOGIN) -> str:
-    """Returns uv's output with tokens and passwords masked.
+    """Return uv's output with tokens and passwords masked.
 
     uv tells GitHub's runner to mask a trusted token by printing it, and the runner never sees that line here.
     """

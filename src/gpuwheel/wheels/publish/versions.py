@@ -13,12 +13,12 @@ from gpuwheel.wheels.publish.files import ReleaseFile
 
 
 def tag_matches_version(tag: str, files: Sequence[ReleaseFile], settings: ReleaseSettings) -> bool:
-    """Says whether a tag names the version of any of the files that it would release."""
+    """Say whether a tag names the version of any of the files that it would release."""
     return any(_has_version_of(tag, file, settings) for file in _named_by_tag(files, settings))
 
 
 def check_versions(files: Sequence[ReleaseFile], tag: str | None, settings: ReleaseSettings) -> Iterator[GpuwheelError]:
-    """Yields a problem for mixed versions of a package, an unmet pin between packages, or a tag that differs."""
+    """Yield a problem for mixed versions of a package, an unmet pin between packages, or a tag that differs."""
     for package in dict.fromkeys(file.package for file in files):
         examples = {file.package_version: file.name for file in files if file.package == package}
         if len(examples) > 1:
@@ -45,7 +45,7 @@ def _has_version_of(tag: str, file: ReleaseFile, settings: ReleaseSettings) -> b
 
 
 def _named_by_tag(files: Sequence[ReleaseFile], settings: ReleaseSettings) -> Sequence[ReleaseFile]:
-    """Returns the files of `tag-package` if it is among those released, and otherwise all."""
+    """Return the files of `tag-package` if it is among those released, and otherwise all."""
     tag_package = normalised(settings.tag_package or "")
     if not tag_package:
         return files
@@ -54,7 +54,7 @@ def _named_by_tag(files: Sequence[ReleaseFile], settings: ReleaseSettings) -> Se
 
 
 def _check_siblings(files: Sequence[ReleaseFile]) -> Iterator[GpuwheelError]:
-    """Yields a problem for each requirement on another package of the release that its version does not meet.
+    """Yield a problem for each requirement on another package of the release that its version does not meet.
 
     A pin that was not updated with the version makes a release whose packages cannot be installed together.
     """

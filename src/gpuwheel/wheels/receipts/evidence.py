@@ -37,7 +37,7 @@ def weigh(
     *,
     takes_reused: bool = False,
 ) -> Evidence:
-    """Compares the receipts in `folder` with a plan, and returns what has failed or is missing.
+    """Compare the receipts in `folder` with a plan, and return what has failed or is missing.
 
     `wheels` has the files of each cell that has any, by cell id. `takes_reused` lets a test result that was reused from
     an earlier run count, which it must not for a release.
@@ -71,7 +71,7 @@ class _Comparison:
         self._digests = digests_of(chain.from_iterable(self._builds))
 
     def evidence(self) -> Evidence:
-        """Checks every build, load check and test of the plan, and returns what was found."""
+        """Check every build, load check and test of the plan, and return what was found."""
         for files in self._builds:
             self._check_build(files)
             for file in files:
@@ -90,7 +90,7 @@ class _Comparison:
         return self._found
 
     def _untested_gpus(self) -> list[str]:
-        """Returns the names of the promised GPUs on whose architecture no test has passed."""
+        """Return the names of the promised GPUs on whose architecture no test has passed."""
         tested = set()
         for name in self._digests:
             for receipt in self._tests_of(name):
@@ -107,7 +107,7 @@ class _Comparison:
         return list(dict.fromkeys(untested))
 
     def _check_build(self, files: Sequence[Path]) -> None:
-        """Checks that the files of one build have a receipt, and that all their parts are from this commit."""
+        """Check that the files of one build have a receipt, and that all their parts are from this commit."""
         name = some_of(file.name for file in files)
         receipt = self._receipts.of_build({file.name: self._digests[file.name] for file in files})
         if receipt is None:
@@ -122,7 +122,7 @@ class _Comparison:
                 self._check_source(f"{cell_id}, which went into {name}", source)
 
     def _check_source(self, what: str, source: CheckoutState) -> None:
-        """Checks that something was built from this commit, without uncommitted changes."""
+        """Check that something was built from this commit, without uncommitted changes."""
         if source.commit == self._commit:
             if not source.clean:
                 message = f"was built with changes that are not in the commit: {some_of(source.changed)}"
@@ -136,7 +136,7 @@ class _Comparison:
             self._found.refusals.append(GpuwheelError(message, where=what, remedy=remedy))
 
     def _check_for_failures(self, name: str) -> None:
-        """Records a refusal for each load check or test of a file that failed."""
+        """Record a refusal for each load check or test of a file that failed."""
         for receipt in self._tests_of(name):
             if receipt.status == "failed":
                 remedy = (
@@ -146,7 +146,7 @@ class _Comparison:
                 self._found.refusals.append(failure)
 
     def _check_loads(self, cell: BuildCell) -> None:
-        """Checks that a load check of a cell's wheel was tried with each of its Pythons.
+        """Check that a load check of a cell's wheel was tried with each of its Pythons.
 
         One that could not run counts, since a wheel may need a driver or a sibling that only the tests have.
         """
@@ -165,7 +165,7 @@ class _Comparison:
                 self._found.missing.append(f"the load check of {name} with Python {python}")
 
     def _check_test(self, test: TestCell) -> None:
-        """Records a planned test as missing, unless some receipt proves that it passed for this release."""
+        """Record a planned test as missing, unless some receipt proves that it passed for this release."""
         files = self._files_used_by(test.build, test)
         receipts = [receipt for receipt in self._tests_of_all(files) if _is_run_of(test, receipt)]
         if any(receipt.status == "failed" for receipt in receipts):
@@ -178,7 +178,7 @@ class _Comparison:
             self._found.missing.append(f"{test.id} ({objections[0]})")
 
     def _why_not_enough(self, receipt: TestReceipt, test: TestCell) -> str:
-        """Returns why a receipt does not prove a test for this release, or an empty string if it does."""
+        """Return why a receipt does not prove a test for this release, or an empty string if it does."""
         source, conditions = receipt.source, receipt.conditions
         if receipt.status != "passed":
             return "it did not run"
@@ -193,7 +193,7 @@ class _Comparison:
         return self._why_siblings_differ(receipt, test)
 
     def _why_siblings_differ(self, receipt: TestReceipt, test: TestCell) -> str:
-        """Returns which sibling package a test took from outside this release, or an empty string if none."""
+        """Return which sibling package a test took from outside this release, or an empty string if none."""
         conditions = receipt.conditions
         for cell in self._plan.companions(test.build, test.environment):
             if normalised(cell.package.name or "") in test.outside_siblings:
@@ -206,7 +206,7 @@ class _Comparison:
         return ""
 
     def _files_used_by(self, cell: BuildCell, test: TestCell) -> Sequence[Path]:
-        """Returns the files of a cell that a test may have used: the variant for its GPU, or else any of them."""
+        """Return the files of a cell that a test may have used: the variant for its GPU, or else any of them."""
         files = self._wheels.get(cell.id, ())
         capability = test.environment.capability
         if files and capability:
@@ -214,19 +214,19 @@ class _Comparison:
         return files
 
     def _tests_of_all(self, files: Sequence[Path]) -> list[TestReceipt]:
-        """Returns the receipts of the load checks and tests of several files."""
+        """Return the receipts of the load checks and tests of several files."""
         receipts = []
         for file in files:
             receipts += self._tests_of(file.name)
         return receipts
 
     def _tests_of(self, name: str) -> list[TestReceipt]:
-        """Returns the receipts of the load checks and tests that ran with exactly this file's contents."""
+        """Return the receipts of the load checks and tests that ran with exactly this file's contents."""
         return [receipt for receipt in self._receipts.tests if receipt.conditions.sha256 == self._digests[name]]
 
 
 def _is_run_of(test: TestCell, receipt: TestReceipt) -> bool:
-    """Says whether a receipt is that of a planned test, or of a run that covers it.
+    """Say whether a receipt is that of a planned test, or of a run that covers it.
 
     Outside the test matrix, a machine with a GPU runs the command only on that GPU, which covers the CPU test too.
     """

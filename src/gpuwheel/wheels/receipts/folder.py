@@ -27,7 +27,7 @@ class Receipts:
 
     @classmethod
     def beside(cls, files_folder: Path) -> "Receipts":
-        """Reads the receipts of the files in a folder. It need not have any."""
+        """Read the receipts of the files in a folder. It need not have any."""
         receipts = cls(files_folder / FOLDER_NAME)
         for path in sorted(receipts.folder.glob("*.json")):
             receipt = _read(path)
@@ -40,7 +40,7 @@ class Receipts:
         return receipts
 
     def of_build(self, digests: dict[str, str]) -> BuildReceipt | None:
-        """Returns the receipt of the build that made exactly these files."""
+        """Return the receipt of the build that made exactly these files."""
         for receipt in self.builds:
             if receipt.files == digests:
                 return receipt
@@ -51,12 +51,12 @@ class Receipts:
 
 
 def digests_of(files: Iterable[Path]) -> dict[str, str]:
-    """Returns the sha256 of each file, by file name."""
+    """Return the sha256 of each file, by file name."""
     return {file.name: file_digest(file) for file in files}
 
 
 def write_receipt(receipt: Receipt, folder: Path) -> None:
-    """Saves a receipt, replacing that of an earlier attempt at the same build or test of the same file."""
+    """Save a receipt, replacing that of an earlier attempt at the same build or test of the same file."""
     path = folder / _file_name(receipt)
     if isinstance(receipt, TestReceipt):
         if receipt.status == "not-run" and path.exists():
@@ -69,14 +69,14 @@ def write_receipt(receipt: Receipt, folder: Path) -> None:
 
 
 def _file_name(receipt: Receipt) -> str:
-    """Returns the name under which a receipt is saved, which has its id and a digest of its files."""
+    """Return the name under which a receipt is saved, which has its id and a digest of its files."""
     if isinstance(receipt, TestReceipt):
         return _test_file_name(receipt, is_custom=receipt.conditions.is_custom)
     return f"{receipt.id}.{short_digest(*sorted(receipt.files.values()))}.json"
 
 
 def _test_file_name(receipt: TestReceipt, *, is_custom: bool) -> str:
-    """Returns the name under which a test's receipt is saved.
+    """Return the name under which a test's receipt is saved.
 
     A run with custom settings has a file of its own, so that it cannot erase a failure of the real tests.
     """
@@ -87,7 +87,7 @@ def _test_file_name(receipt: TestReceipt, *, is_custom: bool) -> str:
 
 
 def _read(path: Path) -> Receipt | None:
-    """Reads a receipt. Returns None if the file is damaged, is of a later format, or has another receipt's name."""
+    """Read a receipt. Returns None if the file is damaged, is of a later format, or has another receipt's name."""
     try:
         if not path.is_file() or path.stat().st_size > limits.RECEIPT_BYTES:
             return None

@@ -10,7 +10,7 @@ _MAX_CHANGED_FILES = 20
 
 
 def read_source(project: Path, untracked: Iterable[Path] = ()) -> CheckoutState:
-    """Returns the checkout's commit, with the tracked files that differ from it.
+    """Return the checkout's commit, with the tracked files that differ from it.
 
     A file that git does not track counts as a change only if it is among `untracked`, which are those that were used.
     """
@@ -32,7 +32,7 @@ def read_source(project: Path, untracked: Iterable[Path] = ()) -> CheckoutState:
 
 
 def source_throughout(before: CheckoutState, after: CheckoutState) -> CheckoutState:
-    """Merges the states of a checkout before and after some work. It is clean only if it stayed unchanged."""
+    """Merge the states of a checkout before and after some work. It is clean only if it stayed unchanged."""
     changed = [*before.changed, *after.changed]
     if before.commit != after.commit:
         changed.append("HEAD")

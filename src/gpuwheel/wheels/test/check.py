@@ -30,7 +30,7 @@ from gpuwheel.wheels.test.schedule import GpuAssignment, assign_gpus
 
 
 def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
-    """Runs one of the table's checks, with the wheels that it needs from among `files`.
+    """Run one of the table's checks, with the wheels that it needs from among `files`.
 
     A check whose GPU is not in this machine is reported as not run.
     """
@@ -74,7 +74,7 @@ def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
 
 
 def _find_needed_wheels(check: Check, files: Sequence[Path]) -> list[Path]:
-    """Returns the wheel of each cell that a check needs. Raises InputError if one is not among the files."""
+    """Return the wheel of each cell that a check needs. Raises InputError if one is not among the files."""
     found = find_wheels(check.wheels, map(Path.resolve, files), check.environment.gpu)
     for cell in check.wheels:
         if cell.id not in found:
@@ -88,7 +88,7 @@ def _find_needed_wheels(check: Check, files: Sequence[Path]) -> list[Path]:
 def _install(
     check: Check, installation: Installation, wheel_files: Sequence[Path], project: Path, copy: Path, log: Path
 ) -> None:
-    """Installs a check's wheels and requirements, and keeps the project's sources from shadowing those wheels."""
+    """Install a check's wheels and requirements, and keep the project's sources from shadowing those wheels."""
     wheels = [read_contents(file) for file in wheel_files]
     if wheels:
         installation.add_wheels(wheels, Siblings(), _cuda_major_of(check))
@@ -101,7 +101,7 @@ def _install(
 def _environment_variables(
     check: Check, installation: Installation, gpus: GpuAssignment, placeholders: dict[str, str]
 ) -> dict[str, str]:
-    """Returns the variables of a check's command, which show it only its own GPUs."""
+    """Return the variables of a check's command, which show it only its own GPUs."""
     env = installation.venv.activated(process.clean_environment(["CI"]) | driver_search_path())
     env |= only_these(gpus.devices)
     if check.environment.gpu:
@@ -112,7 +112,7 @@ def _environment_variables(
 
 
 def _cuda_major_of(check: Check) -> int | None:
-    """Returns the newest major version of CUDA that a check's wheels are for."""
+    """Return the newest major version of CUDA that a check's wheels are for."""
     majors = []
     for cell in check.wheels:
         for code in cell.promised_code:
@@ -122,7 +122,7 @@ def _cuda_major_of(check: Check) -> int | None:
 
 
 def _copy_artifacts_back(copy: Path, project: Path, patterns: Sequence[str]) -> None:
-    """Copies the files and folders that match a check's `artifact` patterns from the project's copy to the project."""
+    """Copy the files and folders that match a check's `artifact` patterns from the project's copy to the project."""
     for pattern in patterns:
         if Path(pattern).is_absolute():
             continue

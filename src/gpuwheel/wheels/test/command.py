@@ -37,7 +37,7 @@ class TestCommand:
 
 
 def run_test_command(test: TestCommand, result: TestResult, scratch: Path) -> TestResult:
-    """Runs the test command in an empty folder below `scratch`, and returns `result` with its status."""
+    """Run the test command in an empty folder below `scratch`, and return `result` with its status."""
     settings = test.settings
     assert settings.command is not None
     assert result.log is not None
@@ -82,7 +82,7 @@ def run_test_command(test: TestCommand, result: TestResult, scratch: Path) -> Te
 
 
 def _with_advice(error: process.CommandError, test: TestCommand) -> process.CommandError:
-    """Rewords the error of a test command that failed or timed out, and adds the setting that may help."""
+    """Reword the error of a test command that failed or timed out, and add the setting that may help."""
     if isinstance(error, TimedOutError):
         error.message = f"the test command was stopped after {test.settings.timeout_minutes:g} minutes"
         error.remedy = "If the tests need longer, raise test.timeout-minutes."
@@ -94,7 +94,7 @@ def _with_advice(error: process.CommandError, test: TestCommand) -> process.Comm
 
 
 def _sanitizer_error(tool: str, findings: list[SanitizerFinding]) -> GpuwheelError:
-    """Returns the error that lists what compute-sanitizer found."""
+    """Return the error that lists what compute-sanitizer found."""
     remedy = ""
     if not any(finding.file for finding in findings):
         remedy = "To get files and lines, compile the kernels with -lineinfo."

@@ -17,7 +17,7 @@ _PACKAGES = {"libcuda.so.1": "cuda-driver-dev_{subdir}", "libnvidia-ml.so.1": "c
 def with_driver_stubs(
     env: Mapping[str, str], missing: Sequence[str], folder: Path, *, offline: bool
 ) -> dict[str, str] | None:
-    """Returns `env` with stubs of the driver's libraries on the library path, linked from `folder`.
+    """Return `env` with stubs of the driver's libraries on the library path, linked from `folder`.
 
     Returns None if none of the `missing` libraries has a stub, or if the stubs would have to be fetched offline.
     """

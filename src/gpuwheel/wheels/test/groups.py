@@ -45,7 +45,7 @@ class WheelUnderTest:
 
     @classmethod
     def made_by(cls, cell: BuildCell, path: Path, config: Config) -> "WheelUnderTest":
-        """Describes the wheel that a cell of the plan has built."""
+        """Describe the wheel that a cell of the plan has built."""
         stamp = None
         if cell.is_variant:
             stamp = read_stamp(path)
@@ -56,7 +56,7 @@ class WheelUnderTest:
 
     @classmethod
     def read(cls, path: Path, config: Config | None, *, offline: bool) -> "WheelUnderTest":
-        """Describes a wheel from its file name and its stamp, without a plan."""
+        """Describe a wheel from its file name and its stamp, without a plan."""
         stamp = read_stamp(path)
         package = None
         if config and stamp:
@@ -77,7 +77,7 @@ class WheelUnderTest:
         return {toolkit.numbers[0]: str(toolkit) for toolkit in toolkits}
 
     def cuda_major_in(self, environment: TestEnvironment) -> int | None:
-        """Returns the major version of CUDA that it runs with: that of the environment, or else its own newest."""
+        """Return the major version of CUDA that it runs with: that of the environment, or else its own newest."""
         if environment.cuda:
             return parse_version(environment.cuda)[0]
         if self.stamp:
@@ -85,13 +85,13 @@ class WheelUnderTest:
         return max(majors_with_extras(self.contents), default=None)
 
     def is_for(self, gpu: Gpu | None) -> bool:
-        """Says whether it is meant to run on a GPU. Only a variant with a part of its cell's code is not for all."""
+        """Say whether it is meant to run on a GPU. Only a variant with a part of its cell's code is not for all."""
         if gpu is None or self.stamp is None or self.stamp.split is None:
             return True
         return gpu.vendor == "nvidia" and self.stamp.split.distance_to(gpu.capability) is not None
 
     def id_of(self, kind: str, name: str) -> str:
-        """Returns the id of a load check or a test, which has the package's label if the table has several."""
+        """Return the id of a load check or a test, which has the package's label if the table has several."""
         if self.package:
             return self.package.id_of(kind, name)
         return f"{kind}-{name}"
@@ -134,7 +134,7 @@ class SettingChanges:
     no_witness: bool = False
 
     def applied_to(self, settings: TestSettings) -> TestSettings:
-        """Returns the settings with these overrides applied."""
+        """Return the settings with these overrides applied."""
         return structs.replace(
             settings,
             command=self.command or settings.command,
@@ -157,7 +157,7 @@ class TestSelection:
 
 
 def group_of_row(row: TestCell, path: Path, at_hand: WheelsAtHand, config: Config) -> TestGroup:
-    """Returns the group of one row of the test matrix. `path` is the wheel of its cell."""
+    """Return the group of one row of the test matrix. `path` is the wheel of its cell."""
     wheel = WheelUnderTest.made_by(row.build, path, config)
     test = Test(row.id, row.environment, row.settings)
     siblings = at_hand.siblings_of(row.build.package.name, row.environment.coordinates, config, row.outside_siblings)
@@ -167,7 +167,7 @@ def group_of_row(row: TestCell, path: Path, at_hand: WheelsAtHand, config: Confi
 def groups_of_promise(
     wheel: WheelUnderTest, platform: Platform, selection: TestSelection, hardware: Hardware
 ) -> Iterator[TestGroup]:
-    """Yields, for each Python, the groups that test a wheel on the CPU and on each GPU that it promises."""
+    """Yield, for each Python, the groups that test a wheel on the CPU and on each GPU that it promises."""
     stamp = wheel.stamp
     for python in wheel.pythons:
         on_cpu = TestEnvironment(platform, python, None)
@@ -197,7 +197,7 @@ def groups_of_promise(
 
 
 def _cpu_device_groups(wheel: WheelUnderTest, on_cpu: TestEnvironment, selection: TestSelection) -> Iterator[TestGroup]:
-    """Yields a group of its own for the SYCL libraries of a wheel for several toolkits, on oneAPI's CPU device."""
+    """Yield a group of its own for the SYCL libraries of a wheel for several toolkits, on oneAPI's CPU device."""
     if wheel.stamp is None or wheel.stamp.toolkit is not None:
         return
     for toolkit in wheel.stamp.gpus:
@@ -207,7 +207,7 @@ def _cpu_device_groups(wheel: WheelUnderTest, on_cpu: TestEnvironment, selection
 
 
 def _older_toolkits_with_extras(wheel: WheelUnderTest) -> dict[int, str]:
-    """Returns the wheel's CUDA toolkits, but for the newest, that have an extra such as `cu12`, by major version."""
+    """Return the wheel's CUDA toolkits, but for the newest, that have an extra such as `cu12`, by major version."""
     toolkits = {}
     for major, toolkit in list(wheel.toolkits_by_major.items())[:-1]:
         if major in majors_with_extras(wheel.contents):
@@ -221,7 +221,7 @@ def _make_group(
     test_environments: Sequence[TestEnvironment],
     selection: TestSelection,
 ) -> TestGroup:
-    """Returns a group that installs a wheel for `environment`, with a test for each of `test_environments`.
+    """Return a group that installs a wheel for `environment`, with a test for each of `test_environments`.
 
     Tests that are not worth running are left out.
     """
@@ -237,7 +237,7 @@ def _make_group(
 
 
 def _siblings_for(wheel: WheelUnderTest, test: Test, selection: TestSelection) -> Siblings:
-    """Returns where the repository's other packages come from in a test. The table counts only if it has the wheel."""
+    """Return where the repository's other packages come from in a test. The table counts only if it has the wheel."""
     stamp = wheel.stamp
     if stamp is None:
         return Siblings()
@@ -250,7 +250,7 @@ def _siblings_for(wheel: WheelUnderTest, test: Test, selection: TestSelection) -
 
 
 def _make_test(wheel: WheelUnderTest, environment: TestEnvironment, config: Config | None) -> Test:
-    """Returns a wheel's test in one environment. Its settings are the table's if that applies, or else the stamp's."""
+    """Return a wheel's test in one environment. Its settings are the table's if that applies, or else the stamp's."""
     test_id = wheel.id_of("test", environment.name)
     stamp = wheel.stamp
     if config and stamp is None:
@@ -267,7 +267,7 @@ def _make_test(wheel: WheelUnderTest, environment: TestEnvironment, config: Conf
 def _gpu_environments(
     on_cpu: TestEnvironment, stamp: Stamp | None, hardware: Hardware, *, promised_only: bool
 ) -> list[TestEnvironment]:
-    """Returns an environment for each promised GPU and toolkit, and then for this machine's other GPUs."""
+    """Return an environment for each promised GPU and toolkit, and then for this machine's other GPUs."""
     vendors_here = {device.architecture: device.vendor for device in hardware.devices}
     if stamp is None:
         gpus_here = [_make_gpu(architecture, architecture) for architecture in sorted(vendors_here)]
@@ -290,7 +290,7 @@ def _gpu_environments(
 
 
 def _read_wheel(wheel: Path) -> Contents:
-    """Reads a wheel's contents, and raises InputError if it is damaged."""
+    """Read a wheel's contents, and raise InputError if it is damaged."""
     try:
         return read_contents(wheel)
     except MalformedError as error:
@@ -298,7 +298,7 @@ def _read_wheel(wheel: Path) -> Contents:
 
 
 def _make_gpu(name: str, architecture: str) -> Gpu:
-    """Returns a GPU with the vendor of its architecture. An unknown architecture counts as NVIDIA's."""
+    """Return a GPU with the vendor of its architecture. An unknown architecture counts as NVIDIA's."""
     vendor = "nvidia"
     if known := gpu_of_architecture(architecture):
         vendor = known.vendor
@@ -306,7 +306,7 @@ def _make_gpu(name: str, architecture: str) -> Gpu:
 
 
 def _pythons_for(wheel: Path, stamp: Stamp | None, *, offline: bool) -> list[Python]:
-    """Returns the Pythons to test a wheel with: those of its ABI tags, or those in its stamp, or the running one."""
+    """Return the Pythons to test a wheel with: those of its ABI tags, or those in its stamp, or the running one."""
     name = WheelName.parse(wheel.name)
     assert name is not None
     if abis := sorted({tag.abi for tag in name.tags if re.fullmatch(r"cp3\d+t?", tag.abi)}):

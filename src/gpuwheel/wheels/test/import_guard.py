@@ -25,7 +25,7 @@ class InstalledWheelFinder:
         self._environment = _with_separator(sys.prefix)
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
-        """Finds one of the wheel's modules outside the sources, or returns None to let the usual finders try.
+        """Find one of the wheel's modules outside the sources, or return None to let the usual finders try.
 
         Raises ModuleNotFoundError if only the sources have the module.
         """
@@ -43,16 +43,16 @@ class InstalledWheelFinder:
         return spec
 
     def _is_in_sources(self, folder: str) -> bool:
-        """Says whether a folder is among the sources. The test's environment is not, even if it lies inside them."""
+        """Say whether a folder is among the sources. The test's environment is not, even if it lies inside them."""
         real = _with_separator(folder)
         return real.startswith(self._source_folders) and not real.startswith(self._environment)
 
 
 def _with_separator(folder: str) -> str:
-    """Returns a folder's real path with a trailing separator, so that it is a prefix only of what is inside it."""
+    """Return a folder's real path with a trailing separator, so that it is a prefix only of what is inside it."""
     return os.path.join(os.path.realpath(folder), "")
 
 
 def install(names: Sequence[str], source_folders: Sequence[str]) -> None:
-    """Keeps this process from importing the top-level modules `names` from any of `source_folders`."""
+    """Keep this process from importing the top-level modules `names` from any of `source_folders`."""
     sys.meta_path.insert(0, InstalledWheelFinder(names, source_folders))

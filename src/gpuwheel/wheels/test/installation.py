@@ -65,7 +65,7 @@ class Installation:
 
     @classmethod
     def create(cls, folder: Path, environment: TestEnvironment, sources: PackageSources, log: Path) -> "Installation":
-        """Creates an empty virtual environment in `folder`. For another platform, its Python is emulated."""
+        """Create an empty virtual environment in `folder`. For another platform, its Python is emulated."""
         if environment.platform != this_platform():
             venv = emulated_environment(folder / "venv", environment.platform, environment.python, log)
         else:
@@ -74,7 +74,7 @@ class Installation:
         return cls(venv, environment, sources)
 
     def add_wheels(self, wheels: Sequence[Contents], siblings: Siblings, cuda_major: int | None) -> None:
-        """Installs wheels with their dependencies, and with their extra for one CUDA, such as `cu13`, if they have it.
+        """Install wheels with their dependencies, and with their extra for one CUDA, such as `cu13`, if they have it.
 
         Only one such extra is installed, since a project's own extras may exclude each other.
         """
@@ -103,7 +103,7 @@ class Installation:
         self._install([*items, *map(str, pins)], [*required, *pins], extras, self.venv.log)
 
     def add_requirements(self, wanted: TestRequirements, log: Path) -> None:
-        """Installs what tests need, without replacing the wheels under test or taking their dependencies out of range.
+        """Install what tests need, without replacing the wheels under test or taking their dependencies out of range.
 
         A requirement on one of those wheels, such as `package[test]`, brings the extras of the wheel itself.
         """
@@ -124,12 +124,12 @@ class Installation:
         protected._install(self._siblings.in_place_of(others), wanted.all_requirements(), (), log, wanted.files)
 
     def installed_siblings(self) -> list[Path]:
-        """Returns the wheels of this build that something has required."""
+        """Return the wheels of this build that something has required."""
         installed = self.venv.versions()
         return [wheel for wheel in self._siblings.wheels.values() if _name_of(wheel) in installed]
 
     def _choose_runtime(self, requirements: Sequence[Requirement]) -> list[Requirement]:
-        """Sets up the toolkit that the environment asks for, and returns the requirements that pin its versions."""
+        """Set up the toolkit that the environment asks for, and return the requirements that pin its versions."""
         environment = self.environment
         pins = _framework_pins(environment)
         if environment.is_on_cpu_device:
@@ -150,7 +150,7 @@ class Installation:
         return pins
 
     def _check_has_extras(self, names: Sequence[str]) -> None:
-        """Raises InputError unless the wheel under test provides each of these extras."""
+        """Raise InputError unless the wheel under test provides each of these extras."""
         offered = []
         advice = "Set wheel = true for the check."
         if self._wheels and (metadata := self._wheels[0].wheel):
@@ -165,14 +165,14 @@ class Installation:
         self._install([_with_extras(wheel, extras)], _requirements_of([wheel]), extras, log)
 
     def _wheel_named(self, name: str) -> Contents | None:
-        """Returns the wheel under test that has a name, with or without its suffix for the toolkit."""
+        """Return the wheel under test that has a name, with or without its suffix for the toolkit."""
         for wheel in self._wheels:
             if normalised(name) in (_name_of(wheel.path), project_of(_name_of(wheel.path))):
                 return wheel
         return None
 
     def _use_local_toolkit(self, toolkit: Toolkit, used: Sequence[CudaLibrary]) -> None:
-        """Fetches a toolkit and sets the variables that select it, as for a user who has installed it."""
+        """Fetch a toolkit and set the variables that select it, as for a user who has installed it."""
         if self.sources.offline and VENDORS[toolkit.sdk].runs_on_cpu:
             raise UnavailableError(f"needs {toolkit.title} for its CPU device, which is not fetched offline")
 
@@ -189,7 +189,7 @@ class Installation:
         log: Path,
         files: Sequence[Path] = (),
     ) -> None:
-        """Has uv install `items`, and what the requirement `files` list. In a dry run, it only resolves them.
+        """Have uv install `items`, and what the requirement `files` list. In a dry run, it only resolves them.
 
         Offline, `requirements` with `extras` say which of the running Python's own packages uv may take.
         """
@@ -225,7 +225,7 @@ class Installation:
             raise
 
     def _source_options(self, requirements: Sequence[Requirement], extras: Sequence[str]) -> list[str]:
-        """Returns uv's options that say where to find packages.
+        """Return uv's options that say where to find packages.
 
         Offline, it first packs the running Python's copies of `requirements` into wheels that uv can find.
         """
@@ -251,7 +251,7 @@ class Installation:
 
 
 def majors_with_extras(wheel: Contents) -> list[int]:
-    """Returns the major versions of CUDA for which a wheel has an extra, such as `cu12`, oldest first."""
+    """Return the major versions of CUDA for which a wheel has an extra, such as `cu12`, oldest first."""
     if wheel.wheel is None:
         return []
 
@@ -263,7 +263,7 @@ def majors_with_extras(wheel: Contents) -> list[int]:
 
 
 def _unsuffixed_names(wheels: Sequence[Contents], required: Sequence[Requirement]) -> list[str]:
-    """Returns the names to keep from being installed, since an index's `name` would overwrite the wheel `name-cu13`.
+    """Return the names to keep from being installed, since an index's `name` would overwrite the wheel `name-cu13`.
 
     A name is not among them if one of the wheels has it, or if it is in `required`.
     """
@@ -273,7 +273,7 @@ def _unsuffixed_names(wheels: Sequence[Contents], required: Sequence[Requirement
 
 
 def _framework_pins(environment: TestEnvironment) -> list[Requirement]:
-    """Returns the requirements for the environment's release of its framework, and for what that needs on a GPU."""
+    """Return the requirements for the environment's release of its framework, and for what that needs on a GPU."""
     release = environment.framework
     if release is None:
         return []
@@ -286,7 +286,7 @@ def _framework_pins(environment: TestEnvironment) -> list[Requirement]:
 
 
 def _cuda_libraries_in(requirements: Sequence[Requirement], cuda_major: int) -> list[CudaLibrary]:
-    """Returns the CUDA libraries whose wheels some requirements name, and always the CUDA runtime."""
+    """Return the CUDA libraries whose wheels some requirements name, and always the CUDA runtime."""
     names = {normalised(requirement.name) for requirement in requirements}
     libraries = []
     for library in cuda_libraries():
@@ -296,7 +296,7 @@ def _cuda_libraries_in(requirements: Sequence[Requirement], cuda_major: int) -> 
 
 
 def _with_extras(wheel: Contents, extras: Sequence[str]) -> str:
-    """Returns the argument with which uv installs a wheel with some of its extras."""
+    """Return the argument with which uv installs a wheel with some of its extras."""
     argument = str(installable(wheel.path))
     if extras:
         argument += f"[{','.join(extras)}]"
@@ -304,12 +304,12 @@ def _with_extras(wheel: Contents, extras: Sequence[str]) -> str:
 
 
 def _name_of(wheel: Path) -> str:
-    """Returns the normalised distribution name in a wheel's file name."""
+    """Return the normalised distribution name in a wheel's file name."""
     return normalised(wheel.name.partition("-")[0])
 
 
 def _requirements_of(wheels: Sequence[Contents]) -> list[Requirement]:
-    """Returns all the requirements in the metadata of some wheels."""
+    """Return all the requirements in the metadata of some wheels."""
     requirements: list[Requirement] = []
     for contents in wheels:
         if contents.wheel:
@@ -318,7 +318,7 @@ def _requirements_of(wheels: Sequence[Contents]) -> list[Requirement]:
 
 
 def _as_constraints(requirements: Sequence[Requirement]) -> list[str]:
-    """Returns the ranges of the requirements that belong to no extra, as the lines of a constraints file."""
+    """Return the ranges of the requirements that belong to no extra, as the lines of a constraints file."""
     lines = []
     for requirement in requirements:
         marker = str(requirement.marker or "")

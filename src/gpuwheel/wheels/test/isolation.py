@@ -16,7 +16,7 @@ _GUARD = "_gpuwheel_import_guard"
 
 
 def hide_sources(wheels: Sequence[Contents], venv: VirtualEnv, project: Path, copy: Path) -> None:
-    """Makes the wheels' modules come from the environment, and never from the project or from its copy, if any."""
+    """Make the wheels' modules come from the environment, and never from the project or from its copy, if any."""
     names: set[str] = set()
     for wheel in wheels:
         names.update(top_level_modules(wheel))
@@ -30,7 +30,7 @@ def hide_sources(wheels: Sequence[Contents], venv: VirtualEnv, project: Path, co
 
 
 def _delete_init_files(wheels: Sequence[Contents], copy: Path) -> None:
-    """Deletes from a copy the `__init__.py` of each of the wheels' outermost packages.
+    """Delete from a copy the `__init__.py` of each of the wheels' outermost packages.
 
     pytest then takes tests that lie inside such a package for a package of their own, and does not load the sources
     around them by their path.
@@ -45,7 +45,7 @@ def _delete_init_files(wheels: Sequence[Contents], copy: Path) -> None:
 
 
 def _is_source_of(package: PurePosixPath, folder: Path, copy: Path) -> bool:
-    """Says whether a folder of the copy is a package's source.
+    """Say whether a folder of the copy is a package's source.
 
     A folder of that name inside another package, such as tests/demo, is not.
     """
@@ -58,7 +58,7 @@ def _is_source_of(package: PurePosixPath, folder: Path, copy: Path) -> bool:
 
 
 def _outermost_packages(wheel: Contents) -> list[PurePosixPath]:
-    """Returns the wheel's packages that are not inside another package. Namespace packages may lie above them."""
+    """Return the wheel's packages that are not inside another package. Namespace packages may lie above them."""
     packages = set()
     for member in wheel.members:
         path = PurePosixPath(installed_path(member.name))
@@ -74,7 +74,7 @@ def _outermost_packages(wheel: Contents) -> list[PurePosixPath]:
 
 
 def check_still_installed(wheels: Sequence[Contents], venv: VirtualEnv, moment: str) -> None:
-    """Raises an error if any installed module or library differs from the one in its wheel.
+    """Raise an error if any installed module or library differs from the one in its wheel.
 
     `moment` begins the error's message, as in "after the test command".
     """
@@ -91,7 +91,7 @@ def check_still_installed(wheels: Sequence[Contents], venv: VirtualEnv, moment: 
 
 
 def _code_of(wheel: Contents) -> list[Member]:
-    """Returns the wheel's modules and libraries that go to site-packages and have a digest to compare."""
+    """Return the wheel's modules and libraries that go to site-packages and have a digest to compare."""
     binaries = {binary.path for binary in wheel.binaries}
     code = []
     for member in wheel.members:
@@ -104,7 +104,7 @@ def _code_of(wheel: Contents) -> list[Member]:
 
 
 def _is_installed(member: Member, site_packages: Path) -> bool:
-    """Says whether site-packages has a member of a wheel with exactly its contents."""
+    """Say whether site-packages has a member of a wheel with exactly its contents."""
     algorithm = member.digest.partition("=")[0]
     try:
         with (site_packages / installed_path(member.name)).open("rb") as file:

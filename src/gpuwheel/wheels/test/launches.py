@@ -30,7 +30,7 @@ class LaunchCheck:
         folder.mkdir()
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """Returns the command's variables, with those that observing needs."""
+        """Return the command's variables, with those that observing needs."""
         if self._obstacle:
             return dict(env)
         return self._witness.environment(env)
@@ -54,7 +54,7 @@ class LaunchCheck:
         )
 
     def find_failure(self) -> GpuwheelError | None:
-        """Returns an error if the command launched too few kernels to count as a GPU test, or else None."""
+        """Return an error if the command launched too few kernels to count as a GPU test, or else None."""
         report, percent = self.report, self._settings.min_kernel_percent
         if percent and self._settings.witness and (not report.observed or _percent_launched(report) < percent):
             return GpuwheelError(
@@ -78,7 +78,7 @@ class LaunchCheck:
 
 
 def _percent_launched(report: KernelReport) -> float:
-    """Returns the percentage of the wheel's kernels that launched, which is 100 for a wheel without any."""
+    """Return the percentage of the wheel's kernels that launched, which is 100 for a wheel without any."""
     if not report.total:
         return 100
     return 100 * report.launched_count / report.total

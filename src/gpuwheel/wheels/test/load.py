@@ -51,7 +51,7 @@ class LoadResult:
 
 
 def top_level_modules(contents: Contents) -> list[str]:
-    """Returns the names of a wheel's top-level modules and packages, without `test` and `tests`."""
+    """Return the names of a wheel's top-level modules and packages, without `test` and `tests`."""
     # A file such as libdemo.so at the top of the wheel looks like an extension module, but is none.
     plain_libraries = set()
     for binary in contents.binaries:
@@ -67,7 +67,7 @@ def top_level_modules(contents: Contents) -> list[str]:
 
 
 def libraries_to_load(contents: Contents, cuda_major: int | None) -> list[Binary]:
-    """Returns a wheel's shared libraries, without those that need the extra for another major version of CUDA."""
+    """Return a wheel's shared libraries, without those that need the extra for another major version of CUDA."""
     other_majors = set(majors_with_extras(contents)) - {cuda_major}
     libraries = []
     for binary in contents.binaries:
@@ -88,7 +88,7 @@ class LoadCheck:
     has_gpu: bool
 
     def run(self, env: Mapping[str, str]) -> LoadResult:
-        """Loads everything, and tries again with stubs if NVIDIA's driver is missing.
+        """Load everything, and try again with stubs if NVIDIA's driver is missing.
 
         Raises GpuwheelError if something fails to load through a fault of the wheel.
         """
@@ -115,14 +115,14 @@ class LoadCheck:
         return loaded
 
     def _modules(self) -> list[Item]:
-        """Returns the modules to import: those of test.imports, or else all the wheel's top-level ones."""
+        """Return the modules to import: those of test.imports, or else all the wheel's top-level ones."""
         names: Sequence[str] | None = self.settings.imports
         if names is None:
             names = top_level_modules(self.contents)
         return [Item("module", name) for name in names]
 
     def _cuda_libraries_from_dependencies(self) -> set[str]:
-        """Returns the CUDA libraries that the wheel links to, except those that it leaves to the user's system."""
+        """Return the CUDA libraries that the wheel links to, except those that it leaves to the user's system."""
         names = set()
         for binary in self.libraries:
             for name in binary.needed:
@@ -131,7 +131,7 @@ class LoadCheck:
         return names
 
     def _load_errors(self, prober: Prober) -> dict[Item, str]:
-        """Tries to load the modules and the libraries, and returns the error of each that fails."""
+        """Try to load the modules and the libraries, and return the error of each that fails."""
         libraries = []
         for binary in self.libraries:
             path = self.installation.venv.site_packages / installed_path(binary.path)
@@ -156,7 +156,7 @@ class LoadCheck:
         return errors
 
     def _missing_from_system(self, errors: Mapping[Item, str], *, has_stubs: bool = False) -> tuple[str, ...]:
-        """Returns the system libraries, or the GPU, whose absence from this machine explains the errors.
+        """Return the system libraries, or the GPU, whose absence from this machine explains the errors.
 
         Raises GpuwheelError for an error that nothing of the kind explains, since the wheel is then at fault.
         """
@@ -187,13 +187,13 @@ class LoadCheck:
         return tuple(dict.fromkeys(missing))
 
     def _is_system_library(self, name: str) -> bool:
-        """Says whether a library is one that the user's system has to supply, such as the driver."""
+        """Say whether a library is one that the user's system has to supply, such as the driver."""
         assert self.contents.wheel is not None
         return is_users_library(name) or any(fnmatchcase(name, pattern) for pattern in self.contents.wheel.system_needs)
 
 
 def _remedy(error: str, contents: Contents) -> str:
-    """Returns advice for an import or a library that failed to load, chosen by the text of its error."""
+    """Return advice for an import or a library that failed to load, chosen by the text of its error."""
     asked_for = _NO_METADATA.search(error)
     if asked_for and normalised(contents.path.name).startswith(f"{normalised(asked_for[1])}-"):
         return (
@@ -222,7 +222,7 @@ def _remedy(error: str, contents: Contents) -> str:
 
 
 def _check_library_origins(mapped: Iterable[str], names: Collection[str], expected: Path) -> None:
-    """Raises an error if one of the named libraries was loaded from outside the `expected` folder.
+    """Raise an error if one of the named libraries was loaded from outside the `expected` folder.
 
     `mapped` are the files that the process had in memory. A toolkit that this machine happens to have must not stand in
     for a missing dependency.

@@ -18,7 +18,7 @@ _INSTALLER_FILES = {"INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json"
 def pack_installed(
     requirements: Iterable[Requirement], extras: Sequence[str], folder: Path, *, leave_out: Container[str]
 ) -> None:
-    """Writes a wheel into `folder` for each installed distribution that some requirements need, even indirectly.
+    """Write a wheel into `folder` for each installed distribution that some requirements need, even indirectly.
 
     One that is not installed is skipped, so that the installer reports it. `leave_out` has the normalised names of
     projects that need no wheel.
@@ -47,7 +47,7 @@ def pack_installed(
 
 
 def _pack(distribution: importlib.metadata.Distribution, folder: Path) -> None:
-    """Writes an installed distribution as a wheel, unless it is editable or was not installed from a wheel."""
+    """Write an installed distribution as a wheel, unless it is editable or was not installed from a wheel."""
     tags = []
     for line in (distribution.read_text("WHEEL") or "").splitlines():
         if line.startswith("Tag:"):
@@ -76,7 +76,7 @@ def _pack(distribution: importlib.metadata.Distribution, folder: Path) -> None:
 
 
 def _find_dist_info(files: Iterable[importlib.metadata.PackagePath]) -> str | None:
-    """Returns the name of the .dist-info folder among a distribution's files."""
+    """Return the name of the .dist-info folder among a distribution's files."""
     for file in files:
         if file.parts[0].endswith(".dist-info"):
             return file.parts[0]

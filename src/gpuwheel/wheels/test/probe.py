@@ -14,7 +14,7 @@ from pathlib import Path
 
 
 def main() -> None:
-    """Loads each item that the request file lists, and writes its error, if any, to the answer file."""
+    """Load each item that the request file lists, and write its error, if any, to the answer file."""
     request, answer = map(Path, sys.argv[1:])
     del sys.argv[1:]  # A module may parse them as it is imported.
     with answer.open("w", encoding="utf-8", buffering=1) as lines:
@@ -33,7 +33,7 @@ def main() -> None:
 
 
 def _mapped_files() -> list[str]:
-    """Returns the paths of the files that this process has mapped into memory. Only Linux tells them."""
+    """Return the paths of the files that this process has mapped into memory. Only Linux tells them."""
     maps = Path("/proc/self/maps")
     if not maps.exists():
         return []

@@ -31,7 +31,7 @@ class Prober:
     """The files that the processes have had in memory."""
 
     def errors_of(self, items: Sequence[Item]) -> dict[Item, str]:
-        """Loads items in their order, and returns the error of each that fails. Raises TimedOutError if one hangs.
+        """Load items in their order, and return the error of each that fails. Raises TimedOutError if one hangs.
 
         If one ends its process, the rest go on in a new one. If a library is next, that process first imports the good
         modules again.
@@ -53,7 +53,7 @@ class Prober:
         return {item: error for item, error in results.items() if error}
 
     def _run(self, items: Sequence[Item]) -> list[str]:
-        """Runs one process, and returns the error of each item that it reached: an empty string if that loaded."""
+        """Run one process, and return the error of each item that it reached: an empty string if that loaded."""
         request = self.venv.root / "probe-request.json"
         answer = self.venv.root / "probe-answer.json"
         request.write_text(json.dumps(items), encoding="utf-8")

@@ -27,7 +27,7 @@ class ReadWatch:
             _reset_access_time(path)
 
     def touched(self) -> list[str] | None:
-        """Returns the files and folders that have been read or removed. None if the disk does not record reads."""
+        """Return the files and folders that have been read or removed. None if the disk does not record reads."""
         if not self._copy.is_dir():
             return None
         if not _records_access_times(self._copy.with_name("probe")):
@@ -49,7 +49,7 @@ class ProjectFiles:
     """The folder of each of the repository's packages."""
 
     def describe(self, touched: list[str] | None) -> FilesRead:
-        """Returns the record of what a test read. `touched` is None if it may have read anything."""
+        """Return the record of what a test read. `touched` is None if it may have read anything."""
         if touched is None or len(touched) > _MAX_RECORDED_PATHS:
             return FilesRead(self.digest_of(None), None)
 
@@ -64,7 +64,7 @@ class ProjectFiles:
         return FilesRead(self.digest_of(paths), paths)
 
     def digest_of(self, paths: Sequence[str] | None) -> str:
-        """Returns a digest of the contents of some files, and of the names of all files that may have mattered.
+        """Return a digest of the contents of some files, and of the names of all files that may have mattered.
 
         Those are the names outside the packages' folders, and in each package's folder that has one of the paths.
         If `paths` is None, every file counts.
@@ -94,7 +94,7 @@ class ProjectFiles:
 
 
 def _records_access_times(probe: Path) -> bool:
-    """Says whether a file system updates access times, by writing the file `probe` and reading it."""
+    """Say whether a file system updates access times, by writing the file `probe` and reading it."""
     probe.write_text("read", encoding="utf-8")
     _reset_access_time(probe)
     probe.read_bytes()
@@ -106,7 +106,7 @@ def _reset_access_time(path: Path) -> None:
 
 
 def _was_accessed(path: Path) -> bool:
-    """Says whether a path has been read since its access time was reset. One that is gone counts as read."""
+    """Say whether a path has been read since its access time was reset. One that is gone counts as read."""
     with suppress(OSError):
         return path.stat().st_atime_ns != 0
     return True

@@ -13,7 +13,7 @@ _MAX_NAME_LENGTH = 2000
 
 
 def receipts_of(results: Sequence[TestResult], source: CheckoutState | None) -> Iterator[TestReceipt]:
-    """Yields a receipt for each load check, and for each test that ran.
+    """Yield a receipt for each load check, and for each test that ran.
 
     A row of the test matrix gets one receipt, the test's, which also answers for the load check before it.
     """
@@ -35,7 +35,7 @@ def receipts_of(results: Sequence[TestResult], source: CheckoutState | None) -> 
 
 
 def _make_receipt(result: TestResult, deciding: TestResult, source: CheckoutState | None) -> TestReceipt:
-    """Returns the receipt of a result.
+    """Return the receipt of a result.
 
     Its status is that of `deciding`, which is either the same result or a load check that failed before it.
     """
@@ -67,7 +67,7 @@ def _make_receipt(result: TestResult, deciding: TestResult, source: CheckoutStat
 
 
 def _shortened(report: KernelReport) -> KernelReport:
-    """Cuts a report's lists of kernel names, so that no receipt gets too large to read. The counts stay whole."""
+    """Cut a report's lists of kernel names, so that no receipt gets too large to read. The counts stay whole."""
 
     def cut(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name[:_MAX_NAME_LENGTH] for name in names[:_MAX_KERNEL_NAMES])

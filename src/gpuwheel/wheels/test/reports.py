@@ -18,7 +18,7 @@ _UNITTEST_FAILURE = re.compile(r"^(?:FAIL|ERROR): (\S+) \(([\w.]+)\)", re.MULTIL
 
 
 def with_junit_report(env: dict[str, str], command: str, report: Path) -> dict[str, str]:
-    """Returns `env` with the option that has pytest write a JUnit report, unless the command asks for one itself."""
+    """Return `env` with the option that has pytest write a JUnit report, unless the command asks for one itself."""
     if "{junit}" in command:
         return env
     option = shlex.quote(f"--junitxml={report}")
@@ -28,7 +28,7 @@ def with_junit_report(env: dict[str, str], command: str, report: Path) -> dict[s
 def judge_command(
     result: TestResult, failure: GpuwheelError | None, output: str, report: Path, folder: Path, *, is_on_gpu: bool
 ) -> TestResult:
-    """Returns `result` with the status that follows from a command's exit and from its report.
+    """Return `result` with the status that follows from a command's exit and from its report.
 
     `failure` is the command's error, if it had one. A command whose report has no passed test does not pass.
     """
@@ -59,7 +59,7 @@ def judge_command(
 
 
 def _fault_in_report(counts: Mapping[str, int], *, is_on_gpu: bool) -> GpuwheelError | None:
-    """Returns an error if the report of a command that exited with 0 shows failures, or that no test ran."""
+    """Return an error if the report of a command that exited with 0 shows failures, or that no test ran."""
     if counts["failed"]:
         return GpuwheelError(
             f"the test command succeeded, but reports {counts['failed']} failed tests",
@@ -79,7 +79,7 @@ def _fault_in_report(counts: Mapping[str, int], *, is_on_gpu: bool) -> GpuwheelE
 
 
 def _reported_cases(report: Path, folder: Path, output: str) -> tuple[JunitCase, ...] | None:
-    """Returns the test cases in `report` and in any other JUnit files in `folder`, or else in unittest's `output`.
+    """Return the test cases in `report` and in any other JUnit files in `folder`, or else in unittest's `output`.
 
     Returns None if the command left none of these.
     """
@@ -96,7 +96,7 @@ def _reported_cases(report: Path, folder: Path, output: str) -> tuple[JunitCase,
 
 
 def _unittest_cases(output: str) -> tuple[JunitCase, ...] | None:
-    """Returns the cases that unittest's summaries count, or None without any. Only the failed ones have names."""
+    """Return the cases that unittest's summaries count, or None without any. Only the failed ones have names."""
     summaries = _UNITTEST_END.findall(output)
     if not summaries:
         return None

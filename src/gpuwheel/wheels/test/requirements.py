@@ -26,7 +26,7 @@ class TestRequirements:
     """Requirement files. uv reads them, with their options and the files that they include."""
 
     def all_requirements(self) -> list[Requirement]:
-        """Returns the requirements, with those that stand on lines of their own in the files."""
+        """Return the requirements, with those that stand on lines of their own in the files."""
         requirements = list(self.requirements)
         for file in self.files:
             for line in file.read_text("utf-8-sig", errors="replace").splitlines():
@@ -38,7 +38,7 @@ class TestRequirements:
 
 
 def read_requirements(items: Sequence[str], folder: Path) -> TestRequirements:
-    """Resolves the items of a `requires` key. Files and dependency groups are read from the package's `folder`."""
+    """Resolve the items of a `requires` key. Files and dependency groups are read from the package's `folder`."""
     wanted = TestRequirements()
     for item in map(parse_item, items):
         if isinstance(item, OwnExtras):
@@ -55,7 +55,7 @@ def read_requirements(items: Sequence[str], folder: Path) -> TestRequirements:
 
 
 def _read_dependency_group(name: str, folder: Path) -> list[Requirement]:
-    """Returns the requirements of one of the [dependency-groups] in a folder's pyproject.toml."""
+    """Return the requirements of one of the [dependency-groups] in a folder's pyproject.toml."""
     from dependency_groups import resolve
 
     groups = read_pyproject(folder).get("dependency-groups", {})

@@ -31,7 +31,7 @@ class EarlierResults:
         self._config = config
 
     def digest_set_up(self, tester: WheelTester) -> str:
-        """Returns a digest of all that a row would run with, except its GPU and the project's files.
+        """Return a digest of all that a row would run with, except its GPU and the project's files.
 
         Returns an empty string if that cannot be known without running the row.
         """
@@ -59,7 +59,7 @@ class EarlierResults:
         return any(receipt.id == test_id for receipt in self._receipts)
 
     def find(self, test_id: str, set_up: str, is_same_gpu: Callable[[GpuInUse | None], bool]) -> TestResult | None:
-        """Returns the result of a trusted earlier run that passed with the same set-up, GPU and files, or None."""
+        """Return the result of a trusted earlier run that passed with the same set-up, GPU and files, or None."""
         for receipt in self._receipts:
             inputs = receipt.inputs
             if receipt.id != test_id or receipt.status != "passed" or inputs is None or inputs.set_up != set_up:
@@ -71,7 +71,7 @@ class EarlierResults:
         return None
 
     def with_inputs(self, results: Sequence[TestResult], set_up: str, touched: list[str] | None) -> list[TestResult]:
-        """Returns a row's results with their inputs recorded, so that a later run can tell if it may reuse them."""
+        """Return a row's results with their inputs recorded, so that a later run can tell if it may reuse them."""
         run_id = os.environ.get("GITHUB_RUN_ID", "")
         origin = ResultOrigin(run_id, commit_of(self._config.project, "HEAD"), trust_scope())
         inputs = TestInputs(set_up, self._files.describe(touched), origin)
@@ -90,7 +90,7 @@ class EarlierResults:
 
 
 def _with_wheel_digest(line: str, wheels: Mapping[str, Path]) -> str:
-    """Returns a line of uv's plan, with the digest of one of this build's wheels in place of its path."""
+    """Return a line of uv's plan, with the digest of one of this build's wheels in place of its path."""
     match = re.search(r"[^/]+\.whl", line.replace("%2B", "+"))
     if match is None or match[0] not in wheels:
         return line
@@ -99,7 +99,7 @@ def _with_wheel_digest(line: str, wheels: Mapping[str, Path]) -> str:
 
 
 def _result_from(receipt: TestReceipt) -> TestResult:
-    """Returns the result of a test that did not run again, since an earlier run's receipt was reused."""
+    """Return the result of a test that did not run again, since an earlier run's receipt was reused."""
     assert receipt.inputs is not None
     return TestResult(
         receipt.id,

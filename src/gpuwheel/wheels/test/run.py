@@ -38,7 +38,7 @@ from gpuwheel.wheels.test.session import TestOptions, WheelTester, gpu_in_use
 
 
 def run_tests(files: Sequence[Path], pythons: tuple[Python, ...], options: TestOptions) -> Outcome:
-    """Tests each wheel on this machine's GPUs, and writes receipts. `pythons`, if any, replace the wheels' own."""
+    """Test each wheel on this machine's GPUs, and write receipts. `pythons`, if any, replace the wheels' own."""
     _check_wheel_files(files)
     paths = [file.resolve() for file in files]
     neighbours = _wheels_beside(paths)
@@ -62,7 +62,7 @@ def run_tests(files: Sequence[Path], pythons: tuple[Python, ...], options: TestO
 
 
 def run_planned_tests(plan: Plan, rows: Sequence[TestCell], files: Sequence[Path], options: TestOptions) -> Outcome:
-    """Runs rows of the test matrix, each in an environment of its own."""
+    """Run rows of the test matrix, each in an environment of its own."""
     _check_wheel_files(files)
     paths = [file.resolve() for file in files]
     wheels = find_files(plan.wheels, paths)
@@ -97,7 +97,7 @@ def run_planned_tests(plan: Plan, rows: Sequence[TestCell], files: Sequence[Path
 def reuse_without_gpus(
     plan: Plan, rows: Sequence[TestCell], files: Sequence[Path], earlier: Path, out: Path
 ) -> list[TestResult]:
-    """Returns the results of earlier runs that can be reused for some GPU rows, on a machine without those GPUs.
+    """Return the results of earlier runs that can be reused for some GPU rows, on a machine without those GPUs.
 
     The table's workflow.gpu-driver says which driver the rows would run with. Their receipts are written below `out`.
     """
@@ -129,7 +129,7 @@ def reuse_without_gpus(
 def try_new_wheel(
     plan: Plan, cell: BuildCell, files: Sequence[Path], at_hand: WheelsAtHand, logs: Path, *, load_only: bool
 ) -> list[TestResult]:
-    """Loads and tests the wheel that a cell has just built. Of its variants, it takes this machine's."""
+    """Load and test the wheel that a cell has just built. Of its variants, it takes this machine's."""
     config = plan.config
     at_hand = replace(at_hand, capability=_local_capability())
     wheel = WheelUnderTest.made_by(cell, best_for(files, at_hand.capability), config)
@@ -139,7 +139,7 @@ def try_new_wheel(
 
 
 def _wheels_beside(wheels: Sequence[Path]) -> list[Path]:
-    """Returns all the wheels in the folders of some wheels, those included."""
+    """Return all the wheels in the folders of some wheels, those included."""
     found: list[Path] = []
     for wheel in wheels:
         found += wheel.parent.glob("*.whl")
@@ -147,14 +147,14 @@ def _wheels_beside(wheels: Sequence[Path]) -> list[Path]:
 
 
 def _group_for(row: TestCell, own: Sequence[Path], files: Sequence[Path], config: Config) -> TestGroup:
-    """Returns the group of a row, with the variants that a user with its GPU gets. `own` are its cell's files."""
+    """Return the group of a row, with the variants that a user with its GPU gets. `own` are its cell's files."""
     capability = row.environment.capability
     path = best_for(own, capability)
     return group_of_row(row, path, WheelsAtHand(files, path.parent, capability), config)
 
 
 def _local_capability() -> int | None:
-    """Returns the compute capability of this machine's first NVIDIA GPU."""
+    """Return the compute capability of this machine's first NVIDIA GPU."""
     for device in _hardware().devices:
         gpu = gpu_of_architecture(device.architecture)
         if gpu and gpu.vendor == "nvidia":
@@ -165,7 +165,7 @@ def _local_capability() -> int | None:
 def _try_wheel(
     wheel: WheelUnderTest, planned: Sequence[TestCell], selection: TestSelection, options: TestOptions, logs: Path
 ) -> list[TestResult]:
-    """Loads a wheel, and tests it on those of its promised GPUs that are here.
+    """Load a wheel, and test it on those of its promised GPUs that are here.
 
     If the `planned` rows use other releases of a framework than the build did, those rows run in place of these tests.
     """
@@ -201,7 +201,7 @@ def _try_wheel(
 
 
 def _planned_tests_of(wheel: WheelUnderTest, config: Config | None) -> list[TestCell]:
-    """Returns a wheel's rows of the test matrix, if the table names releases of a framework to test with.
+    """Return a wheel's rows of the test matrix, if the table names releases of a framework to test with.
 
     Any other wheel is tested without a plan, and has no rows.
     """
@@ -213,7 +213,7 @@ def _planned_tests_of(wheel: WheelUnderTest, config: Config | None) -> list[Test
 
 
 def _result_if_cannot_run(row: TestCell) -> TestResult | None:
-    """Returns a "not-run" result if this machine cannot run a row, or None if it can."""
+    """Return a "not-run" result if this machine cannot run a row, or None if it can."""
     obstacle = assign_gpus(row.environment, _hardware()).obstacle
     if not obstacle:
         return None
@@ -223,14 +223,14 @@ def _result_if_cannot_run(row: TestCell) -> TestResult | None:
 
 
 def _run_group(group: TestGroup, options: TestOptions, logs: Path) -> list[TestResult]:
-    """Installs a group's wheel in a scratch folder, and returns the results of its load check and its tests."""
+    """Install a group's wheel in a scratch folder, and return the results of its load check and its tests."""
     with scratch_folder() as scratch:
         tester = WheelTester(group, options, _hardware(), scratch, logs)
         return list(tester.run(schedule(group.tests, _hardware())))
 
 
 def _reuse_or_run(group: TestGroup, options: TestOptions, logs: Path, earlier: EarlierResults) -> list[TestResult]:
-    """Runs a row of the test matrix, unless it has passed before with all the same inputs."""
+    """Run a row of the test matrix, unless it has passed before with all the same inputs."""
     scheduled = schedule(group.tests, _hardware())
     ((test, assignment),) = scheduled
     gpu = gpu_in_use(_hardware(), assignment.devices)
@@ -254,7 +254,7 @@ def _hardware() -> Hardware:
 def _write_receipts(
     results: Sequence[TestResult], wheel: Path, source: CheckoutState | None, options: TestOptions, *, has_stamp: bool
 ) -> None:
-    """Writes the receipts of a wheel's results, beside the wheel or in the folder that the options name.
+    """Write the receipts of a wheel's results, beside the wheel or in the folder that the options name.
 
     A wheel that gpuwheel did not build cannot be part of a release, so it gets receipts only if a folder is named.
     """
@@ -272,7 +272,7 @@ def _write_receipts(
 
 
 def _platform_to_try(name: WheelName) -> Platform | None:
-    """Returns the platform to test a wheel as: this machine's, or one that it can emulate. None if neither fits."""
+    """Return the platform to test a wheel as: this machine's, or one that it can emulate. None if neither fits."""
     if not {"any", *platform_tags()}.isdisjoint(name.platforms):
         return this_platform()
 
@@ -284,7 +284,7 @@ def _platform_to_try(name: WheelName) -> Platform | None:
 
 
 def _check_wheel_files(wheels: Sequence[Path]) -> None:
-    """Raises InputError unless each path is a file that is named like a wheel."""
+    """Raise InputError unless each path is a file that is named like a wheel."""
     remedy = "Give a file that `gpuwheel build` made, under its own name."
     for wheel in wheels:
         if not wheel.exists():
@@ -295,7 +295,7 @@ def _check_wheel_files(wheels: Sequence[Path]) -> None:
 
 @contextmanager
 def _log_folder_for(subject: Path) -> Iterator[Path]:
-    """Yields an empty folder for the logs of a wheel or a row, locked against other runs that test the same."""
+    """Yield an empty folder for the logs of a wheel or a row, locked against other runs that test the same."""
     logs = log_folder("tests", subject)
     with exclusive(logs, f"testing {subject.name}"):
         yield make_empty(logs)

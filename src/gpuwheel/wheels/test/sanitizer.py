@@ -59,7 +59,7 @@ class _Frame:
 
 
 def find_sanitizer(cuda: str, *, offline: bool) -> Path:
-    """Returns the machine's own sanitizer if it is as new as this version of CUDA, or else one from conda-forge."""
+    """Return the machine's own sanitizer if it is as new as this version of CUDA, or else one from conda-forge."""
     version = parse_version(cuda)
     needed = (0, 0)
     for cuda_release, sanitizer_version in _VERSIONS.items():
@@ -74,7 +74,7 @@ def find_sanitizer(cuda: str, *, offline: bool) -> Path:
 
 
 def _fetch_sanitizer(cuda: str, *, offline: bool) -> Path:
-    """Returns conda-forge's sanitizer for a version of CUDA, which it downloads unless that was done before."""
+    """Return conda-forge's sanitizer for a version of CUDA, which it downloads unless that was done before."""
     # The newest one of a major version serves all of its releases, and runs on the same drivers.
     recipe = tool_recipe(this_platform(), _PACKAGE, str(parse_version(cuda)[0]))
     fetched = []
@@ -101,7 +101,7 @@ def _fetch_sanitizer(cuda: str, *, offline: bool) -> Path:
 
 
 def under_sanitizer(command: Sequence[str], program: Path, tool: str, folder: Path) -> list[str]:
-    """Returns the command that runs another with all its child processes checked, and reports into `folder`."""
+    """Return the command that runs another with all its child processes checked, and reports into `folder`."""
     report = str(folder.absolute() / _REPORT).replace("%", "%%")
     options = ["--tool", tool, "--log-file", report, "--target-processes", "all"]
     # A test may take any time to reach its first CUDA call.
@@ -120,7 +120,7 @@ def under_sanitizer(command: Sequence[str], program: Path, tool: str, folder: Pa
 
 
 def read_findings(folder: Path, project: Path | None = None) -> list[SanitizerFinding]:
-    """Returns the distinct findings in a run's report. A report that is missing or cut short is a finding too.
+    """Return the distinct findings in a run's report. A report that is missing or cut short is a finding too.
 
     With `project`, a finding lies in the innermost function whose file the project has, and its path is relative to it.
     """
@@ -148,7 +148,7 @@ def read_findings(folder: Path, project: Path | None = None) -> list[SanitizerFi
 
 
 def _installed_sanitizers() -> Iterator[Path]:
-    """Yields the machine's own sanitizers: the one on PATH, then those of the toolkits in the usual places."""
+    """Yield the machine's own sanitizers: the one on PATH, then those of the toolkits in the usual places."""
     if on_path := shutil.which(_PROGRAM):
         yield Path(on_path)
     for root in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), _USUAL_TOOLKIT):
@@ -157,14 +157,14 @@ def _installed_sanitizers() -> Iterator[Path]:
 
 
 def _sanitizer_in(toolkit: Path) -> Path | None:
-    """Returns the sanitizer in a toolkit's folder, if it has one."""
+    """Return the sanitizer in a toolkit's folder, if it has one."""
     if found := shutil.which(_PROGRAM, path=toolkit / _PROGRAM):
         return Path(found)
     return None
 
 
 def _version_of(program: Path) -> tuple[int, int]:
-    """Asks a sanitizer for its version. One that does not start counts as older than any."""
+    """Ask a sanitizer for its version. One that does not start counts as older than any."""
     try:
         banner = process.capture([program, "--version"], env=os.environ)
     except process.CommandError:
@@ -176,7 +176,7 @@ def _version_of(program: Path) -> tuple[int, int]:
 
 
 def _split_records(text: str) -> list[list[str]]:
-    """Splits a report into records, each of which is a heading and the indented lines below it."""
+    """Split a report into records, each of which is a heading and the indented lines below it."""
     records: list[list[str]] = []
     for line in text.splitlines():
         content = line.removeprefix(_PREFIX)
@@ -190,7 +190,7 @@ def _split_records(text: str) -> list[list[str]]:
 
 
 def _parse_finding(record: list[str], project: Path | None) -> SanitizerFinding:
-    """Returns the finding in one record of a report, with its kernel and its place in the sources."""
+    """Return the finding in one record of a report, with its kernel and its place in the sources."""
     message = _describe_record(record)
     stack = record[1:]
     if "Race reported" in record[0]:
@@ -212,7 +212,7 @@ def _parse_finding(record: list[str], project: Path | None) -> SanitizerFinding:
 
 
 def _describe_record(record: list[str]) -> str:
-    """Describes a record without the threads, addresses and counts by which its repeats differ."""
+    """Describe a record without the threads, addresses and counts by which its repeats differ."""
     heading = re.sub(r"^(Error|Warning): ", "", record[0], flags=re.IGNORECASE).rstrip(".")
     if heading == _UNUSED_GPU:
         return f"the command ended without using the GPU, so {_PROGRAM} checked nothing"
@@ -233,7 +233,7 @@ def _describe_record(record: list[str]) -> str:
 
 
 def _describe_racing_access(line: str) -> str:
-    """Describes the second access of a race, such as "a write at kernel.cu:12"."""
+    """Describe the second access of a race, such as "a write at kernel.cu:12"."""
     access = f"a {line.split()[1].lower()}"
     frame = _parse_frame(line)
     if frame and frame.file:
@@ -242,7 +242,7 @@ def _describe_racing_access(line: str) -> str:
 
 
 def _parse_frame(line: str) -> _Frame | None:
-    """Returns the frame that a line of a report names, or None if it names none."""
+    """Return the frame that a line of a report names, or None if it names none."""
     line = re.sub(r" \[(\d+ hazards?|0x[0-9a-f]+)\]$", "", line)
     match = _FRAME.search(line) or _OLD_FRAME.search(line)
     if not match:
@@ -255,7 +255,7 @@ def _parse_frame(line: str) -> _Frame | None:
 
 
 def _path_in_project(file: str, project: Path) -> str:
-    """Returns the longest end of a path that names a file of the project, or an empty string.
+    """Return the longest end of a path that names a file of the project, or an empty string.
 
     The start of the path differs, since wheels are compiled in a copy of the project.
     """

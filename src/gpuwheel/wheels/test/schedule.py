@@ -19,7 +19,7 @@ class GpuAssignment:
 
 
 def schedule(tests: Sequence[Test], hardware: Hardware) -> list[tuple[Test, GpuAssignment]]:
-    """Assigns GPUs to the tests that share an installation, so that none of them repeats another.
+    """Assign GPUs to the tests that share an installation, so that none of them repeats another.
 
     A device runs the command once for each toolkit, under the promised name that is closest to its own. If the command
     runs on a GPU, that covers the run on the CPU, which is left out.
@@ -37,7 +37,7 @@ def schedule(tests: Sequence[Test], hardware: Hardware) -> list[tuple[Test, GpuA
 
 
 def assign_gpus(environment: TestEnvironment, hardware: Hardware) -> GpuAssignment:
-    """Returns the devices for one environment, or why it cannot run here. Any GPU of the right architecture will do."""
+    """Return the devices for one environment, or why it cannot run here. Any GPU of the right architecture will do."""
     gpu = environment.gpu
     if gpu is None:
         return GpuAssignment(obstacle=why_not_here(environment.platform))
@@ -68,12 +68,12 @@ def assign_gpus(environment: TestEnvironment, hardware: Hardware) -> GpuAssignme
 
 
 def _equivalent_tests(test: Test, tests: Sequence[Test]) -> list[Test]:
-    """Returns the tests that would run the same toolkit's code on the same architecture as this one."""
+    """Return the tests that would run the same toolkit's code on the same architecture as this one."""
     return [other for other in tests if _toolkit_and_architecture(other) == _toolkit_and_architecture(test)]
 
 
 def _toolkit_and_architecture(test: Test) -> tuple[str | None, str | None]:
-    """Returns a test's toolkit and the architecture of its GPU, which is None on the CPU."""
+    """Return a test's toolkit and the architecture of its GPU, which is None on the CPU."""
     environment = test.environment
     if environment.gpu is None:
         return environment.toolkit, None
@@ -81,11 +81,11 @@ def _toolkit_and_architecture(test: Test) -> tuple[str | None, str | None]:
 
 
 def _closest_to(device: Device, tests: Sequence[Test]) -> Test:
-    """Returns the test whose GPU has the longest name that is part of the device's, or else the first."""
+    """Return the test whose GPU has the longest name that is part of the device's, or else the first."""
     model = device.name.lower().replace(" ", "")
 
     def matching_length(test: Test) -> int:
-        """Returns the length of the name of a test's GPU if the device's name contains it, and else 0."""
+        """Return the length of the name of a test's GPU if the device's name contains it, and else 0."""
         gpu = test.environment.gpu
         if gpu and gpu.name in model:
             return len(gpu.name)

@@ -77,7 +77,7 @@ class WheelTester:
         )
 
     def run(self, tests: Sequence[tuple[Test, GpuAssignment]]) -> Iterator[TestResult]:
-        """Yields the result of the load check, and then that of each test."""
+        """Yield the result of the load check, and then that of each test."""
         load_check, installation = self._install_and_load()
         yield load_check
         for test, assignment in tests:
@@ -89,7 +89,7 @@ class WheelTester:
                 yield self._not_run(test, _why_not_loaded(test, load_check))
 
     def resolve(self, test: Test) -> list[str]:
-        """Returns the packages that would be installed for a test today, without installing any."""
+        """Return the packages that would be installed for a test today, without installing any."""
         folder, log = make_empty(self.scratch / "resolving"), self.logs / "resolving.log"
         installation = replace(Installation.create(folder, test.environment, self._sources(), log), resolved=[])
         installation.add_wheels([self.contents], self.group.siblings, self._cuda_major)
@@ -98,14 +98,14 @@ class WheelTester:
         return installation.resolved
 
     def _sources(self) -> PackageSources:
-        """Returns where packages come from, with the index that the settings name and its placeholders filled in."""
+        """Return where packages come from, with the index that the settings name and its placeholders filled in."""
         index = self.group.settings.index
         if index:
             index = process.fill(index, self._load_placeholders())
         return replace(self.options.sources, index=index)
 
     def _requirements_of(self, test: Test) -> TestRequirements:
-        """Returns what a test requires, by its settings and by the command line."""
+        """Return what a test requires, by its settings and by the command line."""
         settings = self.options.changes.applied_to(test.settings)
         items = []
         for item in (*settings.requires, *self.options.requires):
@@ -113,11 +113,11 @@ class WheelTester:
         return read_requirements(items, self._project)
 
     def _load_placeholders(self) -> dict[str, str]:
-        """Returns the placeholders for installing and loading, in which `project` is the project and not its copy."""
+        """Return the placeholders for installing and loading, in which `project` is the project and not its copy."""
         return self._row_placeholders(self.group.environment) | {"project": str(self.options.project)}
 
     def _command_placeholders(self, test: Test) -> dict[str, str]:
-        """Returns the value of every placeholder that a test command may use."""
+        """Return the value of every placeholder that a test command may use."""
         paths = {
             "project": str(self._project),
             "wheel": str(self.contents.path),
@@ -127,14 +127,14 @@ class WheelTester:
         return self._row_placeholders(test.environment) | paths
 
     def _not_run(self, test: Test, reason: str) -> TestResult:
-        """Returns the result of a test that has not run, with the conditions that it would run under."""
+        """Return the result of a test that has not run, with the conditions that it would run under."""
         settings = self.options.changes.applied_to(test.settings)
         conditions = structs.replace(self._conditions, settings=settings, is_custom=settings != test.settings)
         kind: Literal["gpu", "cpu"] = "gpu" if test.environment.gpu else "cpu"
         return TestResult(test.id, kind, self.contents.path.name, "not-run", reason, conditions=conditions)
 
     def _install_and_load(self) -> tuple[TestResult, Installation | None]:
-        """Installs the wheel and runs its load check. Returns the result, and the installation if tests can use it."""
+        """Install the wheel and run its load check. Returns the result, and the installation if tests can use it."""
         load_id, environment, settings = self.group.load_id, self.group.environment, self.group.settings
         log = self.logs / f"{load_id}.log"
         conditions = structs.replace(self._conditions, settings=settings)
@@ -164,7 +164,7 @@ class WheelTester:
         return result, installation
 
     def _with_load_result(self, result: TestResult, loaded: LoadResult) -> TestResult:
-        """Returns a load check's result with its warnings, and with what this machine was missing for it."""
+        """Return a load check's result with its warnings, and with what this machine was missing for it."""
         result = replace(result, warnings=loaded.warnings)
         if loaded.missing:
             reason = f"needs {', '.join(loaded.missing)}, which is not here"
@@ -176,7 +176,7 @@ class WheelTester:
         return result
 
     def _passes_despite_missing(self, loaded: LoadResult) -> bool:
-        """Says whether a load check passes although some libraries are missing from this machine.
+        """Say whether a load check passes although some libraries are missing from this machine.
 
         It does for a row of the test matrix, which answers only for the libraries of its own GPU's vendor.
         """
@@ -186,7 +186,7 @@ class WheelTester:
         return is_one_row and loaded.imported and not misses_own_vendor
 
     def _row_placeholders(self, environment: TestEnvironment) -> dict[str, str]:
-        """Returns the placeholders that a row gives. Outside the matrix, the user's axes have their first values."""
+        """Return the placeholders that a row gives. Outside the matrix, the user's axes have their first values."""
         placeholders = {
             "python": str(environment.python),
             "cuda": environment.cuda,
@@ -201,7 +201,7 @@ class WheelTester:
         return placeholders | dict(environment.axes)
 
     def _run_test(self, installation: Installation, test: Test, devices: Sequence[Device]) -> TestResult:
-        """Installs a test's requirements, hides the project's sources, and runs the test command on `devices`."""
+        """Install a test's requirements, hide the project's sources, and run the test command on `devices`."""
         log = self.logs / f"{test.id}.log"
         result = replace(self._not_run(test, _describe_where(test.environment, devices)), log=log)
         placeholders = self._command_placeholders(test)
@@ -227,7 +227,7 @@ class WheelTester:
         return result
 
     def _run_watching_reads(self, command: TestCommand, result: TestResult) -> TestResult:
-        """Runs a test command. If results are being reused, it also sets `touched` to the files that it read."""
+        """Run a test command. If results are being reused, it also sets `touched` to the files that it read."""
         if not self.options.earlier:
             return run_test_command(command, result, make_empty(self.scratch / "run"))
 
@@ -239,7 +239,7 @@ class WheelTester:
     def _command(
         self, test: Test, installation: Installation, placeholders: dict[str, str], devices: Sequence[Device]
     ) -> TestCommand:
-        """Returns a test's command, with the variables that show it its GPUs and name them."""
+        """Return a test's command, with the variables that show it its GPUs and name them."""
         environment = test.environment
         settings = self.options.changes.applied_to(test.settings)
         env = _environment_variables(installation, settings, placeholders, settings.packages) | only_these(devices)
@@ -259,7 +259,7 @@ class WheelTester:
         )
 
     def _with_conditions(self, result: TestResult, installation: Installation, devices: Sequence[Device]) -> TestResult:
-        """Returns a result whose conditions say which packages are installed, and which GPU it runs on."""
+        """Return a result whose conditions say which packages are installed, and which GPU it runs on."""
         assert result.conditions is not None
         gpu = gpu_in_use(self.hardware, devices)
         companions = digests_of(installation.installed_siblings())
@@ -299,7 +299,7 @@ class WheelTester:
 
 
 def gpu_in_use(hardware: Hardware, devices: Sequence[Device]) -> GpuInUse | None:
-    """Returns the description of a test's GPUs for its receipt, or None if it has none."""
+    """Return the description of a test's GPUs for its receipt, or None if it has none."""
     if not devices:
         return None
 
@@ -311,7 +311,7 @@ def gpu_in_use(hardware: Hardware, devices: Sequence[Device]) -> GpuInUse | None
 
 
 def _why_not_loaded(test: Test, load_check: TestResult) -> str:
-    """Returns why a test cannot run after a load check in which the wheel's modules were not imported."""
+    """Return why a test cannot run after a load check in which the wheel's modules were not imported."""
     reason = load_check.reason
     if load_check.status == "passed":
         reason = "needs NVIDIA's driver, which is not here"
@@ -323,7 +323,7 @@ def _why_not_loaded(test: Test, load_check: TestResult) -> str:
 
 
 def _describe_where(environment: TestEnvironment, devices: Sequence[Device]) -> str:
-    """Returns a phrase that names a test's GPU or its emulator, or an empty string for this machine's CPU."""
+    """Return a phrase that names a test's GPU or its emulator, or an empty string for this machine's CPU."""
     if devices:
         return f"on {devices[0].name}"
     if environment.platform != this_platform():
@@ -334,7 +334,7 @@ def _describe_where(environment: TestEnvironment, devices: Sequence[Device]) -> 
 def _environment_variables(
     installation: Installation, settings: TestSettings, placeholders: dict[str, str], packages: Sequence[str] = ()
 ) -> dict[str, str]:
-    """Returns the variables of a load check or a test: a clean set, with those that the settings pass or set."""
+    """Return the variables of a load check or a test: a clean set, with those that the settings pass or set."""
     env = process.clean_environment() | {"PYTHONDONTWRITEBYTECODE": "1"} | driver_search_path() | installation.env
     env |= process.variables_matching(settings.pass_env)
     env = with_system_packages(env, packages, offline=installation.sources.offline)

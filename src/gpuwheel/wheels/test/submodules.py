@@ -23,7 +23,7 @@ _MAX_WARNINGS = 10
 
 
 def submodules_of(contents: Contents) -> list[str]:
-    """Returns the dotted names of the modules inside a wheel's packages, without its tests and scripts."""
+    """Return the dotted names of the modules inside a wheel's packages, without its tests and scripts."""
     paths = []
     for member in contents.members:
         if match := _SOURCE.fullmatch(installed_path(member.name)):
@@ -42,7 +42,7 @@ def submodules_of(contents: Contents) -> list[str]:
 
 
 def check_submodules(contents: Contents, packages: Sequence[str], prober: Prober) -> list[str]:
-    """Returns warnings about the submodules of some packages that cannot be imported.
+    """Return warnings about the submodules of some packages that cannot be imported.
 
     They are no errors, since many packages have modules for optional dependencies or for other systems.
     """
@@ -59,7 +59,7 @@ def check_submodules(contents: Contents, packages: Sequence[str], prober: Prober
 
 
 def _describe_errors(errors: dict[Item, str], packages: Sequence[str]) -> Iterator[str]:
-    """Yields a warning for each missing dependency and each other cause, naming the submodules that it breaks."""
+    """Yield a warning for each missing dependency and each other cause, naming the submodules that it breaks."""
     by_dependency, by_cause = defaultdict(list), defaultdict(list)
     for item, error in errors.items():
         missing = _NO_MODULE.search(error)

@@ -12,7 +12,7 @@ from gpuwheel.toolkits.store import find_installed, obtain
 
 
 def with_system_packages(env: Mapping[str, str], packages: Sequence[str], *, offline: bool) -> dict[str, str]:
-    """Returns variables in which the packages' programs and libraries come before the system's own."""
+    """Return variables in which the packages' programs and libraries come before the system's own."""
     if not packages:
         return dict(env)
 

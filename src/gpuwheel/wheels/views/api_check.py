@@ -14,7 +14,7 @@ _REMEDY = "Restore what is broken. If a break is intended, add its name to api.a
 
 
 def show_report(report: ApiReport, *, everything: bool) -> None:
-    """Prints each package's breaks and unchecked names, then the verdict. `everything` lists names in full."""
+    """Print each package's breaks and unchecked names, then the verdict. `everything` lists names in full."""
     for package in report.packages:
         show(bold(package.name), ": ", one_line(_what_was_compared(package, report)))
         for api_break in package.breaks:
@@ -34,7 +34,7 @@ def show_report(report: ApiReport, *, everything: bool) -> None:
 
 
 def tell_ci(report: ApiReport) -> None:
-    """Writes the report as GitHub Actions annotations and as a job summary."""
+    """Write the report as GitHub Actions annotations and as a job summary."""
     for package in report.packages:
         for api_break in package.unaccepted:
             ci.annotate("error", f"API break in {package.name}", f"{api_break.name}: {api_break.message}")
@@ -50,7 +50,7 @@ def tell_ci(report: ApiReport) -> None:
 
 
 def _summary(report: ApiReport) -> Iterator[str]:
-    """Yields the Markdown of the job summary, with a table for each package."""
+    """Yield the Markdown of the job summary, with a table for each package."""
     yield f"## API check: {report.conclusion}\n\n{ci.markdown_text(_verdict(report))}"
     for package in report.packages:
         yield f"\n### {ci.markdown_text(package.name)}\n\n{ci.markdown_text(_what_was_compared(package, report))}"
@@ -67,7 +67,7 @@ def _summary(report: ApiReport) -> Iterator[str]:
 
 
 def _summary_rows(package: PackageReport) -> list[list[str]]:
-    """Returns the rows of a package's table: its breaks, then its accepted breaks, then its unchecked names."""
+    """Return the rows of a package's table: its breaks, then its accepted breaks, then its unchecked names."""
     rows = []
     for api_break in package.unaccepted:
         rows.append(["break", api_break.name, api_break.message])
@@ -80,14 +80,14 @@ def _summary_rows(package: PackageReport) -> list[list[str]]:
 
 
 def _what_was_compared(package: PackageReport, report: ApiReport) -> str:
-    """Returns a phrase that names a package's two wheels, or says that it has no baseline."""
+    """Return a phrase that names a package's two wheels, or say that it has no baseline."""
     if package.baseline is None:
         return f"not in {report.baseline}, so there is nothing to compare"
     return f"{package.wheel or 'no wheel'} against {package.baseline}"
 
 
 def _unseen_by_reason(package: PackageReport, *, everything: bool) -> Iterator[tuple[str, str]]:
-    """Groups the names that could not be checked by their reason, and yields each list of names with its reason."""
+    """Group the names that could not be checked by their reason, and yield each list of names with its reason."""
     by_reason: dict[str, list[str]] = {}
     for unchecked in package.unseen:
         by_reason.setdefault(unchecked.reason, []).append(unchecked.name)
@@ -102,7 +102,7 @@ def _unused_accept_warning(glob: str) -> str:
 
 
 def _verdict(report: ApiReport) -> str:
-    """Returns the line that sums up the check, such as "2 breaks against v1.0, 1 accepted"."""
+    """Return the line that sums up the check, such as "2 breaks against v1.0, 1 accepted"."""
     if report.conclusion == "no-baseline":
         reason = report.reason or f"every package is new since {report.baseline}"
         return f"nothing was compared, since {reason}"

@@ -15,7 +15,7 @@ _MAX_PER_CODE = 6
 
 
 def show_audit(report: AuditReport) -> None:
-    """Prints the verdicts, device code and findings of each audited file, then the totals."""
+    """Print the verdicts, device code and findings of each audited file, then the totals."""
     for file in report.files:
         _show_heading(file)
         show_grid(file)
@@ -34,7 +34,7 @@ def show_audit(report: AuditReport) -> None:
 
 
 def _show_heading(file: FileReport) -> None:
-    """Prints a file's path or URL, with its size if that is known."""
+    """Print a file's path or URL, with its size if that is known."""
     name = file.path
     if "://" not in name:
         name = short_path(name)
@@ -45,7 +45,7 @@ def _show_heading(file: FileReport) -> None:
 
 
 def show_grid(file: FileReport) -> None:
-    """Prints the verdict of each binary on each GPU. Each vendor gets a table of its own, so that it fits."""
+    """Print the verdict of each binary on each GPU. Each vendor gets a table of its own, so that it fits."""
     rows = grid_rows(file)
     for vendor in dict.fromkeys(gpu.vendor for gpu in file.judged):
         _show_vendor_table(file, rows, vendor)
@@ -54,7 +54,7 @@ def show_grid(file: FileReport) -> None:
 
 
 def _show_vendor_table(file: FileReport, rows: list[Row], vendor: str) -> None:
-    """Prints the columns of the grid for one vendor's GPUs, without the rows that are empty in them."""
+    """Print the columns of the grid for one vendor's GPUs, without the rows that are empty in them."""
     columns = [index for index, gpu in enumerate(file.judged) if gpu.vendor == vendor]
     shown = []
     for row in rows:
@@ -71,7 +71,7 @@ def _show_vendor_table(file: FileReport, rows: list[Row], vendor: str) -> None:
 
 
 def _show_kernels(file: FileReport) -> None:
-    """Prints a table of each binary's kernels, with their state for each target, if they were listed."""
+    """Print a table of each binary's kernels, with their state for each target, if they were listed."""
     for binary in file.binaries:
         if states := binary.kernel_states:
             show()
@@ -83,7 +83,7 @@ def _show_kernels(file: FileReport) -> None:
 
 
 def show_findings(findings: Iterable[Finding]) -> None:
-    """Prints findings grouped by severity and code. Each remedy is printed only once."""
+    """Print findings grouped by severity and code. Each remedy is printed only once."""
     by_code: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
         by_code.setdefault((finding.severity, finding.code), []).append(finding)
@@ -106,7 +106,7 @@ def show_findings(findings: Iterable[Finding]) -> None:
 
 
 def _group_alike(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Groups the findings that differ only in their binary, as when every module has the same search path."""
+    """Group the findings that differ only in their binary, as when every module has the same search path."""
     groups: dict[Finding, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(replace(finding, binary=None), []).append(finding)
@@ -114,7 +114,7 @@ def _group_alike(findings: Iterable[Finding]) -> list[list[Finding]]:
 
 
 def _subject(finding: Finding, others: int) -> str:
-    """Returns the words before a finding's message, which name its binary and count the `others` that share it."""
+    """Return the words before a finding's message, which name its binary and count the `others` that share it."""
     if others:
         return f"{finding.binary}, like {counted(others, 'other file')}, "
     if finding.binary and finding.binary not in finding.message:
@@ -123,7 +123,7 @@ def _subject(finding: Finding, others: int) -> str:
 
 
 def tally(report: AuditReport) -> str:
-    """Returns an audit's totals, such as "1 error and 2 warnings in 3 files"."""
+    """Return an audit's totals, such as "1 error and 2 warnings in 3 files"."""
     counts: Counter[str] = Counter()
     for file in report.files:
         for finding in file.findings:
@@ -134,7 +134,7 @@ def tally(report: AuditReport) -> str:
 
 
 def _describe_alternatives(file: FileReport) -> str:
-    """Names each group of alternative binaries by its first file and the number of the others."""
+    """Name each group of alternative binaries by its first file and the number of the others."""
     groups = []
     for paths in file.alternatives:
         first_name = paths[0].rpartition("/")[2]

@@ -38,7 +38,7 @@ class _RowContents(NamedTuple):
 
 
 def grid_rows(report: FileReport) -> list[Row]:
-    """Returns a row for each binary with device code and, if there are several, a last one for the whole file."""
+    """Return a row for each binary with device code and, if there are several, a last one for the whole file."""
     groups: dict[_RowContents, list[BinaryReport]] = {}
     names = []
     for entry in report.binaries:
@@ -58,7 +58,7 @@ def grid_rows(report: FileReport) -> list[Row]:
 
 
 def _statuses(entry: BinaryReport, report: FileReport) -> tuple[str, ...]:
-    """Returns a binary's verdict on each judged GPU, or an empty string for a GPU of another vendor."""
+    """Return a binary's verdict on each judged GPU, or an empty string for a GPU of another vendor."""
     statuses = []
     for gpu in report.judged:
         if gpu.vendor in entry.binary.vendors or entry.binary.problems:
@@ -69,7 +69,7 @@ def _statuses(entry: BinaryReport, report: FileReport) -> tuple[str, ...]:
 
 
 def _row_names(group: list[BinaryReport], *, names_are_unique: bool) -> list[str]:
-    """Returns the names of the rows for binaries that are alike: one for each, or a single one if they are many."""
+    """Return the names of the rows for binaries that are alike: one for each, or a single one if they are many."""
     if names_are_unique:
         names = [entry.binary.name for entry in group]
     else:
@@ -83,7 +83,7 @@ def _row_names(group: list[BinaryReport], *, names_are_unique: bool) -> list[str
 
 
 def notes_below_grid(report: FileReport) -> list[str]:
-    """Returns the sentences that say where only a part runs, what was left out, and what the file needs to run."""
+    """Return the sentences that say where only a part runs, what was left out, and what the file needs to run."""
     by_reason: dict[str, list[str]] = {}
     for gpu, verdict in report.verdicts.items():
         if verdict.status == "partial":
@@ -107,7 +107,7 @@ def notes_below_grid(report: FileReport) -> list[str]:
 
 
 def _framework_sentence(use: FrameworkUse) -> str:
-    """Returns the sentence that says which releases of a framework a file works with."""
+    """Return the sentence that says which releases of a framework a file works with."""
     title = FRAMEWORKS[use.name].title
     build = ""
     if use.cuda:
@@ -119,7 +119,7 @@ def _framework_sentence(use: FrameworkUse) -> str:
 
 
 def _driver_sentence(report: FileReport) -> str:
-    """Returns the text that says which NVIDIA driver a file needs, and which GPUs need a newer one for JIT."""
+    """Return the text that says which NVIDIA driver a file needs, and which GPUs need a newer one for JIT."""
     parts = []
     if report.min_driver:
         parts.append(f"Lowest NVIDIA driver: {report.min_driver}.")
@@ -138,14 +138,14 @@ def _driver_sentence(report: FileReport) -> str:
 
 
 def _label(verdict: Verdict) -> str:
-    """Returns the text of a verdict's cell: its status, or the driver that would make it run, such as `r580+`."""
+    """Return the text of a verdict's cell: its status, or the driver that would make it run, such as `r580+`."""
     if verdict.cured_by_driver:
         return f"r{verdict.cured_by_driver}+"
     return verdict.status
 
 
 def _device_code(entry: BinaryReport) -> str:
-    """Describes the device code in a binary, such as "sm 80 90, ptx 90"."""
+    """Describe the device code in a binary, such as "sm 80 90, ptx 90"."""
     binary = entry.binary
     if binary.problems:
         return "unreadable"

@@ -16,7 +16,7 @@ _LEVELS = {"error": "error", "warning": "warning"}
 
 
 def audit_markdown(report: AuditReport) -> str:
-    """Returns an audit as a Markdown document, with a section for each file."""
+    """Return an audit as a Markdown document, with a section for each file."""
     result = "passed" if report.ok else "failed"
     lines = [f"## GPU audit: {result}", "", tally(report) + "."]
     for file in report.files:
@@ -25,7 +25,7 @@ def audit_markdown(report: AuditReport) -> str:
 
 
 def tell_ci(report: AuditReport) -> None:
-    """Writes an audit as a job summary, as data for the run's page, and as annotations."""
+    """Write an audit as a job summary, as data for the run's page, and as annotations."""
     add_summary(audit_markdown(report))
     leave_report({"audits": [_run_page_data(file) for file in report.files]})
     for file in report.files:
@@ -35,7 +35,7 @@ def tell_ci(report: AuditReport) -> None:
 
 
 def _annotation_text(file: FileReport, finding: Finding) -> str:
-    """Returns a finding as one line, with its file, its binary and its remedy."""
+    """Return a finding as one line, with its file, its binary and its remedy."""
     parts = [f"{_file_name(file)}:"]
     if finding.binary:
         parts.append(finding.binary)
@@ -46,12 +46,12 @@ def _annotation_text(file: FileReport, finding: Finding) -> str:
 
 
 def _file_name(file: FileReport) -> str:
-    """Returns the last part of a file's path or URL."""
+    """Return the last part of a file's path or URL."""
     return re.split(r"[/\\]", file.path)[-1]
 
 
 def _run_page_data(file: FileReport) -> dict[str, object]:
-    """Returns what the run's page in `gpuwheel serve` shows of an audited file."""
+    """Return what the run's page in `gpuwheel serve` shows of an audited file."""
     gpus = [gpu.name for gpu in file.judged]
     verdicts = {}
     for row in grid_rows(file)[:_MAX_ROWS]:
@@ -65,7 +65,7 @@ def _run_page_data(file: FileReport) -> dict[str, object]:
 
 
 def _file_section(file: FileReport) -> Iterator[str]:
-    """Yields the Markdown lines for one file: its grid, the notes below that, and its findings."""
+    """Yield the Markdown lines for one file: its grid, the notes below that, and its findings."""
     yield from ("", f"### {markdown_text(file.path)} ({size_text(file.size)})")
     if rows := grid_rows(file):
         headings = ["Binary", *(gpu.name for gpu in file.judged), "Device code"]

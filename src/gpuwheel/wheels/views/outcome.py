@@ -14,7 +14,7 @@ _VERBS = {"passed": "passed", "failed": "failed", "not-run": "did not run"}
 
 
 def show_outcome(outcome: Outcome) -> None:
-    """Prints the details of cells and tests, a table of all results and a summary, and reports them to CI."""
+    """Print the details of cells and tests, a table of all results and a summary, and report them to CI."""
     for cell in outcome.cells:
         _show_cell(cell, is_wheel=any(file.suffix == ".whl" for file in cell.files))
     for test in outcome.tests:
@@ -40,7 +40,7 @@ def show_outcome(outcome: Outcome) -> None:
 
 
 def _tell_ci_of_cells(outcome: Outcome) -> None:
-    """Writes annotations for build and audit errors, and records the time that the cache saved."""
+    """Write annotations for build and audit errors, and record the time that the cache saved."""
     for cell in outcome.cells:
         if cell.audit:
             for finding in cell.audit.errors:
@@ -54,7 +54,7 @@ def _tell_ci_of_cells(outcome: Outcome) -> None:
 
 
 def _show_cell(cell: CellResult, *, is_wheel: bool) -> None:
-    """Prints the error and the audit of a cell that failed or that built a wheel. Others print nothing."""
+    """Print the error and the audit of a cell that failed or that built a wheel. Others print nothing."""
     if not (is_wheel and cell.audit) and cell.status != "failed":
         return
 
@@ -71,7 +71,7 @@ def _show_cell(cell: CellResult, *, is_wheel: bool) -> None:
 
 
 def _describe_files(cell: CellResult, outcome: Outcome) -> str:
-    """Returns the text that names the files that a cell built, for the table of results."""
+    """Return the text that names the files that a cell built, for the table of results."""
     if not cell.files:
         return ""
 
@@ -88,12 +88,12 @@ def _describe_files(cell: CellResult, outcome: Outcome) -> str:
 
 
 def _summary(outcome: Outcome) -> str:
-    """Returns the closing line, which counts what was built and what was tested."""
+    """Return the closing line, which counts what was built and what was tested."""
     return "; ".join(_summarise_builds(outcome) + _summarise_tests(outcome)) + "."
 
 
 def _summarise_builds(outcome: Outcome) -> list[str]:
-    """Returns the phrases that count the files made, the cells that made none, and what came from the cache."""
+    """Return the phrases that count the files made, the cells that made none, and what came from the cache."""
     parts = []
     if outcome.sdists:
         parts.append(counted(len(outcome.sdists), "sdist") + " made and built from")
@@ -114,7 +114,7 @@ def _summarise_builds(outcome: Outcome) -> list[str]:
 
 
 def _summarise_tests(outcome: Outcome) -> list[str]:
-    """Returns the phrases that count each kind of test by its status, and that say what was left untested."""
+    """Return the phrases that count each kind of test by its status, and that say what was left untested."""
     parts = []
     for kind, noun in (("load", "load check"), ("cpu", "CPU test"), ("gpu", "GPU test"), ("check", "check")):
         statuses: Counter[str] = Counter(test.status for test in outcome.tests if test.kind == kind)
@@ -130,7 +130,7 @@ def _summarise_tests(outcome: Outcome) -> list[str]:
 
 
 def _describe_counts(statuses: Counter[str], noun: str) -> list[str]:
-    """Returns a phrase such as "2 GPU tests passed" for each status that occurs."""
+    """Return a phrase such as "2 GPU tests passed" for each status that occurs."""
     phrases = []
     for word, verb in _VERBS.items():
         if statuses[word]:

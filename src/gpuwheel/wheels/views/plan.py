@@ -11,7 +11,7 @@ from gpuwheel.wheels.plan.gaps import older_code, untested_builds, untested_gpus
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
-    """Returns the plan as `gpuwheel plan --json` prints it."""
+    """Return the plan as `gpuwheel plan --json` prints it."""
     coverage = []
     for entry in plan.coverage:
         coverage.append({"name": entry.name, "rows": entry.rows, "pairs": entry.possible, "missing": entry.missing})
@@ -28,7 +28,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
 
 
 def show_plan(plan: Plan) -> None:
-    """Prints the builds, the reasons for their architectures, the tests, and what the tests leave uncovered."""
+    """Print the builds, the reasons for their architectures, the tests, and what the tests leave uncovered."""
     show(bold(f"Builds ({len(plan.builds)})"))
     show_table(["", ""], ([cell.id, _describe_build(cell)] for cell in plan.builds))
     _show_architecture_choices(plan)
@@ -50,7 +50,7 @@ def show_plan(plan: Plan) -> None:
 
 
 def _show_architecture_choices(plan: Plan) -> None:
-    """Prints a table for each toolkit that says why each of its architectures is compiled for.
+    """Print a table for each toolkit that says why each of its architectures is compiled for.
 
     The cells of one toolkit usually compile for the same ones, so each distinct table is printed once.
     """
@@ -79,7 +79,7 @@ def _show_architecture_choices(plan: Plan) -> None:
 
 
 def gap_lines(plan: Plan) -> list[str]:
-    """Returns lines that say how much the test matrix covers, and which GPUs and builds no test touches."""
+    """Return lines that say how much the test matrix covers, and which GPUs and builds no test touches."""
     lines = []
     for entry in plan.coverage:
         if entry.possible:
@@ -100,7 +100,7 @@ def gap_lines(plan: Plan) -> list[str]:
 
 
 def show_idle_globs(plan: Plan) -> None:
-    """Warns of each override whose `select` patterns match no build and no test."""
+    """Warn of each override whose `select` patterns match no build and no test."""
     cells: list[BuildCell | TestCell] = [*plan.builds, *plan.tests]
     ids = [cell.id for cell in cells]
     for override in plan.config.values.get("overrides", ()):
@@ -113,7 +113,7 @@ def _matches_any(cell_ids: list[str], pattern: str) -> bool:
 
 
 def _describe_build(cell: BuildCell) -> str:
-    """Returns what a cell builds: the parts that it joins into a wheel, or the architectures that it compiles for."""
+    """Return what a cell builds: the parts that it joins into a wheel, or the architectures that it compiles for."""
     if cell.parts:
         return f"one wheel of {', '.join(part.part_name for part in cell.parts)}"
     if cell.libraries:
@@ -128,7 +128,7 @@ def _describe_build(cell: BuildCell) -> str:
 
 
 def _build_json(cell: BuildCell) -> dict[str, Any]:
-    """Returns one build of the plan as JSON data."""
+    """Return one build of the plan as JSON data."""
     reasons, left_out, older = {}, {}, {}
     if code := cell.code:
         reasons = dict(code.reasons)
@@ -156,7 +156,7 @@ def _build_json(cell: BuildCell) -> dict[str, Any]:
 
 
 def _test_json(test: TestCell) -> dict[str, Any]:
-    """Returns one row of the test matrix as JSON data."""
+    """Return one row of the test matrix as JSON data."""
     row = test.environment
     return {
         "id": test.id,

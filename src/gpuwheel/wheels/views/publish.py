@@ -18,7 +18,7 @@ _TITLES = {
 
 
 def show_publication(report: PublishReport) -> None:
-    """Prints which files went where, with any notes and problems, and writes the same as a job summary."""
+    """Print which files went where, with any notes and problems, and write the same as a job summary."""
     if report.files:
         headings, rows = _table(report)
         coloured_rows: list[list[str | Span]] = []
@@ -43,7 +43,7 @@ def show_publication(report: PublishReport) -> None:
 
 
 def _headline(report: PublishReport) -> str:
-    """Returns the sentence that says whether the release was published."""
+    """Return the sentence that says whether the release was published."""
     files = counted(len(report.files), "file")
     if report.conclusion == "success":
         return f"Published {files} as {report.tag}."
@@ -59,7 +59,7 @@ def _headline(report: PublishReport) -> str:
 
 
 def _table(report: PublishReport) -> tuple[list[str], list[list[str]]]:
-    """Returns the headings and the rows of the table that gives each file's status at each destination."""
+    """Return the headings and the rows of the table that gives each file's status at each destination."""
     headings = ["file", "size", *(destination.kind for destination in report.destinations)]
     rows = []
     for file in report.files:
@@ -74,14 +74,14 @@ def _table(report: PublishReport) -> tuple[list[str], list[list[str]]]:
 
 
 def _destination_lines(report: PublishReport) -> Iterator[str]:
-    """Yields a line for each destination that says where it is, and whether the upload was verified."""
+    """Yield a line for each destination that says where it is, and whether the upload was verified."""
     for destination in report.destinations:
         state = "verified" if destination.is_verified else "not verified"
         yield f"To {_TITLES[destination.kind]} {destination.where}: {state}"
 
 
 def _markdown(report: PublishReport) -> Iterator[str]:
-    """Yields the Markdown lines of the job summary."""
+    """Yield the Markdown lines of the job summary."""
     yield from ("## gpuwheel publish", "", ci.markdown_text(_headline(report)))
     if report.files:
         yield from ci.markdown_table(*_table(report))

@@ -15,7 +15,7 @@ _MAX_KERNEL_NAME_LENGTH = 200
 
 
 def remarks_on(test: TestResult) -> str:
-    """Returns what a test ran on or why it did not run, and how many kernels it launched."""
+    """Return what a test ran on or why it did not run, and how many kernels it launched."""
     remarks = []
     if test.reason:
         remarks.append(test.reason)
@@ -25,7 +25,7 @@ def remarks_on(test: TestResult) -> str:
 
 
 def show_kernels_left_out(test: TestResult) -> None:
-    """Prints the names of the wheel's kernels that a test did not launch."""
+    """Print the names of the wheel's kernels that a test did not launch."""
     if names := _kernels_left_out(test):
         show("\n", bold(test.id), f": {test.kernels}. Not launched:")
         for name in names:
@@ -33,7 +33,7 @@ def show_kernels_left_out(test: TestResult) -> None:
 
 
 def show_warnings(tests: Sequence[TestResult]) -> None:
-    """Prints each warning of the load checks once, though the wheels of several Pythons usually share it."""
+    """Print each warning of the load checks once, though the wheels of several Pythons usually share it."""
     warnings: list[str] = []
     for test in tests:
         warnings += test.warnings
@@ -45,7 +45,7 @@ def show_warnings(tests: Sequence[TestResult]) -> None:
 
 
 def tell_ci_of_tests(tests: Sequence[TestResult]) -> None:
-    """Writes JUnit reports, annotations and a job summary for the CI system that runs this, if any does."""
+    """Write JUnit reports, annotations and a job summary for the CI system that runs this, if any does."""
     for test in tests:
         if test.cases and (file := report_file(".xml")):
             write_report(file, test.id, test.cases)
@@ -64,7 +64,7 @@ def tell_ci_of_tests(tests: Sequence[TestResult]) -> None:
 
 
 def _annotate(test: TestResult) -> None:
-    """Writes annotations for a test's sanitizer findings, warnings and error, and for a doubtful pass."""
+    """Write annotations for a test's sanitizer findings, warnings and error, and for a doubtful pass."""
     for finding in test.sanitizer or ():
         annotate("error", f"{test.id}: compute-sanitizer", str(finding), _in_workspace(finding.file), finding.line)
     for warning in test.warnings:
@@ -81,7 +81,7 @@ def _annotate(test: TestResult) -> None:
 
 
 def _summary(tests: Sequence[TestResult], failures: Sequence[JunitCase]) -> str:
-    """Returns the Markdown of the job summary: tables of results, failed cases, findings and unused kernels."""
+    """Return the Markdown of the job summary: tables of results, failed cases, findings and unused kernels."""
     rows = []
     for test in tests:
         cases = test.reason
@@ -105,7 +105,7 @@ def _failed_cases(test: TestResult) -> list[JunitCase]:
 
 
 def _kernels_left_out(test: TestResult) -> list[str]:
-    """Returns the first of the kernels that a test did not launch. The JSON has them all, with their whole names."""
+    """Return the first of the kernels that a test did not launch. The JSON has them all, with their whole names."""
     if test.kernels is None:
         return []
 
@@ -121,7 +121,7 @@ def _kernels_left_out(test: TestResult) -> list[str]:
 
 
 def _in_workspace(file: str) -> str:
-    """Returns the path of one of the project's files as annotations want it, which is from the repository's root."""
+    """Return the path of one of the project's files as annotations want it, which is from the repository's root."""
     workspace = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
     path = Path(file).resolve()
     if path.is_file() and path.is_relative_to(workspace):

@@ -11,7 +11,7 @@ _MAX_NAMES = 4
 
 
 def show_where_time_went(cells: Sequence[CellResult]) -> None:
-    """Shows the slowest files, architectures and stages of all cells together, unless compiling was quick."""
+    """Show the slowest files, architectures and stages of all cells together, unless compiling was quick."""
     total = 0.0
     by_file: dict[str, float] = defaultdict(float)
     by_architecture: dict[str, float] = defaultdict(float)
@@ -31,6 +31,6 @@ def show_where_time_went(cells: Sequence[CellResult]) -> None:
 
 
 def _slowest(seconds: Mapping[str, float]) -> str:
-    """Returns the names that took the longest, each with its seconds, as one line."""
+    """Return the names that took the longest, each with its seconds, as one line."""
     names = sorted(seconds, key=seconds.__getitem__, reverse=True)
     return ", ".join(f"{name} {seconds[name]:.1f} s" for name in names[:_MAX_NAMES])

@@ -20,7 +20,7 @@ USUAL_PORT = 6379
 
 
 def fleet_folder() -> Path:
-    """Creates and returns the folder for the fleet's token, logs and files, which jobs cannot see."""
+    """Create and return the folder for the fleet's token, logs and files, which jobs cannot see."""
     folder = data_dir() / "fleet"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     return folder
@@ -31,7 +31,7 @@ def token_file() -> Path:
 
 
 def require_ray() -> None:
-    """Fails unless this is Linux and Ray is installed."""
+    """Fail unless this is Linux and Ray is installed."""
     if sys.platform != "linux":
         raise UnavailableError("fleets are for Linux only", remedy="Use a Linux machine.")
     if importlib.util.find_spec("ray") is None:
@@ -39,7 +39,7 @@ def require_ray() -> None:
 
 
 def ray_settings() -> dict[str, str]:
-    """Returns the environment variables that Ray needs, above all for its token.
+    """Return the environment variables that Ray needs, above all for its token.
 
     Ray's own variables win if the user has set them, as for a cluster that gpuwheel did not start.
     """
@@ -58,7 +58,7 @@ def ray_settings() -> dict[str, str]:
 
 
 def reachable(address: str) -> str:
-    """Checks that something listens at an address, and returns the address with its port.
+    """Check that something listens at an address, and return the address with its port.
 
     Without this check, Ray would keep trying a dead address for minutes.
     """
@@ -80,7 +80,7 @@ def reachable(address: str) -> str:
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """Connects this process to the cluster at `address` for the duration of the block."""
+    """Connect this process to the cluster at `address` for the duration of the block."""
     require_ray()
     os.environ.update(ray_settings())
     address = reachable(address)

@@ -46,7 +46,7 @@ class _NodeLostError(Exception):
 
 @contextmanager
 def fleet_placement(request: RunRequest) -> Iterator["Fleet"]:
-    """Yields the placement for a run on the fleet, while a thread keeps its list of nodes up to date."""
+    """Yield the placement for a run on the fleet, while a thread keeps its list of nodes up to date."""
     fleet = Fleet(request)
     stopped = threading.Event()
     watcher = threading.Thread(target=fleet.nodes.keep_fresh, args=[stopped], daemon=True)
@@ -72,7 +72,7 @@ class Fleet:
         return self.nodes
 
     def prepare(self, sources: RunSources, _isolation: Isolation, _event: object, /) -> list[str]:
-        """Starts the hub, stores the sources for nodes to fetch, and returns a notice for each unusable node."""
+        """Start the hub, store the sources for nodes to fetch, and return a notice for each unusable node."""
         here = {NODE_ID: ray.get_runtime_context().get_node_id()}
         self._hub = ray.remote(num_cpus=0, max_concurrency=16, label_selector=here)(Hub).remote(data_dir())
 
@@ -92,7 +92,7 @@ class Fleet:
     def run(
         self, spec: JobSpec, context: RunContext, reservation: Reservation, cancellation: Cancellation
     ) -> JobRecord:
-        """Runs a job on a node and returns its record. If the node is lost, that may say `queued`, to run it again."""
+        """Run a job on a node and return its record. If the node is lost, that may say `queued`, to run it again."""
         record = spec.record
         if not reservation.node and not self._request.waits_for_nodes:
             if self._losses[record.key]:
@@ -116,7 +116,7 @@ class Fleet:
         return _without_secret_outputs(ended, context)
 
     def _make_assignment(self, ticket: str, spec: JobSpec, context: RunContext) -> JobAssignment:
-        """Collects everything that a node needs to run a job."""
+        """Collect everything that a node needs to run a job."""
         variables = passed_variables(self._request.pass_env)
         cache: list[StoredFile] = []
         for file in dict.fromkeys([_cache_manifest(spec, for_writing=False), _cache_manifest(spec, for_writing=True)]):
@@ -135,7 +135,7 @@ class Fleet:
         )
 
     def _after_loss(self, attempt: "_Attempt", how: str) -> JobRecord:
-        """Returns the record of a job whose node was lost: cancelled, failed, or queued to start again."""
+        """Return the record of a job whose node was lost: cancelled, failed, or queued to start again."""
         record = attempt.record
         has_begun = bool(record.node)
         self._losses[record.key] += 1
@@ -180,7 +180,7 @@ class _Attempt:
         self._forwarded_grace = float("inf")
 
     def follow(self, batches: Any) -> Batch:
-        """Emits the events of each batch from the node, and returns the last batch.
+        """Emit the events of each batch from the node, and return the last batch.
 
         Raises _NodeLostError if the node dies, which Ray notices at once, or if it freezes, which only its silence
         shows.
@@ -207,7 +207,7 @@ class _Attempt:
             raise _NodeLostError(f"was lost ({type(error).__name__})") from error
 
     def _should_give_up(self, silent_seconds: float) -> bool:
-        """Decides whether to stop waiting for a job from which nothing has been heard for some time."""
+        """Decide whether to stop waiting for a job from which nothing has been heard for some time."""
         is_overdue = silent_seconds > SILENCE_SECONDS
         if self.record.node:
             return is_overdue
@@ -217,13 +217,13 @@ class _Attempt:
         return is_overdue and self._nodes.is_lost(self._reservation.node)
 
     def _forward_cancellation(self) -> None:
-        """Tells the hub that the job is cancelled, and again whenever its grace period has become much shorter."""
+        """Tell the hub that the job is cancelled, and again whenever its grace period has become much shorter."""
         if self.cancellation.reason and self.cancellation.grace < self._forwarded_grace - 5:
             self._forwarded_grace = self.cancellation.grace
             self._hub.cancel.remote(self.ticket, self.cancellation.reason, self._forwarded_grace)
 
     def _emit_events(self, batch: Batch) -> None:
-        """Turns a batch into the run's events. The first batch also says on which node the job has started."""
+        """Turn a batch into the run's events. The first batch also says on which node the job has started."""
         if not self.record.node:
             self._nodes.move(self._reservation, batch.node)
             node_name = batch.node[:6]
@@ -244,7 +244,7 @@ class _Attempt:
 
 
 def _without_secret_outputs(record: JobRecord, context: RunContext) -> JobRecord:
-    """Drops a job's outputs that contain a secret, as a local run does. The node did not know all secrets."""
+    """Drop a job's outputs that contain a secret, as a local run does. The node did not know all secrets."""
     outputs = {}
     annotations = list(record.annotations)
     for name, value in record.outputs.items():
@@ -258,7 +258,7 @@ def _without_secret_outputs(record: JobRecord, context: RunContext) -> JobRecord
 
 
 def _failed(record: JobRecord, reason: str) -> JobRecord:
-    """Returns a job's record as failed, with `reason` as its only annotation."""
+    """Return a job's record as failed, with `reason` as its only annotation."""
     errors = (Annotation("error", record.name, reason),)
     return replace(record, conclusion="failure", reason=reason, annotations=errors, seconds=_elapsed_seconds(record))
 
@@ -268,7 +268,7 @@ def _elapsed_seconds(record: JobRecord) -> float:
 
 
 def _cache_manifest(spec: JobSpec, *, for_writing: bool) -> Path:
-    """Returns the file that lists the build cache entries that a job made when it last ran.
+    """Return the file that lists the build cache entries that a job made when it last ran.
 
     A pull request writes only a list of its own, but also reads that of trusted runs.
     """
@@ -278,7 +278,7 @@ def _cache_manifest(spec: JobSpec, *, for_writing: bool) -> Path:
 
 
 def _store_folder(folder: Path) -> str:
-    """Puts a tar file of a folder into the run store, and returns its digest."""
+    """Put a tar file of a folder into the run store, and return its digest."""
     artifacts = Store(data_dir()).artifacts
     with scratch_folder("jobs") as scratch:
         with tarfile.open(scratch / "tree.tar", "w") as archive:
@@ -287,7 +287,7 @@ def _store_folder(folder: Path) -> str:
 
 
 def _make_self_contained(tree: Path) -> None:
-    """Repacks the git repositories in a tree that borrow objects from this machine, which a node could not read."""
+    """Repack the git repositories in a tree that borrow objects from this machine, which a node could not read."""
     if not (tree / ".git").exists():
         return
     for repository in repositories_in(tree):

@@ -33,7 +33,7 @@ class NodeFacts(Struct, frozen=True):
         return cls(socket.gethostname(), here.platform, here.memory, here.hardware, here.has_containers)
 
     def labels(self, own: Sequence[str]) -> dict[str, str]:
-        """Returns the Ray labels that the node is started with. `own` are the labels that the user gives it."""
+        """Return the Ray labels that the node is started with. `own` are the labels that the user gives it."""
         devices = self.hardware.devices
         labels = {"os": self.platform.system, "machine": self.platform.machine, "gpus": str(len(devices))}
         if devices:
@@ -47,12 +47,12 @@ class NodeFacts(Struct, frozen=True):
 
 
 def _label_value(text: str) -> str:
-    """Reduces a text to the characters and the length that Ray allows in a label's value."""
+    """Reduce a text to the characters and the length that Ray allows in a label's value."""
     return re.sub(r"[^\w.-]+", "-", text, flags=re.ASCII).strip("-_.")[:63]
 
 
 def selector_for(requirements: RunnerRequirements) -> dict[str, str]:
-    """Returns the Ray labels that a node must have to meet a job's requirements."""
+    """Return the Ray labels that a node must have to meet a job's requirements."""
     labels = {"os": requirements.system.lower()}
     if requirements.is_arm is not None:
         labels["machine"] = "aarch64" if requirements.is_arm else "x86_64"
@@ -64,14 +64,14 @@ def selector_for(requirements: RunnerRequirements) -> dict[str, str]:
 
 
 def own_labels(labels: Mapping[str, str]) -> list[str]:
-    """Returns the names of the labels that the user gave to a node, given all its Ray labels."""
+    """Return the names of the labels that the user gave to a node, given all its Ray labels."""
     prefix = f"{PREFIX}label."
     return [key.removeprefix(prefix) for key in labels if key.startswith(prefix)]
 
 
 @cache
 def version() -> str:
-    """Returns gpuwheel's version with a digest of its source files.
+    """Return gpuwheel's version with a digest of its source files.
 
     Jobs are sent to nodes as pickled objects, so every node needs exactly the same code.
     """

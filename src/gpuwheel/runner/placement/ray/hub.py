@@ -30,11 +30,11 @@ class Hub:
         self._lock = threading.Lock()
 
     def cancel(self, ticket: str, reason: str, grace: float) -> None:
-        """Notes that an attempt is to stop within `grace` seconds, for its node to find when it next asks."""
+        """Note that an attempt is to stop within `grace` seconds, for its node to find when it next asks."""
         self._cancellations[ticket] = (reason, grace)
 
     def withdraw(self, ticket: str) -> None:
-        """Gives an attempt up: cancels it, refuses its further writes, and removes the artifacts that it uploaded."""
+        """Give an attempt up: cancel it, refuse its further writes, and remove the artifacts that it uploaded."""
         with self._lock:
             self._withdrawn.add(ticket)
             self.cancel(ticket, "The coordinator has given this attempt up", 0)
@@ -42,14 +42,14 @@ class Hub:
                 self._store.artifacts.remove(number)
 
     def cancellation(self, ticket: str) -> tuple[str, float] | None:
-        """Returns the reason and the grace period if an attempt has been cancelled, and otherwise None."""
+        """Return the reason and the grace period if an attempt has been cancelled, and otherwise None."""
         return self._cancellations.get(ticket)
 
     def artifacts(self, run_id: int) -> dict[int, Artifact]:
         return self._store.artifacts.of_run(run_id)
 
     def register(self, ticket: str, run_id: int, artifact: Artifact, overwrite: bool) -> int:
-        """Records an artifact whose contents have been uploaded, and returns its number."""
+        """Record an artifact whose contents have been uploaded, and return its number."""
         with self._lock:
             self._check_ticket(ticket)
             number = self._store.artifacts.register(run_id, artifact, overwrite=overwrite)
@@ -65,7 +65,7 @@ class Hub:
         self._store.save_cases(job, cases)
 
     def missing_digests(self, digests: Sequence[str]) -> list[str]:
-        """Returns the digests whose contents the store does not have.
+        """Return the digests whose contents the store does not have.
 
         The others are touched, so that garbage collection does not take them before their artifact is registered.
         """
@@ -79,7 +79,7 @@ class Hub:
         return missing
 
     def read(self, digest: str, offset: int) -> bytes:
-        """Returns one chunk of a stored file, starting at `offset`."""
+        """Return one chunk of a stored file, starting at `offset`."""
         try:
             with self._blob(digest).open("rb") as file:
                 file.seek(offset)
@@ -88,7 +88,7 @@ class Hub:
             raise GpuwheelError("the run store has lost a file", remedy="Run the job that makes it again.") from None
 
     def write(self, ticket: str, digest: str, offset: int, chunk: bytes) -> None:
-        """Appends one chunk to an upload. A short chunk is the last, after which the file is verified and stored."""
+        """Append one chunk to an upload. A short chunk is the last, after which the file is verified and stored."""
         self._check_ticket(ticket)
         scratch = self._blob(digest).with_suffix(f".{ticket}")
         with scratch.open("ab" if offset else "wb") as file:
@@ -100,12 +100,12 @@ class Hub:
             scratch.replace(self._blob(digest))
 
     def _blob(self, digest: str) -> Path:
-        """Returns the path of the contents with a digest. Anything but a sha256 is refused."""
+        """Return the path of the contents with a digest. Anything but a sha256 is refused."""
         if not re.fullmatch("[0-9a-f]{64}", digest):
             raise GpuwheelError(f"{digest!r} is no sha256")
         return self._blobs / digest
 
     def _check_ticket(self, ticket: str) -> None:
-        """Fails if the attempt with this ticket has been withdrawn."""
+        """Fail if the attempt with this ticket has been withdrawn."""
         if ticket in self._withdrawn:
             raise GpuwheelError("the coordinator has given this attempt up")

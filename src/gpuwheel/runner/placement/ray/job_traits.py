@@ -16,7 +16,7 @@ _PUBLISHING = re.compile(r"\b(publish|deploy|twine\s+upload|gh\s+release|(git|do
 
 
 def with_own_secrets(spec: JobSpec) -> JobSpec:
-    """Returns the job with only the secrets that its expressions name, and GITHUB_TOKEN.
+    """Return the job with only the secrets that its expressions name, and GITHUB_TOKEN.
 
     A job that uses the whole `secrets` context, or computes a name, keeps them all.
     """
@@ -35,7 +35,7 @@ def with_own_secrets(spec: JobSpec) -> JobSpec:
 
 
 def may_publish(spec: JobSpec, request: RunRequest) -> bool:
-    """Guesses whether a job publishes or deploys something, in which case it must not be run twice."""
+    """Guess whether a job publishes or deploys something, in which case it must not be run twice."""
     if spec.job.has_environment:
         return True
     for step in spec.job.steps:
@@ -47,7 +47,7 @@ def may_publish(spec: JobSpec, request: RunRequest) -> bool:
 
 
 def _expressions(value: object) -> Iterator[str]:
-    """Yields the source of each expression in a part of a workflow, however deeply it is nested."""
+    """Yield the source of each expression in a part of a workflow, however deeply it is nested."""
     if isinstance(value, Template):
         yield from re.findall(r"\$\{\{(?:'[^']*'|[^'])*?\}\}", value.source) or [value.source]
     elif isinstance(value, Struct):

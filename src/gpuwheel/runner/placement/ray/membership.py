@@ -27,7 +27,7 @@ _OBJECT_STORE = 256 * 2**20  # Only logs and pieces of files pass through it.
 
 
 def start(port: int, ip: str | None, cores: int | None, labels: Sequence[str]) -> str:
-    """Starts a new fleet with this machine as its head node, and returns its address."""
+    """Start a new fleet with this machine as its head node, and return its address."""
     require_ray()
     if not token_file().exists():
         _save_token(secrets.token_hex(32))
@@ -38,7 +38,7 @@ def start(port: int, ip: str | None, cores: int | None, labels: Sequence[str]) -
 
 
 def join(address: str, token: Path | None, ip: str | None, cores: int | None, labels: Sequence[str]) -> None:
-    """Makes this machine a node of the fleet at `address`. `token` is a file with the head's token."""
+    """Make this machine a node of the fleet at `address`. `token` is a file with the head's token."""
     require_ray()
     if token:
         _save_token(token.read_text(encoding="utf-8-sig", errors="replace").strip())
@@ -46,7 +46,7 @@ def join(address: str, token: Path | None, ip: str | None, cores: int | None, la
 
 
 def stop() -> bool:
-    """Stops this data folder's node, and no other Ray process of the machine. Returns whether there was one."""
+    """Stop this data folder's node, and no other Ray process of the machine. Returns whether there was one."""
     pid = _node_process()
     if pid is None and is_locked(_log_file()):
         remedy = "Run `gpuwheel fleet stop` in the container in which it was started."
@@ -64,7 +64,7 @@ def stop() -> bool:
 
 
 def _launch(arguments: Sequence[str], ip: str | None, cores: int | None, labels: Sequence[str]) -> str:
-    """Starts a Ray node in the background with further `arguments`, and returns its output once it is ready."""
+    """Start a Ray node in the background with further `arguments`, and return its output once it is ready."""
     if is_locked(_log_file()) or _node_process():
         raise InputError("this machine is a node already", remedy="Run `gpuwheel fleet stop` first.")
     for label in labels:
@@ -102,7 +102,7 @@ def _launch(arguments: Sequence[str], ip: str | None, cores: int | None, labels:
 
 
 def _startup_error(output: str, log: Path) -> GpuwheelError:
-    """Returns the error for a node that did not start, with advice that fits its output."""
+    """Return the error for a node that did not start, with advice that fits its output."""
     advice = "Every node needs the head's token, and its versions of Python and Ray."
     if "timed out during startup" in output:
         advice = "Ray allows its parts only seconds to start. Try again when this machine is less busy."
@@ -110,7 +110,7 @@ def _startup_error(output: str, log: Path) -> GpuwheelError:
 
 
 def _require_sandbox() -> None:
-    """Fails if this machine has no sandbox. Otherwise the node would take jobs and fail every one of them."""
+    """Fail if this machine has no sandbox. Otherwise the node would take jobs and fail every one of them."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
             Isolation(RunRequest(scratch, ""), [], untrusted_scope="").prepare(Path(scratch, "bin"))
@@ -124,7 +124,7 @@ def _log_file() -> Path:
 
 
 def _node_process() -> int | None:
-    """Returns the id of the node's process, if it is one that can be signalled from here."""
+    """Return the id of the node's process, if it is one that can be signalled from here."""
     file = fleet_folder() / "node"
     if not file.exists():
         return None
@@ -138,7 +138,7 @@ def _node_process() -> int | None:
 
 
 def _process_identity(pid: int) -> str:
-    """Returns `PID:START_TIME` for a live process, or "". The start time is there because ids are reused."""
+    """Return `PID:START_TIME` for a live process, or "". The start time is there because ids are reused."""
     try:
         state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:

@@ -35,12 +35,12 @@ class FleetNode:
 
 
 def survey(known: Mapping[str, FleetNode]) -> dict[str, FleetNode]:
-    """Returns the live nodes by id. Those not in `known` are asked for their facts, so any Ray node will do."""
+    """Return the live nodes by id. Those not in `known` are asked for their facts, so any Ray node will do."""
     alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
     our_version = version()
 
     def describe() -> tuple[str, Any]:
-        """Returns the node's version of gpuwheel, and its facts if that version is ours.
+        """Return the node's version of gpuwheel, and its facts if that version is ours.
 
         Ray sends a nested function by value, so that a node with another gpuwheel can still run it.
         """
@@ -63,7 +63,7 @@ def survey(known: Mapping[str, FleetNode]) -> dict[str, FleetNode]:
 
 
 def _await_node(ray_node: Mapping[str, Any], reply: Any, deadline: float) -> FleetNode:
-    """Waits for a new node to describe itself, and returns it with its facts or with the reason why it has none."""
+    """Wait for a new node to describe itself, and return it with its facts or with the reason why it has none."""
     facts = None
     problem = ""
     try:
@@ -117,7 +117,7 @@ class NodePool:
         self.refresh()
 
     def refresh(self) -> None:
-        """Adds the nodes that have joined the cluster, and marks those that have left as lost."""
+        """Add the nodes that have joined the cluster, and mark those that have left as lost."""
         found = survey(self.nodes)
         with self._lock:
             self._lost |= self.nodes.keys() - found.keys()
@@ -127,13 +127,13 @@ class NodePool:
                     self._machines[key] = _NodeMachine(node, node.facts, self._labels)
 
     def keep_fresh(self, stopped: threading.Event) -> None:
-        """Refreshes the pool every few seconds until `stopped` is set."""
+        """Refresh the pool every few seconds until `stopped` is set."""
         while not stopped.wait(_SURVEY_SECONDS):
             with suppress(ray.exceptions.RayError):
                 self.refresh()
 
     def lose(self, node: str) -> None:
-        """Marks a node as lost, so that it gets no more jobs."""
+        """Mark a node as lost, so that it gets no more jobs."""
         with self._lock:
             self._lost.add(node)
 
@@ -153,7 +153,7 @@ class NodePool:
             return all(machine.is_full for machine in machines.values())
 
     def demand(self, labels: Sequence[str], *, in_container: bool = False) -> ResourceRequest:
-        """Returns what a job needs from the first node that can take it, or a request that says why none can."""
+        """Return what a job needs from the first node that can take it, or a request that says why none can."""
         with self._lock:
             machines = self._working_machines().values()
             demands = [machine.demand(labels, in_container=in_container) for machine in machines]
@@ -171,7 +171,7 @@ class NodePool:
         return replace(demands[0], obstacle=f"no node can take it: {reasons}")
 
     def capable_nodes(self, demand: ResourceRequest) -> dict[str, ResourceRequest]:
-        """Returns the ids of the nodes that could run a job, each with what the job would need there."""
+        """Return the ids of the nodes that could run a job, each with what the job would need there."""
         capable = {}
         with self._lock:
             for key, machine in self._working_machines().items():
@@ -183,7 +183,7 @@ class NodePool:
         return capable
 
     def take(self, demand: ResourceRequest) -> Reservation | None:
-        """Reserves room for a job on the first capable node, or returns None if all of those are busy.
+        """Reserve room for a job on the first capable node, or return None if all of those are busy.
 
         If no node is capable at all, the job gets a reservation without a node.
         """
@@ -198,7 +198,7 @@ class NodePool:
             return None
 
     def move(self, reservation: Reservation, node: str) -> None:
-        """Moves a reservation to the node on which Ray has actually started the job."""
+        """Move a reservation to the node on which Ray has actually started the job."""
         with self._lock:
             if node != reservation.node and node in self._machines:
                 self.give_back(reservation)
@@ -214,7 +214,7 @@ class NodePool:
                 self._machines[reservation.node].give_back(reservation)
 
     def selector(self, demand: ResourceRequest) -> dict[str, str]:
-        """Returns the Ray label selector that keeps a job to the nodes that can run it.
+        """Return the Ray label selector that keeps a job to the nodes that can run it.
 
         If there is no such node yet, the labels alone tell an autoscaler what is wanted.
         """

@@ -34,7 +34,7 @@ class RemoteStore(Artifacts):
         return self
 
     def ask(self, method: str, *arguments: object, timeout: float = _TIMEOUT_SECONDS) -> Any:
-        """Calls a method of the hub and returns its result. Ray's errors become GpuwheelErrors."""
+        """Call a method of the hub and return its result. Ray's errors become GpuwheelErrors."""
         try:
             return ray.get(getattr(self._hub, method).remote(*arguments), timeout=timeout)
         except ray.exceptions.RayTaskError as error:
@@ -58,13 +58,13 @@ class RemoteStore(Artifacts):
         self.ask("save_cases", self._ticket, job, cases)
 
     def verified(self, artifact: Artifact, file: StoredFile) -> Path:
-        """Returns the path of a file's contents on this node, after fetching them if needed."""
+        """Return the path of a file's contents on this node, after fetching them if needed."""
         if is_expired(artifact):
             return super().verified(artifact, file)  # This raises the usual error.
         return self.fetch(file.sha256)
 
     def send(self, files: Sequence[StoredFile]) -> None:
-        """Uploads the contents of those files that the run store does not have yet."""
+        """Upload the contents of those files that the run store does not have yet."""
         self.has_grown = True
         for digest in self.ask("missing_digests", sorted({file.sha256 for file in files})):
             with (self.blobs / digest).open("rb") as stream:
@@ -72,7 +72,7 @@ class RemoteStore(Artifacts):
                     self.ask("write", self._ticket, digest, offset, stream.read(CHUNK_BYTES))
 
     def fetch(self, digest: str) -> Path:
-        """Returns the path of a file's contents on this node, downloading them if they are missing or damaged.
+        """Return the path of a file's contents on this node, downloading them if they are missing or damaged.
 
         If several jobs on the node want the same file at once, only one of them downloads it.
         """
@@ -94,6 +94,6 @@ class RemoteStore(Artifacts):
         return blob
 
     def trim(self) -> None:
-        """Evicts old files from the node's cache if this job has added to it and it is too large."""
+        """Evict old files from the node's cache if this job has added to it and it is too large."""
         if self.has_grown:
             evict(self.blobs.glob("[0-9a-f]*"), _MOST_BYTES_ON_A_NODE)

@@ -69,7 +69,7 @@ class Batch(Struct, frozen=True):
 
 
 def run_assignment(assignment: JobAssignment, hub: Any) -> Iterator[Batch]:
-    """Runs a job as a Ray task on a node, and yields its events in batches until it ends."""
+    """Run a job as a Ray task on a node, and yield its events in batches until it ends."""
     node = ray.get_runtime_context().get_node_id()
     yield Batch(node)
 
@@ -114,7 +114,7 @@ class _Job:
         self.is_over = False
 
     def drain(self) -> list[bytes | str]:
-        """Collects the job's events for one heartbeat, or until the batch is full or the job has ended."""
+        """Collect the job's events for one heartbeat, or until the batch is full or the job has ended."""
         events: list[bytes | str] = []
         size = 0
         deadline = time.monotonic() + HEARTBEAT_SECONDS
@@ -129,7 +129,7 @@ class _Job:
         return events
 
     def watch_for_cancellation(self, worker: threading.Thread) -> None:
-        """Asks the hub each second whether the job is cancelled, and also cancels it if the hub stops answering."""
+        """Ask the hub each second whether the job is cancelled, and also cancel it if the hub stops answering."""
         while True:
             worker.join(1)
             if not worker.is_alive():
@@ -142,7 +142,7 @@ class _Job:
                 self.cancellation.request("The coordinator is gone", 0)
 
     def run(self) -> None:
-        """Runs the job and leaves its record in `ended`. A None in the queue then marks the end of its events."""
+        """Run the job and leave its record in `ended`. A None in the queue then marks the end of its events."""
         try:
             with scratch_folder("jobs") as scratch:
                 self.ended = self._run_in(scratch)
@@ -154,7 +154,7 @@ class _Job:
             self._events.put(None)
 
     def _run_in(self, scratch: Path) -> JobRecord:
-        """Sets up the job's sources, sandbox and build cache in `scratch`, runs it, and returns its record."""
+        """Set up the job's sources, sandbox and build cache in `scratch`, run it, and return its record."""
         assignment = self._assignment
         spec = assignment.spec
         replacements = {}
@@ -182,19 +182,19 @@ class _Job:
         return ended
 
     def _queue_event(self, event: Event) -> None:
-        """Queues output and the starts of steps for the coordinator, which makes the other events itself."""
+        """Queue output and the starts of steps for the coordinator, which makes the other events itself."""
         if isinstance(event, JobOutput):
             self._events.put(event.lines)
         elif isinstance(event, StepStarted):
             self._events.put(event.step)
 
     def _unpack(self, digest: str, folder: Path) -> Path:
-        """Fetches a tar file from the run store, unpacks it into `folder`, and returns that."""
+        """Fetch a tar file from the run store, unpack it into `folder`, and return that."""
         unpack_tar(self._store.fetch(digest), folder, rules="tar")
         return folder
 
     def _fetch_cache(self, folder: Path) -> Path:
-        """Fills `folder` with the build cache entries that this job made last time, and returns it.
+        """Fill `folder` with the build cache entries that this job made last time, and return it.
 
         Their modification times are set to zero, by which `_send_cache` tells them from new ones.
         """
@@ -205,7 +205,7 @@ class _Job:
         return folder
 
     def _send_cache(self, folder: Path) -> tuple[StoredFile, ...]:
-        """Uploads the build cache entries that the job has added to `folder`, and returns their records."""
+        """Upload the build cache entries that the job has added to `folder`, and return their records."""
         new_files = []
         for parent, _, names in os.walk(folder):
             for name in names:
@@ -221,7 +221,7 @@ class _Job:
 
 
 def _assigned_gpus() -> tuple[Device, ...]:
-    """Returns the GPUs that Ray has assigned to this task.
+    """Return the GPUs that Ray has assigned to this task.
 
     Ray names them in the vendor's environment variable, which detection obeys. For AMD it uses a variable that
     detection ignores, so there the devices are filtered by Ray's ids.

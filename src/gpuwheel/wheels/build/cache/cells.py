@@ -75,7 +75,7 @@ class CellCache:
     """Returns the versions that some requirements resolve to now."""
 
     def restore(self, out: Path) -> CachedBuild | CacheMiss:
-        """Fills `out` from an earlier build that is still valid and returns that build, or else the reason for a miss.
+        """Fill `out` from an earlier build that is still valid and return that build, or else the reason for a miss.
 
         The local cache is tried first, and then the shared one.
         """
@@ -98,7 +98,7 @@ class CellCache:
         return closest
 
     def unpack(self, entry: CachedBuild, out: Path) -> bool:
-        """Fills `out` with the files of an earlier build, and returns whether they were still there and intact."""
+        """Fill `out` with the files of an earlier build, and return whether they were still there and intact."""
         blob = self.store.get_blob(entry.output)
         if blob is None:
             return False
@@ -109,7 +109,7 @@ class CellCache:
         return True
 
     def save(self, entry: CachedBuild, out: Path, objects: Sequence[str]) -> None:
-        """Stores a build with its files in `out`. A shared cache also gets the wrapper's entries named in `objects`."""
+        """Store a build with its files in `out`. A shared cache also gets the wrapper's entries named in `objects`."""
         files = {}
         for file in sorted(out.rglob("*")):
             if file.is_file():
@@ -124,7 +124,7 @@ class CellCache:
         self._add(entry, shared=True)
 
     def _object_files(self, names: Sequence[str]) -> dict[str, Path]:
-        """Returns the local file of each of the wrapper's entries that still exists."""
+        """Return the local file of each of the wrapper's entries that still exists."""
         files = {}
         for name in names:
             for folder in self.store.readable:
@@ -133,7 +133,7 @@ class CellCache:
         return files
 
     def _entries(self, *, shared: bool) -> list[CachedBuild]:
-        """Returns the cell's earlier builds from every readable scope of the local or the shared cache."""
+        """Return the cell's earlier builds from every readable scope of the local or the shared cache."""
         entries = []
         for content in self.store.read_entries(self._name, shared=shared):
             entries += _decode_entries(content)
@@ -144,7 +144,7 @@ class CellCache:
         return f"cells/{short_digest(project_key(self.cell.package), self.cell.id)}"
 
     def _changes_since(self, entry: CachedBuild) -> list[str]:
-        """Returns the names of the facts that have changed since an earlier build."""
+        """Return the names of the facts that have changed since an earlier build."""
         observed = {fact for fact in entry.facts if fact.startswith(OBSERVED)}
         upfront = (entry.facts.keys() - observed) | self.upfront.keys()
 
@@ -166,7 +166,7 @@ class CellCache:
         return changed
 
     def _add(self, entry: CachedBuild, *, shared: bool) -> None:
-        """Puts a build at the front of the cell's list, in place of any with the same inputs."""
+        """Put a build at the front of the cell's list, in place of any with the same inputs."""
         entries = [entry]
         for other in _decode_entries(self.store.read_own_entry(self._name, shared=shared) or b"[]"):
             if other.facts != entry.facts or other.versions != entry.versions:
@@ -174,7 +174,7 @@ class CellCache:
         self.store.write_entry(self._name, msgspec.json.encode(entries[:_BUILDS_KEPT]), shared=shared)
 
     def _pack(self, files: Mapping[str, Path]) -> str:
-        """Stores some files as one tar blob, and returns its digest."""
+        """Store some files as one tar blob, and return its digest."""
         with scratch_folder() as scratch:
             with tarfile.open(scratch / "blob", "w") as archive:
                 for name, file in files.items():
@@ -182,7 +182,7 @@ class CellCache:
             return self.store.put_blob(scratch / "blob")
 
     def _fetch_objects(self, digest: str) -> None:
-        """Copies the object files of another machine's build into the local cache. Most of them suit this build too."""
+        """Copy the object files of another machine's build into the local cache. Most of them suit this build too."""
         if not digest:
             return
         blob = self.store.get_blob(digest)
@@ -199,7 +199,7 @@ class CellCache:
 
 
 def _ranked_miss(entry: CachedBuild, changed: list[str]) -> tuple[int, CacheMiss]:
-    """Returns how far an unusable build is from being usable, and the miss that says why. A repackable one has 0."""
+    """Return how far an unusable build is from being usable, and the miss that says why. A repackable one has 0."""
     if not changed:
         return 1, CacheMiss("its entry is damaged or gone")
 
@@ -213,7 +213,7 @@ def _ranked_miss(entry: CachedBuild, changed: list[str]) -> tuple[int, CacheMiss
 def upfront_facts(
     cell: BuildCell, toolchains: Sequence[str], inputs: Mapping[str, Path], variables: Mapping[str, str], table: Path
 ) -> dict[str, str]:
-    """Returns the facts about a cell's build that are known before it runs.
+    """Return the facts about a cell's build that are known before it runs.
 
     `inputs` are the files from other cells, `variables` are those of the caller that the build gets, and `table` is the
     folder that `{table}` stands for.
@@ -238,7 +238,7 @@ def upfront_facts(
 
 
 def _output_settings(cell: BuildCell) -> dict[str, object]:
-    """Returns a cell's settings by their keys in the table, without those that cannot change what is built."""
+    """Return a cell's settings by their keys in the table, without those that cannot change what is built."""
     settings = dict(msgspec.to_builtins(cell.settings))
     settings.pop("audit", None)
     if cell.kind == "library":
@@ -251,7 +251,7 @@ def _output_settings(cell: BuildCell) -> dict[str, object]:
 
 
 def _decode_entries(content: bytes) -> list[CachedBuild]:
-    """Returns the builds in a stored list, without any whose blob names are not digests. A damaged list has none."""
+    """Return the builds in a stored list, without any whose blob names are not digests. A damaged list has none."""
     try:
         entries = msgspec.json.decode(content, type=list[CachedBuild])
     except msgspec.DecodeError:

@@ -29,7 +29,7 @@ _TRIALS = "*/CMakeScratch/*|*/CMakeTmp*|*/CompilerId*|*/meson-private/*"
 def wrap_compilers(
     env: Mapping[str, str], cell: BuildCell, scratch: Path, prefix: Path, store: CacheStore | None, jobs: int
 ) -> dict[str, str]:
-    """Writes a script for each compiler that starts the wrapper, and returns `env` changed to use the scripts.
+    """Write a script for each compiler that starts the wrapper, and return `env` changed to use the scripts.
 
     On Windows, which cannot run a script as a program, `env` is returned unchanged.
     """
@@ -75,7 +75,7 @@ def wrap_compilers(
 
 
 def _find_compilers(env: Mapping[str, str]) -> dict[str, str]:
-    """Returns the real compilers by file name: those on PATH, and those that variables such as CC name."""
+    """Return the real compilers by file name: those on PATH, and those that variables such as CC name."""
     programs = {}
     for name in _COMPILERS:
         if found := shutil.which(name, path=env["PATH"]):
@@ -87,7 +87,7 @@ def _find_compilers(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _complete_toolkit(fake_toolkit: Path, toolkit: Path) -> None:
-    """Links the rest of a toolkit into the folder of the scripts, so that this folder can be CUDA_HOME.
+    """Link the rest of a toolkit into the folder of the scripts, so that this folder can be CUDA_HOME.
 
     Builds look for nvcc in CUDA_HOME, and for the rest of CUDA beside nvcc.
     """
@@ -98,12 +98,12 @@ def _complete_toolkit(fake_toolkit: Path, toolkit: Path) -> None:
 
 
 def toolchain_folders(prefix: Path) -> list[Path]:
-    """Returns the folders that a toolchain's identity covers. An installed toolkit lies outside the prefix."""
+    """Return the folders that a toolchain's identity covers. An installed toolkit lies outside the prefix."""
     return [prefix, *(part.resolve() for part in prefix.glob("toolkit/*") if part.is_symlink())]
 
 
 def _write_script(path: Path, program: str, settings: Path) -> None:
-    """Writes the shell script that takes the place of the compiler `program`.
+    """Write the shell script that takes the place of the compiler `program`.
 
     The script runs the compiler directly when another compiler calls it or it is only asked a question. Otherwise it
     pauses the tracer and starts the wrapper.

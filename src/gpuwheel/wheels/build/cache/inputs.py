@@ -42,7 +42,7 @@ class SourceFiles:
         self._values = {HISTORY: self._history_digest()}
 
     def files_in(self, facts: Iterable[str]) -> frozenset[Path]:
-        """Returns the files whose contents or sizes some facts are about."""
+        """Return the files whose contents or sizes some facts are about."""
         files = set()
         for fact in facts:
             for kind in (FILE, SIZE):
@@ -51,11 +51,11 @@ class SourceFiles:
         return frozenset(files)
 
     def fact_of(self, file: Path) -> str:
-        """Returns the name of the fact about a file's contents."""
+        """Return the name of the fact about a file's contents."""
         return FILE + file.relative_to(self.tree.root).as_posix()
 
     def value_of(self, fact: str) -> str:
-        """Returns the present value of an observed fact."""
+        """Return the present value of an observed fact."""
         if fact.startswith(outside.KINDS):
             return outside.outside_value(fact)
         if fact not in self._values:
@@ -63,18 +63,18 @@ class SourceFiles:
         return self._values[fact]
 
     def check_unchanged(self, files: Iterable[Path]) -> None:
-        """Raises UncacheableError if one of `files` has changed since this object was made."""
+        """Raise UncacheableError if one of `files` has changed since this object was made."""
         for file in files:
             if self._state(file) != self._states[file]:
                 raise UncacheableError(f"{file.name} was changed during the build")
 
     def check_history_unchanged(self) -> None:
-        """Raises UncacheableError if the git history has changed since this object was made."""
+        """Raise UncacheableError if the git history has changed since this object was made."""
         if self._history_digest() != self._values[HISTORY]:
             raise UncacheableError(f"{HISTORY} was changed during the build")
 
     def _compute(self, fact: str) -> str:
-        """Computes the value of a fact about the project's files."""
+        """Compute the value of a fact about the project's files."""
         # The list of names covers every folder that a build lists in the project, and every file that it does not find.
         if fact == NAMES:
             return self.tree.names_digest(self.tree.root, without=self.packages)
@@ -94,7 +94,7 @@ class SourceFiles:
         return str(path.stat().st_size == 0)
 
     def _state(self, file: Path) -> str:
-        """Describes a file without reading it. A link is described by its text and by where it finally leads."""
+        """Describe a file without reading it. A link is described by its text and by where it finally leads."""
         if not file.is_symlink():
             return state_of(str(file))
         target = Path(os.path.realpath(file))
@@ -106,7 +106,7 @@ class SourceFiles:
         return f"link {text} to {target}"
 
     def _history_digest(self) -> str:
-        """Returns a digest of what a build may take from git: the commit, branch, tags and status."""
+        """Return a digest of what a build may take from git: the commit, branch, tags and status."""
         if self.tree.repository is None:
             return ""
         answers = []
@@ -136,7 +136,7 @@ class SourceCopy:
         """The state of each copy before the build."""
 
     def contains(self, path: str) -> bool:
-        """Returns whether a path is that of one of the project's own files."""
+        """Return whether a path is that of one of the project's own files."""
         return path in self._before
 
     @property
@@ -145,7 +145,7 @@ class SourceCopy:
         return {str(copy): file for file, copy in self._copies.items()}
 
     def facts(self, trace: Trace, known: Iterable[Path]) -> dict[str, str]:
-        """Returns the observed facts of a build, except about the `known` folders, which other facts cover.
+        """Return the observed facts of a build, except about the `known` folders, which other facts cover.
 
         Raises UncacheableError if the trace is incomplete, or an input changed during the build.
         """
@@ -176,7 +176,7 @@ class SourceCopy:
         return facts
 
     def _used_files(self, seen: Accesses) -> dict[Path, str]:
-        """Returns the sources that the build used, each with the kind of fact that describes the use."""
+        """Return the sources that the build used, each with the kind of fact that describes the use."""
         moved = tuple(path + os.sep for path, use in seen.uses.items() if use & MOVE)
         used = {}
         for file, copy in self._copies.items():
@@ -193,7 +193,7 @@ class SourceCopy:
         return used
 
     def _visited_packages(self, seen: Accesses) -> list[str]:
-        """Returns the packages' folders that the build listed, moved, or looked into."""
+        """Return the packages' folders that the build listed, moved, or looked into."""
         visited = []
         for folder in self._sources.packages:
             name = folder.relative_to(self._sources.tree.root)
@@ -205,7 +205,7 @@ class SourceCopy:
         return visited
 
     def _has_read_history(self, seen: Accesses, history_dirs: list[Path]) -> bool:
-        """Returns whether the build read git's data, in the copy or in the `history_dirs` of the original.
+        """Return whether the build read git's data, in the copy or in the `history_dirs` of the original.
 
         .git/info does not count: backends read its `exclude` for themselves, and that is the same in every copy.
         """
@@ -226,20 +226,20 @@ class SourceCopy:
 
 
 def backdate_files(folder: Path) -> None:
-    """Gives everything below a folder the fixed modification time of sources."""
+    """Give everything below a folder the fixed modification time of sources."""
     for file in folder.rglob("*"):
         _backdate(file)
 
 
 def _backdate(file: Path) -> None:
-    """Gives a file the fixed modification time for its kind, so that builds are reproducible."""
+    """Give a file the fixed modification time for its kind, so that builds are reproducible."""
     if not file.is_symlink():
         with suppress(FileNotFoundError):
             os.utime(file, (EPOCH, EPOCH + _SECONDS_AFTER_EPOCH.get(file.suffix, 4)))
 
 
 def _check_can_be_stored(facts: dict[str, str]) -> None:
-    """Raises UncacheableError if a fact names a path that JSON cannot hold."""
+    """Raise UncacheableError if a fact names a path that JSON cannot hold."""
     for name, value in facts.items():
         try:
             (name + value).encode()

@@ -33,7 +33,7 @@ class Journal:
 
     @classmethod
     def read(cls, scratch: Path) -> "Journal":
-        """Reads the journal in a build's folder. It is empty if no compiler ran."""
+        """Read the journal in a build's folder. It is empty if no compiler ran."""
         file = scratch / "compilers" / "journal"
         if not file.exists():
             return cls()

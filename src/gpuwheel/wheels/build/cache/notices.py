@@ -12,13 +12,13 @@ _POLL_SECONDS = 0.5
 
 
 def notices_folder(scratch: Path) -> Path:
-    """Returns the folder in which the wrapper leaves one file for each kind of message."""
+    """Return the folder in which the wrapper leaves one file for each kind of message."""
     return scratch / "compilers" / "notices"
 
 
 @contextmanager
 def relaying_notices(scratch: Path, cell_id: str) -> Iterator[None]:
-    """Shows each of the wrapper's messages once, soon after it is written, while the block runs."""
+    """Show each of the wrapper's messages once, soon after it is written, while the block runs."""
     shown: set[Path] = set()
     is_over = threading.Event()
 

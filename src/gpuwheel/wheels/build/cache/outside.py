@@ -23,7 +23,7 @@ class UncacheableError(Exception):
 
 
 def outside_facts(seen: Accesses, known: tuple[str, ...]) -> dict[str, str]:
-    """Returns the facts about every path that a build used, except in the `known` folders, which other facts cover."""
+    """Return the facts about every path that a build used, except in the `known` folders, which other facts cover."""
     paths = list(_inputs(seen, known))
     folders = [folder for folder in seen.listings if _is_relevant(folder, known)]
     if len(paths) + len(folders) > _MOST_FACTS:
@@ -51,7 +51,7 @@ def outside_facts(seen: Accesses, known: tuple[str, ...]) -> dict[str, str]:
 
 
 def outside_value(fact: str) -> str:
-    """Returns the present value of a fact about a path outside the project."""
+    """Return the present value of a fact about a path outside the project."""
     if fact.startswith(LISTING):
         return listing_of(fact.removeprefix(LISTING))
     path = fact.removeprefix(CONTENT).removeprefix(STATUS)
@@ -66,7 +66,7 @@ def outside_value(fact: str) -> str:
 
 @cache
 def _digest(path: str, _state: str) -> str:
-    """Returns a file's digest. `_state` is only part of the cache key, so that a changed file is read again."""
+    """Return a file's digest. `_state` is only part of the cache key, so that a changed file is read again."""
     try:
         return file_digest(Path(path))
     except OSError:
@@ -74,7 +74,7 @@ def _digest(path: str, _state: str) -> str:
 
 
 def _inputs(seen: Accesses, known: tuple[str, ...]) -> Iterator[str]:
-    """Yields the paths outside the `known` folders that the build read or looked for."""
+    """Yield the paths outside the `known` folders that the build read or looked for."""
     # The folders above gpuwheel and its cache differ between the machines that share entries.
     above_known: set[str] = set()
     for folder in known:
@@ -91,7 +91,7 @@ def _inputs(seen: Accesses, known: tuple[str, ...]) -> Iterator[str]:
 
 
 def _is_relevant(path: str, known: tuple[str, ...]) -> bool:
-    """Returns whether a path needs a fact: it is not in a known folder, /proc, /sys or a __pycache__.
+    """Return whether a path needs a fact: it is not in a known folder, /proc, /sys or a __pycache__.
 
     Python checks each file of a __pycache__ against its source, so the fact about the source covers it.
     """

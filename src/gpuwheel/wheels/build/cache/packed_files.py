@@ -18,14 +18,14 @@ _SUFFIXES = (".py", ".pyi")
 
 
 def watch_copies(venv: VirtualEnv, scratch: Path) -> dict[str, str]:
-    """Installs `copies_hook` in a build's environment, and returns the variables that switch it on."""
+    """Install `copies_hook` in a build's environment, and return the variables that switch it on."""
     shutil.copy(copies_hook.__file__, venv.site_packages / f"{_HOOK_MODULE}.py")
     (venv.site_packages / f"{_HOOK_MODULE}.pth").write_text(f"import {_HOOK_MODULE}\n", encoding="utf-8")
     return {copies_hook.VARIABLE: str(scratch / _RECORD)}
 
 
 def only_packed(scratch: Path, seen: Accesses, sources: Mapping[str, Path], wheel: Path) -> dict[Path, str]:
-    """Returns the Python files that went into a wheel unchanged and were not used otherwise, with their names in it.
+    """Return the Python files that went into a wheel unchanged and were not used otherwise, with their names in it.
 
     `sources` gives the project's file for each path in the build's copy.
     """
@@ -61,7 +61,7 @@ class _CopyChains:
         self._moved = tuple(f"{path}/" for path, use in seen.uses.items() if use & MOVE)
 
     def member_from(self, path: str) -> str | None:
-        """Returns the wheel member that a file became, if exactly one chain of copies leads there.
+        """Return the wheel member that a file became, if exactly one chain of copies leads there.
 
         Returns None if anything else read, wrote or moved a file of that chain.
         """

@@ -12,7 +12,7 @@ _DECLARATIONS = ("setup.py", "setup.cfg", "pyproject.toml")
 
 
 def project_key(package: Package) -> str:
-    """Returns the name under which a package is cached, which is its normalised name.
+    """Return the name under which a package is cached, which is its normalised name.
 
     If only running its setup.py would tell that name, the key is a digest of the files that declare the package.
     """
@@ -23,7 +23,7 @@ def project_key(package: Package) -> str:
 
 
 def _name_in_setup_py(folder: Path) -> str:
-    """Returns the literal `name` of the `setup()` call in setup.py, or an empty string."""
+    """Return the literal `name` of the `setup()` call in setup.py, or an empty string."""
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(_text_of(folder / "setup.py"))):
             match node:
@@ -33,7 +33,7 @@ def _name_in_setup_py(folder: Path) -> str:
 
 
 def _name_given_to(call: ast.Call) -> str:
-    """Returns a call's `name` argument if that is a string literal, or else an empty string."""
+    """Return a call's `name` argument if that is a string literal, or else an empty string."""
     for keyword in call.keywords:
         match keyword:
             case ast.keyword(arg="name", value=ast.Constant(value=str(name))):
@@ -42,7 +42,7 @@ def _name_given_to(call: ast.Call) -> str:
 
 
 def _name_in_setup_cfg(folder: Path) -> str:
-    """Returns the name in setup.cfg's [metadata], or an empty string."""
+    """Return the name in setup.cfg's [metadata], or an empty string."""
     parser = configparser.ConfigParser(interpolation=None)
     with suppress(configparser.Error):
         parser.read_string(_text_of(folder / "setup.cfg"))
@@ -50,7 +50,7 @@ def _name_in_setup_cfg(folder: Path) -> str:
 
 
 def _text_of(file: Path) -> str:
-    """Returns a file's text, or an empty string if there is no such file."""
+    """Return a file's text, or an empty string if there is no such file."""
     if not file.is_file():
         return ""
     return file.read_text(encoding="utf-8", errors="replace")

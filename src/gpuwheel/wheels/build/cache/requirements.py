@@ -10,7 +10,7 @@ from gpuwheel.toolkits.uv import ask_uv
 
 
 def local_distributions(requirements: Sequence[str | Path], python: Path, options: Sequence[str]) -> dict[Path, str]:
-    """Returns the wheels and sdists that uv would find in a folder, each with its package's name."""
+    """Return the wheels and sdists that uv would find in a folder, each with its package's name."""
     from urllib.request import url2pathname
 
     command = ["pip", "compile", "--quiet", "--format", "pylock.toml", "--python", str(python), *options, "wanted.txt"]

@@ -39,7 +39,7 @@ class CacheStore:
         return bool(self._url)
 
     def read_entries(self, name: str, *, shared: bool) -> list[bytes]:
-        """Returns a small entry's content from each readable scope that has it."""
+        """Return a small entry's content from each readable scope that has it."""
         found = []
         if not shared:
             found = [read_sealed(str(folder), name) for folder in self.readable]
@@ -50,7 +50,7 @@ class CacheStore:
         return [content for content in found if content is not None]
 
     def read_own_entry(self, name: str, *, shared: bool) -> bytes | None:
-        """Returns a small entry's content from the scope that this build writes to, or None."""
+        """Return a small entry's content from the scope that this build writes to, or None."""
         if not shared:
             return read_sealed(str(self.writable), name)
         with self._ignoring_errors():
@@ -58,7 +58,7 @@ class CacheStore:
         return None
 
     def write_entry(self, name: str, content: bytes, *, shared: bool) -> None:
-        """Writes a small entry into this build's scope of the local or the shared cache."""
+        """Write a small entry into this build's scope of the local or the shared cache."""
         if not shared:
             write_sealed(str(self.writable), name, content)
             return
@@ -67,7 +67,7 @@ class CacheStore:
             self._shared.pipe_file(f"{self._scopes[0]}/{name}", seal(name, content))
 
     def get_blob(self, digest: str) -> Path | None:
-        """Returns a blob as a local file whose digest has been verified. It is downloaded if need be."""
+        """Return a blob as a local file whose digest has been verified. It is downloaded if need be."""
         for folder in self.readable:
             file = folder / "blobs" / digest
             if file.is_file() and file_digest(file) == digest:
@@ -86,7 +86,7 @@ class CacheStore:
         return None
 
     def put_blob(self, source: Path) -> str:
-        """Moves a file into the cache as a blob, uploads it if the cache is shared, and returns its digest."""
+        """Move a file into the cache as a blob, upload it if the cache is shared, and return its digest."""
         digest = file_digest(source)
         file = self.writable / "blobs" / digest
         with replacing(file) as scratch:
@@ -98,7 +98,7 @@ class CacheStore:
         return digest
 
     def trim(self) -> None:
-        """Evicts the least recently used entries of the local cache and of a shared folder, down to the size limit.
+        """Evict the least recently used entries of the local cache and of a shared folder, down to the size limit.
 
         A bucket is left to its own lifecycle rules.
         """
@@ -126,7 +126,7 @@ class CacheStore:
 
     @contextmanager
     def _ignoring_errors(self, *, quietly: bool = False) -> Iterator[None]:
-        """Turns any error in the block into a warning, since a build can go on without a cache.
+        """Turn any error in the block into a warning, since a build can go on without a cache.
 
         It catches every exception because each of fsspec's file systems has its own. A missing file gives no warning.
         """
@@ -140,13 +140,13 @@ class CacheStore:
 
 
 def _entries_below(folder: Path) -> Iterator[Path]:
-    """Yields the file of every entry and blob in a cache's folder."""
+    """Yield the file of every entry and blob in a cache's folder."""
     for pattern in ("blobs/*", "cells/*", "objects/*/*"):
         yield from folder.glob(f"**/{pattern}")
 
 
 def build_cache_dir() -> Path:
-    """Returns the folder of the local build cache."""
+    """Return the folder of the local build cache."""
     if chosen := os.environ.get("GPUWHEEL_BUILD_CACHE_DIR"):
         return Path(chosen).expanduser().resolve()
     return cache_folder("build-cache")

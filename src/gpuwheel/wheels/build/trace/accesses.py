@@ -42,7 +42,7 @@ _BY_PRODUCTS = ("__pycache__", "wheelhouse")
 
 
 def state_of(path: str) -> str:
-    """Returns a description of what is at a path, without reading it. The first word is its kind, such as `file`."""
+    """Return a description of what is at a path, without reading it. The first word is its kind, such as `file`."""
     try:
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
@@ -55,7 +55,7 @@ def state_of(path: str) -> str:
 
 
 def state_from(status: os.stat_result) -> str:
-    """Returns the state for the result of a `stat` call. A regular file's state changes whenever the file does."""
+    """Return the state for the result of a `stat` call. A regular file's state changes whenever the file does."""
     if stat.S_ISREG(status.st_mode):
         is_program = bool(status.st_mode & stat.S_IXUSR)
         return f"{FILE} {is_program} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
@@ -67,7 +67,7 @@ def state_from(status: os.stat_result) -> str:
 
 
 def listing_of(folder: str) -> str:
-    """Returns a digest of the names in a folder, with the kind of each."""
+    """Return a digest of the names in a folder, with the kind of each."""
     names = []
     try:
         with os.scandir(folder) as entries:
@@ -80,12 +80,12 @@ def listing_of(folder: str) -> str:
 
 
 def as_prefixes(folders: Iterable[object]) -> tuple[str, ...]:
-    """Returns the real paths of folders in the form that `is_below` takes."""
+    """Return the real paths of folders in the form that `is_below` takes."""
     return tuple(os.path.join(os.path.realpath(str(folder)), "") for folder in folders)
 
 
 def is_below(path: str, prefixes: tuple[str, ...]) -> bool:
-    """Returns whether a real path is one of some folders, or lies inside one."""
+    """Return whether a real path is one of some folders, or lies inside one."""
     return (path + os.sep).startswith(prefixes)
 
 
@@ -96,11 +96,11 @@ class Resolver:
         self._known: dict[str, tuple[str, tuple[str, ...]]] = {}
 
     def forget(self) -> None:
-        """Drops the remembered results, which may be wrong once a link has changed."""
+        """Drop the remembered results, which may be wrong once a link has changed."""
         self._known.clear()
 
     def resolve(self, path: str, depth: int = 0) -> tuple[str, tuple[str, ...]]:
-        """Returns the real path, and the links that lead to it."""
+        """Return the real path, and the links that lead to it."""
         if not path:
             return "/", ()
         if path not in self._known:
@@ -108,7 +108,7 @@ class Resolver:
         return self._known[path]
 
     def _follow(self, path: str, depth: int) -> tuple[str, tuple[str, ...]]:
-        """Resolves a path's parent, and then its last component. `depth` counts the links followed so far."""
+        """Resolve a path's parent, and then its last component. `depth` counts the links followed so far."""
         parent, _, name = path.rpartition("/")
         folder, links = self.resolve(parent, depth)
         if name in ("", "."):
@@ -136,7 +136,7 @@ class Accesses:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Accesses:
-        """Returns the accesses in a tracer's JSON record."""
+        """Return the accesses in a tracer's JSON record."""
         accesses = cls()
         accesses.uses = record["uses"]
         accesses.states = record["states"]
@@ -144,7 +144,7 @@ class Accesses:
         return accesses
 
     def add(self, use: int, path: str, links: Iterable[str] = ()) -> None:
-        """Records a use of a real path, and a look at each of the links that led to it."""
+        """Record a use of a real path, and a look at each of the links that led to it."""
         for link in links:
             self._record(LOOK, link)
         if use & (READ | WRITE) and not use & COPY:
@@ -163,13 +163,13 @@ class Accesses:
             self.listings[folder] = listing_of(folder)
 
     def extend(self, later: Accesses) -> None:
-        """Adds accesses that happened after these. The earlier states and listings are kept."""
+        """Add accesses that happened after these. The earlier states and listings are kept."""
         for path, use in later.uses.items():
             self._record(use, path, later.states[path])
         self.listings = later.listings | self.listings
 
     def files(self, use: int) -> list[str]:
-        """Returns the regular files that existed when they were first used, and were used in one of some ways."""
+        """Return the regular files that existed when they were first used, and were used in one of some ways."""
         files = []
         for path, uses in self.uses.items():
             if uses & use and self.states[path].startswith(FILE):
@@ -177,7 +177,7 @@ class Accesses:
         return files
 
     def _record(self, use: int, path: str, state: str = "") -> None:
-        """Adds `use` to a path's uses, and stores the path's state if this is its first use."""
+        """Add `use` to a path's uses, and store the path's state if this is its first use."""
         earlier = self.uses.get(path, 0)
         if not earlier:
             self.states[path] = state or state_of(path)
@@ -186,7 +186,7 @@ class Accesses:
         self.uses[path] = earlier | use
 
     def _first_missing(self, path: str) -> str:
-        """Returns the outermost missing folder of a missing path, which stands for all that is missing below it."""
+        """Return the outermost missing folder of a missing path, which stands for all that is missing below it."""
         parent = os.path.dirname(path)
         if os.path.lexists(parent):
             return path

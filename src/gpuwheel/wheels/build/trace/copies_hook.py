@@ -40,17 +40,17 @@ _PACKAGES = (
 
 
 def _caller(frame: FrameType | None) -> FrameType | None:
-    """Returns the frame that opens a file, looking past pathlib."""
+    """Return the frame that opens a file, looking past pathlib."""
     while frame and str(frame.f_globals.get("__name__")).startswith("pathlib"):
         frame = frame.f_back
     return frame
 
 
 def _watch(record: int) -> None:
-    """Installs an audit hook that writes a line to the descriptor `record` for each file that is copied or packed."""
+    """Install an audit hook that writes a line to the descriptor `record` for each file that is copied or packed."""
 
     def on_event(event: str, arguments: tuple[object, ...]) -> None:
-        """Handles an audit event. Only `open` in one of the known routines is of interest."""
+        """Handle an audit event. Only `open` in one of the known routines is of interest."""
         if event != "open":
             return
         frame = _caller(sys._getframe().f_back)

@@ -14,7 +14,7 @@ _ENTRY_MARK = 0x0101
 
 
 def fingerprints(path: str) -> dict[int, str]:
-    """Returns a digest of each fatbin container in a file, by its offset."""
+    """Return a digest of each fatbin container in a file, by its offset."""
     found: dict[int, str] = {}
     if not os.path.isfile(path) or not os.path.getsize(path):
         return found

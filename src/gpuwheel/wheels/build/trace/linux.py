@@ -88,7 +88,7 @@ class SyscallConvention:
         self._vector = (ctypes.c_size_t * 2)(ctypes.addressof(self._registers), self._size)
 
     def pending_call(self, thread: int) -> tuple[str, list[int]]:
-        """Returns the name and arguments of the call at which a thread has stopped. A 32-bit call has no name."""
+        """Return the name and arguments of the call at which a thread has stopped. A 32-bit call has no name."""
         self._vector[1] = self._size
         _ptrace(_GETREGSET, thread, _GENERAL_REGISTERS, ctypes.addressof(self._vector))
         if self._vector[1] != self._size:
@@ -98,7 +98,7 @@ class SyscallConvention:
 
 
 def convention_of(name: str) -> SyscallConvention:
-    """Returns the system call convention of a processor, given its name as `uname -m` prints it."""
+    """Return the system call convention of a processor, given its name as `uname -m` prints it."""
     if name == "x86_64":
         return SyscallConvention(0, 0xC000003E, registers=27, number=15, arguments=(14, 13, 12, 7))
     if name == "aarch64":
@@ -107,12 +107,12 @@ def convention_of(name: str) -> SyscallConvention:
 
 
 def allow_tracer(tracer: int) -> None:
-    """Lets a process that is not our ancestor trace us. Only kernels with Yama need this; the others refuse it."""
+    """Let a process that is not our ancestor trace us. Only kernels with Yama need this; the others refuse it."""
     _libc().prctl(_SET_PTRACER, tracer, 0, 0, 0)
 
 
 def stop_at_file_calls(convention: SyscallConvention) -> None:
-    """Installs a seccomp filter that stops this process and its descendants at only the calls in `_NUMBERS`."""
+    """Install a seccomp filter that stops this process and its descendants at only the calls in `_NUMBERS`."""
     instructions = _seccomp_filter(convention)
     packed = b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
     code = ctypes.create_string_buffer(packed)
@@ -122,27 +122,27 @@ def stop_at_file_calls(convention: SyscallConvention) -> None:
 
 
 def attach(process: int) -> None:
-    """Starts tracing a process and all that it starts. The kernel kills them all if the tracer dies."""
+    """Start tracing a process and all that it starts. The kernel kills them all if the tracer dies."""
     _ptrace(_SEIZE, process, 0, _MARK_RETURNS | _FOLLOW_CHILDREN | _REPORT_EXEC | _REPORT_SECCOMP | _KILL_ON_EXIT)
 
 
 def resume(thread: int, signal: int = 0) -> None:
-    """Lets a stopped thread continue, and delivers `signal` to it unless that is 0."""
+    """Let a stopped thread continue, and deliver `signal` to it unless that is 0."""
     _ptrace(_CONT, thread, 0, signal)
 
 
 def resume_until_return(thread: int) -> None:
-    """Lets a stopped thread make its system call, and stops it again when the call returns."""
+    """Let a stopped thread make its system call, and stop it again when the call returns."""
     _ptrace(_SYSCALL, thread, 0, 0)
 
 
 def leave_stopped(thread: int) -> None:
-    """Lets a thread that a signal has stopped wait for SIGCONT, as it would without a tracer."""
+    """Let a thread that a signal has stopped wait for SIGCONT, as it would without a tracer."""
     _ptrace(_LISTEN, thread, 0, 0)
 
 
 def id_before_exec(thread: int) -> int:
-    """Returns the id that a thread had before its exec, in which it took over the id of its process."""
+    """Return the id that a thread had before its exec, in which it took over the id of its process."""
     message = ctypes.c_ulong()
     _ptrace(_GETEVENTMSG, thread, 0, ctypes.addressof(message))
     return message.value
@@ -153,7 +153,7 @@ _Instruction = tuple[int, int, int, int]
 
 
 def _seccomp_filter(convention: SyscallConvention) -> list[_Instruction]:
-    """Returns the BPF program that stops at the calls in `_NUMBERS`, and at every call of another ABI."""
+    """Return the BPF program that stops at the calls in `_NUMBERS`, and at every call of another ABI."""
     stop = (_RETURN, 0, 0, _STOP)
     allow = (_RETURN, 0, 0, _ALLOW)
     special = {
@@ -174,7 +174,7 @@ def _seccomp_filter(convention: SyscallConvention) -> list[_Instruction]:
 
 @cache
 def _libc() -> ctypes.CDLL:
-    """Returns the C library, with the argument types of `ptrace` and `prctl` declared."""
+    """Return the C library, with the argument types of `ptrace` and `prctl` declared."""
     libc = ctypes.CDLL(None, use_errno=True)
     libc.ptrace.argtypes = [ctypes.c_long] * 4
     libc.prctl.argtypes = [ctypes.c_long] * 5

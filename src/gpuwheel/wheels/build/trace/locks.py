@@ -12,7 +12,7 @@ TRACERS_LOCK = "tracers.lock"
 
 
 def wait_for_lock(descriptor: int, *, shared: bool = False) -> None:
-    """Waits for the lock of an open file, which lasts until the file is closed.
+    """Wait for the lock of an open file, which lasts until the file is closed.
 
     Only Linux has tracers, so elsewhere this does nothing.
     """

@@ -75,7 +75,7 @@ class Observer:
         """The threads that have said that the next file which they open is for a plain copy."""
 
     def record(self) -> dict[str, object]:
-        """Returns all that was observed, in the form that is written to the tracer's JSON file."""
+        """Return all that was observed, in the form that is written to the tracer's JSON file."""
         gaps = sorted(self.gaps)
         if self._build_log.has_used_network:
             gaps.append("it uses the network")
@@ -88,7 +88,7 @@ class Observer:
         }
 
     def on_call(self, thread: int, name: str, arguments: list[int]) -> None:
-        """Records the system call that a thread is about to make."""
+        """Record the system call that a thread is about to make."""
         process = self._processes.get(thread) or self._register(thread)
         if self._can_skip(process, name, arguments):
             return
@@ -112,7 +112,7 @@ class Observer:
             self._on_rare_call(process, thread, name, arguments)
 
     def on_exec(self, thread: int, former_id: int) -> None:
-        """Records that a thread has started a new program. `former_id` is the id that it had before."""
+        """Record that a thread has started a new program. `former_id` is the id that it had before."""
         if former_id != thread:
             self._processes.pop(former_id, None)
         process = self._processes.get(thread) or self._register(thread)
@@ -120,7 +120,7 @@ class Observer:
         self._has_compiled |= process.is_compiler or process.is_linker
 
     def on_exit(self, thread: int) -> None:
-        """Forgets a thread that has ended. If it was a compiler, records the device code that it wrote.
+        """Forget a thread that has ended. If it was a compiler, records the device code that it wrote.
 
         The compiler's parent learns of its end only later, so its files still exist.
         """
@@ -132,7 +132,7 @@ class Observer:
                     self._device_code.update(fingerprints(path).values())
 
     def forget_links(self) -> None:
-        """Drops all that is remembered about resolved paths, because a link has been created or moved."""
+        """Drop all that is remembered about resolved paths, because a link has been created or moved."""
         self._resolver.forget()
         self._build_log.seen.clear()
         for process in self._processes.values():
@@ -141,7 +141,7 @@ class Observer:
                 process.children_log.seen.clear()
 
     def _can_skip(self, process: Process, name: str, arguments: list[int]) -> bool:
-        """Returns whether a call needs no record, which is decided cheaply for the commonest ones.
+        """Return whether a call needs no record, which is decided cheaply for the commonest ones.
 
         Those are the calls of a wrapper that is starting, repeated status calls, and searches in the toolchain.
         """
@@ -163,7 +163,7 @@ class Observer:
         return self._is_in_toolchain[folder]
 
     def _register(self, thread: int) -> Process:
-        """Finds out from /proc which process a new thread belongs to, and returns that process."""
+        """Find out from /proc which process a new thread belongs to, and return that process."""
         with open(f"/proc/{thread}/status", "rb") as file:
             status = dict(line.split(b":", 1) for line in file)
         pid, parent = int(status[b"Tgid"]), int(status[b"PPid"])
@@ -172,7 +172,7 @@ class Observer:
         return process
 
     def _on_rare_call(self, process: Process, thread: int, name: str, arguments: list[int]) -> None:
-        """Handles renames, links and connections, and the calls that make the record incomplete."""
+        """Handle renames, links and connections, and the calls that make the record incomplete."""
         if name in ("rename", "link"):
             arguments = [AT_WORKING_FOLDER, arguments[0], AT_WORKING_FOLDER, arguments[1]]
         elif name == "symlink":
@@ -196,7 +196,7 @@ class Observer:
             self.gaps.add("it runs a 32-bit program")
 
     def _on_look(self, process: Process, thread: int, path: str) -> None:
-        """Records a call that only asks about a path. Some paths are requests to the tracer instead."""
+        """Record a call that only asks about a path. Some paths are requests to the tracer instead."""
         if path == REQUEST + accesses.COPYING:
             self._copying.add(thread)
         elif path.startswith(REQUEST):
@@ -205,13 +205,13 @@ class Observer:
             self._add(process, LOOK, path)
 
     def _on_list(self, process: Process, folder: str) -> None:
-        """Records that a folder is listed."""
+        """Record that a folder is listed."""
         if folder:
             for log in self._logs_of(process):
                 log.accesses.add_listing(folder)
 
     def _on_open(self, process: Process, thread: int, path: str, flags: int) -> None:
-        """Records that a file is opened, as the kind of use that its flags imply."""
+        """Record that a file is opened, as the kind of use that its flags imply."""
         mode = flags & _WRITING
         # setuptools finds out what is a folder by trying to list it.
         if flags & _O_PATH or (flags & _O_DIRECTORY and os.path.isfile(path)):
@@ -237,7 +237,7 @@ class Observer:
             process.written.add(path)
 
     def _on_execute(self, process: Process, thread: int, path: str, depth: int = 0) -> None:
-        """Records that a program is run, and also its interpreter if it is a script.
+        """Record that a program is run, and also its interpreter if it is a script.
 
         The kernel opens the interpreter by itself, so the script's first line has to be read here.
         """
@@ -255,7 +255,7 @@ class Observer:
             self._on_execute(process, thread, process.absolute_path(thread, os.fsdecode(words[0])), depth + 1)
 
     def _on_move(self, process: Process, old: str, new: str) -> None:
-        """Records that the path `old` is renamed or hard-linked to `new`."""
+        """Record that the path `old` is renamed or hard-linked to `new`."""
         self._add(process, READ | MOVE, old)
         if os.path.islink(old) or os.path.isdir(old) or os.path.islink(new):
             self.is_changing_links = True
@@ -265,7 +265,7 @@ class Observer:
             process.written.add(new)
 
     def _on_connect(self, process: Process, thread: int, address: bytes) -> None:
-        """Records a connection to a socket address, as use of the network or as a read of the socket's file."""
+        """Record a connection to a socket address, as use of the network or as a read of the socket's file."""
         (family,) = struct.unpack_from("H", address)
         is_abstract = family == _AF_UNIX and address[2:3] == b"\0"
         is_internet = family in (_AF_INET, _AF_INET6) and int.from_bytes(address[2:4]) not in _NAME_PORTS
@@ -278,7 +278,7 @@ class Observer:
                 self._add(process, READ, path)
 
     def _on_request(self, process: Process, request: str) -> None:
-        """Carries out a request of the compiler wrapper: to pause, to resume, or to record its children."""
+        """Carry out a request of the compiler wrapper: to pause, to resume, or to record its children."""
         verb, _, rest = request.partition("/")
         if verb == accesses.PAUSE:
             process.is_paused = True
@@ -294,7 +294,7 @@ class Observer:
             process.children_log = process.log
 
     def _logs_of(self, process: Process) -> tuple[AccessLog, ...]:
-        """Returns the logs that get a process's accesses. There are none while it is paused."""
+        """Return the logs that get a process's accesses. There are none while it is paused."""
         if process.is_paused:
             return ()
         if process.log:
@@ -302,7 +302,7 @@ class Observer:
         return (self._build_log,)
 
     def _add(self, process: Process, use: int, path: str) -> None:
-        """Records a use of a path in each of the process's logs that does not have it yet."""
+        """Record a use of a path in each of the process's logs that does not have it yet."""
         for log in self._logs_of(process):
             if path and (use, path) not in log.seen:
                 log.seen.add((use, path))
@@ -310,5 +310,5 @@ class Observer:
 
 
 def _path_at(process: Process, thread: int, arguments: list[int]) -> str:
-    """Returns the absolute path for two arguments of a call: a folder's descriptor and the address of a name."""
+    """Return the absolute path for two arguments of a call: a folder's descriptor and the address of a name."""
     return process.absolute_path(thread, process.read_string(arguments[1]), arguments[0])

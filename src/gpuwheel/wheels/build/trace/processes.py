@@ -49,20 +49,20 @@ class Process:
         self.on_new_program()
 
     def on_new_program(self) -> None:
-        """Finds out whether the program that the process now runs is a compiler or a linker."""
+        """Find out whether the program that the process now runs is a compiler or a linker."""
         self.close()
         name = os.path.basename(os.readlink(f"/proc/{self.pid}/exe"))
         self.is_compiler = bool(_COMPILER.fullmatch(name))
         self.is_linker = bool(_LINKER.fullmatch(name))
 
     def close(self) -> None:
-        """Closes the descriptor through which the process's memory is read."""
+        """Close the descriptor through which the process's memory is read."""
         if self._memory is not None:
             os.close(self._memory)
             self._memory = None
 
     def read(self, address: int, size: int) -> bytes:
-        """Returns up to `size` bytes of the process's memory."""
+        """Return up to `size` bytes of the process's memory."""
         if sys.platform == "win32":
             raise OSError("builds are not traced on Windows")
         if self._memory is None:
@@ -70,12 +70,12 @@ class Process:
         return os.pread(self._memory, size, address & _ADDRESS_BITS)
 
     def read_short_string(self, address: int) -> bytes:
-        """Returns the C string at an address, or no bytes if it is longer than a usual path."""
+        """Return the C string at an address, or no bytes if it is longer than a usual path."""
         text, end, _ = self.read(address, _USUAL_PATH).partition(b"\0")
         return text if end else b""
 
     def is_repeated_stat(self, path: bytes) -> bool:
-        """Returns whether the process has asked for a path's status before, and remembers that it now has.
+        """Return whether the process has asked for a path's status before, and remember that it now has.
 
         CMake asks thousands of times for each folder.
         """
@@ -86,7 +86,7 @@ class Process:
         return False
 
     def read_string(self, address: int) -> str:
-        """Returns the C string at an address in the process's memory. A null pointer gives an empty string."""
+        """Return the C string at an address in the process's memory. A null pointer gives an empty string."""
         if not address:
             return ""
         data = self.read(address, _USUAL_PATH)
@@ -95,7 +95,7 @@ class Process:
         return os.fsdecode(data.partition(b"\0")[0])
 
     def descriptor_path(self, thread: int, descriptor: int) -> str:
-        """Returns the path of the file or folder that a descriptor is open on."""
+        """Return the path of the file or folder that a descriptor is open on."""
         # A descriptor is a signed 32-bit int, so the upper half of its register is junk.
         number = (descriptor + 2**31) % 2**32 - 2**31
         if number == AT_WORKING_FOLDER:
@@ -103,7 +103,7 @@ class Process:
         return _target_of(f"/proc/{thread}/fd/{number}")
 
     def absolute_path(self, thread: int, path: str, folder: int = AT_WORKING_FOLDER) -> str:
-        """Returns the absolute form of a path that a call names, or an empty string if it has none.
+        """Return the absolute form of a path that a call names, or an empty string if it has none.
 
         A relative path starts at the descriptor `folder`. One like /proc/self/fd/3 is followed to its target.
         """
@@ -128,7 +128,7 @@ class Process:
 
 
 def _target_of(link: str) -> str:
-    """Returns the path that a link in /proc leads to. It is empty for a closed descriptor, a pipe or the like."""
+    """Return the path that a link in /proc leads to. It is empty for a closed descriptor, a pipe or the like."""
     try:
         target = os.readlink(link)
     except FileNotFoundError:

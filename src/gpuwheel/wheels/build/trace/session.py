@@ -57,7 +57,7 @@ class TraceSession:
         self._owner: int | None = None
 
     def run(self, command: process.Command, *, env: Mapping[str, str], cwd: Path, log: Path) -> None:
-        """Runs a command under a tracer of its own, or plainly if this session is untraced."""
+        """Run a command under a tracer of its own, or plainly if this session is untraced."""
         self._start()
         env = {**env, UNTRACED: self._folder.name}
         if self._why_untraced:
@@ -75,12 +75,12 @@ class TraceSession:
             raise process.CommandError(command, error.status, error.output) from None
 
     def note_read(self, path: Path) -> None:
-        """Records a file that gpuwheel itself reads for the build as one of the build's inputs."""
+        """Record a file that gpuwheel itself reads for the build as one of the build's inputs."""
         if not self._why_untraced:
             self._read_by_gpuwheel.add(READ, *Resolver().resolve(str(path)))
 
     def finish(self) -> Trace:
-        """Ends whatever the commands have left running, and returns what was seen."""
+        """End whatever the commands have left running, and return what was seen."""
         self.stop()
         trace = Trace(why_untraced=self._why_untraced, gaps=list(self.gaps))
         for record in self._records:
@@ -89,7 +89,7 @@ class TraceSession:
         return trace
 
     def stop(self) -> None:
-        """Ends the processes that the commands have left running, and waits for their tracers."""
+        """End the processes that the commands have left running, and wait for their tracers."""
         if self._owner is None:
             return
         os.close(self._owner)
@@ -99,7 +99,7 @@ class TraceSession:
             process.end_marked(UNTRACED, self._folder.name, grace=1)
 
     def _start(self) -> None:
-        """Takes the owner lock before the first command. The tracers end their processes when it is released."""
+        """Take the owner lock before the first command. The tracers end their processes when it is released."""
         if self._owner is not None:
             return
         self._folder.mkdir(exist_ok=True)
@@ -110,7 +110,7 @@ class TraceSession:
 
 @contextmanager
 def session_in(scratch: Path, why_untraced: str = "") -> Iterator[TraceSession]:
-    """Yields a session for a folder that the caller has locked, after ending what a killed build has left running."""
+    """Yield a session for a folder that the caller has locked, after ending what a killed build has left running."""
     end_earlier_sessions(scratch)
     session = TraceSession(scratch, why_untraced)
     try:
@@ -120,7 +120,7 @@ def session_in(scratch: Path, why_untraced: str = "") -> Iterator[TraceSession]:
 
 
 def end_earlier_sessions(scratch: Path) -> None:
-    """Ends the processes that killed builds have left running in a folder, and removes their records."""
+    """End the processes that killed builds have left running in a folder, and remove their records."""
     for earlier in scratch.glob(f"{_PREFIX}*/{TRACERS_LOCK}"):
         _wait_for_tracers(earlier.parent)
         process.end_marked(UNTRACED, earlier.parent.name, grace=1)
@@ -128,13 +128,13 @@ def end_earlier_sessions(scratch: Path) -> None:
 
 
 def module_command(module: str) -> list[str]:
-    """Returns the command that calls `main` of one of gpuwheel's modules, in an interpreter that starts fast."""
+    """Return the command that calls `main` of one of gpuwheel's modules, in an interpreter that starts fast."""
     start = f"import sys; sys.path.append(sys.argv.pop(1)); from {module} import main; main()"
     return [sys.executable, "-I", "-S", "-c", start, str(Path(gpuwheel.__file__).parents[1])]
 
 
 def _add_record(trace: Trace, file: Path) -> None:
-    """Adds the record that one tracer wrote to `trace`, or notes there why it wrote none."""
+    """Add the record that one tracer wrote to `trace`, or note there why it wrote none."""
     refusal = file.with_name(f"{file.name}.refused")
     if refusal.exists():
         trace.why_untraced = f"this machine does not allow it ({refusal.read_text(encoding='utf-8')})"
@@ -153,6 +153,6 @@ def _add_record(trace: Trace, file: Path) -> None:
 
 
 def _wait_for_tracers(folder: Path) -> None:
-    """Waits until every tracer of the session in `folder` has exited."""
+    """Wait until every tracer of the session in `folder` has exited."""
     with (folder / TRACERS_LOCK).open("a") as lock:
         wait_for_lock(lock.fileno())

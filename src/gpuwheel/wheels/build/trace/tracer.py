@@ -25,7 +25,7 @@ _ALL_THREADS = 0x40000000
 if sys.platform == "linux":
 
     def main() -> None:
-        """Starts a tracer, and then replaces this process with the command.
+        """Start a tracer, and then replace this process with the command.
 
         The arguments are the record's file, the toolchain's folders as JSON, and the command. If tracing is refused,
         the reason is written beside the record and the command runs all the same.
@@ -48,7 +48,7 @@ if sys.platform == "linux":
             sys.exit(127)
 
     def _start_tracer(record: str, observer: Observer) -> None:
-        """Forks a tracer and waits until it has attached to this process. Raises OSError if that is not possible."""
+        """Fork a tracer and wait until it has attached to this process. Raises OSError if that is not possible."""
         convention = linux.convention_of(os.uname().machine)
         command = os.getpid()
         if os.readlink("/proc/self") != str(command):
@@ -79,7 +79,7 @@ if sys.platform == "linux":
         linux.stop_at_file_calls(convention)
 
     def _run_tracer(tracer: _Tracer, record: str, from_command: int, to_command: int) -> None:
-        """Runs in the tracer's process: attaches to the command, follows it to its end, and writes the record."""
+        """Run in the tracer's process: attach to the command, follow it to its end, and write the record."""
         folder = os.path.dirname(record)
         os.setsid()
         os.chdir("/")
@@ -115,12 +115,12 @@ if sys.platform == "linux":
             self._is_ending = False
 
         def end_with_owner(self, owner: int) -> None:
-            """Waits until gpuwheel releases the owner lock, and then kills every traced process."""
+            """Wait until gpuwheel releases the owner lock, and then kill every traced process."""
             wait_for_lock(owner, shared=True)
             self._end_all()
 
         def follow(self) -> None:
-            """Handles each stop of each thread, until no thread is left."""
+            """Handle each stop of each thread, until no thread is left."""
             while True:
                 try:
                     thread, status = os.waitpid(-1, _ALL_THREADS)
@@ -137,7 +137,7 @@ if sys.platform == "linux":
                     continue  # It was killed meanwhile.
 
         def _on_stop(self, thread: int, event: int, stop_signal: int) -> None:
-            """Handles one stop of a thread: a system call, an exec, a new child, or a signal."""
+            """Handle one stop of a thread: a system call, an exec, a new child, or a signal."""
             if self._is_ending:
                 os.kill(thread, signal.SIGKILL)
             elif event == linux.EVENT_STOP and stop_signal != signal.SIGTRAP:
@@ -153,7 +153,7 @@ if sys.platform == "linux":
                 linux.resume(thread, stop_signal)  # The signal was meant for the thread, so it is passed on.
 
         def _observe(self, thread: int, event: int) -> None:
-            """Reports a system call or an exec to the observer, and lets the thread continue."""
+            """Report a system call or an exec to the observer, and let the thread continue."""
             failure = None
             self.observer.is_changing_links = False
             try:
@@ -178,7 +178,7 @@ if sys.platform == "linux":
                 self.observer.gaps.add(f"one of its processes could not be observed ({failure})")
 
         def _end_all(self) -> None:
-            """Kills every traced thread, and from now on each new one as soon as it stops."""
+            """Kill every traced thread, and from now on each new one as soon as it stops."""
             self._is_ending = True
             for thread in list(self._threads):
                 with suppress(ProcessLookupError):

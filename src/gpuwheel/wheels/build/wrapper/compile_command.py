@@ -71,7 +71,7 @@ class CompileCommand:
         self._text = " ".join([*self.rest, *self._from_variables])
 
     def _parse(self, arguments: list[str]) -> None:
-        """Sorts the arguments into `values`, `rest` and the two switches."""
+        """Sort the arguments into `values`, `rest` and the two switches."""
         words = iter(arguments)
         for word in words:
             name, equals, value = word.partition("=")
@@ -117,7 +117,7 @@ class CompileCommand:
         return not _NOT_CACHEABLE.search(self._text) and self.wants_dependencies == ("depfile" in self.values)
 
     def minimal_command(self) -> list[str]:
-        """Returns the whole command, without the options for threads and for a dependency file."""
+        """Return the whole command, without the options for threads and for a dependency file."""
         words = [self.program, *self.rest]
         if self.compiles_only:
             words.append("-c")
@@ -126,7 +126,7 @@ class CompileCommand:
         return words
 
     def random_seed(self, paths: StablePaths) -> int:
-        """Returns a value for --frandom-seed, derived from the sources' paths and the macros.
+        """Return a value for --frandom-seed, derived from the sources' paths and the macros.
 
         It differs between compilations of one source with different macros, and does not depend on the architectures.
         """
@@ -137,7 +137,7 @@ class CompileCommand:
         return zlib.crc32(os.fsencode(paths.stable(" ".join(words))))
 
     def write_dependencies(self, files: list[str]) -> None:
-        """Writes the dependency file that lists `files`, if the build system asked for one."""
+        """Write the dependency file that lists `files`, if the build system asked for one."""
         if "depfile" in self.values:
             with open(self.values["depfile"], "w", encoding="utf-8") as file:
                 file.write(_dependency_rule(self.values.get("target", self.values["output"]), files))
@@ -148,7 +148,7 @@ class CompileCommand:
         return bool(_DEBUG.search(self._text))
 
     def flags(self) -> list[str]:
-        """Returns the arguments without the include folders, which matter only through the headers found in them."""
+        """Return the arguments without the include folders, which matter only through the headers found in them."""
         kept = []
         words = iter([*self.rest, *self._from_variables])
         for word in words:
@@ -159,7 +159,7 @@ class CompileCommand:
         return kept
 
     def include_folders(self) -> list[str]:
-        """Returns the folders that -I and similar options name, in their order."""
+        """Return the folders that -I and similar options name, in their order."""
         folders = []
         words = iter([*self.rest, *self._from_variables])
         for word in words:
@@ -173,7 +173,7 @@ class CompileCommand:
         return folders
 
     def passes(self) -> list[list[str]]:
-        """Returns the arguments of each preprocessor run that is needed to list all the headers.
+        """Return the arguments of each preprocessor run that is needed to list all the headers.
 
         nvcc and gcc list the headers of all their passes at once. clang lists only the host's.
         """
@@ -192,7 +192,7 @@ class CompileCommand:
 
 
 def own_options(words: list[str]) -> list[str]:
-    """Returns the words of an nvcc command, without those that nvcc passes on to other tools."""
+    """Return the words of an nvcc command, without those that nvcc passes on to other tools."""
     options = []
     previous = ""
     for word in words:
@@ -203,7 +203,7 @@ def own_options(words: list[str]) -> list[str]:
 
 
 def relevant_variables() -> list[str]:
-    """Returns the variables that a compiler may read, as `NAME=VALUE`."""
+    """Return the variables that a compiler may read, as `NAME=VALUE`."""
     variables = []
     for name, value in sorted(os.environ.items()):
         if not _IRRELEVANT.fullmatch(name):
@@ -212,20 +212,20 @@ def relevant_variables() -> list[str]:
 
 
 def read_dependencies(text: str) -> list[str]:
-    """Returns the prerequisites of the first rule in a dependency file, which has make's syntax."""
+    """Return the prerequisites of the first rule in a dependency file, which has make's syntax."""
     rule = text.replace("\\\n", " ").partition("\n")[0]
     names = re.findall(r"(?:\\.|[^\s\\])+", re.split(r":(?:\s|$)", rule, maxsplit=1)[-1])
     return [re.sub(r"\\([ #\\])", r"\1", name).replace("$$", "$") for name in names]
 
 
 def _dependency_rule(target: str, files: list[str]) -> str:
-    """Returns a rule in make's syntax which says that `target` depends on `files`."""
+    """Return a rule in make's syntax which says that `target` depends on `files`."""
     escaped = (re.sub("([ #])", r"\\\1", name).replace("$", "$$") for name in files)
     return f"{target}: " + " \\\n ".join(escaped) + "\n"
 
 
 def expand_option_files(arguments: list[str], depth: int = 0) -> list[str]:
-    """Returns the arguments with each `@FILE` and `--options-file FILE` replaced by the words in that file."""
+    """Return the arguments with each `@FILE` and `--options-file FILE` replaced by the words in that file."""
     expanded = []
     words = iter(arguments)
     for word in words:

@@ -18,7 +18,7 @@ _RPATH = re.compile(r"-(?:rpath|R)[=, ]+(?:-Wl,|-Xlinker[ =])?([^,\s]+)")
 
 
 def adapt_nvcc_arguments(settings: WrapperSettings, program: str, arguments: list[str]) -> list[str]:
-    """Returns nvcc's arguments with the cell's architectures and a fixed random seed.
+    """Return nvcc's arguments with the cell's architectures and a fixed random seed.
 
     nvcc's flag variables in `os.environ` are changed to match.
     """
@@ -36,7 +36,7 @@ def adapt_nvcc_arguments(settings: WrapperSettings, program: str, arguments: lis
 
 
 def add_reproducibility_flags(settings: WrapperSettings, program: str, arguments: list[str]) -> list[str]:
-    """Returns a compiler's arguments with the flags that keep this machine's folders out of its output."""
+    """Return a compiler's arguments with the flags that keep this machine's folders out of its output."""
     name = os.path.basename(program)
     flags = settings.paths.compiler_flags()
 
@@ -56,19 +56,19 @@ def add_reproducibility_flags(settings: WrapperSettings, program: str, arguments
 
 
 def _may_have_other_host_compiler(arguments: list[str]) -> bool:
-    """Returns whether an nvcc command mentions a host compiler other than gcc, which may refuse gcc's flags."""
+    """Return whether an nvcc command mentions a host compiler other than gcc, which may refuse gcc's flags."""
     text = _with_flag_variables([os.environ.get("NVCC_CCBIN", ""), *arguments])
     without_includes_and_macros = re.sub(r"(-I|-isystem[= ]|-D)\S+", "", text)
     return bool(re.search(r"(clang|nvc\+\+|icpx)\S*($|\s)", without_includes_and_macros))
 
 
 def _with_flag_variables(arguments: list[str]) -> str:
-    """Returns the arguments and the values of nvcc's flag variables as one text."""
+    """Return the arguments and the values of nvcc's flag variables as one text."""
     return " ".join([*arguments, *(os.environ.get(name, "") for name in FLAG_VARIABLES)])
 
 
 def _retarget(settings: WrapperSettings, arguments: list[str]) -> list[str]:
-    """Returns nvcc's arguments with the cell's architectures, and tells the user if the project's were replaced."""
+    """Return nvcc's arguments with the cell's architectures, and tell the user if the project's were replaced."""
     is_trial = TRIAL in os.environ
     command = RetargetedCommand(arguments, os.environ, settings.targets, replace=settings.replaces_targets)
     if is_trial and not command.requested:

@@ -34,7 +34,7 @@ class Wrapper:
         self._is_reused = False
 
     def run(self) -> int:
-        """Runs the command, records it in the journal, and returns its exit status as a shell would."""
+        """Run the command, record it in the journal, and return its exit status as a shell would."""
         try:
             if self._command.can_be_split:
                 status = self._run_in_stages()
@@ -59,7 +59,7 @@ class Wrapper:
         return status
 
     def _outcome(self, status: int) -> str:
-        """Returns the journal's word for how the command ended."""
+        """Return the journal's word for how the command ended."""
         if status:
             return "failed"
         if self._is_reused:
@@ -73,7 +73,7 @@ class Wrapper:
         return self._command.is_cacheable and _is_cache_usable(self._settings)
 
     def _run_in_stages(self) -> int:
-        """Runs an nvcc command stage by stage, and returns its status. If a stage fails, nvcc itself is run."""
+        """Run an nvcc command stage by stage, and return its status. If a stage fails, nvcc itself is run."""
         nvcc = StagedNvcc(self._settings, self._command, self._slots)
         self._work = nvcc.work
         try:
@@ -97,7 +97,7 @@ class Wrapper:
         return status
 
     def _run_whole(self) -> int:
-        """Runs the command as one process unless its object is in the cache, and returns its status."""
+        """Run the command as one process unless its object is in the cache, and return its status."""
         if not self._caches_object:
             return self._run_uncached()
         compiler = WholeCompiler(self._settings, self._command, self._slots)
@@ -109,19 +109,19 @@ class Wrapper:
         return 0
 
     def _run_uncached(self) -> int:
-        """Runs the command as the build system gave it, and returns its status."""
+        """Run the command as the build system gave it, and return its status."""
         compiler = WholeCompiler(self._settings, self._command, self._slots)
         self._work = compiler.work
         return compiler.run_as_given()
 
 
 def _is_cache_usable(settings: WrapperSettings) -> bool:
-    """Returns whether whole commands can be cached, which needs both a cache and the tracer."""
+    """Return whether whole commands can be cached, which needs both a cache and the tracer."""
     return bool(settings.writable_cache) and UNTRACED not in os.environ
 
 
 def main() -> None:
-    """Runs the wrapper. Its arguments are the settings file, the real compiler, and the compiler's arguments."""
+    """Run the wrapper. Its arguments are the settings file, the real compiler, and the compiler's arguments."""
     # This interpreter's own files are no inputs, so the script in front has paused the tracer until all are loaded.
     for module in ("fcntl", "encodings.unicode_escape", "encodings.latin_1"):
         __import__(module)

@@ -88,7 +88,7 @@ class Stage:
         return [word for word in self.words if word.startswith(self._keep_dir) and word not in own]
 
     def value_of(self, option: str) -> str:
-        """Returns the word after an option, or an empty string if the stage does not have the option."""
+        """Return the word after an option, or an empty string if the stage does not have the option."""
         if option not in self.words[:-1]:
             return ""
         return self.words[self.words.index(option) + 1]
@@ -98,7 +98,7 @@ class NvccScript:
     """The variables, stages and warnings that `nvcc --dryrun` prints for one command."""
 
     def __init__(self, text: str, keep_dir: str) -> None:
-        """Parses nvcc's output. `keep_dir` is the folder that nvcc was given for its intermediate files."""
+        """Parse nvcc's output. `keep_dir` is the folder that nvcc was given for its intermediate files."""
         self.variables: dict[str, str] = {}
         self.stages: list[Stage] = []
         self.warnings = ""
@@ -119,7 +119,7 @@ class NvccScript:
         self._link_dependencies()
 
     def _let_front_end_name_modules(self) -> None:
-        """Makes cudafe++ generate each module's id, as it does with --threads.
+        """Make cudafe++ generate each module's id, as it does with --threads.
 
         Some releases of nvcc otherwise leave that to the first architecture's stage.
         """
@@ -131,7 +131,7 @@ class NvccScript:
                     front_end.words.insert(front_end.words.index(MODULE_ID), MAKE_MODULE_ID)
 
     def _link_dependencies(self) -> None:
-        """Sets `waits_for` of each stage. A stage whose inputs are not known waits for all earlier ones."""
+        """Set `waits_for` of each stage. A stage whose inputs are not known waits for all earlier ones."""
         independent = [stage for stage in self.stages if stage.is_independent]
         producers = {}
         for stage in independent:

@@ -55,7 +55,7 @@ class StagedNvcc:
         self._owns_folder = False
 
     def list_files(self) -> list[str]:
-        """Preprocesses the source for the host and each architecture, and returns the files that were read."""
+        """Preprocess the source for the host and each architecture, and return the files that were read."""
         stages = [stage for stage in self._read_script().stages if stage.tool == nvcc_script.PREPROCESS]
         self._run_all(stages)
 
@@ -65,21 +65,21 @@ class StagedNvcc:
         return list(dict.fromkeys(files))
 
     def compile(self) -> tuple[list[str], bytes]:
-        """Runs the stages that have not run yet, and returns the files that were read and the warnings."""
+        """Run the stages that have not run yet, and return the files that were read and the warnings."""
         script = self._read_script()
         self._run_all(script.stages)
         messages = b"".join(self._messages[stage] for stage in script.stages)
         return self.list_files(), os.fsencode(script.warnings + self._paths.local(os.fsdecode(messages)))
 
     def close(self) -> None:
-        """Removes the folder of intermediate files, if this command created it."""
+        """Remove the folder of intermediate files, if this command created it."""
         if self._owns_folder:
             for name in os.listdir(self._folder):
                 os.unlink(os.path.join(self._folder, name))
             os.rmdir(self._folder)
 
     def _read_script(self) -> NvccScript:
-        """Returns the stages of the command. The first call creates their folder and runs `nvcc --dryrun`."""
+        """Return the stages of the command. The first call creates their folder and runs `nvcc --dryrun`."""
         if self._script is None:
             try:
                 os.mkdir(self._folder)
@@ -92,13 +92,13 @@ class StagedNvcc:
         return self._script
 
     def _run_all(self, stages: list[Stage]) -> None:
-        """Runs each stage that has not run yet, as soon as those before it have ended and a slot is free."""
+        """Run each stage that has not run yet, as soon as those before it have ended and a slot is free."""
         waiting = [stage for stage in stages if stage not in self._messages]
         ended = {stage: threading.Event() for stage in waiting}
         failures: list[Exception] = []
 
         def run_when_ready(stage: Stage) -> None:
-            """Waits for a stage's predecessors, and runs it unless another stage has failed."""
+            """Wait for a stage's predecessors, and run it unless another stage has failed."""
             try:
                 for earlier in stage.waits_for:
                     if earlier in ended:
@@ -118,7 +118,7 @@ class StagedNvcc:
             raise failures[0]
 
     def _restore_or_run(self, stage: Stage, failures: list[Exception]) -> bytes:
-        """Takes a stage's outputs from the cache or runs the stage, and returns its messages."""
+        """Take a stage's outputs from the cache or run the stage, and return its messages."""
         name = ""
         if stage.tool in nvcc_script.DEVICE_TOOLS and self._settings.writable_cache:
             name = f"objects/stages/{self._key(stage)}"
@@ -143,7 +143,7 @@ class StagedNvcc:
         return messages
 
     def _run(self, stage: Stage) -> bytes:
-        """Runs a stage so that its outputs are the same on every machine, and returns its messages."""
+        """Run a stage so that its outputs are the same on every machine, and return its messages."""
         if stage.tool in nvcc_script.DEVICE_TOOLS:
             return self._run_device_tool(stage)
 
@@ -154,7 +154,7 @@ class StagedNvcc:
         return messages
 
     def _run_device_tool(self, stage: Stage) -> bytes:
-        """Runs cudafe++, cicc or ptxas and returns its messages. A tool that chose a random module id runs again."""
+        """Run cudafe++, cicc or ptxas and return its messages. A tool that chose a random module id runs again."""
         words = self._with_stable_source_names(stage.words)
         messages = self._execute(words)
         if stage.makes_module_id and self._replace_random_module_id(stage.value_of(MODULE_ID)):
@@ -167,13 +167,13 @@ class StagedNvcc:
         return messages
 
     def _execute(self, words: list[str]) -> bytes:
-        """Runs a program with the variables that nvcc would set, and returns what it printed."""
+        """Run a program with the variables that nvcc would set, and return what it printed."""
         assert self._script is not None
         env = compiler_environment() | self._script.variables
         return subprocess.run(words, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=True).stdout
 
     def _finish_preprocessing(self, stage: Stage) -> None:
-        """Records the files that the preprocessor read, and takes this machine's folders out of its output."""
+        """Record the files that the preprocessor read, and take this machine's folders out of its output."""
         (path,) = stage.outputs
         text = read_file(path)
 
@@ -187,7 +187,7 @@ class StagedNvcc:
         write_file(path, self._paths.in_line_markers(text))
 
     def _with_stable_source_names(self, words: list[str]) -> list[str]:
-        """Returns a device stage's words with the source's path in its machine-independent form.
+        """Return a device stage's words with the source's path in its machine-independent form.
 
         The tools hash that path into the names of anonymous namespaces.
         """
@@ -198,7 +198,7 @@ class StagedNvcc:
         return stable_words
 
     def _replace_random_module_id(self, file: str) -> bool:
-        """Replaces the random end of a module id with a fixed one, and returns whether the id changed.
+        """Replace the random end of a module id with a fixed one, and return whether the id changed.
 
         From CUDA 12.9 on, --frandom-seed does the same.
         """
@@ -208,7 +208,7 @@ class StagedNvcc:
         return stable_id != module_id
 
     def _key(self, stage: Stage) -> str:
-        """Returns the cache key of a device stage: a digest of everything that its outputs depend on."""
+        """Return the cache key of a device stage: a digest of everything that its outputs depend on."""
         inputs, outputs = stage.inputs, stage.outputs
         parts = [stage.tool]
         if stage.makes_module_id:
@@ -233,7 +233,7 @@ class StagedNvcc:
 
 
 def _files_named_in(word: str) -> list[str]:
-    """Returns the files that an argument names, such as one with more options for ptxas."""
+    """Return the files that an argument names, such as one with more options for ptxas."""
     files = []
     for piece in re.split("[=,]", word):
         name = piece.removeprefix("@")

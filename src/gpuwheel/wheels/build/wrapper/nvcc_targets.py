@@ -27,7 +27,7 @@ class RetargetedCommand:
     """The arguments and flag variables of an nvcc command, rewritten to compile for the cell's architectures."""
 
     def __init__(self, arguments: list[str], env: Mapping[str, str], planned: list[str], *, replace: bool) -> None:
-        """Rewrites a command for the `planned` targets. Without `replace`, one that names targets keeps them."""
+        """Rewrite a command for the `planned` targets. Without `replace`, one that names targets keeps them."""
         variable_words = _flags_from_variables(env, planned)
 
         self.arguments = arguments
@@ -49,7 +49,7 @@ class RetargetedCommand:
             self._set_targets(_with_specific_targets(planned, self.requested))
 
     def _set_targets(self, targets: list[str]) -> None:
-        """Makes the command compile for `targets`, or for their LTO forms if it asks for link-time optimisation."""
+        """Make the command compile for `targets`, or for their LTO forms if it asks for link-time optimisation."""
         rest = self.arguments_without_targets
         has_lto_switch = any(word in _LTO_SWITCHES for word in rest)
         has_lto_target = any(target.startswith("lto_") for target in self.requested)
@@ -65,7 +65,7 @@ class RetargetedCommand:
             self.variables = self.variables_without_targets
 
     def _take_targets(self, words: list[str]) -> list[str]:
-        """Adds the targets that some words name to `requested`, and returns the other words."""
+        """Add the targets that some words name to `requested`, and return the other words."""
         rest: list[str] = []
         remaining = iter(words)
         for word in remaining:
@@ -82,7 +82,7 @@ class RetargetedCommand:
 
 
 def _flags_from_variables(env: Mapping[str, str], planned: list[str]) -> dict[str, list[str]]:
-    """Returns the words of each of nvcc's flag variables, without the -gencode flags that gpuwheel put there."""
+    """Return the words of each of nvcc's flag variables, without the -gencode flags that gpuwheel put there."""
     ours = set(map(_gencode, planned))
     words = {}
     for name in FLAG_VARIABLES:
@@ -92,14 +92,14 @@ def _flags_from_variables(env: Mapping[str, str], planned: list[str]) -> dict[st
 
 
 def _targets_in(option: str, value: str) -> list[str]:
-    """Returns the targets that the value of an -arch, -code or -gencode option names."""
+    """Return the targets that the value of an -arch, -code or -gencode option names."""
     if "gencode" in option or "generate-code" in option:
         value = value.partition("code=")[2].partition("arch=")[0]
     return [match[0] for match in _TARGET.finditer(value)] or [value]
 
 
 def _with_specific_targets(planned: list[str], requested: list[str]) -> list[str]:
-    """Returns the planned targets, changed so that a file keeps the features that it asks for with `a` or `f`."""
+    """Return the planned targets, changed so that a file keeps the features that it asks for with `a` or `f`."""
     named = [match for match in map(_TARGET.fullmatch, requested) if match]
     machine_code = [match for match in named if match["kind"] != "compute"] or named
     specific = [match for match in machine_code if match["suffix"]]
@@ -120,7 +120,7 @@ def _with_specific_targets(planned: list[str], requested: list[str]) -> list[str
 
 
 def _runs_wherever(specific: re.Match[str], target: str) -> bool:
-    """Returns whether code for an `a` or `f` target runs wherever the machine code of a planned target does."""
+    """Return whether code for an `a` or `f` target runs wherever the machine code of a planned target does."""
     planned = _TARGET.fullmatch(target)
     if planned is None or planned["kind"] != "sm" or planned["suffix"]:
         return False
@@ -134,5 +134,5 @@ def _runs_wherever(specific: re.Match[str], target: str) -> bool:
 
 
 def _gencode(target: str) -> str:
-    """Returns the -gencode flag that compiles for one target."""
+    """Return the -gencode flag that compiles for one target."""
     return f"-gencode=arch=compute_{target.partition('_')[2]},code={target}"

@@ -32,13 +32,13 @@ class UncacheableCommandError(Exception):
 
 
 def ask_tracer(request: str) -> None:
-    """Sends a request to the tracer, by looking for a path that it watches for. Without a tracer, nothing happens."""
+    """Send a request to the tracer, by looking for a path that it watches for. Without a tracer, nothing happens."""
     os.access(accesses.REQUEST + request, os.F_OK)
 
 
 @contextmanager
 def observed(settings: WrapperSettings) -> Iterator[Accesses]:
-    """Yields a record of the paths that child processes use within the block.
+    """Yield a record of the paths that child processes use within the block.
 
     The record is empty until the block ends. The tracer then hands it over in a file.
     """
@@ -73,7 +73,7 @@ class UnlistedInputs:
         self._search = search
 
     def describe(self, seen: Accesses, listed: set[str]) -> bytes:
-        """Returns a record of a compilation's unlisted inputs. `listed` are the states of the files that it listed."""
+        """Return a record of a compilation's unlisted inputs. `listed` are the states of the files that it listed."""
         paths = {}
         for path, state in self._inputs(seen, listed):
             if state == accesses.ABSENT:
@@ -93,7 +93,7 @@ class UnlistedInputs:
         return json.dumps([paths, folders, search]).encode()
 
     def are_unchanged(self, record: bytes) -> bool:
-        """Returns whether every path and folder in an earlier compilation's record is as it was then."""
+        """Return whether every path and folder in an earlier compilation's record is as it was then."""
         paths, folders, search = json.loads(record)
         if search not in ("", self._search):
             return False  # Other folders may not lead to the files that were found.
@@ -102,7 +102,7 @@ class UnlistedInputs:
         return all(self._fingerprint(self._local(path)) == value for path, value in paths.items())
 
     def covers(self, record: bytes, scanned: Accesses, listed: set[str]) -> bool:
-        """Returns whether an earlier record has each unlisted file that the preprocessor has just used."""
+        """Return whether an earlier record has each unlisted file that the preprocessor has just used."""
         paths, _, _ = json.loads(record)
         for path, state in self._inputs(scanned, listed):
             if state.startswith(accesses.FILE) and self._portable(path) not in paths:
@@ -110,7 +110,7 @@ class UnlistedInputs:
         return True
 
     def files_written(self, seen: Accesses) -> list[str]:
-        """Returns the files that a compilation wrote and left behind, other than temporary ones."""
+        """Return the files that a compilation wrote and left behind, other than temporary ones."""
         files = []
         for path, use in seen.uses.items():
             if not use & WRITE or is_below(path, self._temp):
@@ -120,7 +120,7 @@ class UnlistedInputs:
         return files
 
     def _inputs(self, seen: Accesses, listed: set[str]) -> Iterator[tuple[str, str]]:
-        """Yields each unlisted input with the state that it had when it was first used."""
+        """Yield each unlisted input with the state that it had when it was first used."""
         if not seen.uses:
             raise UncacheableCommandError("what the compiler reads cannot be observed")
         for path, use in seen.uses.items():
@@ -136,11 +136,11 @@ class UnlistedInputs:
                 yield path, state
 
     def _is_relevant(self, path: str) -> bool:
-        """Returns whether a path lies outside both the toolchain and the system's own files."""
+        """Return whether a path lies outside both the toolchain and the system's own files."""
         return not is_below(path, self._toolchain) and not _SYSTEM.fullmatch(path)
 
     def _fingerprint(self, path: str) -> str:
-        """Returns the digest of a regular file, or the state of anything else."""
+        """Return the digest of a regular file, or the state of anything else."""
         state = state_of(path)
         if not state.startswith(accesses.FILE):
             return self._portable(state)

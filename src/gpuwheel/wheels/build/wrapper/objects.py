@@ -56,7 +56,7 @@ class CachedObject:
         """The last result of `_entry_for`, kept so that the same files are hashed only once."""
 
     def obtain(self) -> bool:
-        """Writes the object and its dependency file, compiling if need be. Returns whether it came from the cache."""
+        """Write the object and its dependency file, compiling if need be. Returns whether it came from the cache."""
         if self._reuse_by_shortcut():
             return True
 
@@ -79,7 +79,7 @@ class CachedObject:
         return False
 
     def _reuse_by_shortcut(self) -> bool:
-        """Tries to restore the object without running the preprocessor, and returns whether that worked."""
+        """Try to restore the object without running the preprocessor, and return whether that worked."""
         for listing, name, inputs in self._settings.load(self._shortcut):
             files = self._paths.local(os.fsdecode(listing)).split("\0")
             try:
@@ -92,7 +92,7 @@ class CachedObject:
         return False
 
     def _reuse(self, files: list[str], scanned: Accesses | None) -> bool:
-        """Restores the object from an entry whose inputs are unchanged, and returns whether there was one.
+        """Restore the object from an entry whose inputs are unchanged, and return whether there was one.
 
         `scanned` is what the preprocessor has just used, if it ran.
         """
@@ -112,7 +112,7 @@ class CachedObject:
         return False
 
     def _save(self, files: list[str], warnings: bytes, seen: Accesses) -> None:
-        """Stores the object that has just been compiled, with its warnings and its unlisted inputs."""
+        """Store the object that has just been compiled, with its warnings and its unlisted inputs."""
         work = self._compiler.work
         entry = self._entry_for(files)
         other_outputs = set(self._unlisted.files_written(seen)) - {os.path.realpath(self._output)}
@@ -128,7 +128,7 @@ class CachedObject:
         self._save_shortcut(files, seen)
 
     def _save_shortcut(self, files: list[str], seen: Accesses) -> None:
-        """Stores which files the command reads with its present include folders."""
+        """Store which files the command reads with its present include folders."""
         entry = self._entry_for(files)
         listing = os.fsencode(self._paths.stable("\0".join(files)))
         inputs = self._unlisted.describe(seen, entry.states)
@@ -136,12 +136,12 @@ class CachedObject:
         self._compiler.work.entries.append(self._shortcut)
 
     def _report(self, files: list[str], warnings: bytes) -> None:
-        """Prints the warnings and writes the dependency file, as the compiler would have."""
+        """Print the warnings and write the dependency file, as the compiler would have."""
         sys.stderr.buffer.write(warnings)
         self._command.write_dependencies(files)
 
     def _family_key(self) -> str:
-        """Returns a digest of everything about the command that is known before preprocessing."""
+        """Return a digest of everything about the command that is known before preprocessing."""
         command = self._command
         stable = self._paths.stable
         source = command.sources[0]
@@ -164,7 +164,7 @@ class CachedObject:
         return self._settings.key(parts)
 
     def _entry_for(self, files: list[str]) -> _ObjectEntry:
-        """Returns the entry for an object compiled from `files`. Its name covers their paths, order and contents."""
+        """Return the entry for an object compiled from `files`. Its name covers their paths, order and contents."""
         if self._last_entry is not None and self._last_entry.files == files:
             return self._last_entry
 

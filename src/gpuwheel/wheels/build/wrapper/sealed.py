@@ -9,12 +9,12 @@ _DIGEST_LENGTH = 64
 
 
 def seal(name: str, content: bytes) -> bytes:
-    """Returns `content` with a checksum in front. That covers the name too, so no entry can pass for another."""
+    """Return `content` with a checksum in front. That covers the name too, so no entry can pass for another."""
     return hashlib.sha256(name.encode() + content).hexdigest().encode() + content
 
 
 def unseal(name: str, sealed: bytes) -> bytes | None:
-    """Returns the content of a sealed entry, or None if its checksum is wrong."""
+    """Return the content of a sealed entry, or None if its checksum is wrong."""
     content = sealed[_DIGEST_LENGTH:]
     if seal(name, content) != sealed:
         return None
@@ -22,7 +22,7 @@ def unseal(name: str, sealed: bytes) -> bytes | None:
 
 
 def read_sealed(folder: str, name: str) -> bytes | None:
-    """Returns the content of an entry and marks it as used. Returns None if it is missing or damaged."""
+    """Return the content of an entry and mark it as used. Returns None if it is missing or damaged."""
     path = os.path.join(folder, name)
     try:
         with open(path, "rb") as file:
@@ -35,7 +35,7 @@ def read_sealed(folder: str, name: str) -> bytes | None:
 
 
 def write_sealed(folder: str, name: str, content: bytes) -> None:
-    """Writes an entry atomically, so that no other process reads half of it."""
+    """Write an entry atomically, so that no other process reads half of it."""
     path = os.path.join(folder, name)
     scratch = f"{path}.{os.urandom(6).hex()}.part"
     os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -48,15 +48,15 @@ class WrapperSettings:
         self.supports_random_seed: bool = values["takes seed"]
 
     def key(self, parts: list[str]) -> str:
-        """Returns the cache key for some strings. It also covers the toolchain and the entries' format."""
+        """Return the cache key for some strings. It also covers the toolchain and the entries' format."""
         return hashlib.sha256(os.fsencode("\0".join([_FORMAT, self.toolchain, *parts]))).hexdigest()[:40]
 
     def has_family(self, family: str) -> bool:
-        """Returns whether any readable scope of the cache has the folder of a family of entries."""
+        """Return whether any readable scope of the cache has the folder of a family of entries."""
         return any(os.path.isdir(os.path.join(folder, family)) for folder in self.readable_caches)
 
     def load(self, name: str) -> list[list[bytes]]:
-        """Returns the parts of an entry, from each scope of the cache that has it."""
+        """Return the parts of an entry, from each scope of the cache that has it."""
         entries = []
         for folder in self.readable_caches:
             content = read_sealed(folder, name)
@@ -65,17 +65,17 @@ class WrapperSettings:
         return entries
 
     def save(self, name: str, parts: list[bytes]) -> None:
-        """Stores an entry of several parts. Its first line gives their lengths."""
+        """Store an entry of several parts. Its first line gives their lengths."""
         lengths = b" ".join(b"%d" % len(part) for part in parts)
         write_sealed(self.writable_cache, name, zlib.compress(b"".join([lengths, b"\n", *parts]), 1))
 
     def add_to_journal(self, line: dict[str, object]) -> None:
-        """Appends a line of JSON to the journal, which gpuwheel reads after the build."""
+        """Append a line of JSON to the journal, which gpuwheel reads after the build."""
         with open(os.path.join(self.home, "journal"), "a", encoding="utf-8") as journal:
             journal.write(json.dumps(line) + "\n")
 
     def tell_user(self, kind: str, text: str) -> None:
-        """Leaves a message for gpuwheel to show, unless there is one of that kind already."""
+        """Leave a message for gpuwheel to show, unless there is one of that kind already."""
         file = os.path.join(self.home, "notices", f"{kind}.txt")
         if not os.path.exists(file):
             with open(f"{file}.{os.getpid()}", "w", encoding="utf-8") as stream:
@@ -84,7 +84,7 @@ class WrapperSettings:
 
 
 def compiler_environment() -> dict[str, str]:
-    """Returns the environment in which the real compiler runs."""
+    """Return the environment in which the real compiler runs."""
     return {**os.environ, INSIDE: "1"}
 
 
@@ -103,7 +103,7 @@ def digest_of(path: str) -> str:
 
 
 def _split(content: bytes) -> list[bytes]:
-    """Splits a stored entry into its parts, by the lengths on its first line."""
+    """Split a stored entry into its parts, by the lengths on its first line."""
     start = content.index(b"\n") + 1
     parts = []
     for length in map(int, content[:start].split()):

@@ -30,7 +30,7 @@ class Slots:
 
     @contextmanager
     def acquire(self, count: int = 1) -> Iterator[None]:
-        """Waits until `count` slots are free, and holds them for the duration of the block."""
+        """Wait until `count` slots are free, and hold them for the duration of the block."""
         with self._acquire_lock:
             held = self._wait_for(count)
         try:
@@ -39,7 +39,7 @@ class Slots:
             self._release(held)
 
     def _wait_for(self, count: int) -> list[int]:
-        """Polls until `count` slots can be locked at once, and returns their descriptors."""
+        """Poll until `count` slots can be locked at once, and return their descriptors."""
         if self._available is None:
             self._available = self._open_slots()
 
@@ -59,7 +59,7 @@ class Slots:
             time.sleep(_POLL_SECONDS)
 
     def _open_slots(self) -> list[int]:
-        """Opens the file of each slot, creating it if need be, and returns the descriptors."""
+        """Open the file of each slot, creating it if need be, and return the descriptors."""
         descriptors = []
         for number in range(self._settings.jobs):
             file = os.path.join(self._settings.slots, str(number))
@@ -67,7 +67,7 @@ class Slots:
         return descriptors
 
     def _lock_up_to(self, count: int) -> list[int]:
-        """Locks at most `count` free slots without waiting, and returns their descriptors."""
+        """Lock at most `count` free slots without waiting, and return their descriptors."""
         assert self._available is not None
         held: list[int] = []
         for slot in list(self._available):
@@ -77,14 +77,14 @@ class Slots:
         return held
 
     def _are_all_held_by_other_builds(self) -> bool:
-        """Returns whether other builds hold every slot, going by the names in the slots' files."""
+        """Return whether other builds hold every slot, going by the names in the slots' files."""
         assert self._available is not None
         if len(self._available) != self._settings.jobs:
             return False  # This process holds one itself.
         return self._build_name not in map(_read_from_start, self._available)
 
     def _release(self, held: list[int]) -> None:
-        """Unlocks slots, so that any process can take them."""
+        """Unlock slots, so that any process can take them."""
         assert self._available is not None
         for slot in held:
             _try_lock(slot, release=True)
@@ -102,7 +102,7 @@ def _read_from_start(slot: int) -> bytes:
 
 
 def _try_lock(slot: int, *, release: bool = False) -> bool:
-    """Locks a slot without waiting, or unlocks it with `release`. Returns False if another process holds it."""
+    """Lock a slot without waiting, or unlock it with `release`. Returns False if another process holds it."""
     if sys.platform == "win32":
         raise OSError("compilers are not wrapped on Windows")
     import fcntl

@@ -28,17 +28,17 @@ class StablePaths:
             self._names[os.path.join(folder, "")] = name
 
     def stable(self, text: str) -> str:
-        """Returns a text with the stable names in place of this machine's."""
+        """Return a text with the stable names in place of this machine's."""
         return re.sub("|".join(map(re.escape, self._names)), lambda match: self._names[match[0]], text)
 
     def local(self, text: str) -> str:
-        """Returns a text with this machine's names in place of the stable ones."""
+        """Return a text with this machine's names in place of the stable ones."""
         for folder, name in self._names.items():
             text = text.replace(name, folder)
         return text
 
     def compiler_flags(self) -> list[str]:
-        """Returns the flags with which gcc and clang write the stable names into what they compile."""
+        """Return the flags with which gcc and clang write the stable names into what they compile."""
         flags = []
         for folder, name in reversed(self._names.items()):  # The outermost comes first, since the last match wins.
             if _PLAIN_PATH.fullmatch(folder):
@@ -46,7 +46,7 @@ class StablePaths:
         return flags
 
     def rpath_padding(self, rpaths: set[str]) -> str:
-        """Returns an RPATH entry that makes the whole RPATH equally long on every machine, wherever its cache is.
+        """Return an RPATH entry that makes the whole RPATH equally long on every machine, wherever its cache is.
 
         The result is empty if no entry lies in the cache.
         """
@@ -62,7 +62,7 @@ class StablePaths:
         return RPATH_PADDING + "_" * sum(shortfalls)
 
     def in_line_markers(self, preprocessed: bytes) -> bytes:
-        """Returns a preprocessor's output with the stable names in its line markers, and nowhere else."""
+        """Return a preprocessor's output with the stable names in its line markers, and nowhere else."""
         for folder, name in self._names.items():
             marker = rb'(\n# \d+ ")' + re.escape(os.fsencode(folder))
             preprocessed = re.sub(marker, rb"\1" + name.encode(), b"\n" + preprocessed)[1:]

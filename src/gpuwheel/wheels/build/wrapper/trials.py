@@ -28,7 +28,7 @@ _ABOUT_THE_COMPILER = re.compile(r"CMakeCUDACompiler(Id|ABI)\.cu")
 
 
 def is_about_the_compiler(arguments: list[str]) -> bool:
-    """Returns whether a trial is one in which CMake identifies nvcc, and so needs no particular architecture."""
+    """Return whether a trial is one in which CMake identifies nvcc, and so needs no particular architecture."""
     return any(map(_ABOUT_THE_COMPILER.search, arguments))
 
 
@@ -45,7 +45,7 @@ class Trial:
         self._name = f"objects/trials/{settings.key(list(map(self._with_placeholders, parts)))}"
 
     def run(self) -> int:
-        """Replays the trial from the cache or runs it, and returns its status."""
+        """Replay the trial from the cache or run it, and return its status."""
         if self._replay():
             return 0
 
@@ -62,7 +62,7 @@ class Trial:
         return done.returncode
 
     def _replay(self) -> bool:
-        """Restores the files and output of an earlier run whose inputs are unchanged. Returns whether there was one."""
+        """Restore the files and output of an earlier run whose inputs are unchanged. Returns whether there was one."""
         for seconds, inputs, listing, *stored in self._settings.load(self._name):
             if not self._inputs.are_unchanged(inputs):
                 continue
@@ -80,7 +80,7 @@ class Trial:
         return False
 
     def _save(self, seen: Accesses, streams: list[bytes], seconds: float) -> None:
-        """Stores the files that the trial wrote and its output `streams`, with placeholders for the random names."""
+        """Store the files that the trial wrote and its output `streams`, with placeholders for the random names."""
         written = self._inputs.files_written(seen)
         modes = {self._with_placeholders(path): os.stat(path).st_mode & 0o777 for path in written}
         stored = []
@@ -95,20 +95,20 @@ class Trial:
         self._settings.add_to_journal({"outcome": "tried", "entries": [self._name], "saved": saved})
 
     def _with_placeholders(self, text: str) -> str:
-        """Returns a text with placeholders instead of the build system's random names for this trial."""
+        """Return a text with placeholders instead of the build system's random names for this trial."""
         for number, name in enumerate(self._random_names):
             text = text.replace(name, _placeholder(name, number))
         return text
 
     def _with_random_names(self, text: str) -> str:
-        """Returns a stored text with this trial's random names instead of the placeholders."""
+        """Return a stored text with this trial's random names instead of the placeholders."""
         for number, name in enumerate(self._random_names):
             text = text.replace(_placeholder(name, number), name)
         return text
 
 
 def _placeholder(name: str, number: int) -> str:
-    """Returns the placeholder for a random name. It has the same length, so that offsets in a binary stay right."""
+    """Return the placeholder for a random name. It has the same length, so that offsets in a binary stay right."""
     if name.startswith("cmTC"):
         return f"{name[:-5]}<{number:03}>"
     return f"<trial{number}>".ljust(len(name), "~")

@@ -27,13 +27,13 @@ class WholeCompiler:
         self._files: list[str] | None = None
 
     def run_as_given(self) -> int:
-        """Runs the build system's own command, and returns its status."""
+        """Run the build system's own command, and return its status."""
         words = [self._command.program, *self._command.original_arguments]
         with self._acquire_slots() as threads:
             return subprocess.call([*words, *threads], env=compiler_environment())
 
     def list_files(self) -> list[str]:
-        """Returns the files that the compiler would read, in every host and device pass."""
+        """Return the files that the compiler would read, in every host and device pass."""
         files = []
         for arguments in self._command.passes():
             words = [self._command.program, *arguments, "-M"]
@@ -45,7 +45,7 @@ class WholeCompiler:
         return self._files
 
     def compile(self) -> tuple[list[str], bytes]:
-        """Compiles the object file, and returns the files that were read and the warnings."""
+        """Compile the object file, and return the files that were read and the warnings."""
         if self._files is None and len(self._command.passes()) > 1:
             self.list_files()
 
@@ -65,7 +65,7 @@ class WholeCompiler:
         return self._files, done.stderr
 
     def _clean_file_list(self, files: list[str]) -> list[str]:
-        """Returns a dependency list without repeats, after checking that it names the sources.
+        """Return a dependency list without repeats, after checking that it names the sources.
 
         The compiler's own temporary headers are left out. They are gone by now, and were generated from the other
         files.
@@ -82,7 +82,7 @@ class WholeCompiler:
 
     @contextmanager
     def _acquire_slots(self) -> Iterator[list[str]]:
-        """Holds one slot for each of the command's threads, and yields nvcc's option for that many threads."""
+        """Hold one slot for each of the command's threads, and yield nvcc's option for that many threads."""
         count = self._thread_count()
         option = []
         if "threads" in self._command.values:
@@ -94,7 +94,7 @@ class WholeCompiler:
             self.work.add_stage(os.path.basename(self._command.program), "", time.monotonic() - started)
 
     def _thread_count(self) -> int:
-        """Returns how many threads the command gets: as many as it asks for, up to the number of jobs."""
+        """Return how many threads the command gets: as many as it asks for, up to the number of jobs."""
         requested = self._command.values.get("threads", "1")
         if not requested.isdigit():
             return 1

@@ -10,7 +10,7 @@ from gpuwheel.wheels.formats.model import Binary, MalformedError
 
 
 def kernels_of(contents: Contents, architecture: str, cuda: str = "") -> frozenset[str]:
-    """Returns the mangled names of the wheel's own kernels, in the code that a GPU such as `sm_90` would load.
+    """Return the mangled names of the wheel's own kernels, in the code that a GPU such as `sm_90` would load.
 
     If the wheel has no code for that GPU, return all of them. `cuda` is the version of the test's CUDA runtime, which
     chooses between the builds of a wheel that has one for each major version. Only NVIDIA's device code is read.
@@ -39,7 +39,7 @@ def kernels_of(contents: Contents, architecture: str, cuda: str = "") -> frozens
 
 
 def _holds_own_kernels(binary: Binary) -> bool:
-    """Says whether a binary has NVIDIA kernels of the wheel's own that a test could launch.
+    """Say whether a binary has NVIDIA kernels of the wheel's own that a test could launch.
 
     NVIDIA's bundled libraries do not count, nor do files that only a linker can use, nor a compiler's PTX in strings.
     """
@@ -48,7 +48,7 @@ def _holds_own_kernels(binary: Binary) -> bool:
 
 
 def _built_for(binaries: Sequence[Binary], major: int) -> list[Binary]:
-    """Returns the binaries without those for other major versions of CUDA, if there is a library for this one."""
+    """Return the binaries without those for other major versions of CUDA, if there is a library for this one."""
     if not any(major in binary.cuda_majors and not binary.is_loose for binary in binaries):
         return list(binaries)
 

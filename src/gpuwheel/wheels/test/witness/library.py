@@ -16,7 +16,7 @@ def prebuilt_library(machine: str) -> Path:
 
 
 def source_digest() -> str:
-    """Returns the digest of the sources, which each prebuilt library holds as text."""
+    """Return the digest of the sources, which each prebuilt library holds as text."""
     digest = hashlib.sha256()
     for source in sorted(NATIVE.glob("*.[ch]")):
         # Reading as text gives the same digest in a checkout with Windows line endings.

@@ -35,7 +35,7 @@ class ObservedLaunches:
 
 
 def why_unavailable(vendor: str) -> str:
-    """Returns why launches on a vendor's GPUs cannot be observed on this machine, or an empty string if they can."""
+    """Return why launches on a vendor's GPUs cannot be observed on this machine, or an empty string if they can."""
     if vendor != "nvidia":
         return "kernel launches can be observed only on NVIDIA GPUs"
     if platform.system() != "Linux" or platform.machine() not in MACHINES or platform.libc_ver()[0] != "glibc":
@@ -56,7 +56,7 @@ class Witness:
         self._record = self._folder / "record"
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        """Returns a test's variables, changed so that its processes load the witness, which then calls the driver.
+        """Return a test's variables, changed so that its processes load the witness, which then calls the driver.
 
         The first call also puts the library and a link to the real driver into the folder.
         """
@@ -84,7 +84,7 @@ class Witness:
         return observing
 
     def observed(self) -> ObservedLaunches:
-        """Returns what was launched, once the command has ended."""
+        """Return what was launched, once the command has ended."""
         try:
             text = self._record.read_text(encoding="utf-8", errors="replace")
         except OSError as error:
@@ -99,13 +99,13 @@ class Witness:
         return ObservedLaunches(frozenset(launched), "; ".join(sorted(problems)))
 
     def _give_up(self, env: Mapping[str, str], problem: str) -> dict[str, str]:
-        """Records why nothing can be observed, and returns the variables unchanged so that the test still runs."""
+        """Record why nothing can be observed, and return the variables unchanged so that the test still runs."""
         self._record.write_text(f"{_PROBLEM_MARK}{problem}\n", encoding="utf-8")
         return dict(env)
 
 
 def _find_driver(env: Mapping[str, str]) -> Path | None:
-    """Returns the driver's library that a process with these variables would load."""
+    """Return the driver's library that a process with these variables would load."""
     try:
         return Path(process.capture([sys.executable, "-I", "-S", "-c", _FIND_DRIVER], env=env))
     except process.CommandError:
