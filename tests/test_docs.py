@@ -43,7 +43,8 @@ def faults_by_schema(text):
 
 def test_the_generated_pages_are_current():
     done = subprocess.run([sys.executable, REPOSITORY / "scripts/reference.py", "--check"], capture_output=True)
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.stderr == b""
+    assert done.returncode == 0
 
 
 @pytest.mark.parametrize("file", sorted(REPOSITORY.glob("examples/*/*.toml")), ids=lambda file: file.parent.name)

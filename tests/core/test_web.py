@@ -119,7 +119,7 @@ class TestCredentials:
     def test_they_follow_a_redirect_on_the_same_server(self, headers, sent):
         script = Script(redirect("/moved"), FINE)
         with answering(script) as url:
-            web.fetch(url, headers, may_leave=False)
+            web.fetch(url, headers, follows_to_other_servers=False)
         assert script.credentials == [sent, sent]
 
     def test_they_do_not_follow_a_redirect_to_another_server(self, headers, sent):
@@ -139,7 +139,7 @@ def test_a_request_that_may_not_leave_its_server_names_the_target():
         answering(Script(redirect(f"{elsewhere}/file?signature=secret"))) as url,
         pytest.raises(web.WebError) as caught,
     ):
-        web.fetch(url, {}, may_leave=False)
+        web.fetch(url, {}, follows_to_other_servers=False)
     assert caught.value.message == f"redirects to {elsewhere}/file"
     assert second.paths == []
 

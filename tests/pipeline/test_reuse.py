@@ -7,11 +7,11 @@ import uuid
 import pytest
 
 from gpuwheel.pipeline.change import Change
-from gpuwheel.pipeline.earlier_results import hand_on, may_reuse_results
+from gpuwheel.pipeline.earlier_results import may_reuse_results, save_receipts_for_next_run
 from gpuwheel.wheels.config.load import load_config
 from gpuwheel.wheels.plan.planner import make_plan
 from gpuwheel.wheels.products import find_files
-from gpuwheel.wheels.receipts.evidence import weigh
+from gpuwheel.wheels.receipts.evidence import gather_evidence
 from support.cli import REPOSITORY, git, gpuwheel, write_files
 from support.nvml import machine_with
 from support.projects import TABLE, make_project
@@ -49,7 +49,7 @@ class Tester:
         arguments += ["--offline", "--find-links", self.folder / "links"]
         machine = machine_with(self.folder, model, 90, driver)
         result = gpuwheel(*arguments, cwd=self.project, expect=expect, **machine, **env)
-        hand_on(self.project / "wheelhouse", self.folder / "earlier")
+        save_receipts_for_next_run(self.project / "wheelhouse", self.folder / "earlier")
         return result.json["tests"][-1]
 
 
@@ -67,7 +67,7 @@ def test_a_row_with_the_same_inputs_says_whose_result_it_shows_and_proves_no_rel
     assert tester.test(GITHUB_RUN_ID=43)["reused_from"]["run"] == "41"
 
     plan, folder = make_plan(load_config(tester.project)), tester.project / "wheelhouse"
-    evidence = weigh(plan, find_files(plan.wheels, folder.glob("*.whl")), [], folder, None)
+    evidence = gather_evidence(plan, find_files(plan.wheels, folder.glob("*.whl")), [], folder, None)
     assert f"{again['id']} (its result was taken from an earlier run)" in evidence.missing
 
     write_files(tester.project, {"tests/check.py": "import demo  # Edited"})

@@ -10,7 +10,7 @@ import pytest
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.platforms import PLATFORMS, this_platform
 from gpuwheel.gpus.catalogue import catalogue
-from gpuwheel.gpus.detect import detect_hardware, only_these
+from gpuwheel.gpus.detect import detect_hardware, gpu_visibility_variables
 from gpuwheel.gpus.models import find_gpu
 from gpuwheel.toolkits import layout, toolchain
 from gpuwheel.toolkits.recipes import toolchain_recipe
@@ -177,7 +177,7 @@ def test_a_new_vendors_gpus_are_known_by_name(acme_gpus):
 def test_a_new_vendors_gpus_are_found_and_selected(acme_gpus, tmp_path):
     device = {"class/drm/renderD128/device/vendor": "0xac3e", "class/drm/renderD128/device/device": "0x0201"}
     found = [each for each in detect_hardware(write_files(tmp_path, device)).devices if each.architecture == "acme2"]
-    assert only_these(found)["ACME_DEVICES"] == "0"
+    assert gpu_visibility_variables(found)["ACME_DEVICES"] == "0"
 
 
 @pytest.mark.parametrize(("flags", "has_ocloc"), [("-fsycl-targets=spir64_gen,spir64", True), ("-fsycl", False)])

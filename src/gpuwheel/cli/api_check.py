@@ -25,7 +25,7 @@ def api_check(
     """Find what WHEELS break for the users of an earlier version, in Python, C and Cython."""
     from gpuwheel.wheels.api_check.run import ApiCheckOptions, check_api
     from gpuwheel.wheels.config.load import load_config_if_any
-    from gpuwheel.wheels.views.api_check import show_report, tell_ci
+    from gpuwheel.wheels.views.api_check import report_to_ci, show_report
 
     config = load_config_if_any(Path(), context.config_file)
     with context.reporting():
@@ -34,5 +34,5 @@ def api_check(
         print_json(report.to_json())
     else:
         show_report(report, everything=context.verbose)
-    tell_ci(report)
+    report_to_ci(report)
     return report.exit_code

@@ -97,7 +97,7 @@ def audit(
 def _render(report: "AuditReport", *, as_json: bool, as_markdown: bool) -> None:
     """Print a report in the chosen form, and pass its findings on to the CI system."""
     from gpuwheel.wheels.views.audit import show_audit
-    from gpuwheel.wheels.views.audit_markdown import audit_markdown, tell_ci
+    from gpuwheel.wheels.views.audit_markdown import audit_markdown, report_to_ci
 
     if as_json:
         print_json(report.to_json())
@@ -105,4 +105,4 @@ def _render(report: "AuditReport", *, as_json: bool, as_markdown: bool) -> None:
         click.echo(audit_markdown(report), nl=False)
     else:
         show_audit(report)
-    tell_ci(report)
+    report_to_ci(report)

@@ -93,7 +93,7 @@ def build(
     # With --load-only, a library that needs a GPU in order to load is left for the tests, and does not fail --strict.
     if load_only and all(cell.status != "not-run" for cell in outcome.cells):
         strict = False
-    return finish(context, outcome, strict=strict)
+    return report_outcome(context, outcome, strict=strict)
 
 
 @click.command()
@@ -190,7 +190,7 @@ def test(
     for result in outcome.tests:
         if junit and result.cases:
             write_report(junit / f"{result.id}.xml", result.id, result.cases)
-    return finish(context, outcome, strict=strict)
+    return report_outcome(context, outcome, strict=strict)
 
 
 def _start_of_job() -> float:
@@ -201,7 +201,7 @@ def _start_of_job() -> float:
     return time.time()
 
 
-def finish(context: Context, outcome: "Outcome", *, strict: bool) -> int:
+def report_outcome(context: Context, outcome: "Outcome", *, strict: bool) -> int:
     """Print the outcome of builds or tests, prune the cache, and return the exit status."""
     from gpuwheel.wheels.disk import tidy
     from gpuwheel.wheels.views.outcome import show_outcome

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gpuwheel.cli.build import finish
+from gpuwheel.cli.build import report_outcome
 from gpuwheel.cli.context import Context, from_option, json_option, print_json, strict_option, verbose_option
 
 if TYPE_CHECKING:
@@ -24,12 +24,12 @@ def generate(context: Context, check: bool, stdout: bool) -> int:
     """Write the GitHub Actions workflow that the table stands for."""
     from gpuwheel.core.terminal import show
     from gpuwheel.pipeline import installing, workflow
-    from gpuwheel.pipeline.views import show_idle_runners, show_what_github_lacks
+    from gpuwheel.pipeline.views import show_unmatched_runners, show_what_github_lacks
 
     plan = context.plan()
     generated = workflow.generate(plan)
     installing.check_source_is_there(plan.config, generated.root)
-    show_idle_runners(plan)
+    show_unmatched_runners(plan)
     show_what_github_lacks(plan)
 
     changes_nothing = check or stdout
@@ -87,7 +87,7 @@ def check(context: Context, name: str, folder: Path, strict: bool) -> int:
     plan = context.plan()
     with context.reporting():
         outcome = run_check(plan, find_check(plan, name), list(folder.glob("*.whl")))
-    return finish(context, outcome, strict=strict)
+    return report_outcome(context, outcome, strict=strict)
 
 
 @click.group()
@@ -143,12 +143,12 @@ _folder = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 def sift(context: Context, folder: Path, earlier: Path, receipts: Path) -> None:
     """Work out which GPU tests have to run, since no earlier result holds for them."""
     from gpuwheel.pipeline.earlier_results import without_proven_rows
-    from gpuwheel.pipeline.views import show_sifted
+    from gpuwheel.pipeline.views import show_reused_results
 
     _, _, planned = _plan_for_event(context)
     with context.reporting():
         entries, results = without_proven_rows(planned, folder, earlier, receipts)
-    show_sifted(entries, results)
+    show_reused_results(entries, results)
 
 
 @ci.command("trim-cache")
@@ -187,9 +187,9 @@ def take_receipts(folder: Path) -> None:
 def judge(context: Context, folder: Path | None, earlier: Path | None) -> int:
     """Fail on any failure, cancellation or skip that was not planned, and on any missing receipt."""
     from gpuwheel.pipeline import gate
-    from gpuwheel.pipeline.earlier_results import hand_on, may_reuse_results
+    from gpuwheel.pipeline.earlier_results import may_reuse_results, save_receipts_for_next_run
     from gpuwheel.pipeline.promise import promise_of
-    from gpuwheel.pipeline.views import show_verdict, tell_ci_of_promise
+    from gpuwheel.pipeline.views import report_promise_to_ci, show_verdict
     from gpuwheel.wheels.config.load import load_config_if_any
 
     planned = None
@@ -198,9 +198,9 @@ def judge(context: Context, folder: Path | None, earlier: Path | None) -> int:
         plan, change, planned = _plan_for_event(context)
         takes_reused = may_reuse_results(plan.config, change)
     if folder and earlier:
-        hand_on(folder, earlier)
+        save_receipts_for_next_run(folder, earlier)
     verdict = gate.judge(os.environ, planned, folder, takes_reused=takes_reused)
     if planned and folder:
-        tell_ci_of_promise(promise_of(plan, change, planned, verdict, folder, os.environ))
+        report_promise_to_ci(promise_of(plan, change, planned, verdict, folder, os.environ))
     show_verdict(verdict)
     return 1 if verdict.conclusion == "failure" else 0

@@ -43,9 +43,9 @@ def init(context: Context, cuda: Words, gpu: Words, python: Words, torch: Words,
 @click.pass_obj
 def plan(context: Context, only: tuple[str, ...]) -> None:
     """Show the cells, the architectures chosen, and why."""
-    from gpuwheel.pipeline.views import show_idle_runners
+    from gpuwheel.pipeline.views import show_unmatched_runners
     from gpuwheel.wheels.plan.checks import plan_checks
-    from gpuwheel.wheels.views.plan import plan_json, show_idle_globs, show_plan
+    from gpuwheel.wheels.views.plan import plan_json, show_plan, show_unmatched_overrides
 
     whole = context.plan()
     plan_checks(whole)
@@ -54,8 +54,8 @@ def plan(context: Context, only: tuple[str, ...]) -> None:
         print_json(plan_json(chosen))
     else:
         show_plan(chosen)
-    show_idle_globs(whole)
-    show_idle_runners(whole)
+    show_unmatched_overrides(whole)
+    show_unmatched_runners(whole)
 
 
 @click.command()

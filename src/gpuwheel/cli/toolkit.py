@@ -74,7 +74,7 @@ def engine(context: Context, arguments: tuple[str, ...]) -> int:
 
     with context.reporting():
         found = obtain_engine()
-    return process.hand_over([found.program, *arguments], env=found.env)
+    return process.run_on_terminal([found.program, *arguments], env=found.env)
 
 
 @click.command()

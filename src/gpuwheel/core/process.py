@@ -184,7 +184,7 @@ def start_detached(
     return child
 
 
-def hand_over(command: Command, *, env: Mapping[str, str]) -> int:
+def run_on_terminal(command: Command, *, env: Mapping[str, str]) -> int:
     """Run a program on this process's own terminal, and return its status as a shell would."""
     debug.show_command(command, None)
     with _naming_missing_program(command):
@@ -316,7 +316,7 @@ class InteractiveProcess:
 
 
 @contextmanager
-def conversation(command: Command, *, env: Mapping[str, str]) -> Iterator[InteractiveProcess]:
+def start_interactive(command: Command, *, env: Mapping[str, str]) -> Iterator[InteractiveProcess]:
     """Start a program, such as a shell, that reads commands from us and ends when its input is closed."""
     with (
         suppress(BrokenPipeError),

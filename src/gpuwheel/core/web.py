@@ -42,7 +42,7 @@ class WebError(GpuwheelError):
         self.retry_after = retry_after
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether the same request may succeed if it is tried again soon."""
         if self.retry_after is not None:  # GitHub's rate limit may come as a 403.
             return self.retry_after <= _LONGEST_WAIT
@@ -62,12 +62,12 @@ def opened(
     *,
     method: str = "GET",
     body: bytes | IO[bytes] | None = None,
-    may_leave: bool = True,
+    follows_to_other_servers: bool = True,
 ) -> Iterator["Response"]:
     """Make one request, and yield the response if it is a success. Its body has not been read yet.
 
     Without an `Authorization` header, credentials come from the URL or the netrc file. Only GET and HEAD follow
-    redirects, and only with `may_leave` to another server. Any other redirect is an error with its status.
+    redirects. A redirect that is not followed is an error with its status.
     """
     from requests.exceptions import InvalidSchema, MissingSchema, TooManyRedirects
     from urllib3.exceptions import HTTPError
@@ -76,7 +76,9 @@ def opened(
 
     try:
         with (
-            CredentialSafeSession(has_credentials="Authorization" in headers, may_leave=may_leave) as session,
+            CredentialSafeSession(
+                has_credentials="Authorization" in headers, follows_to_other_servers=follows_to_other_servers
+            ) as session,
             session.request(method, url, headers=dict(headers), data=body, stream=True, timeout=_TIMEOUT) as response,
         ):
             if response.status_code >= 300:
@@ -98,7 +100,7 @@ def retrying(attempt: Callable[[], T]) -> T:
     import tenacity
 
     retry = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(lambda error: isinstance(error, WebError) and error.may_pass),
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, WebError) and error.is_transient),
         stop=tenacity.stop_after_attempt(len(_PAUSES) + 1),
         wait=_pause_after,
         reraise=True,
@@ -106,11 +108,11 @@ def retrying(attempt: Callable[[], T]) -> T:
     return retry(attempt)
 
 
-def fetch(url: str, headers: Mapping[str, str], *, may_leave: bool = True) -> tuple[bytes, "Response"]:
+def fetch(url: str, headers: Mapping[str, str], *, follows_to_other_servers: bool = True) -> tuple[bytes, "Response"]:
     """GET a small document, with retries."""
 
     def attempt() -> tuple[bytes, "Response"]:
-        with opened(url, headers, may_leave=may_leave) as response:
+        with opened(url, headers, follows_to_other_servers=follows_to_other_servers) as response:
             return response.content, response
 
     return retrying(attempt)

@@ -13,9 +13,9 @@ from gpuwheel import __version__
 class CredentialSafeSession(requests.Session):
     """A session for one request and its redirects. Credentials go only to the server that was asked first."""
 
-    def __init__(self, *, has_credentials: bool, may_leave: bool) -> None:
+    def __init__(self, *, has_credentials: bool, follows_to_other_servers: bool) -> None:
         super().__init__()
-        self._may_leave = may_leave
+        self._may_leave = follows_to_other_servers
         self.mount("https://", _SystemCertificates())
         self.headers["User-Agent"] = f"gpuwheel/{__version__}"
         # Hashes and sizes are those of the file, and not of a compressed form of it.

@@ -57,7 +57,7 @@ def detect_hardware(sysfs: Path = Path("/sys")) -> Hardware:
     return Hardware(tuple(devices), nvidia.driver_version, nvidia.absence)
 
 
-def only_these(devices: Sequence[Device]) -> dict[str, str]:
+def gpu_visibility_variables(devices: Sequence[Device]) -> dict[str, str]:
     """Return the environment variables under which a process sees these GPUs and no others."""
     env = {}
     for vendor, entry in catalogue().vendors.items():

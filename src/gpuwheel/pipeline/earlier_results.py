@@ -30,7 +30,7 @@ def may_reuse_results(config: Config, change: Change) -> bool:
     return not is_releasable
 
 
-def hand_on(this_run: Path, earlier: Path) -> None:
+def save_receipts_for_next_run(this_run: Path, earlier: Path) -> None:
     """Update the folder of earlier receipts with this run's, for the next run.
 
     Each row of the test matrix keeps only its last result, so that a failure displaces a pass.

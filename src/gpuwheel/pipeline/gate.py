@@ -15,7 +15,7 @@ from gpuwheel.core.wording import some_of
 from gpuwheel.pipeline.jobs import SIFTING_JOB, PlannedJobs
 from gpuwheel.pipeline.own_jobs import gated_own_jobs
 from gpuwheel.wheels.products import find_files
-from gpuwheel.wheels.receipts.evidence import weigh
+from gpuwheel.wheels.receipts.evidence import gather_evidence
 
 Conclusion = Literal["success", "failure", "partial", "skipped"]
 _UNPROVEN_PROMOTION = "the promoted run's receipts do not prove the plan"
@@ -201,7 +201,9 @@ def _find_unproven(planned: PlannedJobs, folder: Path, takes_reused: bool) -> li
     if len(sdists) < planned.sdists:
         unproven.append("an sdist is missing")
 
-    evidence = weigh(plan, wheels, sdists, folder, commit_of(plan.config.project, "HEAD"), takes_reused=takes_reused)
+    evidence = gather_evidence(
+        plan, wheels, sdists, folder, commit_of(plan.config.project, "HEAD"), takes_reused=takes_reused
+    )
     for refusal in evidence.refusals:
         unproven.append(f"{refusal.where} {refusal.message}")
     for missing in evidence.missing:

@@ -19,7 +19,7 @@ from gpuwheel.wheels.publish.index import Index
 from gpuwheel.wheels.publish.ref import find_ref, refuse_pull_requests
 from gpuwheel.wheels.publish.selection import for_packages, in_tier
 from gpuwheel.wheels.publish.versions import check_versions
-from gpuwheel.wheels.receipts.evidence import Evidence, weigh
+from gpuwheel.wheels.receipts.evidence import Evidence, gather_evidence
 
 _MOST_PROBLEMS = 3
 _STILL_TO_CHECK = "`gpuwheel publish` still checks the tag and the destinations."
@@ -72,7 +72,7 @@ class _ReleaseCheck:
         plan = self._plan_to_prove()
         wheels = find_files(plan.wheels, self._folder.glob("*.whl"))
         sdists = sorted(self._folder.glob("*.tar.gz"))
-        evidence = weigh(plan, wheels, sdists, self._folder, self._ref.commit)
+        evidence = gather_evidence(plan, wheels, sdists, self._folder, self._ref.commit)
         unbuilt = [cell.id for cell in plan.wheels if cell.id not in wheels]
         obstacles = _obstacles_in(evidence, unbuilt)
         only_receipts_are_missing = bool(evidence.missing) and len(obstacles) == 1

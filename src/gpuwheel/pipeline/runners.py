@@ -129,7 +129,7 @@ class Runners:
         return None
 
 
-def idle_globs(plan: Plan) -> list[str]:
+def unmatched_globs(plan: Plan) -> list[str]:
     """Return the globs among the keys of `runners` that select nothing."""
     ids = ["audit", "sdist", "api"]
     ids += [cell.id for cell in plan.builds]

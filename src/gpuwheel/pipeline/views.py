@@ -16,7 +16,7 @@ from gpuwheel.pipeline.gate import GateVerdict
 from gpuwheel.pipeline.installing import PYTHON
 from gpuwheel.pipeline.jobs import PlannedJobs, gpu_tests
 from gpuwheel.pipeline.matrices import MatrixEntry, matrix_text
-from gpuwheel.pipeline.runners import Runners, idle_globs
+from gpuwheel.pipeline.runners import Runners, unmatched_globs
 from gpuwheel.pipeline.steps import FOR_GPU_TESTS
 from gpuwheel.pipeline.triggers import RECEIPTS_INPUT, RUN_INPUT
 from gpuwheel.wheels.plan.cells import Plan
@@ -30,7 +30,7 @@ from gpuwheel.wheels.views.test_results import tell_ci_of_tests
 def show_jobs(plan: Plan, jobs: PlannedJobs, runs: dict[str, str]) -> None:
     """Show the planned jobs, and set them as outputs. `runs` are the further outputs that name earlier runs."""
     set_outputs(jobs.outputs() | runs)
-    show_idle_runners(plan)
+    show_unmatched_runners(plan)
 
     rows = []
     counts = []
@@ -66,13 +66,13 @@ def _plan_remarks(plan: Plan, jobs: PlannedJobs, runs: dict[str, str]) -> list[s
     return remarks
 
 
-def show_idle_runners(plan: Plan) -> None:
+def show_unmatched_runners(plan: Plan) -> None:
     """Warn of each glob in `runners` that selects no cell."""
-    for glob in idle_globs(plan):
+    for glob in unmatched_globs(plan):
         show(status("warning"), f": the runners for {glob} select no cell; `gpuwheel plan` shows the ids", stderr=True)
 
 
-def show_sifted(entries: Sequence[MatrixEntry], reused: Sequence[TestResult]) -> None:
+def show_reused_results(entries: Sequence[MatrixEntry], reused: Sequence[TestResult]) -> None:
     """Show which GPU tests have valid earlier results, and set the matrix of the others as an output."""
     set_outputs({"gpu-tests": matrix_text(entries)})
     show_table(["", ""], ([result.id, result.reason] for result in reused))
@@ -80,7 +80,7 @@ def show_sifted(entries: Sequence[MatrixEntry], reused: Sequence[TestResult]) ->
     tell_ci_of_tests(reused)
 
 
-def tell_ci_of_promise(promise: Promise) -> None:
+def report_promise_to_ci(promise: Promise) -> None:
     """Hand the promise to gpuwheel's own engine, which shows it itself. Elsewhere, put it into the job's summary."""
     if in_own_engine():
         leave_report({"promise": msgspec.to_builtins(promise)})

@@ -25,5 +25,5 @@ def execute(recipe: Recipe, command: Sequence[str]) -> int:
     """Run a command with a recipe's environment activated, and return its exit status. Install it first if need be."""
     prefix = obtain(recipe).prefix
     if recipe.kind == "python":
-        return process.hand_over(command, env=process.prepend_path(os.environ, prefix / "bin"))
-    return process.hand_over(command, env=toolchain.runtime_environment(recipe, prefix, os.environ))
+        return process.run_on_terminal(command, env=process.prepend_path(os.environ, prefix / "bin"))
+    return process.run_on_terminal(command, env=toolchain.runtime_environment(recipe, prefix, os.environ))

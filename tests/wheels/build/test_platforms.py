@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuwheel.core.platforms import this_platform
-from gpuwheel.gpus.detect import detect_hardware, only_these
+from gpuwheel.gpus.detect import detect_hardware, gpu_visibility_variables
 from gpuwheel.toolkits.recipes import tool_recipe
 from gpuwheel.toolkits.store import obtain
 from gpuwheel.wheels.build.bundling import Bundler
@@ -63,7 +63,7 @@ def test_amd_and_intel_gpus_are_found_in_sysfs(tmp_path, monkeypatch):
         ("gfx942", "2"),
         ("intel-20.1", "0"),
     ]
-    assert only_these(devices[1:2])["ROCR_VISIBLE_DEVICES"] == "2"
+    assert gpu_visibility_variables(devices[1:2])["ROCR_VISIBLE_DEVICES"] == "2"
 
 
 def test_torch_is_an_axis_that_is_matched_with_its_toolkit(tmp_path):

@@ -187,3 +187,15 @@ def test_a_later_override_for_a_test_wins_over_one_for_its_wheel(plan):
     overrides = '{ select = "wheel-*", test.command = "all" }, { select = "test-*-h100", test.command = "hopper" }'
     planned = plan(f'cuda = ["13.0"]\ngpus = ["h100"]\noverrides = [{overrides}]')
     assert [test.settings.command for test in planned.tests] == ["all", "hopper"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ("", "No test.command is set"),
+        ("test = { command = 'pytest', needs-gpu = true }\ntest-matrix.gpu = []", "the test matrix has no row"),
+    ],
+)
+def test_a_plan_without_tests_says_why(tmp_path, keys, reason):
+    write_files(tmp_path, {"pyproject.toml": f"[tool.gpuwheel]\ncuda = '13.0'\ngpus = 'h100'\n{keys}"})
+    assert reason in gpuwheel("plan", cwd=tmp_path).out

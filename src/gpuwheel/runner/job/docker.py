@@ -98,7 +98,7 @@ def _engine_service(engine: Engine, service: str, label: str, log: Path) -> Iter
         label=shlex.quote(label),
         no_wait="--time=0" if engine.is_podman else "",
     )
-    with process.conversation(["/bin/sh", "-c", script], env=engine.env) as service_shell:
+    with process.start_interactive(["/bin/sh", "-c", script], env=engine.env) as service_shell:
         try:
             yield
         finally:

@@ -14,7 +14,7 @@ from gpuwheel.core import process
 from gpuwheel.core.ci_event import LIKE_GITHUB
 from gpuwheel.core.errors import GpuwheelError
 from gpuwheel.core.files import remove_tree
-from gpuwheel.gpus.detect import Device, driver_search_path, only_these
+from gpuwheel.gpus.detect import Device, driver_search_path, gpu_visibility_variables
 from gpuwheel.runner.context import Cancellation, JobContext, JobSpec, RunContext
 from gpuwheel.runner.events import JobOutput, StepStarted
 from gpuwheel.runner.job import reports
@@ -179,7 +179,7 @@ def _base_environment(job: JobContext, scope: dict[str, Any], devices: Sequence[
     for key, value in scope["runner"].items():
         env[f"RUNNER_{key.upper()}"] = value
     env |= {"CI": "true", "GITHUB_ACTIONS": "true", "HOME": str(job.folder.home)}
-    env |= only_these(devices)
+    env |= gpu_visibility_variables(devices)
 
     env[reports.VARIABLE] = reports.folder_of(job)
     env["GPUWHEEL_ALLOW_PUBLISH"] = "true" if job.run.request.allow_publish else ""

@@ -116,7 +116,7 @@ def open_shell(launch: Launch, log: JobLog) -> Iterator[JobShell]:
     _keep_freed_memory()
     name = os.urandom(8).hex()
     try:
-        with process.conversation(launch.command, env=launch.env) as shell:
+        with process.start_interactive(launch.command, env=launch.env) as shell:
             yield JobShell(shell, log, name)
     finally:
         if launch.clean_up:

@@ -73,7 +73,7 @@ class Strategy(Struct, frozen=True, kw_only=True):
         )
 
 
-class Container(Struct, frozen=True, kw_only=True):
+class JobContainer(Struct, frozen=True, kw_only=True):
     """A job's `container`."""
 
     image: Text
@@ -128,7 +128,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
     runs_on: list[Text] | Template
     """The runner's labels. A runner group counts as a label."""
-    container: Container | Template | None
+    container: JobContainer | Template | None
     env: TextMapping
     run_defaults: TextMapping
     """The job's `defaults.run`."""
@@ -311,7 +311,7 @@ def _parse_job(job: PlacedMapping) -> Job:
         strategy = Strategy.from_mapping(strategy)
     container = job.get("container")
     if isinstance(container, str | dict):
-        container = Container.from_value(container)
+        container = JobContainer.from_value(container)
     runs_on = job.get("runs-on")
     if not isinstance(runs_on, Template):
         runs_on = runner_labels(runs_on)

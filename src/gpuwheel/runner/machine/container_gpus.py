@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuwheel.gpus.detect import Device, only_these
+from gpuwheel.gpus.detect import Device, gpu_visibility_variables
 from gpuwheel.runner.machine.isolation import device_nodes
 
 _DRIVER_LIBRARIES = ("libcuda.so*", "libcudadebugger.so*", "libnvidia-*.so*", "libnvcuvid.so*", "libnvoptix.so*")
@@ -23,7 +23,7 @@ def gpu_options(devices: Sequence[Device]) -> list[str]:
     for node in device_nodes(devices):
         if node.is_char_device() or any(node.iterdir()):
             options.append(f"--device={node}")
-    options += [f"--env={name}={value}" for name, value in only_these(devices).items()]
+    options += [f"--env={name}={value}" for name, value in gpu_visibility_variables(devices).items()]
     if any(device.vendor == "nvidia" for device in devices):
         # Where the toolkit is the engine's default runtime, this keeps it from mounting the driver a second time.
         options.append("--env=NVIDIA_VISIBLE_DEVICES=void")

@@ -14,8 +14,8 @@ from gpuwheel.runner.language.inputs import resolve_inputs
 from gpuwheel.runner.language.matrix import Combination, expand_matrix
 from gpuwheel.runner.language.model import (
     SAME_REPOSITORY,
-    Container,
     Job,
+    JobContainer,
     Strategy,
     Workflow,
     as_list,
@@ -179,12 +179,12 @@ def _strategy_of(node: JobNode, scope: dict[str, Any]) -> Strategy:
     return Strategy.from_mapping(rendered)
 
 
-def _render_container(container: Container | Template | None, scope: dict[str, Any]) -> ContainerSpec | None:
+def _render_container(container: JobContainer | Template | None, scope: dict[str, Any]) -> ContainerSpec | None:
     """Render a job's `container`, except for its variables. An empty image means no container."""
     if container is None:
         return None
     if isinstance(container, Template):
-        container = Container.from_value(render(container, scope))
+        container = JobContainer.from_value(render(container, scope))
 
     image = render(container.image, scope)
     options = render(container.options, scope)

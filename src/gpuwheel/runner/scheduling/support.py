@@ -10,8 +10,8 @@ from gpuwheel.runner.language.inputs import check_input_names, convert_input
 from gpuwheel.runner.language.model import (
     SAME_REPOSITORY,
     Action,
-    Container,
     Job,
+    JobContainer,
     Step,
     Workflow,
     load_action,
@@ -44,7 +44,7 @@ def find_notices(workflow: Workflow, root: Path, sources: RunSources, depth: int
             )
         if job.has_environment:
             yield f"{job_id} has an environment, whose approvals, secrets and variables do not exist here."
-        if isinstance(job.container, Container) and job.container.credentials is not None:
+        if isinstance(job.container, JobContainer) and job.container.credentials is not None:
             yield f"{job_id} has container credentials, which are not used; log in to the registry yourself."
 
 

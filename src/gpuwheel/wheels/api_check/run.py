@@ -14,7 +14,7 @@ from gpuwheel.wheels.api_check.building import BaselineBuildSettings, build_whee
 from gpuwheel.wheels.api_check.compare import compare
 from gpuwheel.wheels.api_check.history import DEFAULT_TAG, Commit, NoBaseline, find_commit
 from gpuwheel.wheels.api_check.report import ApiBreak, ApiReport
-from gpuwheel.wheels.api_check.wheels import Wheel, one_of_each
+from gpuwheel.wheels.api_check.wheels import Wheel, one_wheel_per_project
 from gpuwheel.wheels.config.api import ApiSettings
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.tags import tag_form
@@ -166,7 +166,7 @@ def _baseline_wheels(options: ApiCheckOptions, source: Source, new: Wheels, scra
                 remedy=f"Give wheels for {this_platform()}, or a wheel with --against.",
             )
     files = wheels_of_commit(options.project, source, options.config, _build_settings_like(new, options.config))
-    return source.title, one_of_each(map(Wheel.open, files))
+    return source.title, one_wheel_per_project(map(Wheel.open, files))
 
 
 def _pair_wheels(
@@ -195,11 +195,11 @@ def _given_wheels(options: ApiCheckOptions) -> Wheels:
     if options.config:
         names = [package.name for package in options.config.packages]
     if options.wheels or not wheels or not names or None in names:
-        return one_of_each(wheels)
+        return one_wheel_per_project(wheels)
 
     projects = {project_of(name) for name in names if name}
     if own := [wheel for wheel in wheels if wheel.project in projects]:
-        return one_of_each(own)
+        return one_wheel_per_project(own)
     raise InputError(
         f"holds no wheel of {', '.join(sorted(projects))}",
         where=str(options.folder),
@@ -231,7 +231,7 @@ def _with_missing_built(options: ApiCheckOptions, given: Wheels, out: Path) -> W
     built = build_wheels(options.project, config, _build_settings_like(given, config), out, labels)
     if not (built or given):
         raise UnavailableError(f"no wheel is planned for {this_platform()}", remedy="Run this on another platform.")
-    return one_of_each(map(Wheel.open, built)) | given
+    return one_wheel_per_project(map(Wheel.open, built)) | given
 
 
 def _build_settings_like(wheels: Mapping[str, Wheel], config: Config | None) -> BaselineBuildSettings:

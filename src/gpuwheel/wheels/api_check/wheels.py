@@ -174,7 +174,7 @@ def module_of(file: str) -> str | None:
     return None
 
 
-def one_of_each(wheels: Iterable[Wheel]) -> dict[str, Wheel]:
+def one_wheel_per_project(wheels: Iterable[Wheel]) -> dict[str, Wheel]:
     """Choose one wheel of each project, preferring what this machine can import.
 
     Raises InputError if the wheels of a project have different versions.

@@ -33,7 +33,7 @@ def error_if(is_error: bool) -> Severity:
     return "error" if is_error else "warning"
 
 
-def settle(findings: Iterable[Finding], waivers: Sequence[str]) -> tuple[Finding, ...]:
+def finalise_findings(findings: Iterable[Finding], waivers: Sequence[str]) -> tuple[Finding, ...]:
     """Return the findings as a report lists them: without duplicates, waived ones as notes, and errors first."""
     settled = []
     for finding in dict.fromkeys(findings):

@@ -9,7 +9,7 @@ from gpuwheel.wheels.audit.compare import compare
 from gpuwheel.wheels.audit.coverage import Coverage
 from gpuwheel.wheels.audit.data_files import check_data_files
 from gpuwheel.wheels.audit.device_code import check_device_code
-from gpuwheel.wheels.audit.findings import Finding, settle
+from gpuwheel.wheels.audit.findings import Finding, finalise_findings
 from gpuwheel.wheels.audit.frameworks import check_frameworks, framework_uses
 from gpuwheel.wheels.audit.kernels import KernelTable, check_kernels, list_kernels
 from gpuwheel.wheels.audit.linkage import check_linkage
@@ -22,7 +22,7 @@ from gpuwheel.wheels.audit.roles import Role, Roles
 from gpuwheel.wheels.audit.supply import AvailableLibraries
 from gpuwheel.wheels.audit.tags import check_tags
 from gpuwheel.wheels.audit.variants import check_variant
-from gpuwheel.wheels.audit.weighing import weigh
+from gpuwheel.wheels.audit.weighing import assign_severities
 from gpuwheel.wheels.formats.contents import Contents, read_contents
 from gpuwheel.wheels.formats.model import Binary, MalformedError
 
@@ -65,11 +65,11 @@ def audit_file(
     ]
     if old:
         findings += compare(old, contents, coverage, kernels)
-    weighed = weigh(findings, contents, roles, options, is_published=is_published)
+    weighed = assign_severities(findings, contents, roles, options, is_published=is_published)
 
     return FileReport(
         path=str(path),
-        findings=settle(weighed, options.waivers),
+        findings=finalise_findings(weighed, options.waivers),
         size=contents.size,
         binaries=_binary_reports(contents, coverage, judged, kernels),
         judged=judged,

@@ -44,7 +44,7 @@ _DESCRIPTIONS = {
 _FOR_MAINTAINERS = "Only a new release can mend this, so tell its maintainers."
 
 
-def weigh(
+def assign_severities(
     findings: Iterable[Finding], contents: Contents, roles: Roles, options: AuditOptions, *, is_published: bool
 ) -> Iterator[Finding]:
     """Yield each finding with its severity and its remedy adjusted to the binary's role and to the reader."""

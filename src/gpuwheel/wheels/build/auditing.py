@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpuwheel.wheels.audit.findings import Finding, settle
+from gpuwheel.wheels.audit.findings import Finding, finalise_findings
 from gpuwheel.wheels.audit.inspection import audit_file
 from gpuwheel.wheels.audit.options import AuditOptions
 from gpuwheel.wheels.build.variants import make_variants
@@ -36,5 +36,5 @@ def split_into_variants(cell: BuildCell, whole: CellResult, folder: Path) -> Cel
         report = audit_file(file, AuditOptions.for_file(cell, file))
         if report.errors:
             return replace(whole, status="failed", reason="the audit found errors", files=(file,), audit=report)
-    findings = (*whole.audit.findings, *settle(made.findings, cell.settings.audit.waive))
+    findings = (*whole.audit.findings, *finalise_findings(made.findings, cell.settings.audit.waive))
     return replace(whole, files=made.files, audit=replace(whole.audit, findings=findings))

@@ -176,7 +176,7 @@ def _read_zip(path: Path) -> Contents:
         binaries=tuple(binary for _, binary in results if binary),
         members=tuple(member for member, _ in results),
         wheel=wheel,
-        zip_oddities=tuple(zips.oddities(path, entries)),
+        zip_oddities=tuple(zips.ambiguous_features(path, entries)),
     )
 
 

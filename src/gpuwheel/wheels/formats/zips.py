@@ -56,7 +56,7 @@ def list_members(path: Path) -> list[zipfile.ZipInfo]:
     return members
 
 
-def oddities(path: Path, members: Sequence[zipfile.ZipInfo]) -> Iterator[str]:
+def ambiguous_features(path: Path, members: Sequence[zipfile.ZipInfo]) -> Iterator[str]:
     """Yield the features of a zip that the format allows, but that could make two readers see different contents."""
     if any(member.flag_bits & _DATA_DESCRIPTOR for member in members):
         yield "data descriptors"

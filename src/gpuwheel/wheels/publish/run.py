@@ -21,7 +21,7 @@ from gpuwheel.wheels.publish.selection import in_tier
 from gpuwheel.wheels.publish.settings import PublishOptions, release_settings
 from gpuwheel.wheels.publish.static_index import StaticIndex
 from gpuwheel.wheels.publish.versions import check_versions, tag_matches_version
-from gpuwheel.wheels.receipts.evidence import Evidence, weigh
+from gpuwheel.wheels.receipts.evidence import Evidence, gather_evidence
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME
 
 
@@ -103,7 +103,7 @@ def _weigh_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool)
     plan = in_tier(found.plan, "push" if is_push_to_branch else "all")
     if is_rolling and plan.config.table.workflow.gpu_runners is False:
         plan = replace(plan, tests=tuple(test for test in plan.tests if not test.environment.gpu))
-    return weigh(plan, found.wheels, sdists, folder, ref.commit)
+    return gather_evidence(plan, found.wheels, sdists, folder, ref.commit)
 
 
 def _receipt_problems_and_notes(

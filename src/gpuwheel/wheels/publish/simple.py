@@ -79,7 +79,7 @@ class SimpleIndex:
 
         url = f"{self.url}{project}/"
         try:
-            page, response = web.fetch(url, {**_HEADERS, **self.credentials}, may_leave=False)
+            page, response = web.fetch(url, {**_HEADERS, **self.credentials}, follows_to_other_servers=False)
         except web.WebError as error:
             # Private indexes send installers on to a public one for what they lack. That one's files are not theirs.
             if error.status and (error.status == 404 or 300 <= error.status < 400):
@@ -96,10 +96,10 @@ class SimpleIndex:
     def exists(self) -> bool:
         """Say whether the index's root page answers. A temporary failure raises WebError."""
         try:
-            with web.opened(self.url, {**_HEADERS, **self.credentials}, may_leave=False):
+            with web.opened(self.url, {**_HEADERS, **self.credentials}, follows_to_other_servers=False):
                 return True
         except web.WebError as error:
-            if error.may_pass:
+            if error.is_transient:
                 raise
             return False
 

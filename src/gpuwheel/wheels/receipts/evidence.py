@@ -28,7 +28,7 @@ class Evidence:
     """The promised GPUs on whose architecture no test of any of the files has passed."""
 
 
-def weigh(
+def gather_evidence(
     plan: Plan,
     wheels: Mapping[str, Sequence[Path]],
     sdists: Sequence[Path],

@@ -14,7 +14,7 @@ from gpuwheel.core.platforms import this_platform
 from gpuwheel.core.scratch import scratch_folder
 from gpuwheel.core.source_tree import copy_project
 from gpuwheel.core.supervision import run_supervised
-from gpuwheel.gpus.detect import detect_hardware, driver_search_path, only_these
+from gpuwheel.gpus.detect import detect_hardware, driver_search_path, gpu_visibility_variables
 from gpuwheel.toolkits.hosts import this_host
 from gpuwheel.wheels.formats.contents import read_contents
 from gpuwheel.wheels.plan.cells import Plan
@@ -103,7 +103,7 @@ def _environment_variables(
 ) -> dict[str, str]:
     """Return the variables of a check's command, which show it only its own GPUs."""
     env = installation.venv.activated(process.clean_environment(["CI"]) | driver_search_path())
-    env |= only_these(gpus.devices)
+    env |= gpu_visibility_variables(gpus.devices)
     if check.environment.gpu:
         env["GPUWHEEL_GPU"] = check.environment.gpu.name
     for name, text in check.settings.env.items():

@@ -15,7 +15,7 @@ from gpuwheel.core.errors import GpuwheelError, UnavailableError
 from gpuwheel.core.files import make_empty
 from gpuwheel.core.platforms import this_platform
 from gpuwheel.core.source_tree import copy_project
-from gpuwheel.gpus.detect import Device, Hardware, driver_search_path, only_these
+from gpuwheel.gpus.detect import Device, Hardware, driver_search_path, gpu_visibility_variables
 from gpuwheel.toolkits.vendors import vendor_of_gpu, vendor_of_library
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.config.schema import TestSettings
@@ -242,7 +242,9 @@ class WheelTester:
         """Return a test's command, with the variables that show it its GPUs and name them."""
         environment = test.environment
         settings = self.options.changes.applied_to(test.settings)
-        env = _environment_variables(installation, settings, placeholders, settings.packages) | only_these(devices)
+        env = _environment_variables(
+            installation, settings, placeholders, settings.packages
+        ) | gpu_visibility_variables(devices)
         if environment.gpu or environment.is_on_cpu_device:
             env["GPUWHEEL_GPU"] = environment.gpu.name if environment.gpu else "cpu"
             env["GPUWHEEL_TOOLKIT"] = environment.toolkit or ""

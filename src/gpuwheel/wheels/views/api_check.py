@@ -33,7 +33,7 @@ def show_report(report: ApiReport, *, everything: bool) -> None:
         show("  ", _REMEDY)
 
 
-def tell_ci(report: ApiReport) -> None:
+def report_to_ci(report: ApiReport) -> None:
     """Write the report as GitHub Actions annotations and as a job summary."""
     for package in report.packages:
         for api_break in package.unaccepted:

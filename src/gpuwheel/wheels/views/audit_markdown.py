@@ -24,7 +24,7 @@ def audit_markdown(report: AuditReport) -> str:
     return "\n".join(lines) + "\n"
 
 
-def tell_ci(report: AuditReport) -> None:
+def report_to_ci(report: AuditReport) -> None:
     """Write an audit as a job summary, as data for the run's page, and as annotations."""
     add_summary(audit_markdown(report))
     leave_report({"audits": [_run_page_data(file) for file in report.files]})

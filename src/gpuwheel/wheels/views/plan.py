@@ -35,7 +35,10 @@ def show_plan(plan: Plan) -> None:
 
     show("\n", bold(f"Tests ({len(plan.tests)})"))
     if not plan.tests:
-        show("No test.command is set, so wheels are only loaded.")
+        if any(cell.settings.test.command for cell in plan.builds):
+            show("test.command is set, but the test matrix has no row for it, so wheels are only loaded.")
+        else:
+            show("No test.command is set, so wheels are only loaded.")
     for test in plan.tests:
         if test.on_pull_requests:
             show(test.id)
@@ -99,7 +102,7 @@ def gap_lines(plan: Plan) -> list[str]:
     return lines
 
 
-def show_idle_globs(plan: Plan) -> None:
+def show_unmatched_overrides(plan: Plan) -> None:
     """Warn of each override whose `select` patterns match no build and no test."""
     cells: list[BuildCell | TestCell] = [*plan.builds, *plan.tests]
     ids = [cell.id for cell in cells]
