@@ -184,8 +184,8 @@ def take_receipts(folder: Path) -> None:
 )
 @click.option("--earlier", type=_folder, help="The folder of earlier receipts, which gets this run's for the next.")
 @click.pass_obj
-def judge(context: Context, folder: Path | None, earlier: Path | None) -> int:
-    """Fail on any failure, cancellation or skip that was not planned, and on any missing receipt."""
+def decide_status(context: Context, folder: Path | None, earlier: Path | None) -> int:
+    """Decide whether the run passes: every planned job must have succeeded, and left its receipt."""
     from gpuwheel.pipeline import gate
     from gpuwheel.pipeline.earlier_results import may_reuse_results, save_receipts_for_next_run
     from gpuwheel.pipeline.promise import promise_of

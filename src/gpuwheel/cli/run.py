@@ -158,7 +158,9 @@ def _with_options(request: "RunRequest", options: dict[str, Any]) -> "RunRequest
 
 
 def _own_pipeline(context: Context, workflow: str | None, options: dict[str, Any]) -> "tuple[Plan, RunRequest] | None":
-    """Return the plan and the request for the generated workflow, unless another one is named or there is no table."""
+    """Return the plan and the request for the generated workflow, unless another one is named or there is no
+    configuration.
+    """
     if workflow and not Path(workflow).name.startswith("gpuwheel"):
         return None
     from gpuwheel.core.terminal import show, status
@@ -191,7 +193,7 @@ def watch_run(context: Context, request: "RunRequest", options: dict[str, Any], 
         watching(stream.buffer, plain=context.verbose, only_failures=is_own_pipeline) as listener,
     ):
         record = run_workflow(request, secrets, listener, placement=placement, **how)
-    # The promise stands for the lists of jobs and artifacts. A run that did not reach its gate has none.
+    # If the run has produced its table of proven GPUs, print that instead of the long lists of jobs and artifacts.
     has_promise = any(job.promise for job in record.jobs)
     render_run(context, record, brief=is_own_pipeline and has_promise and not context.verbose)
     return _exit_status(record, strict=options["strict"])

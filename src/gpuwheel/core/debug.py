@@ -27,7 +27,7 @@ def hide_secrets_with(mask: Callable[[str], str]) -> None:
 
 
 def show_command(command: Sequence[str | Path], cwd: Path | None) -> None:
-    """Report a command that is about to start, with its folder. Its environment may hold tokens, and is left out."""
+    """Show a command that is about to start, if `--debug` is on. Its environment may hold tokens, and is left out."""
     if not _listeners:
         return
     line = shlex.join(_without_secrets(str(word)) for word in command)

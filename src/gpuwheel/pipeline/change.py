@@ -115,7 +115,10 @@ def _fork_point(project: Path) -> str:
 
 
 def _narrow_to_changed_files(change: Change, message: str, base: str, config: Config) -> Change:
-    """Reduce a change to what the files that differ from the commit `base` need, or to nothing for `[no-ci]`."""
+    """Work out how much of the pipeline has to run, from the files that have changed since the commit `base`.
+
+    That may be everything, only some packages, only the docs, or nothing if the commit message says `[no-ci]`.
+    """
     if _SKIP_MARK.search(message):
         return replace(change, extent="nothing")
 

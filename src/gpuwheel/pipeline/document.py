@@ -47,8 +47,8 @@ _OUT_FOLDER = "${{ runner.temp }}/out"
 class WorkflowBuilder:
     """Builds the workflow for one plan.
 
-    `folder` is the project's path in the repository. `table` is the path of the table's file, or None if that is the
-    project's pyproject.toml.
+    `folder` is the project's path in the repository. `table` is the path of the configuration's file, or None if that
+    is the project's pyproject.toml.
     """
 
     def __init__(self, plan: Plan, folder: str, table: str | None) -> None:
@@ -202,7 +202,7 @@ class WorkflowBuilder:
         return self._matrix_job("gpu-tests", self._test_steps(), needs=needs, on_gpu=True)
 
     def _check_job(self, check: Check) -> YamlMapping:
-        """Return the job that runs one of the table's checks or benchmarks."""
+        """Return the job that runs one of the configuration's checks or benchmarks."""
         settings = check.settings
         on_gpu = bool(check.environment.gpu)
         needs = []

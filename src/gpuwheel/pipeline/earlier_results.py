@@ -31,9 +31,9 @@ def may_reuse_results(config: Config, change: Change) -> bool:
 
 
 def save_receipts_for_next_run(this_run: Path, earlier: Path) -> None:
-    """Update the folder of earlier receipts with this run's, for the next run.
+    """Copy this run's test results into the folder that the CI cache keeps, so that the next run can reuse them.
 
-    Each row of the test matrix keeps only its last result, so that a failure displaces a pass.
+    Each row of the test matrix keeps only its last receipt, so that a failure displaces a pass.
     """
     old = Receipts.beside(earlier)
     new = [receipt for receipt in Receipts.beside(this_run).tests if receipt.conditions.is_matrix_row]

@@ -96,8 +96,8 @@ def judge(
     """Return the verdict on a run. It passes only if each planned job succeeded, and the receipts show the same.
 
     `env` has the variables that the workflow sets. `planned` is what the gate has worked out for itself, since the
-    outputs of the job `plan` can get lost. They are used only where there is no table to plan from. The receipts are
-    checked only if their `folder` is given, and `takes_reused` says whether those of earlier runs count.
+    outputs of the job `plan` can get lost. They are used only where there is no configuration to plan from. The
+    receipts are checked only if their `folder` is given, and `takes_reused` says whether those of earlier runs count.
     """
     if "PLAN_RESULT" not in env:
         raise InputError("this is the last job of the generated workflow", remedy="Use `gpuwheel run`.")

@@ -73,9 +73,10 @@ def prepared(plan: Plan, request: RunRequest) -> RunRequest:
 
 
 def with_current_pipeline(stored: RunRequest) -> RunRequest:
-    """Return a stored request for the pipeline with the workflow that its table gives today.
+    """Return a stored request for the pipeline with the workflow that its configuration gives today.
 
-    Older requests do not say where their table is. They keep their workflow, unless the table is in the usual place.
+    Older requests do not say where their configuration is. They keep their workflow, unless the configuration is in the
+    usual place.
     """
     project = Path(stored.folder, stored.workflow_origin.get("project", "."))
     table = Path(stored.folder, stored.workflow_origin.get("table", "pyproject.toml"))
@@ -145,7 +146,7 @@ def _expected_outputs(plan: Plan, jobs: PlannedJobs) -> dict[str, str]:
 
 
 def _passed_variables(plan: Plan) -> tuple[str, ...]:
-    """Return the globs of every `pass-env` in the table."""
+    """Return the globs of every `pass-env` in the configuration."""
     globs: list[str] = []
     for cell in plan.builds:
         globs += [*cell.settings.build.pass_env, *cell.settings.test.pass_env]

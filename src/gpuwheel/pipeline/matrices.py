@@ -143,7 +143,7 @@ class MatrixBuilder:
         return _fit_matrix_limit(entries)
 
     def check_entry(self, check: Check) -> MatrixEntry:
-        """Return the only entry of the job that runs one of the table's checks or benchmarks."""
+        """Return the only entry of the job that runs one of the configuration's checks or benchmarks."""
         runner = self._runners.for_environment([check.id], check.environment)
         script = ""
         if check.settings.container:

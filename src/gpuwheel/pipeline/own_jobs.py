@@ -1,4 +1,4 @@
-"""Adds the table's `workflow.jobs` to the generated workflow: steps and keys for its jobs, and whole new jobs."""
+"""Adds `workflow.jobs` to the generated workflow: steps and keys for its jobs, and whole new jobs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,7 +28,10 @@ def gated_own_jobs(settings: WorkflowSettings) -> list[str]:
 
 
 def with_own_jobs(document: YamlMapping, config: Config, set_up: Sequence[YamlMapping]) -> YamlMapping:
-    """Return the workflow with the table's additions. A job's `before` steps go after those of `set_up`."""
+    """Return the generated workflow with the jobs and steps that the user has added in `workflow.jobs`.
+
+    `set_up` has the steps with which each generated job starts. The user's `before` steps are put after those.
+    """
     additions = config.table.workflow.jobs
     jobs = dict(document["jobs"])
     for name, addition in additions.items():
@@ -46,7 +49,7 @@ def with_own_jobs(document: YamlMapping, config: Config, set_up: Sequence[YamlMa
 
 
 def _extend_job(job: YamlMapping, addition: Mapping[str, Any], set_up: Sequence[YamlMapping]) -> YamlMapping:
-    """Return a generated job with the keys, and the `first`, `before` and `after` steps, that the table adds."""
+    """Return a generated job with the keys, and the `first`, `before` and `after` steps, that the configuration adds."""
     extended = {key: value for key, value in job.items() if key != "steps"}
     for key, value in addition.items():
         if key == "permissions" and isinstance(value, dict):
@@ -93,7 +96,7 @@ def _mark_scripts(value: Any) -> Any:
 
 
 def _check_syntax(document: YamlMapping, config: Config) -> None:
-    """Parse the workflow as the runner would. Any error is reported against the table, with the offending line."""
+    """Parse the workflow as the runner would. Any error is reported against the configuration, with the offending line."""
     text = to_yaml(document)
     try:
         parse_workflow(text.encode(), "workflow")

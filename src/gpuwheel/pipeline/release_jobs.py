@@ -13,7 +13,7 @@ from gpuwheel.wheels.publish.uploader import LOGIN, TRIAL_LOGIN
 
 
 def release_jobs(parts: JobParts, release: ReleaseSettings, project_folder: str) -> dict[str, YamlMapping]:
-    """Return the jobs `trial`, `publish` and `rolling`, as far as the table asks for them."""
+    """Return the jobs `trial`, `publish` and `rolling`, as far as the configuration asks for them."""
     on_tag = "github.ref_type == 'tag'"
     if parts.config.table.workflow.schedule:
         on_tag += " && github.event_name != 'schedule'"

@@ -35,7 +35,7 @@ def is_hosted(labels: Labels) -> bool:
 
 @dataclass(frozen=True)
 class Runners:
-    """Chooses the labels for `runs-on`, from the table's `runners` and from the defaults."""
+    """Chooses the labels for `runs-on`, from the configuration's `runners` and from the defaults."""
 
     config: Config
     is_local: bool = False
@@ -96,7 +96,9 @@ class Runners:
         return _fill_labels(labels, placeholders)
 
     def default_gpu_labels(self, environments: Sequence[TestEnvironment]) -> Labels:
-        """Return the labels of the first GPU job if the table names no runner for any GPU or cell, or else none."""
+        """Return the labels of the first GPU job if the configuration names no runner for any GPU or cell, or else
+        none.
+        """
         if not environments:
             return ()
         for key in self.config.table.runners:

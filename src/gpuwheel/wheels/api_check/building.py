@@ -146,7 +146,7 @@ def _build_baseline(
 
 
 def _config_for(checkout: Path, current_config: Config | None) -> Config | None:
-    """Return the table to build a commit with: its own, or else the current one without the newer packages."""
+    """Return the configuration to build a commit with: its own, or else the current one without the newer packages."""
     try:
         if config := load_config_if_any(checkout):
             return config

@@ -29,7 +29,8 @@ _COMPILING_CODE = re.compile(
 class Roles:
     """Determines the role of each binary of a file.
 
-    In a wheel that gpuwheel builds, a library is optional only if the table says so. In others, the role is inferred.
+    In a wheel that gpuwheel builds, a library is optional only if the configuration says so. In others, the role is
+    inferred.
     """
 
     def __init__(self, contents: Contents, options: AuditOptions) -> None:

@@ -57,9 +57,9 @@ def audit(
 
 
 def _load_table(table: Path | None) -> Config | None:
-    """Load the project's table, if there is one.
+    """Load the project's configuration, if there is one.
 
-    Call this only when the table is needed: a mistake in it must not stop the audit of someone else's wheel.
+    Call this only when the configuration is needed: a mistake in it must not stop the audit of someone else's wheel.
     """
     if table is None:
         return None
@@ -80,7 +80,7 @@ def _find_gpus(names: Sequence[str], table: Path | None) -> tuple[Gpu, ...]:
 
 
 def _options_from_table(table: Path | None, path: Path) -> AuditOptions:
-    """Return the options of the table's cell that built a wheel, or the default options if no cell of it did."""
+    """Return the options of the configuration's cell that built a wheel, or the default options if no cell of it did."""
     if table is None or not table.is_file():
         return AuditOptions()
     stamp = read_stamp(path)

@@ -134,7 +134,7 @@ class Environments:
         )
 
     def _packages_of(self, cell: BuildCell) -> Sequence[str]:
-        """Return the conda-forge packages that the table names, and the tools that the project shows it needs."""
+        """Return the conda-forge packages that the configuration names, and the tools that the project shows it needs."""
         named = cell.settings.toolchain.packages
         facts = self.facts_of(cell.package)
         needed = []
@@ -151,7 +151,9 @@ class Environments:
         return tuple(packages)
 
     def _libraries_of(self, cell: BuildCell) -> Sequence[str]:
-        """Return the toolkit's libraries that the table names, or else those that the sources use on this system."""
+        """Return the toolkit's libraries that the configuration names, or else those that the sources use on this
+        system.
+        """
         settings, facts = cell.settings.toolchain, self.facts_of(cell.package)
         names = settings.libraries
         if names is None:
@@ -164,7 +166,9 @@ class Environments:
         return (*names, *facts.rocm_libraries)
 
     def _is_lockable(self, recipe: Recipe) -> bool:
-        """Return whether the lock pins a recipe. A Python that the table does not name differs between machines."""
+        """Return whether the lock pins a recipe. A Python that the configuration does not name differs between
+        machines.
+        """
         return recipe.kind == "toolchain" or bool(self._plan.config.table.python)
 
 

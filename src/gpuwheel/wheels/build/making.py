@@ -231,11 +231,12 @@ class CellBuilder:
         return folder
 
     def _make_sdist(self, attempt: BuildAttempt, folder: Path, why_untraced: str) -> Path:
-        """Make the sdist of a cell's package and return it. `folder` is where the package lies in the copy."""
+        """Make the sdist of a cell's package and return it. `folder` is the package's folder in the copied sources."""
         self._sources.tree.copy(make_empty(attempt.scratch) / "source")
         leave_out_kept_wheel(attempt.scratch / "source")
 
-        # This takes the first cell that runs the backend. A library's runs none, and a merged wheel's has no toolchain.
+        # The sdist is made in the environment of the package's first cell that runs the build backend.
+        # A library cell never runs it, and a merged wheel's cell, which comes after its parts, has no toolchain.
         cells = [cell for cell in self.plan.builds if cell.package == attempt.cell.package and cell.kind != "library"]
         with (
             progress.task(f"{attempt.cell.id}: making the sdist"),

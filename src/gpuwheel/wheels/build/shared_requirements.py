@@ -74,7 +74,9 @@ def _packages_of(recipe: Recipe, environments: Environments) -> LockedEnvironmen
 
 
 def _linked_by(cell: BuildCell, environments: Environments) -> list[CudaLibrary]:
-    """Return the CUDA libraries with a wheel that a cell links dynamically: as the table says, or else its scripts."""
+    """Return the CUDA libraries with a wheel that a cell links dynamically: as the configuration says, or else its
+    scripts.
+    """
     names = cell.settings.wheel.cuda_libraries
     if names is None:
         facts = environments.facts_of(cell.package)

@@ -84,8 +84,8 @@ def make_wheel(
 def _release_built_against(workspace: Workspace) -> FrameworkRelease | None:
     """Return the framework release whose headers the wheel was built with, or None.
 
-    Where the table names none, the installed release counts if the framework is header-only or its stable ABI is used.
-    For any other framework, the repair finds the requirement from the libraries that are linked.
+    Where the configuration names none, the installed release counts if the framework is header-only or its stable ABI
+    is used. For any other framework, the repair finds the requirement from the libraries that are linked.
     """
     if workspace.cell.built_against:
         return workspace.cell.built_against
@@ -111,7 +111,7 @@ def make_merged_wheel(cell: BuildCell, parts: Sequence[Path], config: Config, ou
 
 
 def named_pythons(config: Config) -> tuple[str, ...]:
-    """Return the Pythons that the table names, which a wheel records."""
+    """Return the Pythons that the configuration names, which a wheel records."""
     if not config.table.python:
         return ()
     return tuple(map(str, config.pythons))

@@ -139,7 +139,7 @@ class Workspace:
         self.session.run(command, env=self.env, cwd=self.project, log=self.log)
 
     def run_script(self, script: str) -> None:
-        """Run a shell script from the table, with its placeholders filled in."""
+        """Run a shell script from the configuration, with its placeholders filled in."""
         self.run(this_host().shell(script, self.placeholders))
 
     def fill(self, text: str) -> str:

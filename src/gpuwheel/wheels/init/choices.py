@@ -155,10 +155,11 @@ def _fixed_cuda(options: InitOptions, packages: Sequence[PackageSurvey]) -> Sequ
 def choose_cuda(
     options: InitOptions, packages: Sequence[PackageSurvey], releases: Mapping[str, Sequence[str]]
 ) -> list[str]:
-    """Return the CUDA versions to build with.
+    """Return the CUDA versions that `init` proposes. `releases` has the chosen versions of frameworks such as PyTorch.
 
-    Unless the user or the code decides, these are both defaults for a project that suits several toolkits, or else
-    those that match its frameworks' usual builds, or else the older default.
+    Versions that the user or the project's code requires come first. Otherwise a project that can ship for several
+    toolkits gets the two default versions, and a framework's extension gets the one that matches the framework. Any
+    other project gets the older default.
     """
     if fixed := _fixed_cuda(options, packages):
         return list(fixed)

@@ -1,1 +1,1 @@
-"""Derives cells from the table. Nothing here touches the disk or the network."""
+"""Derives cells from the configuration. Nothing here touches the disk or the network."""

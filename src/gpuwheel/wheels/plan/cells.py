@@ -319,7 +319,7 @@ class PairCoverage:
 
 @dataclass(frozen=True)
 class Plan:
-    """Every build and test that a table asks for. Each build comes after those that it needs."""
+    """Every build and test that a configuration asks for. Each build comes after those that it needs."""
 
     config: Config
     builds: tuple[BuildCell, ...]

@@ -40,7 +40,7 @@ def main_platform(plan: Plan) -> Platform:
 
 
 def plan_checks(plan: Plan) -> list[Check]:
-    """Return every check and benchmark of the table."""
+    """Return every check and benchmark of the configuration."""
     table = plan.config.table
     checks = []
     for name, settings in (table.checks | table.benchmarks).items():

@@ -10,7 +10,7 @@ from gpuwheel.wheels.plan.cells import BuildCell
 def variant_mark(config: Config, cell: BuildCell, release: FrameworkRelease | None) -> str:
     """Return a suffix such as `-cu12-torch29`, a local version such as `+cu128torch29`, or "" for neither.
 
-    The framework's release is part of the mark only if the table lists several.
+    The framework's release is part of the mark only if the configuration lists several.
     """
     naming = cell.settings.wheel.naming
     mark = _toolkit_mark(config, cell)

@@ -1,4 +1,4 @@
-"""Expands the table into build and test cells."""
+"""Expands the configuration into build and test cells."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ from gpuwheel.wheels.plan.test_matrix import plan_tests
 
 
 def make_plan(config: Config) -> Plan:
-    """Return every build and test that the table asks for. Raises InputError if they cannot keep its promise."""
+    """Return every build and test that the configuration asks for. Raises InputError if they cannot keep its promise."""
     if not config.toolkits:
         raise InputError(
             "names no toolkit", where=config.where("cuda"), remedy='Add one, such as cuda = ["12.8", "13.0"].'
@@ -277,7 +277,7 @@ def labels_to_build_with(config: Config, cell: BuildCell) -> list[str]:
 def _with_siblings(config: Config, cell: BuildCell, earlier: Sequence[BuildCell]) -> BuildCell:
     """Return a cell with `siblings` set to the wheels of earlier packages that it may need.
 
-    Packages that the table takes from an index or from another branch are left out.
+    Packages that the configuration takes from an index or from another branch are left out.
     """
     if cell.kind == "library":
         return cell

@@ -219,7 +219,8 @@ class _Matrix:
     def _axes_of_each_sdk(self, rows: Sequence[Row]) -> Iterator[Axes]:
         """Yield the axes of each SDK that the wheels use.
 
-        An axis has the values that the table lists for it, or else those that it has in `rows`, or else its defaults.
+        An axis has the values that the configuration lists for it, or else those that it has in `rows`, or else its
+        defaults.
         """
         table = self._table
         sdks = dict.fromkeys(code.toolkit.sdk for _, code in self._resolver.candidates)

@@ -67,9 +67,9 @@ def collect(config: Config, folder: Path, packages: Sequence[Package], *, needs_
 
 
 def _plan_for(config: Config, wheels: Sequence[Path]) -> Plan:
-    """Make the plan, with the wheels' own platforms and Pythons where the table names none.
+    """Make the plan, with the wheels' own platforms and Pythons where the configuration names none.
 
-    Such a table would otherwise plan for this machine, and the wheels may come from another.
+    Such a configuration would otherwise plan for this machine, and the wheels may come from another.
     """
     built = [stamp.coordinates for stamp in map(read_stamp, wheels) if stamp]
     built_platforms = [place.platform for place in built]
@@ -135,7 +135,9 @@ def _cell_that_built(path: Path, cells: Sequence[BuildCell]) -> BuildCell:
 
 
 def _check_variants(cell: BuildCell, files: Sequence[ReleaseFile]) -> Iterator[GpuwheelError]:
-    """Yield a problem if a cell's files are not the variants and the ordinary wheel that the table asks for now."""
+    """Yield a problem if a cell's files are not the variants and the ordinary wheel that the configuration asks for
+    now.
+    """
     has_variants = any(file.label for file in files)
     served: set[Gpu] = set()
     for file in files:

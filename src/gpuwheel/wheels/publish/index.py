@@ -158,7 +158,7 @@ class Index(Destination):
         return {project: self._simple.files_of(project) for project in self._projects}
 
     def _limit(self, stated: str | None, on_pypi: int) -> int | None:
-        """Return a size limit in bytes: the one that the table states, or else PyPI's own if this is PyPI."""
+        """Return a size limit in bytes: the one that the configuration states, or else PyPI's own if this is PyPI."""
         if stated:
             return parse_size(stated)
         return on_pypi if self._is_pypi else None

@@ -45,7 +45,7 @@ def publish(config: Config, options: PublishOptions) -> PublishReport:
         packages = packages_of_tag(tags[0], settings, config.packages)
     found = collect(config, options.folder, packages, needs_sdists=in_actions())
     tag = _choose_tag(tags, found, settings)
-    evidence = _weigh_receipts(found, options.folder, ref, is_rolling=bool(rolling))
+    evidence = _check_receipts(found, options.folder, ref, is_rolling=bool(rolling))
     found.untested_gpus = evidence.untested_gpus
 
     if tag:
@@ -96,8 +96,12 @@ def _conclusion(problems: Sequence[GpuwheelError], reason_not_to_send: str) -> C
     return "planned" if reason_not_to_send else "success"
 
 
-def _weigh_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool) -> Evidence:
-    """Compare the receipts in `folder` with the builds and tests that this kind of release requires."""
+def _check_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool) -> Evidence:
+    """Find out which of the builds and tests that a release requires have a record of success in `folder`.
+
+    A push to a branch requires only the tests that are planned for pushes. A rolling pre-release requires no GPU test
+    if the project has no GPU runners.
+    """
     sdists = [file.path for file in found.files if file.cell is None]
     is_push_to_branch = os.environ.get("GITHUB_EVENT_NAME") == "push" and not ref.tags
     plan = in_tier(found.plan, "push" if is_push_to_branch else "all")

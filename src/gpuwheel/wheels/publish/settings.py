@@ -30,10 +30,10 @@ class PublishOptions:
 
 
 def release_settings(config: Config, options: PublishOptions) -> ReleaseSettings:
-    """Return the table's release settings with the command line's options applied.
+    """Return the configured release settings, with the command line's options applied.
 
-    A destination on the command line replaces all of the table's, so that a test goes nowhere else. If it is the
-    table's own index, that keeps its check URL, its quota and its trial index.
+    If the command line names any destination, no configured one is used, so that a try-out cannot reach the real index.
+    The configured check URL, quota and trial index belong to the configured index, and apply only to it.
     """
     settings = config.table.release or ReleaseSettings()
     _check_options(options, settings.tag)
@@ -65,7 +65,7 @@ def release_settings(config: Config, options: PublishOptions) -> ReleaseSettings
 
 
 def _check_options(options: PublishOptions, tag_pattern: str) -> None:
-    """Check the options by the same rules as the table's keys."""
+    """Check the options by the same rules as the configuration's keys."""
     given = ReleaseSettings(
         index=options.index,
         check_url=options.check_url,

@@ -29,7 +29,7 @@ def read_folder(root: Path) -> Pages:
 
 
 def read_site(url: str) -> Pages:
-    """Read the pages as they are served. A site that is not there yet has none."""
+    """Download the project pages of the static package index at a URL. If nothing is served there yet, return none."""
     try:
         toolkits = _folders_at(url)
     except web.WebError as error:

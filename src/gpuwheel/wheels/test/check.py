@@ -30,7 +30,7 @@ from gpuwheel.wheels.test.schedule import GpuAssignment, assign_gpus
 
 
 def run_check(plan: Plan, check: Check, files: Sequence[Path]) -> Outcome:
-    """Run one of the table's checks, with the wheels that it needs from among `files`.
+    """Run one of the configuration's checks, with the wheels that it needs from among `files`.
 
     A check whose GPU is not in this machine is reported as not run.
     """

@@ -91,7 +91,7 @@ class WheelUnderTest:
         return gpu.vendor == "nvidia" and self.stamp.split.distance_to(gpu.capability) is not None
 
     def id_of(self, kind: str, name: str) -> str:
-        """Return the id of a load check or a test, which has the package's label if the table has several."""
+        """Return the id of a load check or a test, which has the package's label if the configuration has several."""
         if self.package:
             return self.package.id_of(kind, name)
         return f"{kind}-{name}"
@@ -237,7 +237,9 @@ def _make_group(
 
 
 def _siblings_for(wheel: WheelUnderTest, test: Test, selection: TestSelection) -> Siblings:
-    """Return where the repository's other packages come from in a test. The table counts only if it has the wheel."""
+    """Return where the repository's other packages come from in a test. The configuration counts only if it has the
+    wheel.
+    """
     stamp = wheel.stamp
     if stamp is None:
         return Siblings()
@@ -250,7 +252,9 @@ def _siblings_for(wheel: WheelUnderTest, test: Test, selection: TestSelection) -
 
 
 def _make_test(wheel: WheelUnderTest, environment: TestEnvironment, config: Config | None) -> Test:
-    """Return a wheel's test in one environment. Its settings are the table's if that applies, or else the stamp's."""
+    """Return a wheel's test in one environment. Its settings are the configuration's if that applies, or else the
+    stamp's.
+    """
     test_id = wheel.id_of("test", environment.name)
     stamp = wheel.stamp
     if config and stamp is None:
@@ -267,7 +271,11 @@ def _make_test(wheel: WheelUnderTest, environment: TestEnvironment, config: Conf
 def _gpu_environments(
     on_cpu: TestEnvironment, stamp: Stamp | None, hardware: Hardware, *, promised_only: bool
 ) -> list[TestEnvironment]:
-    """Return an environment for each promised GPU and toolkit, and then for this machine's other GPUs."""
+    """Return the environments of a wheel's GPU tests, each made by adding a GPU and a toolkit to `on_cpu`.
+
+    The GPUs that the wheel's stamp promises come first, and then this machine's other GPUs. A wheel that gpuwheel did
+    not build has no stamp, and gets one environment for each kind of GPU that is here.
+    """
     vendors_here = {device.architecture: device.vendor for device in hardware.devices}
     if stamp is None:
         gpus_here = [_make_gpu(architecture, architecture) for architecture in sorted(vendors_here)]

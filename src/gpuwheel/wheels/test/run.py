@@ -99,7 +99,8 @@ def reuse_without_gpus(
 ) -> list[TestResult]:
     """Return the results of earlier runs that can be reused for some GPU rows, on a machine without those GPUs.
 
-    The table's workflow.gpu-driver says which driver the rows would run with. Their receipts are written below `out`.
+    The configuration's workflow.gpu-driver says which driver the rows would run with. Their receipts are written below
+    `out`.
     """
     config = plan.config
     receipts = EarlierResults(earlier, config)
@@ -201,7 +202,7 @@ def _try_wheel(
 
 
 def _planned_tests_of(wheel: WheelUnderTest, config: Config | None) -> list[TestCell]:
-    """Return a wheel's rows of the test matrix, if the table names releases of a framework to test with.
+    """Return a wheel's rows of the test matrix, if the configuration names releases of a framework to test with.
 
     Any other wheel is tested without a plan, and has no rows.
     """

@@ -238,7 +238,7 @@ def upfront_facts(
 
 
 def _output_settings(cell: BuildCell) -> dict[str, object]:
-    """Return a cell's settings by their keys in the table, without those that cannot change what is built."""
+    """Return a cell's settings by their keys in the configuration, without those that cannot change what is built."""
     settings = dict(msgspec.to_builtins(cell.settings))
     settings.pop("audit", None)
     if cell.kind == "library":
