@@ -49,7 +49,7 @@ def with_own_jobs(document: YamlMapping, config: Config, set_up: Sequence[YamlMa
 
 
 def _extend_job(job: YamlMapping, addition: Mapping[str, Any], set_up: Sequence[YamlMapping]) -> YamlMapping:
-    """Return a generated job with the keys, and the `first`, `before` and `after` steps, that the configuration adds."""
+    """Return a generated job with the keys, and the `first`, `before` and `after` steps, that the user adds."""
     extended = {key: value for key, value in job.items() if key != "steps"}
     for key, value in addition.items():
         if key == "permissions" and isinstance(value, dict):
@@ -96,7 +96,10 @@ def _mark_scripts(value: Any) -> Any:
 
 
 def _check_syntax(document: YamlMapping, config: Config) -> None:
-    """Parse the workflow as the runner would. Any error is reported against the configuration, with the offending line."""
+    """Parse the workflow as the runner would.
+
+    Any error is reported against the configuration, with the offending line.
+    """
     text = to_yaml(document)
     try:
         parse_workflow(text.encode(), "workflow")

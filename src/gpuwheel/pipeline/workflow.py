@@ -51,7 +51,10 @@ class GeneratedWorkflow:
 
 
 def generate(plan: Plan) -> GeneratedWorkflow:
-    """Return the workflow for a plan, without writing it. It is named after the project's folder and its configuration."""
+    """Return the workflow for a plan, without writing it.
+
+    It is named after the project's folder and its configuration.
+    """
     config = plan.config
     root = repository_of(config.project) or config.project
     folder = config.project.relative_to(root)

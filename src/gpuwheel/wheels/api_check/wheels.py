@@ -129,7 +129,10 @@ class Wheel:
 
     @cached_property
     def extensions(self) -> dict[str, str]:
-        """The file of each extension module, by dotted name. Libraries that export no `PyInit_` function are left out."""
+        """The file of each extension module, by dotted name.
+
+        Libraries that export no `PyInit_` function are left out.
+        """
         modules = {}
         for file, exports in self.libraries.items():
             if file.endswith((".so", ".pyd")) and (module := module_of(file)):

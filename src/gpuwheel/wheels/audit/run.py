@@ -80,7 +80,7 @@ def _find_gpus(names: Sequence[str], table: Path | None) -> tuple[Gpu, ...]:
 
 
 def _options_from_table(table: Path | None, path: Path) -> AuditOptions:
-    """Return the options of the configuration's cell that built a wheel, or the default options if no cell of it did."""
+    """Return the options of the configured cell that built a wheel, or the default options if no cell of it did."""
     if table is None or not table.is_file():
         return AuditOptions()
     stamp = read_stamp(path)

@@ -134,7 +134,7 @@ class Environments:
         )
 
     def _packages_of(self, cell: BuildCell) -> Sequence[str]:
-        """Return the conda-forge packages that the configuration names, and the tools that the project shows it needs."""
+        """Return the conda-forge packages that are configured, and the tools that the project shows it needs."""
         named = cell.settings.toolchain.packages
         facts = self.facts_of(cell.package)
         needed = []

@@ -24,7 +24,10 @@ from gpuwheel.wheels.plan.test_matrix import plan_tests
 
 
 def make_plan(config: Config) -> Plan:
-    """Return every build and test that the configuration asks for. Raises InputError if they cannot keep its promise."""
+    """Return every build and test that the configuration asks for.
+
+    Raises InputError if they cannot keep its promise.
+    """
     if not config.toolkits:
         raise InputError(
             "names no toolkit", where=config.where("cuda"), remedy='Add one, such as cuda = ["12.8", "13.0"].'
