@@ -171,3 +171,13 @@ def test_broken_settings_for_conda_are_named(tmp_path):
     write_files(tmp_path, {"rattler/config.toml": "mirrors = ["})
     env = {"XDG_CONFIG_HOME": tmp_path, "GPUWHEEL_CACHE_DIR": tmp_path / "cache"}
     assert "rattler/config.toml: cannot be read" in gpuwheel("toolkit", "install", "cpu", expect=2, **env).err
+
+
+def test_a_program_links_against_a_library_that_uses_openmp_and_gets_no_rpath():
+    files = {
+        "library.c": "#include <omp.h>\nint threads(void) { return omp_get_max_threads(); }",
+        "main.c": "int threads(void);\nint main(void) { return threads(); }",
+    }
+    program = make(files, "gcc -shared -fPIC -fopenmp library.c -o libthreads.so", "gcc main.c -L. -lthreads -o out")
+    assert b"libthreads.so" in program
+    assert b"toolkits" not in program

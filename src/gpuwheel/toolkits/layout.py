@@ -6,7 +6,7 @@ from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.prefix import OWN_FOLDER, Prefix
 from gpuwheel.toolkits.recipes import Recipe
 
-VERSION = "2"
+VERSION = "3"
 """The layout's version, which goes into every prefix's name. Change it whenever `adapt` gives another result."""
 
 

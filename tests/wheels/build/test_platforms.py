@@ -101,12 +101,16 @@ def test_an_extension_is_cross_compiled_and_loaded_under_qemu(tmp_path, backend)
 @slow
 @pytest.mark.parametrize("shape", ["extension", "library"])
 def test_a_cross_build_links_and_bundles_the_targets_libgomp(tmp_path, shape):
-    cmake = CMAKE + "find_package(OpenMP REQUIRED)\ntarget_link_libraries(demo OpenMP::OpenMP_CXX)"
+    cmake = CMAKE + "find_package(OpenMP REQUIRED)\ntarget_link_libraries(demo PRIVATE OpenMP::OpenMP_CXX)\n"
+    cmake += "add_executable(program main.cpp)\ntarget_link_libraries(program demo)"
+    program = 'extern "C" int threads();\nint main() { return threads(); }\n'
     source = '#include <omp.h>\nextern "C" int threads() { return omp_get_max_threads(); }\n' + kernel()
     table, backend = TABLE + 'platforms = "linux-aarch64"\n', "cmake"
     if shape == "library":
         table, backend = table + 'library = { package = "demo", cpu = false }', "pure"
-    project = make_project(tmp_path, table, backend, {"CMakeLists.txt": cmake, "kernel.cu": source})
+    project = make_project(
+        tmp_path, table, backend, {"CMakeLists.txt": cmake, "kernel.cu": source, "main.cpp": program}
+    )
     document = gpuwheel("build", "--json", cwd=project).json
     assert audited(document["wheels"][0]).binaries[0].path.startswith("demo.libs/libgomp-")
     assert document["cells"][-1]["level"] == "loaded"

@@ -35,6 +35,14 @@ def test_a_library_that_aborts_by_itself_fails(tmp_path):
     assert "signal 6" in error["detail"]
 
 
+@pytest.mark.parametrize(
+    "source", ["import ctypes\nctypes.CDLL('libdemo.so')", "raise ImportError('Cannot find the demo library')"]
+)
+def test_a_package_that_looks_for_its_library_on_the_system_is_told_where_it_is(tmp_path, source):
+    error = load(tmp_path, {"demo/__init__.py": source, "demo/libdemo.so": c_library()}, expect=1)["error"]
+    assert "demo/libdemo.so, load that file by its path" in error["remedy"]
+
+
 def test_without_a_driver_its_stub_shows_a_symbol_that_nothing_defines(tmp_path):
     files = {"demo/__init__.py": OPENS.replace("NAME", "liba.so"), "demo/liba.so": driver_user()}
     assert load(tmp_path / "whole", files)["status"] == "passed"

@@ -1,5 +1,6 @@
 """Chooses conda-forge's gcc packages, and makes them act like an ordinary compiler once they are installed."""
 
+import os
 import re
 from pathlib import Path
 
@@ -42,17 +43,24 @@ def adapt(prefix: Prefix) -> None:
         add_link(programs / tool.name.removeprefix(f"{target}-"), tool)
 
     for specs in (prefix.path / "lib" / "gcc" / target).glob("*/specs"):
-        _rewrite_specs(specs, static_libstdcxx=prefix.static_libstdcxx)
+        _rewrite_specs(specs, prefix)
 
     if prefix.static_libstdcxx:
         _force_static_libstdcxx(prefix.path, target)
 
 
-def _rewrite_specs(specs: Path, *, static_libstdcxx: bool) -> None:
+def _rewrite_specs(specs: Path, prefix: Prefix) -> None:
     """Edit gcc's specs file so that it adds no RPATH, and exports no symbol of a static libstdc++."""
     # conda's gcc writes its own prefix into the RPATH of everything that it links.
     text = re.sub(r"%\{!static:-rpath [^}]*\}", "", specs.read_text(encoding="utf-8"))
-    if static_libstdcxx:
+
+    # Without that RPATH, a program cannot be linked against a library that needs libgomp or another of the prefix's.
+    # -rpath-link lets the linker find those, and writes nothing. %R is the sysroot, whose path may have spaces.
+    runtime_folder = cross_runtime_folder(prefix) if prefix.is_cross else prefix.path / "lib"
+    from_sysroot = os.path.relpath(runtime_folder, prefix.path / triple(prefix.target) / "sysroot")
+    text = text.replace("*link:\n", f"*link:\n-rpath-link %R/{from_sysroot} ")
+
+    if prefix.static_libstdcxx:
         # With its symbols hidden, the copy neither replaces nor is replaced by the process's own libstdc++.
         text = text.replace("*link:\n", "*link:\n--exclude-libs=libstdc++.a ")
 

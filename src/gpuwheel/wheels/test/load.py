@@ -218,6 +218,14 @@ def _remedy(error: str, contents: Contents) -> str:
         if symbol[1].startswith(("__cudaRegisterLinkedBinary", "__fatbinwrap")):
             return "It was compiled with -rdc=true and has had no device link. Link it with nvcc, or add nvcc -dlink."
         return "Link the library or the source file that defines this symbol."
+
+    if re.search(r"(?i)(cannot|could not|unable to) (find|locate|open)|not found", error):
+        for library in libraries_to_load(contents, None):
+            if library.name.startswith("lib") and ".libs/" not in library.path:
+                return (
+                    f"If it is looking for {library.path}, load that file by its path, starting from __file__. "
+                    "ctypes.util.find_library and a bare name do not search the package."
+                )
     return "If it cannot be imported on this machine, name the modules that can in test.imports."
 
 
