@@ -245,3 +245,8 @@ def test_a_repository_with_git_lfs_gets_its_files_and_not_their_pointers(tmp_pat
     write_files(tmp_path, {"pyproject.toml": pyproject(TABLE + SOURCE), ".gitattributes": attributes})
     gpuwheel("generate", cwd=tmp_path)
     assert "lfs: true" in (tmp_path / FILE).read_text()
+
+
+def test_it_says_when_the_workflow_publishes_nothing(project):
+    assert "It publishes nothing" in gpuwheel("generate", cwd=project(TABLE)).err
+    assert "It publishes nothing" not in gpuwheel("generate", cwd=project(f"{TABLE}release.github = true")).err

@@ -53,6 +53,8 @@ def generate(context: Context, check: bool, stdout: bool) -> int:
         show(drift, f"{stale_file} is out of date. Run `gpuwheel generate`.")
     elif drift:
         show(f"Wrote {generated.file}")
+        if plan.config.table.release is None:
+            show("It publishes nothing. For that, add [tool.gpuwheel.release] and generate it again.", stderr=True)
     else:
         show(f"Up to date: {generated.file}")
 

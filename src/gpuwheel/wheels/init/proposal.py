@@ -47,7 +47,11 @@ def propose(project: Path, options: InitOptions) -> Proposal:
     """
     file = project / "pyproject.toml"
     if file.is_file() and load_config_if_any(project):
-        raise InputError("already has a [tool.gpuwheel] table", where=str(file), remedy="See `gpuwheel plan`.")
+        raise InputError(
+            "already has a [tool.gpuwheel] table",
+            where=str(file),
+            remedy="Edit that table, or remove it and run `gpuwheel init` again. `gpuwheel plan` shows what it asks for.",
+        )
     packages = [PackageSurvey(folder) for folder in package_folders(project)]
     if not packages:
         raise InputError(
