@@ -50,7 +50,7 @@ def propose(project: Path, options: InitOptions) -> Proposal:
         raise InputError(
             "already has a [tool.gpuwheel] table",
             where=str(file),
-            remedy="Edit that table, or remove it and run `gpuwheel init` again. `gpuwheel plan` shows what it asks for.",
+            remedy="Edit that table, or remove it and run `gpuwheel init` again.",
         )
     packages = [PackageSurvey(folder) for folder in package_folders(project)]
     if not packages:
