@@ -4,6 +4,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gpuwheel.core.resources import usable_cores
+
 pytest.register_assert_rewrite("support")
 
 # A shell's background job ignores Ctrl-C, and so would every program that a test interrupts.
@@ -13,6 +15,11 @@ settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("repeatable")
+
+
+def pytest_xdist_auto_num_workers():
+    """Start one worker more than there are cores, since many tests wait for a browser, a server or a download."""
+    return usable_cores() + 1
 
 
 @pytest.fixture(scope="module", autouse=True)

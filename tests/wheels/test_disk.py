@@ -56,6 +56,7 @@ def test_a_limit_that_is_no_size_is_named(cache):
     assert "GPUWHEEL_MAX_DOWNLOADS" in gpuwheel("cache", "prune", expect=2, GPUWHEEL_MAX_DOWNLOADS="lots").err
 
 
+@pytest.mark.slow
 def test_a_build_keeps_the_toolkits_within_their_limit_and_leaves_no_wheel_with_uv(cache, tmp_path):
     for days in (1, 2, 3):
         add_toolkit(cache, f"unused-for-{days}", days)

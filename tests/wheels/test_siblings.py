@@ -72,6 +72,7 @@ def test_a_dependency_is_this_builds_wheel_even_if_it_is_listed_later(tmp_path, 
     assert list(loading["conditions"]["companions"]) == ["demo_base-1.0-py3-none-any.whl"]
 
 
+@pytest.mark.slow
 def test_a_build_hook_gets_this_builds_wheel(tmp_path, index):
     files = {"hooks.py": 'NAME = "demo-base"' + HOOKS, "top.py": ""}
     gpuwheel("build", cwd=repository(tmp_path, IN_TREE, files, order='["top", "base"]'), **index)

@@ -53,9 +53,9 @@ def needed_by_readelf(file):
     [
         ("bitsandbytes==0.49.2", "*macosx_14_0_arm64.whl", set(), set()),
         ("bitsandbytes==0.49.2", BITSANDBYTES_FOR_LINUX, {"tag-glibc", "tag-libstdcxx"}, {"rpath-absolute"}),
-        ("bitsandbytes==0.49.2", "*win_amd64.whl", set(), {"gpu-library-undeclared"}),
-        ("ctranslate2==4.6.0", FOR_LINUX, set(), {"gpu-library-dlopen"}),
-        ("cuda-core==1.2.2", FOR_LINUX, set(), set()),
+        large("bitsandbytes==0.49.2", "*win_amd64.whl", set(), {"gpu-library-undeclared"}),
+        large("ctranslate2==4.6.0", FOR_LINUX, set(), {"gpu-library-dlopen"}),
+        large("cuda-core==1.2.2", FOR_LINUX, set(), set()),
         ("jax-rocm7-plugin==0.12.0", "*cp312-cp312-manylinux*x86_64.whl", set(), {"gpu-library-undeclared"}),
         ("nvidia-cuda-runtime==13.0.96", "*manylinux*x86_64.whl", set(), set()),
         ("torch-harmonics-cu128==0.9.1", FOR_LINUX, {"no-device-code", "torch-unpinned"}, set()),

@@ -174,6 +174,7 @@ def test_a_pull_request_reads_what_others_built_and_writes_only_for_itself(proje
     assert build_library(project, **shared)["compiled"] == ["b.c"]
 
 
+@pytest.mark.slow
 def test_the_cache_keeps_to_its_size(tmp_path, cache):
     for value in range(4):
         files = TWO_FILES | {"b.c": f"int b = {value};"}

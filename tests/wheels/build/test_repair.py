@@ -102,6 +102,7 @@ def test_a_library_of_another_wheel_is_left_out_pinned_and_loaded(tmp_path):
     assert error["message"] == "it was built against framework 2.9.1, but requires framework==2.8.0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["libgomp.so.1", "libgomp-a34b3233.so.1"])
 def test_a_wheel_for_torch_takes_torchs_openmp(tmp_path, name):
     runtime = tmp_path / name

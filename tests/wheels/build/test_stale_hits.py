@@ -186,6 +186,7 @@ def test_a_build_that_asks_git_is_not_kept_if_a_commit_is_made_meanwhile(tmp_pat
     assert "not kept in the cache: the git history was changed during the build" in build_library(project)["err"]
 
 
+@pytest.mark.slow
 def test_a_new_release_of_a_build_requirement_counts(tmp_path):
     flags = "-DVALUE=$(python -c 'import helper; print(helper.VALUE)')"
     project = library_project(tmp_path / "demo", {"a.c": USE}, table='build.requires = "helper"', flags=flags)
