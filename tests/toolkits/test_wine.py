@@ -132,8 +132,8 @@ def test_a_program_is_looked_for_on_the_path_that_it_gets(wine, folder):
     compile_for_windows(folder / "bin", {"a.c": "int main(void) { return 5; }"}, "a.c -o nvcc.exe")
     script = """
         import os
-        from gpuwheel.core.process import hand_over
-        answer = hand_over(["nvcc"], env=os.environ | {"PATH": os.path.abspath("bin")})
+        from gpuwheel.core.process import run_on_terminal
+        answer = run_on_terminal(["nvcc"], env=os.environ | {"PATH": os.path.abspath("bin")})
     """
     assert evaluate(wine, script, cwd=folder) == 5
 
