@@ -128,7 +128,7 @@ def test_only_the_cache_of_a_trusted_run_travels_to_the_next(cluster, repo, even
     check = f'for d in "{cache_dir()}"/jobs/*/cache; do ls "$d" | sed s/^/found-/; touch "$d/planted"; done'
     table = TABLE + 'kernels = false\nwheel.abi = "pure"\nchecks.c.command = "sh check.sh"\n'
     make_project(repo.root, table, "pure", {"check.sh": check})
-    command = ["run", "--ray", ADDRESS, "--job", "check-c", "--repository", f"acme/{uuid.uuid4()}"]
+    command = ["run", "-v", "--ray", ADDRESS, "--job", "check-c", "--repository", f"acme/{uuid.uuid4()}"]
     cluster.gpuwheel(*command, "--event", event, cwd=repo.root)
     assert ("found-planted" in cluster.gpuwheel(*command, cwd=repo.root).out) == found
 

@@ -10,6 +10,7 @@ import platform
 import shlex
 import stat
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -106,6 +107,8 @@ def _prepare_changes(changes: Path) -> None:
 
 def _unreadable_below(folder: str, levels: int) -> Iterator[Path]:
     """Yield the files and folders that the overlay could not copy. The job gets empty ones in their place."""
+    if sys.platform == "win32":  # Jobs never run there, and it has no user ids.
+        return
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_symlink() or entry.path in ("/var/tmp", "/var/lib/dpkg/info"):
