@@ -338,17 +338,22 @@ def end_marked(variable: str, prefix: str, *, grace: float, interrupts_first: bo
     """
     import psutil
 
-    marked = set()
+    start_times = {}
     for candidate in psutil.process_iter():
         with suppress(psutil.Error):
             if candidate.environ().get(variable, "").startswith(prefix):
-                marked.update([candidate, *candidate.children(recursive=True)])
+                for member in [candidate, *candidate.children(recursive=True)]:
+                    with suppress(psutil.Error):
+                        start_times[member] = member.create_time()
+
+    # A shell has to get its signal before its child dies of one, or `set -e` ends it before its trap can run.
+    oldest_first = sorted(start_times, key=lambda member: (start_times[member], member.pid))
 
     def signal_all(send: Callable[[psutil.Process], None], seconds_to_wait: float) -> None:
-        for member in marked:
+        for member in oldest_first:
             with suppress(psutil.Error):
                 send(member)
-        psutil.wait_procs(marked, timeout=seconds_to_wait)
+        psutil.wait_procs(oldest_first, timeout=seconds_to_wait)
 
     if interrupts_first:
         signal_all(lambda member: member.send_signal(signal.SIGINT), grace)

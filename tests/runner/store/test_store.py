@@ -71,7 +71,7 @@ def test_an_expired_artifact_keeps_its_record_and_loses_its_contents(repo, tmp_p
         ("{uses: actions/upload-artifact@v4, with: {name: first, path: a}}", "already has an artifact"),
         ("{uses: actions/upload-artifact@v4, with: {path: /etc/passwd}}", "outside the job's folders"),
         ("{uses: actions/upload-artifact@v4, with: {path: b, if-no-files-found: error}}", "No files were found"),
-        ("{uses: actions/download-artifact@v4, with: {name: first, path: ../../../..}}", "outside the job's folders"),
+        ("{uses: actions/download-artifact@v4, with: {name: first, path: ../../../../../../../../../../../../var}}", "outside the job's folders"),
         ("{uses: actions/download-artifact@v4, with: {name: first, path: link}}", "outside the job's folders"),
         ("{uses: actions/download-artifact@v4, with: {name: second}}", "Artifact not found"),
     ],

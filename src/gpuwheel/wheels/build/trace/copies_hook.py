@@ -4,7 +4,6 @@ This file runs in the build's own Python, which may be as old as 3.8 and does no
 of the standard library and of the usual backends that move a file's bytes without looking at them. Whatever else opens
 a file is taken to have used its contents.
 """
-# ruff: noqa: PTH
 
 from __future__ import annotations
 
