@@ -4,6 +4,7 @@ python benchmarks [--write] [NAME]...
 """
 
 import argparse
+import compileall
 import re
 import subprocess
 import sys
@@ -30,6 +31,9 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)!r}")
+    # An installation comes with its bytecode. A clone has none where PYTHONDONTWRITEBYTECODE is set.
+    compileall.compile_dir(FOLDER.parent / "src", quiet=1)
+
     failed = []
     for name in arguments.names or NAMES:
         print(f"## {name}\n", flush=True)

@@ -115,7 +115,7 @@ def _with_options(request: "RunRequest", options: dict[str, Any]) -> "RunRequest
     """Return a copy of a request with the values of `run`'s options in it."""
     from msgspec.structs import replace
 
-    from gpuwheel.runner.machine.labels import split_label
+    from gpuwheel.runner.machine.labels import split_label_option
     from gpuwheel.runner.request import parse_pairs
 
     replacements = parse_pairs(options["replace_action"], "--replace-action")
@@ -143,7 +143,7 @@ def _with_options(request: "RunRequest", options: dict[str, Any]) -> "RunRequest
         matrix=tuple(matrix),
         outputs=request.outputs | parse_pairs(options["output"], "--output"),
         cores=options["cores"],
-        labels=request.labels | dict(map(split_label, options["label"])),
+        labels=request.labels | dict(map(split_label_option, options["label"])),
         host=options["host"],
         root=options["root"],
         allow_docker=options["allow_docker"],

@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuwheel.core.ci_event import event_field
 from gpuwheel.core.ci_output import set_outputs
 from gpuwheel.pipeline.change import Change
-from gpuwheel.pipeline.jobs import PlannedJobs, gpu_tests
+from gpuwheel.pipeline.jobs import PlannedJobs
 from gpuwheel.pipeline.matrices import MatrixEntry
 from gpuwheel.wheels.config.load import Config
 from gpuwheel.wheels.receipts.folder import FOLDER_NAME, Receipts, write_receipt
@@ -55,7 +55,7 @@ def without_proven_rows(
 
     The receipts of those results are written to `out`.
     """
-    results = reuse_without_gpus(jobs.work, gpu_tests(jobs.work), list(wheels.glob("*.whl")), earlier, out)
+    results = reuse_without_gpus(jobs.work, jobs.work.gpu_tests, list(wheels.glob("*.whl")), earlier, out)
     proven = {result.id for result in results}
 
     entries = []

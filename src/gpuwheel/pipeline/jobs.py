@@ -75,16 +75,6 @@ class PlannedJobs:
             )
 
 
-def gpu_tests(plan: Plan) -> tuple[TestCell, ...]:
-    """Return the tests of a plan that need a GPU."""
-    return tuple(test for test in plan.tests if test.environment.gpu)
-
-
-def without_gpu_tests(plan: Plan) -> Plan:
-    """Return a plan with all of its builds, and only the tests that need no GPU."""
-    return replace(plan, tests=tuple(test for test in plan.tests if not test.environment.gpu))
-
-
 def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> PlannedJobs:
     """Return the jobs that a change needs. `is_local` says that they run on gpuwheel's own engine, not on GitHub."""
     if change.extent == "nothing":
@@ -101,8 +91,8 @@ def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> PlannedJ
 
     left_tests: tuple[TestCell, ...] = ()
     if settings.gpu_runners is False and not is_local and not change.has_receipts:
-        left_tests = gpu_tests(selected)
-        selected = without_gpu_tests(selected)
+        left_tests = selected.gpu_tests
+        selected = selected.without_gpu_tests()
         checks = _without_gpu_checks(checks)
 
     if change.promoted_run:
@@ -115,7 +105,7 @@ def plan_jobs(plan: Plan, change: Change, *, is_local: bool = False) -> PlannedJ
     hosted_only = change.is_from_fork and not settings.forks_on_self_hosted
     if hosted_only and _needs_gpus(selected, checks):
         withheld = "a fork's code does not run on GPU runners"
-        selected = without_gpu_tests(selected)
+        selected = selected.without_gpu_tests()
         checks = _without_gpu_checks(checks)
 
     # A check may need wheels that the change itself does not.
@@ -148,7 +138,7 @@ def _select_cells(plan: Plan, change: Change) -> Plan:
 
 
 def _needs_gpus(plan: Plan, checks: Sequence[Check]) -> bool:
-    return bool(gpu_tests(plan)) or any(check.environment.gpu for check in checks)
+    return bool(plan.gpu_tests) or any(check.environment.gpu for check in checks)
 
 
 def _without_gpu_checks(checks: Sequence[Check]) -> list[Check]:
@@ -162,8 +152,8 @@ def _make_matrices(
     matrices = builder.build_matrices(work)
     if selected.wheels:
         matrices |= builder.single_entry_matrices(selected)
-    matrices["tests"] = builder.test_matrix(without_gpu_tests(selected).tests)
-    matrices["gpu-tests"] = builder.test_matrix(gpu_tests(selected))
+    matrices["tests"] = builder.test_matrix(selected.without_gpu_tests().tests)
+    matrices["gpu-tests"] = builder.test_matrix(selected.gpu_tests)
     for check in checks:
         matrices[check.id] = [builder.check_entry(check)]
     return {job: entries for job, entries in matrices.items() if entries}

@@ -8,7 +8,7 @@ from gpuwheel.core.promise import Promise
 from gpuwheel.core.wording import some_of
 from gpuwheel.pipeline.change import Change
 from gpuwheel.pipeline.gate import GateVerdict
-from gpuwheel.pipeline.jobs import PlannedJobs, without_gpu_tests
+from gpuwheel.pipeline.jobs import PlannedJobs
 from gpuwheel.pipeline.proofs import prove_wheels
 from gpuwheel.wheels.config.release import ReleaseSettings
 from gpuwheel.wheels.config.tags import packages_of_tag
@@ -97,7 +97,7 @@ class _ReleaseCheck:
             return plan
         plan = in_tier(plan, self._change.tier)
         if self._config.table.workflow.gpu_runners is False:
-            return without_gpu_tests(plan)
+            return plan.without_gpu_tests()
         return plan
 
     def _check_files(self) -> list[GpuwheelError]:

@@ -14,7 +14,7 @@ from gpuwheel.core.terminal import show, show_table, status
 from gpuwheel.core.wording import counted, some_of
 from gpuwheel.pipeline.gate import GateVerdict
 from gpuwheel.pipeline.installing import PYTHON
-from gpuwheel.pipeline.jobs import PlannedJobs, gpu_tests
+from gpuwheel.pipeline.jobs import PlannedJobs
 from gpuwheel.pipeline.matrices import MatrixEntry, matrix_text
 from gpuwheel.pipeline.runners import Runners, unmatched_globs
 from gpuwheel.pipeline.steps import FOR_GPU_TESTS
@@ -130,7 +130,7 @@ def show_what_github_lacks(plan: Plan) -> None:
     """Warn of each setting that makes the pipeline behave differently on GitHub than its author may expect."""
     table = plan.config.table
     gpu_checks = [check for check in plan_checks(plan) if check.environment.gpu]
-    gpu_environments = [test.environment for test in gpu_tests(plan)]
+    gpu_environments = [test.environment for test in plan.gpu_tests]
     gpu_environments += [check.environment for check in gpu_checks]
 
     warnings = []

@@ -6,7 +6,7 @@ import pytest
 
 from gpuwheel.core.locations import cache_dir
 from gpuwheel.core.platforms import Python
-from gpuwheel.runner.machine.labels import requirements_of_labels, split_label
+from gpuwheel.runner.machine.labels import requirements_of_labels, split_label_option
 from support.cli import git, gpuwheel
 
 
@@ -132,7 +132,7 @@ def test_the_remedy_for_labels_works_when_pasted(repo):
 
 
 def test_a_label_with_an_equals_sign_can_have_sizes():
-    assert split_label("runs-on=0=cores:2") == ("runs-on=0", "cores:2")
+    assert split_label_option("runs-on=0=cores:2") == ("runs-on=0", "cores:2")
 
 
 def test_a_number_after_a_model_is_how_many_gpus_a_label_asks_for():

@@ -64,6 +64,9 @@ def test_an_expired_artifact_keeps_its_record_and_loses_its_contents(repo, tmp_p
     assert repo.gpuwheel("runs", "list", "--json").json["runs"] == []
 
 
+FAR_UP = "../" * 30  # Fewer steps up may end in /tmp, which a job is free to use.
+
+
 @pytest.mark.parametrize(
     ("step", "words"),
     [
@@ -71,7 +74,10 @@ def test_an_expired_artifact_keeps_its_record_and_loses_its_contents(repo, tmp_p
         ("{uses: actions/upload-artifact@v4, with: {name: first, path: a}}", "already has an artifact"),
         ("{uses: actions/upload-artifact@v4, with: {path: /etc/passwd}}", "outside the job's folders"),
         ("{uses: actions/upload-artifact@v4, with: {path: b, if-no-files-found: error}}", "No files were found"),
-        ("{uses: actions/download-artifact@v4, with: {name: first, path: ../../../../../../../../../../../../var}}", "outside the job's folders"),
+        (
+            f"{{uses: actions/download-artifact@v4, with: {{name: first, path: {FAR_UP}}}}}",
+            "outside the job's folders",
+        ),
         ("{uses: actions/download-artifact@v4, with: {name: first, path: link}}", "outside the job's folders"),
         ("{uses: actions/download-artifact@v4, with: {name: second}}", "Artifact not found"),
     ],

@@ -111,7 +111,7 @@ def _wants_arm(words: set[str]) -> bool | None:
     return None
 
 
-def split_label(text: str) -> tuple[str, str]:
+def split_label_option(text: str) -> tuple[str, str]:
     """Return the name and the sizes in a value of --label. A name may have a = of its own, as in `runs-on=123`."""
     name, equals, sizes = text.rpartition("=")
     if equals and re.match(r"cores|memory|gpus|$", sizes):

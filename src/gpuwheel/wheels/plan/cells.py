@@ -330,6 +330,15 @@ class Plan:
     def wheels(self) -> tuple[BuildCell, ...]:
         return tuple(cell for cell in self.builds if cell.kind == "wheel")
 
+    @property
+    def gpu_tests(self) -> tuple[TestCell, ...]:
+        """The tests that need a GPU."""
+        return tuple(test for test in self.tests if test.environment.gpu)
+
+    def without_gpu_tests(self) -> "Plan":
+        """Return a plan with all of the builds, and only the tests that need no GPU."""
+        return replace(self, tests=tuple(test for test in self.tests if not test.environment.gpu))
+
     def only(self, patterns: Sequence[str]) -> "Plan":
         """Return a plan of the builds that match a glob, the builds that they need, and their tests."""
         if not patterns:

@@ -106,7 +106,7 @@ def _check_receipts(found: FileSet, folder: Path, ref: Ref, *, is_rolling: bool)
     is_push_to_branch = os.environ.get("GITHUB_EVENT_NAME") == "push" and not ref.tags
     plan = in_tier(found.plan, "push" if is_push_to_branch else "all")
     if is_rolling and plan.config.table.workflow.gpu_runners is False:
-        plan = replace(plan, tests=tuple(test for test in plan.tests if not test.environment.gpu))
+        plan = plan.without_gpu_tests()
     return gather_evidence(plan, found.wheels, sdists, folder, ref.commit)
 
 
