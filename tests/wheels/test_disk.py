@@ -4,12 +4,19 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import nullcontext
 
 import pytest
 
+from gpuwheel.core import progress
 from gpuwheel.core.files import disk_usage
 from gpuwheel.core.locks import mark_in_use
+from gpuwheel.core.platforms import this_platform
 from gpuwheel.toolkits.prefix import RECEIPT
+from gpuwheel.toolkits.providers import conda
+from gpuwheel.toolkits.pruning import prune_toolkits
+from gpuwheel.toolkits.recipes import tool_recipe
+from gpuwheel.toolkits.store import solve_once
 from support.cli import COMMAND, environment, gpuwheel, write_files
 from support.projects import TABLE, make_project
 
@@ -50,6 +57,20 @@ def test_pruning_removes_old_toolkits_with_their_packages_but_none_that_is_in_us
     assert names_in(cache / "conda/packages") == ["busy-1-0", "recent-1-0"]
     assert "Freed" in gpuwheel("cache", "prune", "--older-than", 0).out
     assert names_in(cache / "toolkits") == ["busy"]
+
+
+def test_pruning_spares_the_packages_of_an_installation_that_it_has_not_seen_begin(tmp_path, monkeypatch):
+    class PrunesAtEachStep(progress.Reporter):
+        def task(self, title, total_bytes):
+            return nullcontext(lambda _done: prune_toolkits(unused_seconds=0, most_bytes=0))
+
+    solution = solve_once(tool_recipe(this_platform(), "bubblewrap"))
+    monkeypatch.setenv("GPUWHEEL_CACHE_DIR", str(tmp_path / "cache"))
+    unlisted_prefix = tmp_path / "prefix"
+    with progress.reporting_to(PrunesAtEachStep()):
+        conda.install(solution, unlisted_prefix)
+    assert (unlisted_prefix / "bin/bwrap").is_file()
+    assert len(names_in(tmp_path / "cache/conda/packages")) == len(solution.packages)
 
 
 def test_a_limit_that_is_no_size_is_named(cache):

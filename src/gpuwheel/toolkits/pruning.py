@@ -17,17 +17,17 @@ def prune_toolkits(unused_seconds: float, most_bytes: int) -> None:
     """
     counted: set[tuple[int, int]] = set()  # Toolkits share their files through hard links.
     bytes_left = most_bytes
-    is_installing = False
     for prefix in sorted(cache_dir().glob("toolkits/*/"), key=_last_use, reverse=True):
         with exclusive_if_free(prefix) as is_free:
-            if not is_free:
-                is_installing = True
             bytes_left -= disk_usage(prefix, counted)
             is_wanted = bytes_left >= 0 and time.time() - _last_use(prefix) < unused_seconds
             if is_free and not is_wanted and not is_in_use(prefix / RECEIPT):
                 _remove(prefix)
-    if not is_installing:
-        _remove_unused_packages()
+
+    packages = cache_dir() / "conda/packages"
+    with exclusive_if_free(packages) as is_free:  # An installation holds this lock until it has listed its packages.
+        if is_free:
+            _remove_unused_packages(packages)
 
 
 def _last_use(prefix: Path) -> float:
@@ -44,10 +44,10 @@ def _remove(prefix: Path) -> None:
         remove_tree(prefix)
 
 
-def _remove_unused_packages() -> None:
+def _remove_unused_packages(packages: Path) -> None:
     """Remove from conda's package cache every package that no installed toolkit has."""
     installed = {record.stem for record in cache_dir().glob("toolkits/*/conda-meta/*.json")}
-    for package in cache_dir().glob("conda/packages/*/"):
+    for package in packages.glob("*/"):
         if package.is_dir() and package.name not in installed:
             remove_tree(package)
             package.with_name(f"{package.name}.lock").unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from rattler import exceptions
 from gpuwheel.core import progress
 from gpuwheel.core.errors import GpuwheelError, InputError
 from gpuwheel.core.locations import cache_dir, cache_folder
+from gpuwheel.core.locks import exclusive
 from gpuwheel.core.platforms import PLATFORMS
 from gpuwheel.toolkits.hosts import host_of
 from gpuwheel.toolkits.lockfile import CondaPackage, LockedEnvironment
@@ -67,11 +68,15 @@ def _translating_errors() -> Iterator[None]:
 def install(environment: LockedEnvironment, prefix: Path) -> None:
     """Download the packages that are not cached yet, check each sha256, and link them all into `prefix`."""
     sizes = {package.name: package.size for package in environment.packages}
-    with progress.task(f"Installing {environment.name}", sum(sizes.values())) as advance:
+    package_cache = cache_folder("conda") / "packages"
+    with (
+        exclusive(package_cache, "installing or pruning packages"),
+        progress.task(f"Installing {environment.name}", sum(sizes.values())) as advance,
+    ):
         installation = rattler.install(
             [_to_rattler_record(package) for package in environment.packages],
             prefix,
-            cache_dir=cache_folder("conda") / "packages",
+            cache_dir=package_cache,
             config=_client_settings(),
             execute_link_scripts=False,  # Whatever the user's settings say: the lock decides what is in a prefix.
             reporter=_ByteCounter(sizes, advance),  # type: ignore[abstract]  # The other hooks do nothing.
